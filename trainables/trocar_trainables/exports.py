@@ -1,0 +1,46 @@
+"""An export is a folder that holds a trained model and the code that runs it.
+
+Its `predictor.py` defines `Predictor`. That file may import its siblings relatively, and the
+libraries in `ModelInfo.requirements`, but never trocar. So a registered model loads where trocar is
+not installed, and is not affected by later versions of it.
+"""
+
+import importlib
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+from trocar_trainables.pipeline import Row
+from trocar_trainables.settings import Settings
+from trocar_trainables.stages import digest
+
+
+class ModelInfo(Settings):
+    """The export's `model.json`."""
+
+    format: int = 1
+    classes: list[str]
+    """Models are compared only if these agree."""
+    trained_videos: list[str]
+    requirements: list[str]
+    """Names of the distributions that `predictor.py` imports."""
+    example: list[Row]
+    """Rows for `Predictor.predict`. They are shown in MLflow, so they hold no patient data."""
+    probe: list[float]
+    """What `Predictor.probe` must return, computed by the networks that were exported."""
+
+    def write(self, export: Path) -> None:
+        (export / "model.json").write_text(self.model_dump_json(), encoding="utf-8")
+
+    @staticmethod
+    def read(export: Path) -> "ModelInfo":
+        return ModelInfo.model_validate_json((export / "model.json").read_bytes())
+
+
+def load_predictor(export: Path) -> Any:
+    """Import an export's code under a name of its own, and construct its `Predictor`."""
+    package = types.ModuleType(f"trocar_export_{digest(str(export.resolve()))}")
+    package.__path__ = [str(export)]
+    sys.modules[package.__name__] = package
+    return importlib.import_module(f"{package.__name__}.predictor").Predictor(export)

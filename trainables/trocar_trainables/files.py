@@ -1,0 +1,30 @@
+"""Writing files so that a crash leaves either the old state or the new one."""
+
+import os
+import uuid
+from pathlib import Path
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(draft: Path, final: Path) -> None:
+    """Flush a finished file or folder to disk, then give it its name in one step."""
+    for path in (*draft.rglob("*"), draft):
+        _sync(path)
+    draft.replace(final)
+    _sync(final.parent)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(content)
+        publish(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
