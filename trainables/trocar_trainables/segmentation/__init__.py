@@ -1,0 +1,1 @@
+"""Semantic segmentation of surgical frames, after Pissas et al. (2021)."""

@@ -1,0 +1,48 @@
+"""Scoring an export on a split."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from trocar_trainables.errors import InputError
+from trocar_trainables.exports import ModelInfo, load_predictor
+from trocar_trainables.images import read_frame
+from trocar_trainables.pipeline import Context, Evaluation, Split
+from trocar_trainables.segmentation.dataset import load_dataset
+from trocar_trainables.segmentation.masks import read_mask
+from trocar_trainables.segmentation.scores import confusion_matrix, iou_metrics
+
+
+def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation | None:
+    dataset = load_dataset(context.data, context.cache, context.heartbeat)
+    if not dataset.frames(split):
+        return None
+    names, known = dataset.names, ModelInfo.read(export).classes
+    if unshared := sorted(set(names) ^ set(known)):
+        raise InputError(
+            f"the model and the data have different classes: only one of them has "
+            f"{', '.join(map(repr, unshared))}. Use data with the model's classes."
+        )
+    predictor = load_predictor(export)
+    predictor.move_to(context.device)
+    # Classes are matched by name, since another data set may number them differently.
+    relabel = torch.tensor([names.index(name) for name in known], device=context.device)
+    by_video = {
+        video: np.zeros((len(names), len(names)), np.int64) for video in dataset.videos(split)
+    }
+    for frame in dataset.frames(split):
+        context.heartbeat()
+        predicted = relabel[predictor.segment(read_frame(frame.image))]
+        truth = torch.from_numpy(read_mask(frame.mask, dataset.labels)).to(context.device)
+        by_video[frame.video] += confusion_matrix(predicted, truth, len(names)).cpu().numpy()
+
+    total, groups = np.sum(list(by_video.values()), axis=0), dataset.groups()
+    metrics = iou_metrics(total, names, groups, split)
+    without_video: dict[str, dict[str, float]] = defaultdict(dict)
+    for video, confusion in by_video.items():
+        for metric, value in iou_metrics(total - confusion, names, groups, split).items():
+            without_video[metric][video] = value
+    by_class = {name: metrics[key] for name in names if (key := f"{split}/iou/{name}") in metrics}
+    return Evaluation(metrics, dict(without_video), by_class)

@@ -1,0 +1,146 @@
+"""The `manifest` format: a folder with `frames.csv` and `classes.csv`."""
+
+import functools
+import os
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path, PureWindowsPath
+
+from trocar_trainables.errors import InputError
+from trocar_trainables.segmentation.catalogue import (
+    IGNORED,
+    Catalogue,
+    Frame,
+    SemanticClass,
+    assign_labels,
+)
+from trocar_trainables.segmentation.data import parse_color, parse_id
+from trocar_trainables.tables import read_table
+
+_SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+def read_manifest(root: Path, ignore: Sequence[int | str]) -> Catalogue:
+    try:
+        frames, problems = _read_frames(root)
+    except InputError as error:
+        frames, problems = [], list(error.problems)
+    try:
+        declared = _read_classes(root / "classes.csv")
+    except InputError as error:
+        raise InputError(*error.problems, *problems) from None
+    values = [(each, [each.id, each.color] if each.color else [each.id]) for each in declared]
+    # A class's id and colour are two spellings of one thing, so ignoring either ignores both.
+    spellings = [value for _, both in values if set(both) & set(ignore) for value in both]
+    classes, labels = assign_labels(values, [*ignore, *spellings])
+    if not 2 <= len(classes) <= IGNORED:
+        raise InputError(
+            f"{root / 'classes.csv'}: {len(classes)} classes are not ignored. "
+            f"List from 2 to {IGNORED}, the background included.",
+            *problems,
+        )
+    return Catalogue(classes, labels, frames, problems)
+
+
+def _read_classes(path: Path) -> list[SemanticClass]:
+    classes, problems = [], []
+    seen: set[tuple[str, int | str]] = set()
+    groups: dict[str, str] = {"rare": "rare"}
+    for record in read_table(path, ["id", "name"], ["group", "color", "colour"]):
+        color = record["color"] or record["colour"]
+        group = groups.setdefault(_folded(record["group"]), record["group"])
+        try:
+            each = SemanticClass(
+                parse_id(record["id"]),
+                record["name"],
+                (group,) if group else (),
+                color and parse_color(color),
+            )
+        except ValueError as error:
+            problems.append(f"{record.place}: {error}")
+            continue
+        if not each.name:
+            problems.append(f"{record.place}: class {each.id} has no name. Give it one.")
+        for key in (("id", each.id), ("name", each.name), ("colour", each.color)):
+            if key in seen and key[1] != "":
+                problems.append(
+                    f"{record.place}: the {key[0]} {key[1]!r} is taken. Give each class its own."
+                )
+            seen.add(key)
+        classes.append(each)
+    if problems:
+        raise InputError(*problems)
+    return sorted(classes, key=lambda each: each.id)
+
+
+def _read_frames(root: Path) -> tuple[list[Frame], list[str]]:
+    table = root / "frames.csv"
+    records = read_table(table, ["image", "mask", "video"], ["split"])
+    if not records:
+        raise InputError(f"{table}: no frames. List one in each row.")
+    has_splits = any(record["split"] for record in records)
+    locate = _locator(root)
+    frames, problems = [], []
+    videos: dict[str, str] = {}
+    listed: set[Path] = set()
+    for record in records:
+        image, mask = locate(record["image"]), locate(record["mask"])
+        split = _SPLIT_NAMES.get(record["split"].lower(), "")
+        faults = [
+            f"the {column} is empty. Fill it in."
+            for column in ("image", "mask", "video")
+            if not record[column]
+        ]
+        faults += [
+            f"the {column} {record[column]} is missing. Restore it, or give its path from {root}."
+            for column, path in (("image", image), ("mask", mask))
+            if record[column] and path is None
+        ]
+        if has_splits and not split:
+            faults.append(f"the split is {record['split']!r}. Write train, val or test.")
+        if image in listed:
+            faults.append(f"{record['image']} is listed twice. Remove one of its rows.")
+        problems += [f"{record.place}: {fault}" for fault in faults]
+        if image and mask and not faults:
+            listed.add(image)
+            video = videos.setdefault(_folded(record["video"]), record["video"])
+            frames.append(Frame(image, mask, video, split))
+    return frames, problems
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _locator(root: Path) -> Callable[[str], Path | None]:
+    """Find files as Windows and macOS do: whatever the slash, case or encoding of accents."""
+
+    @functools.cache
+    def entries(folder: Path) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for path in folder.glob("*"):
+            found.setdefault(_folded(path.name), []).append(path)
+        return found
+
+    def locate(text: str) -> Path | None:
+        written = PureWindowsPath(text)
+        # Unlike Path.is_file, this does not raise for a name that is too long.
+        if os.path.isfile(path := root / written.as_posix()):  # noqa: PTH113
+            return path
+        path = root
+        for part in written.parts:
+            matches = entries(path).get(_folded(part), [])
+            if len(matches) != 1:
+                return None
+            path = matches[0]
+        return path if path.is_file() else None
+
+    return locate

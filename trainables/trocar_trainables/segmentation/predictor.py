@@ -1,0 +1,117 @@
+"""Runs an exported segmentation model. Each export holds a copy, so this never imports trocar."""
+
+import base64
+import io
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+from torch.export.passes import move_to_device_pass
+
+DESCRIPTION = "segmentation.json"
+"""Lists the `classes` (id, name, color) and the `networks` (file, size as width and height)."""
+
+_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
+_MOST_PIXELS = 50_000_000
+
+
+def scale_frame(frame: NDArray[np.uint8], size: Sequence[int]) -> NDArray[np.uint8]:
+    return np.array(Image.fromarray(frame).resize((size[0], size[1]), Image.Resampling.BILINEAR))
+
+
+def scale_logits(logits: Tensor, shape: Sequence[int]) -> Tensor:
+    """Bring one frame's classes × h × w to another height and width."""
+    if tuple(logits.shape[1:]) == tuple(shape):
+        return logits
+    scaled: Tensor = F.interpolate(logits[None], tuple(shape), mode="bilinear")
+    return scaled[0]
+
+
+def likeliest(scores: Tensor) -> Tensor:
+    """The best class of each pixel. Across planes, `argmax` is ten times slower on a CPU."""
+    return scores.max(dim=-3).indices
+
+
+def colour_card(size: Sequence[int]) -> NDArray[np.uint8]:
+    """A fixed frame of coloured ramps."""
+    rows, columns, channels = np.indices((size[1], size[0], 3))
+    card: NDArray[np.uint8] = (rows * (1 + channels) + columns * (3 - channels)).astype(np.uint8)
+    return card
+
+
+def probe_network(network: Callable[[Tensor], Tensor], size: Sequence[int]) -> list[float]:
+    """Every class's logit at a few places of the colour card."""
+    with torch.no_grad():
+        logits = network(torch.from_numpy(colour_card(size))[None])
+    return logits[..., :: size[1] // 3 + 1, :: size[0] // 3 + 1].flatten().tolist()
+
+
+def encode_png(pixels: NDArray[Any]) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _decode(text: str) -> NDArray[np.uint8]:
+    try:
+        image: Image.Image = Image.open(io.BytesIO(base64.b64decode(text)), formats=_FORMATS)
+        if image.width * image.height > _MOST_PIXELS:
+            raise ValueError(f"over {_MOST_PIXELS:,} pixels")
+        if image.mode.startswith("I;16"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return np.array(image.convert("RGB"))
+    except (OSError, SyntaxError, TypeError, ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"`image` must be a whole image file in base64 ({error}).") from error
+
+
+class Predictor:
+    """One network, or the mean of several networks' softmax outputs."""
+
+    def __init__(self, directory: Path) -> None:
+        description = json.loads((directory / DESCRIPTION).read_bytes())
+        self.classes: list[dict[str, Any]] = description["classes"]
+        ids = [each["id"] for each in self.classes]
+        self.ids = np.array(ids, np.uint8 if max(ids) < 256 else np.uint16)
+        self.sizes: list[list[int]] = [each["size"] for each in description["networks"]]
+        self._programs = [
+            torch.export.load(directory / each["file"]) for each in description["networks"]
+        ]
+        self.networks = [program.module() for program in self._programs]
+        self._device = "cpu"
+
+    def move_to(self, device: str) -> None:
+        if device != self._device:
+            self.networks = [move_to_device_pass(each, device).module() for each in self._programs]
+            self._device = device
+
+    @torch.no_grad()
+    def segment(self, frame: NDArray[np.uint8]) -> Tensor:
+        """Each pixel's position in `classes`, for a frame of height × width × RGB."""
+        members = (
+            scale_logits(
+                network(torch.from_numpy(scale_frame(frame, size))[None].to(self._device))[0],
+                frame.shape[:2],
+            )
+            for network, size in zip(self.networks, self.sizes, strict=True)
+        )
+        if len(self.networks) == 1:
+            return likeliest(next(members))
+        total = next(members).softmax(dim=0)
+        for logits in members:
+            total += logits.softmax(dim=0)
+        return likeliest(total)
+
+    def predict(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """From `image`, a file in base64, to `mask`, a PNG of class ids in base64."""
+        labels = (self.segment(_decode(row["image"])).cpu().numpy() for row in rows)
+        return [{"mask": encode_png(self.ids[each])} for each in labels]
+
+    def probe(self) -> list[float]:
+        return [value for each in map(probe_network, self.networks, self.sizes) for value in each]

@@ -1,0 +1,45 @@
+"""Confusion matrices, and the IoU scores that follow from them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def confusion_matrix(predicted: Tensor, truth: Tensor, classes: int) -> Tensor:
+    """Pixel counts, true class × predicted class, without ignored pixels."""
+    # Ignored pixels fall into an extra row.
+    cells = (truth.clamp_max(classes).long() * classes + predicted).flatten()
+    size = (classes + 1) * classes
+    if cells.is_cuda:  # There, bincount makes the host wait.
+        counts = cells.new_zeros(size).index_add_(0, cells, cells.new_ones(1).expand_as(cells))
+    else:
+        counts = cells.bincount(minlength=size)
+    return counts.view(classes + 1, classes)[:classes]
+
+
+def class_iou(confusion: NDArray[np.int64]) -> NDArray[np.float64]:
+    """TP / (TP + FP + FN); NaN for a class that is neither labelled nor predicted."""
+    hits = confusion.diagonal()
+    union = confusion.sum(axis=0) + confusion.sum(axis=1) - hits
+    iou: NDArray[np.float64] = np.where(union > 0, hits / union.clip(min=1), np.nan)
+    return iou
+
+
+def iou_metrics(
+    confusion: NDArray[np.int64],
+    names: Sequence[str],
+    groups: Mapping[str, Sequence[int]],
+    split: str,
+) -> dict[str, float]:
+    """Overall, by group and by class. Classes with an empty union are left out."""
+    iou = class_iou(confusion)
+    members: dict[str, Sequence[int]] = {"miou": range(len(names))}
+    members |= {f"miou/{group}": labels for group, labels in groups.items()}
+    members |= {f"iou/{name}": [label] for label, name in enumerate(names)}
+    return {
+        f"{split}/{metric}": float(np.mean(scored))
+        for metric, labels in members.items()
+        if (scored := [iou[label] for label in labels if not np.isnan(iou[label])])
+    }

@@ -1,0 +1,34 @@
+"""Dealing whole videos out to training, validation and test."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trocar_trainables.seeds import derive_seed
+
+
+def deal_videos(shows: Mapping[str, NDArray[np.bool_]], seed: int) -> dict[str, str]:
+    """Each video's split, given which classes it shows. Rare classes are placed first."""
+    count = len(shows)
+    # Promotion needs three validation videos, so small sets give more than a fifth.
+    val, test = max(round(0.2 * count), min(3, count // 3), 1), round(0.15 * count)
+    room = {"train": count - val - test, "val": val, "test": test}
+    waiting = sorted(shows, key=lambda video: derive_seed(seed, "split", video))
+    dealt: dict[str, str] = {}
+
+    def place(video: str, split: str) -> None:
+        waiting.remove(video)
+        dealt[video] = split
+        room[split] -= 1
+
+    for label in np.argsort(np.sum(list(shows.values()), axis=0), kind="stable"):
+        for split in room:
+            has_it = any(shows[video][label] for video in dealt if dealt[video] == split)
+            offer = next((video for video in waiting if shows[video][label]), None)
+            if offer is not None and room[split] and not has_it:
+                place(offer, split)
+    for split in room:
+        for video in waiting[: room[split]]:
+            place(video, split)
+    return dealt

@@ -1,0 +1,93 @@
+"""Reading CSV tables as people and spreadsheets save them."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trocar_trainables.errors import InputError
+
+MOST_BYTES = 100_000_000
+
+_DELIMITERS = ",;\t"
+_MOST_TITLE_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Record:
+    """A row's trimmed cells by column name. A column that the table lacks is empty."""
+
+    place: str
+    """The file and line, to start a message with."""
+    cells: dict[str, str]
+
+    def __getitem__(self, column: str) -> str:
+        return self.cells[column]
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Record]:
+    """The rows below the header, which is the first row that names every `required` column."""
+    text = _read_text(path)
+    for delimiter in _DELIMITERS:
+        rows = _rows(path, text, delimiter)
+        for _, cells in itertools.islice(rows, _MOST_TITLE_ROWS + 1):
+            header = ["_".join(cell.lower().split()) for cell in cells]
+            if set(required) <= set(header):
+                return _records(path, header, rows, [*required, *optional])
+    raise InputError(
+        f"{path}: no header row with the columns {', '.join(required)}. Add one, and separate "
+        "the cells with commas, semicolons or tabs."
+    )
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path}: over {MOST_BYTES:,} bytes. Leave out unused columns.")
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, with the line that it starts on."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
+
+
+def _records(
+    path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]], columns: list[str]
+) -> list[Record]:
+    problems = [
+        f"{path}: two columns are named {column!r}. Rename or remove one."
+        for column in columns
+        if header.count(column) > 1
+    ]
+    records = []
+    for line, cells in rows:
+        place = f"{path}, line {line}"
+        named = dict(zip(header, cells, strict=False))
+        record = Record(place, {column: named.get(column, "") for column in columns})
+        if any(cells[len(header) :]):
+            problems.append(
+                f"{place}: more cells than the header has. Put quotes around a value that "
+                "holds the separator."
+            )
+        elif any("\n" in cell for cell in record.cells.values()):
+            problems.append(f"{place}: a cell runs over several lines. Look for an unclosed quote.")
+        records.append(record)
+    if problems:
+        raise InputError(*problems)
+    return records
