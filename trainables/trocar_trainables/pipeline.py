@@ -29,7 +29,7 @@ class Context:
     cache: Path
     """A folder that all trials and sweeps share; see `trocar_trainables.stages`."""
     objective: str = ""
-    """The metric by which trials are compared."""
+    """The metrics by which trials are compared or constrained, comma-joined, the main one first."""
     heartbeat: Callable[[], None] = lambda: None
     """Call this during long work to show that the trial has not hung. It is cheap."""
 
@@ -83,7 +83,7 @@ class Pipeline(Protocol):
     def __init__(self, params: Any, context: Context) -> None: ...
 
     def step(self) -> dict[str, float]:
-        """Train one epoch, then validate. A metric that is not finite means divergence."""
+        """Train one epoch, then validate. A loss or objective that is not finite is divergence."""
 
     def save(self, directory: Path) -> None: ...
 

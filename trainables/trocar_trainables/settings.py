@@ -38,6 +38,16 @@ def reject_unknown_keys(model: type[BaseModel], given: Mapping[str, Any]) -> Non
         raise ValueError(
             " ".join(f"unknown key {key!r}: {suggest(str(key), known)}" for key in unknown)
         )
+    # Pydantic would drop the unknown keys of a plain nested model without a word.
+    for key, field in model.model_fields.items():
+        nested = field.annotation
+        if (
+            isinstance(given.get(key), dict)
+            and isinstance(nested, type)
+            and issubclass(nested, BaseModel)
+            and nested.model_config.get("extra") is None
+        ):
+            reject_unknown_keys(nested, given[key])
 
 
 def describe(error: ValidationError, *section: str) -> list[str]:

@@ -1,0 +1,92 @@
+"""The command group, its shared options, and the exit codes."""
+
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import click
+
+from trocar.errors import Interrupted, RunError
+from trocar.home import Home
+from trocar_trainables.errors import InputError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+FAILED, BAD_INPUT, REFUSED = 1, 2, 3
+
+
+def _end(message: str, code: int) -> NoReturn:
+    from trocar.terminal import warn
+
+    warn(message)
+    raise click.exceptions.Exit(code)
+
+
+def _terminate(number: int, frame: Any) -> NoReturn:
+    raise Interrupted(number)
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        previous = signal.signal(signal.SIGTERM, _terminate)
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            _end(f"Error: {error}", BAD_INPUT)
+        except BrokenPipeError:
+            raise
+        except (RunError, OSError) as error:
+            _end(f"Error: {error}", FAILED)
+        except KeyboardInterrupt as interrupt:
+            number = interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT
+            resumes = ctx.invoked_subcommand in ("sweep", "train")
+            _end("Stopped." + " The same command carries on from here." * resumes, 128 + number)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def _inherited(ctx: click.Context, param: click.Parameter, value: Path | None) -> Path | None:
+    return value or ctx.find_root().params.get("home")
+
+
+home_option = click.option(
+    "--home",
+    type=click.Path(path_type=Path),
+    callback=_inherited,
+    help="Where sweeps, caches and MLflow's data live. [default: $TROCAR_HOME or ./trocar-home]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def complete_space(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    from trocar_spaces import shipped_spaces
+
+    folder, slash, _ = start.rpartition("/")
+    nearby = [folder + slash + path.name for path in Path(folder + slash).glob("*.y*ml")]
+    return [name for name in (*shipped_spaces(), *nearby) if name.startswith(start)]
+
+
+def complete_sweep(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    return [
+        name for name in Home.at(ctx.params.get("home")).sweep_names() if name.startswith(start)
+    ]
+
+
+def space_arguments(command: Command) -> Command:
+    command = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")(command)
+    return click.argument("space", shell_complete=complete_space)(command)
+
+
+sweep_argument = click.argument("name", metavar="SWEEP", shell_complete=complete_sweep)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="trocar")
+@home_option
+def main(home: Path | None) -> None:
+    """Hyperparameter search for surgical computer vision.
+
+    SPACE is a YAML file or a shipped name, and SWEEP is a space's name. MODEL is a registered
+    name, meaning its champion, or an MLflow model URI. To try it: trocar sweep demo
+    """

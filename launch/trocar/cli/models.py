@@ -1,0 +1,110 @@
+"""Commands that register and use models."""
+
+import json
+from pathlib import Path
+
+import click
+
+import trocar
+from trocar.cli.base import REFUSED, home_option, json_option, main, space_arguments, sweep_argument
+
+
+@main.command()
+@sweep_argument
+@click.option("--name", "model", required=True, help="The registered model.")
+@click.option("--trial", type=int, help="Promote this trial, not the winner.")
+@click.option("--ensemble", is_flag=True, help="Promote the mean of the best model of each head.")
+@click.option("--force", is_flag=True, help="Override the gate. This is recorded.")
+@click.option(
+    "--confidence",
+    type=click.FloatRange(0.5, 1, max_open=True),
+    default=0.95,
+    show_default=True,
+    help="How sure the gate must be that the challenger is better.",
+)
+@click.option(
+    "--margin",
+    type=click.FloatRange(0, 1),
+    default=0.05,
+    show_default=True,
+    help="The most that any class's score may fall.",
+)
+@home_option
+def promote(
+    name: str,
+    model: str,
+    trial: int | None,
+    ensemble: bool,
+    force: bool,
+    confidence: float,
+    margin: float,
+    home: Path | None,
+) -> None:
+    """Register a sweep's winner, and make it the champion if it is better."""
+    promotion = trocar.promote(
+        name,
+        model,
+        trial=trial,
+        ensemble=ensemble,
+        force=force,
+        confidence=confidence,
+        margin=margin,
+        home=home,
+    )
+    if not promotion.is_champion:
+        raise click.exceptions.Exit(REFUSED)
+
+
+@main.command()
+@click.argument("model")
+@home_option
+def rollback(model: str, home: Path | None) -> None:
+    """Make the previous champion the champion again."""
+    click.echo(f"The champion is version {trocar.rollback(model, home=home)} again.")
+
+
+@main.command()
+@click.argument("model")
+@click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path), help="The folder to write to."
+)
+@home_option
+def predict(model: str, source: Path, out: Path, home: Path | None) -> None:
+    """Run a model on a frame, a folder or a video."""
+    click.echo(f"Wrote {len(trocar.predict(model, source, out, home=home))} files to {out}")
+
+
+@main.command()
+@click.argument("model")
+@space_arguments
+@click.option("--split", type=click.Choice(["val", "test"]), help="Only this one. [default: both]")
+@json_option
+@home_option
+def evaluate(
+    model: str,
+    space: str,
+    overrides: tuple[str, ...],
+    split: str | None,
+    as_json: bool,
+    home: Path | None,
+) -> None:
+    """Score a model on a space's validation and test data."""
+    from trocar.terminal import show, table
+
+    scores = trocar.evaluate(model, space, overrides, split=split, home=home)
+    if as_json:
+        click.echo(json.dumps(scores, indent=2))
+    else:
+        show(table(["metric", "value"], scores.items()))
+
+
+@main.command()
+@click.argument("model")
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path), help="The .onnx file to write."
+)
+@home_option
+def export(model: str, out: Path, home: Path | None) -> None:
+    """Write a segmentation model as ONNX, checked against PyTorch."""
+    click.echo(f"Wrote {trocar.export(model, out, home=home)}")

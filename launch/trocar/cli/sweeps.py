@@ -1,0 +1,156 @@
+"""Commands that prepare, run and inspect sweeps."""
+
+import json
+from pathlib import Path
+
+import click
+
+import trocar
+from trocar.cli.base import (
+    complete_space,
+    complete_sweep,
+    home_option,
+    json_option,
+    main,
+    space_arguments,
+    sweep_argument,
+)
+
+address_option = click.option(
+    "--address", required=True, envvar="RAY_ADDRESS", help="The Jobs API, as http://HOST:8265."
+)
+
+
+@main.command()
+@space_arguments
+@home_option
+def sweep(space: str, overrides: tuple[str, ...], home: Path | None) -> None:
+    """Run a sweep. The same command resumes it; a larger budget extends it."""
+    trocar.sweep(space, overrides, home=home)
+
+
+@main.command()
+@space_arguments
+@home_option
+def train(space: str, overrides: tuple[str, ...], home: Path | None) -> None:
+    """Train the default configuration, without Ray."""
+    trocar.train(space, overrides, home=home)
+
+
+@main.command()
+@space_arguments
+@home_option
+def check(space: str, overrides: tuple[str, ...], home: Path | None) -> None:
+    """Validate a space, its data and its resources. Nothing trains."""
+    trocar.check(space, overrides, home=home)
+
+
+@main.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option(
+    "--video-pattern", help="A regular expression whose first group names a frame's video."
+)
+@click.option("--out", type=click.Path(path_type=Path), help="Where to write. [default: FOLDER]")
+def init(folder: Path, video_pattern: str | None, out: Path | None) -> None:
+    """Write frames.csv, classes.csv and a space for a folder of frames and masks."""
+    trocar.init(folder, video_pattern=video_pattern, out=out)
+
+
+@main.command()
+@click.argument("name", required=False, shell_complete=complete_space)
+@home_option
+def spaces(name: str | None, home: Path | None) -> None:
+    """List the shipped spaces, or print one to start from."""
+    for key, text in trocar.spaces(name).items():
+        click.echo(text.rstrip() if name else f"{key:18}{text.splitlines()[0].lstrip('# ')}")
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of a space, for editors."""
+    click.echo(json.dumps(trocar.schema(), indent=2))
+
+
+@main.command()
+@space_arguments
+@address_option
+@click.option("--follow", is_flag=True, help="Print the job's log until it ends.")
+@home_option
+def submit(
+    space: str, overrides: tuple[str, ...], address: str, follow: bool, home: Path | None
+) -> None:
+    """Run a sweep as a detached Ray job."""
+    job = trocar.submit(space, overrides, address=address, home=home)
+    if follow:
+        raise click.exceptions.Exit(trocar.follow(job, address=address))
+
+
+@main.command()
+@click.argument("job")
+@address_option
+def follow(job: str, address: str) -> None:
+    """Print a submitted sweep's log until it ends. JOB is a job's id or a sweep's name."""
+    raise click.exceptions.Exit(trocar.follow(job, address=address))
+
+
+@main.command()
+@click.argument("job")
+@address_option
+def stop(job: str, address: str) -> None:
+    """Stop a submitted sweep. JOB is a job's id or a sweep's name."""
+    trocar.stop(job, address=address)
+
+
+@main.command()
+@sweep_argument
+@json_option
+@home_option
+def status(name: str, as_json: bool, home: Path | None) -> None:
+    """Show a sweep's trials and its best one."""
+    from trocar.summary import print_status
+    from trocar.terminal import warn
+
+    trocar.sync(name, home=home, tell=warn)
+    if as_json:
+        click.echo(json.dumps(trocar.status(name, home=home), indent=2))
+    else:
+        print_status(name, home)
+
+
+@main.command()
+@click.argument("names", metavar="SWEEP...", nargs=-1, required=True, shell_complete=complete_sweep)
+@click.option("--out", type=click.Path(path_type=Path), help="The folder to write to.")
+@home_option
+def report(names: tuple[str, ...], out: Path | None, home: Path | None) -> None:
+    """Write one self-contained HTML page about one or more sweeps."""
+    click.echo(trocar.report(*names, out=out, home=home))
+
+
+@main.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
+@home_option
+def ui(port: int, home: Path | None) -> None:
+    """Open MLflow's interface, on this machine only."""
+    trocar.ui(port=port, home=home)
+
+
+@main.command()
+@sweep_argument
+@click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
+@home_option
+def clean(name: str, yes: bool, home: Path | None) -> None:
+    """Free the checkpoints of a finished sweep, after listing them."""
+
+    def approve(sizes: dict[Path, int]) -> bool:
+        for path, size in sizes.items():
+            click.echo(f"{size / 1e6:10.1f} MB  {path}")
+        click.echo(f"{len(sizes)} checkpoints, {sum(sizes.values()) / 1e6:.1f} MB, can be removed.")
+        if yes or not sizes:
+            return True
+        if click.get_text_stream("stdin").isatty():
+            return click.confirm("Remove them?")
+        click.echo("Add --yes to remove them.")
+        return False
+
+    if freed := trocar.clean(name, home=home, approve=approve):
+        click.echo(f"Freed {sum(freed.values()) / 1e6:.1f} MB.")

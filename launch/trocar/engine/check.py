@@ -1,0 +1,65 @@
+"""Checking a space, its data and its resources without training."""
+
+import math
+from pathlib import Path
+
+from trocar.engine.allocation import Allocation
+from trocar.engine.cluster import check_nodes
+from trocar.engine.connection import connect
+from trocar.engine.inspection import inspect_data
+from trocar.home import Home, HomePath
+from trocar.search.planner import rungs
+from trocar.terminal import say, show, table
+from trocar.tracking.server import Server
+from trocar_spaces import Space, load_space
+from trocar_spaces.overrides import Overrides
+from trocar_spaces.tree import count, dimensions
+from trocar_trainables import DataSummary, InputError
+
+
+def plan(space: Space) -> str:
+    trials = "trials" if math.isinf(space.trials) else f"{space.trials:.0f} trials"
+    text = f"{trials} of up to {space.budget.epochs} epochs"
+    if hours := space.budget.hours:
+        text += f" within {hours:g} h"
+    if pauses := rungs(space)[:-1]:
+        text += f", compared after epoch {', '.join(map(str, pauses))}"
+    if space.is_grid and (cells := count(space.tree, grid_only=True)) > space.trials:
+        text += (
+            f"; the budget leaves out {cells - space.trials:.0f} of the grid's {cells:.0f} cells"
+        )
+    return text
+
+
+def check(
+    space: str | Path, overrides: Overrides = (), *, home: HomePath = None
+) -> DataSummary | None:
+    """Validate a space, its data and its resources, and print what was found. Nothing trains."""
+    loaded, place = load_space(space, overrides), Home.at(home)
+    problems: list[str] = []
+    summary = None
+    try:
+        summary = inspect_data(loaded, place)
+    except InputError as error:
+        problems += error.problems
+    for found in summary.tables if summary else ():
+        show(table(found.columns, found.rows, found.title))
+        say("")
+    for note in summary.notes if summary else ():
+        say(f"Note: {note}")
+    size = count(loaded.tree)
+    configurations = "" if math.isinf(size) else f", {size:,.0f} configurations"
+    say(f"Search: {len(list(dimensions(loaded.tree)))} dimensions{configurations}; {plan(loaded)}.")
+    try:
+        if not (server := Server(place)).is_own:
+            server.checked_client()
+        with connect():
+            allocation = Allocation(loaded)
+            check_nodes(allocation.hosts(), loaded, place)
+            say(f"Resources: {allocation.describe()}.")
+    except InputError as error:
+        problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    say("No errors.")
+    return summary

@@ -1,0 +1,91 @@
+"""Opening a sweep's record, and refusing a space or data that does not belong in it."""
+
+import json
+import platform
+import shlex
+from importlib.metadata import version
+from typing import Any
+
+from trocar.home import SweepFolder
+from trocar.record.journal import open_storage
+from trocar.record.record import Record
+from trocar_spaces import Space
+from trocar_spaces.paths import data_paths
+from trocar_trainables import InputError
+
+_LIBRARIES = ("trocar", "torch", "torchvision", "timm", "numpy", "ray", "optuna", "mlflow")
+
+
+def find_record(folder: SweepFolder, space: Space, fingerprint: str | None) -> Record | None:
+    """The record to carry on with, or None to start one."""
+    record = Record.open(open_storage(folder))
+    if record is None:
+        return None
+    # Data that its pipeline can fingerprint may move.
+    movable = fingerprint is not None and fingerprint == record.header.fingerprint
+    changes = _differences(_essence(record.space, movable), _essence(space, movable), "")
+    if fingerprint != record.header.fingerprint:
+        changes.append(f"the data's content: {record.header.fingerprint} -> {fingerprint}")
+    if not changes:
+        return record
+    if not any(trial.history for trial in record.trials):
+        # There is nothing to lose, and the change is likely the cure.
+        return None
+    raise InputError(
+        f"the sweep {space.name!r} exists, and these changes would make its trials incomparable:\n"
+        + "".join(f"  {change}\n" for change in changes)
+        + "Undo them to resume it, or start another with name=... (and, to learn from this one, "
+        f"search.warm_start={shlex.quote(space.name)})."
+    )
+
+
+def is_done(record: Record, space: Space) -> bool:
+    """Whether a run would find nothing to do."""
+    same = record.header.space == space.model_dump(mode="json")
+    return same and record.header.finished and not record.header.retry
+
+
+def begin_run(
+    record: Record | None, folder: SweepFolder, space: Space, fingerprint: str | None
+) -> Record:
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    if record is None:
+        return Record.create(open_storage(folder), space, fingerprint, versions)
+    record.update(space=space.model_dump(mode="json"), versions=versions, finished=False)
+    return record
+
+
+def _essence(space: Space, movable: bool) -> dict[str, Any]:
+    """What gives a trial its meaning. How many are run, where, and which next may all change."""
+    places = data_paths(space) if movable else []
+    return {
+        **space.model_dump(mode="json", include={"pipeline", "objective", "constraints", "params"}),
+        "data": _without(space.data, places),
+        "budget": {"epochs": space.budget.epochs},
+        "search": {
+            **space.search.model_dump(include={"first_rung", "reduction", "seed"}),
+            "early_stopping": space.early_stopping,
+            "grid": space.is_grid,
+        },
+    }
+
+
+def _without(value: Any, places: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _without(member, places) for key, member in value.items()}
+    return "a path" if value in places else value
+
+
+def _differences(old: Any, new: Any, key: str) -> list[str]:
+    if old == new:
+        return []
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [
+            change
+            for name in old | new
+            for change in _differences(old.get(name, ...), new.get(name, ...), f"{key}.{name}")
+        ]
+    before, after = (
+        "not set" if v is ... else json.dumps(v, ensure_ascii=False) for v in (old, new)
+    )
+    return [f"{key[1:]}: {before} -> {after}"]

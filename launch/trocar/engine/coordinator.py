@@ -1,0 +1,153 @@
+"""The driver's side of every leg: handing it out, and recording what comes back."""
+
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from trocar.engine.allocation import Allocation
+from trocar.engine.cluster import Share
+from trocar.engine.display import Display
+from trocar.engine.streak import Streak
+from trocar.errors import disk_full
+from trocar.home import Home
+from trocar.record.record import Record
+from trocar.record.trial import Trial
+from trocar.search.planner import Planner
+from trocar_trainables.failures import Failure
+from trocar_trainables.leg import Leg, Progress
+from trocar_trainables.watchdog import collect_hang
+
+_MOST_LOSSES = 5
+"""Workers that may die under a trial without its gaining an epoch, before it takes the blame."""
+
+
+@dataclass
+class Assignment:
+    trial: Trial
+    leg: Leg
+    share: Share
+    ended: bool = False
+
+
+class Coordinator:
+    def __init__(
+        self, record: Record, home: Home, planner: Planner, allocation: Allocation, display: Display
+    ) -> None:
+        self._record, self._home, self._planner = record, home, planner
+        self._allocation, self._display = allocation, display
+        self._folder = home.sweep(record.space.name)
+        self._started = time.monotonic() - record.seconds
+        self._losses: Counter[int] = Counter()
+        self._hung: set[int] = set()
+        self._slowest = max((e.seconds for t in record.trials for e in t.history), default=0)
+        self._streak = Streak(record)
+        self._stale = True
+        self.out: dict[int, Assignment] = {}
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def assign(self) -> Assignment | None:
+        """The next leg, if there is one and room for it."""
+        self._display.refresh(self.seconds, len(self.out))
+        if self._streak.is_alarming():
+            # Legs that are out may yet show that only some configurations are at fault.
+            if self.out:
+                return None
+            raise self._streak.error()
+        if not (self._stale and self._allocation.has_room(a.share for a in self.out.values())):
+            return None
+        hours = self._record.space.budget.hours
+        left = hours * 3600 - self.seconds if hours else math.inf
+        trial = self._planner.next_leg(self.out.keys(), left)
+        if trial is None:
+            self._stale = False
+            return None
+        leg = Leg(
+            self._record.space.recipe(trial.params, trial.seed, self._home.cache),
+            self._record.checkpoints(self._folder, trial),
+            trial.target,
+            self._timeout(),
+            math.inf if not hours or self._planner.must_finish(trial) else left,
+        )
+        share = self._allocation.share(trial, self._record.trials)
+        self.out[trial.number] = Assignment(trial, leg, share)
+        return self.out[trial.number]
+
+    def hear(self, assignment: Assignment, progress: Progress) -> None:
+        record, trial = self._record, assignment.trial
+        if progress.damaged:
+            self._display.tell(
+                f"trial {trial.number}: the checkpoint {', '.join(progress.damaged)} is damaged; "
+                f"going on from epoch {len(progress.epochs)}"
+            )
+        if progress.setup_seconds > trial.setup_seconds + 1:
+            record.note(trial, setup_seconds=progress.setup_seconds)
+        if progress.gpu_memory > trial.gpu_memory:
+            record.note(trial, gpu_memory=progress.gpu_memory)
+        for number, epoch in progress.epochs.items():
+            known = trial.epochs
+            record.add_epoch(trial, number, epoch, self.seconds)
+            if trial.epochs > known:
+                self._losses.pop(trial.number, None)
+                self._slowest = max(self._slowest, epoch.seconds)
+                self._streak.saw_epoch(number)
+                self._display.epoch(trial)
+        if progress.failure:
+            self._fail(assignment, progress.failure)
+
+    def release(self, assignment: Assignment, error: str = "") -> None:
+        """The leg is over: it ended, or else its worker died with `error`."""
+        trial = assignment.trial
+        del self.out[trial.number]
+        self._stale = True
+        if not (assignment.ended or trial.failure):
+            self._lose(assignment, error)
+        if self._record.state(trial) in ("completed", "diverged"):
+            self._record.close(trial)
+
+    def abandon(self) -> None:
+        """Tune has stopped, through no fault of the legs that were out."""
+        self.out.clear()
+        self._stale = True
+
+    def _lose(self, assignment: Assignment, error: str) -> None:
+        number = assignment.trial.number
+        stacks = collect_hang(assignment.leg.checkpoints.directory)
+        self._losses[number] += 1
+        if stacks and number in self._hung:
+            cause = (
+                f"timed out twice, after {assignment.leg.timeout / 60:.3g} minutes without an "
+                "epoch or a heartbeat. If it is only slow, raise budget.timeout_minutes."
+            )
+            self._fail(assignment, Failure("error", cause, stacks, "timed out"))
+        elif self._losses[number] >= _MOST_LOSSES:
+            cause = (
+                f"its worker died {_MOST_LOSSES} times running. Is it out of memory, or crashing?"
+            )
+            self._fail(assignment, Failure("error", cause, error, "worker died"))
+        else:
+            if stacks:
+                self._hung.add(number)
+            what = "timed out" if stacks else "lost its worker"
+            self._display.tell(f"trial {number} {what}; it carries on from its last checkpoint")
+
+    def _fail(self, assignment: Assignment, failure: Failure) -> None:
+        trial = assignment.trial
+        if failure.kind == "disk_full":
+            raise disk_full(self._home.root)
+        if failure.kind == "gpu_memory" and self._allocation.enlarge(trial, assignment.share):
+            share = self._allocation.share(trial, self._record.trials)
+            self._display.tell(f"trial {trial.number} ran out of GPU memory; retrying with {share}")
+            return
+        self._record.set_failure(trial, failure)
+        self._display.tell(f"trial {trial.number} {self._record.state(trial)}: {failure.cause}")
+        if failure.kind != "diverged":
+            self._streak.saw_failure(trial, failure)
+
+    def _timeout(self) -> float:
+        if minutes := self._record.space.budget.timeout_minutes:
+            return minutes * 60
+        return max(3600, 20 * self._slowest) if self._slowest else 6 * 3600

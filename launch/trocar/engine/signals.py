@@ -1,0 +1,41 @@
+"""Turning Ctrl-C and SIGTERM into an exception, at a safe point where there is one."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from trocar.errors import Interrupted
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Signals:
+    def __init__(self) -> None:
+        self._received: int | None = None
+        self._deferring = False
+
+    @contextmanager
+    def handled(self, defer: bool = False) -> Iterator[None]:
+        """With `defer`, the first signal waits for `check`. A second one never waits."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = {number: signal.signal(number, self._handle) for number in _SIGNALS}
+        was_deferring, self._deferring = self._deferring, defer
+        try:
+            yield
+        finally:
+            self._deferring = was_deferring
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def check(self) -> None:
+        if self._received:
+            raise Interrupted(self._received)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        first, self._received = self._received is None, number
+        if not (first and self._deferring):
+            raise Interrupted(number)

@@ -1,0 +1,119 @@
+"""Running a sweep. Starting, resuming and extending are one and the same."""
+
+from pathlib import Path
+
+from trocar.engine.allocation import Allocation
+from trocar.engine.check import plan
+from trocar.engine.cluster import check_nodes
+from trocar.engine.connection import connect
+from trocar.engine.continuity import begin_run, find_record, is_done
+from trocar.engine.coordinator import Coordinator
+from trocar.engine.display import Display
+from trocar.engine.inspection import inspect_data
+from trocar.engine.signals import Signals
+from trocar.engine.streak import explain
+from trocar.engine.tuner import run_legs
+from trocar.errors import Interrupted, RunError, disk_full
+from trocar.home import Home, HomePath
+from trocar.record.journal import repair, sole_driver
+from trocar.record.record import Record
+from trocar.record.standings import winner
+from trocar.record.status import Status, summarise
+from trocar.search.planner import Planner
+from trocar.summary import choices_line, command, tally, verdict
+from trocar.tracking.ledger import Ledger
+from trocar.tracking.mirror import mirroring
+from trocar.tracking.server import Server
+from trocar_spaces import Space, load_space
+from trocar_spaces.overrides import Overrides
+from trocar_trainables.failures import is_disk_full
+
+
+def sweep(
+    space: str | Path, overrides: Overrides = (), *, home: HomePath = None, quiet: bool = False
+) -> Status:
+    """Run a space until its budget is spent, carrying on from whatever its record holds.
+
+    Returns the sweep's status. Raises `InputError` before anything trains, `RunError` if the sweep
+    cannot go on or ends without a winner, and `Interrupted` on Ctrl-C or SIGTERM.
+    """
+    place, display, signals = Home.at(home), Display(quiet), Signals()
+    with signals.handled():
+        loaded = load_space(space, overrides)
+        try:
+            record = _drive(loaded, place, display, signals)
+        except OSError as error:
+            if is_disk_full(error, place.root):
+                raise disk_full(place.root) from None
+            raise
+    display.tell(tally(record))
+    best = winner(record)
+    if best is None:
+        failures = [trial.failure for trial in record.trials if trial.failure]
+        raise RunError("\n\n".join([*verdict(record), *map(explain, failures[-1:])]))
+    for line in verdict(record):
+        display.tell(line)
+    if best.choices:
+        display.tell(f"  {choices_line(best)}")
+    display.tell(f"Compare: {command(place, 'report', loaded.name)}  or  {command(place, 'ui')}")
+    if hasattr(loaded.pipeline_class(), "export"):
+        display.tell(f"Next: {command(place, 'promote', loaded.name, '--name', loaded.name)}")
+    return summarise(record, place.sweep(loaded.name))
+
+
+def _drive(space: Space, home: Home, display: Display, signals: Signals) -> Record:
+    folder, server = home.sweep(space.name), Server(home)
+    # An address that has worked before may be down for now, and that stops no training.
+    if not server.is_own and Ledger.read(folder).server != server.name:
+        server.checked_client()
+    earlier = [Record.read(home.existing_sweep(name)) for name in space.search.warm_start]
+    home.create()
+    with sole_driver(folder):
+        summary = inspect_data(space, home)
+        for note in summary.notes if summary else ():
+            display.tell(f"Note: {note}")
+        if repair(folder):
+            display.tell("The record was cut off; resuming from the part that is whole.")
+        fingerprint = summary.fingerprint if summary else None
+        record = find_record(folder, space, fingerprint)
+        if record and is_done(record, space):
+            display.tell(f"{space.name} has spent its budget. A larger one extends it.")
+            with mirroring(server, record, folder, display.tell):
+                return record
+        # Ray installs a SIGTERM handler of its own, hence ours once more.
+        with connect(), signals.handled():
+            allocation = Allocation(space)
+            check_nodes(allocation.hosts(), space, home)
+            record = begin_run(record, folder, space, fingerprint)
+            verb = "Resuming" if record.trials else "Starting"
+            display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
+            with mirroring(server, record, folder, display.tell):
+                _search(record, home, Planner(record, earlier), allocation, display, signals)
+    return record
+
+
+def _search(
+    record: Record,
+    home: Home,
+    planner: Planner,
+    allocation: Allocation,
+    display: Display,
+    signals: Signals,
+) -> None:
+    coordinator = Coordinator(record, home, planner, allocation, display)
+    scratch = home.sweep(record.space.name).root / "ray-tune"
+    try:
+        with signals.handled(defer=True), display.following(record):
+            run_legs(coordinator, scratch, signals.check)
+    except Interrupted:
+        record.update(seconds=coordinator.seconds)
+        raise
+    if not any(trial.scored for trial in record.trials):
+        # Nothing worked, which points at the code or the machine rather than the configurations.
+        failed = [trial.number for trial in record.trials if record.state(trial) == "failed"]
+        record.update(finished=True, seconds=coordinator.seconds, retry=failed)
+        return
+    for trial in record.trials:
+        if record.state(trial) in ("completed", "diverged", "failed"):
+            record.close(trial)
+    record.update(finished=True, seconds=coordinator.seconds)

@@ -1,0 +1,1 @@
+"""From a winning trial to a registered model, and using it."""

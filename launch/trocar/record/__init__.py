@@ -1,0 +1,1 @@
+"""The durable record of a sweep, and what is derived from it."""

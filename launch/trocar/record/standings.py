@@ -1,0 +1,111 @@
+"""Who leads, and how sure that is."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from trocar.record.record import Record
+from trocar.record.trial import Trial
+from trocar_trainables.goal import Goal
+
+CONFIDENCE = 0.95
+
+
+def ranked(trials: Iterable[Trial], goal: Goal) -> list[Trial]:
+    """The trials that could win, best first. Of equals, the longer trained comes first."""
+    return sorted(
+        (trial for trial in trials if trial.scored),
+        key=lambda trial: (goal.merit(trial.best_metrics(goal)), trial.epochs),
+        reverse=True,
+    )
+
+
+def is_feasible(trial: Trial, goal: Goal) -> bool:
+    return trial.scored and not goal.violation(trial.best_metrics(goal))
+
+
+def pareto_front(record: Record) -> list[Trial]:
+    """The trials within the constraints that no other beats on every objective, best first."""
+    front: list[tuple[Trial, tuple[float, ...]]] = []
+    for trial in ranked(record.searched, record.goal):
+        gains = record.goal.gains(trial.best_metrics(record.goal))
+        beaten = any(all(a >= b for a, b in zip(kept, gains, strict=True)) for _, kept in front)
+        if is_feasible(trial, record.goal) and not beaten:
+            front.append((trial, gains))
+    return [trial for trial, _ in front]
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """A trial's repeats with fresh seeds. Its own value is left out, as it was chosen for it."""
+
+    trial: Trial
+    repeats: list[Trial]
+    """Those that completed within the constraints, best first."""
+    values: list[float]
+    lost: int
+    """Repeats that diverged, failed or broke a constraint."""
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.values)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation over seeds."""
+        return statistics.stdev(self.values) if len(self.values) > 1 else 0.0
+
+    @property
+    def median_seed(self) -> Trial:
+        """Of an even number, the worse of the middle two."""
+        return self.repeats[len(self.repeats) // 2]
+
+
+def chosen_finalists(record: Record) -> list[Trial]:
+    if not record.space.confirm:
+        return []
+    completed = (trial for trial in record.searched if record.state(trial) == "completed")
+    feasible = (trial for trial in completed if is_feasible(trial, record.goal))
+    return ranked(feasible, record.goal)[: record.space.confirm.finalists]
+
+
+def finalists(record: Record) -> list[Finalist]:
+    """Best first, once every repeat has ended. Losing a seed ranks a finalist lower."""
+    found = []
+    for trial in chosen_finalists(record):
+        repeats = [repeat for repeat in record.trials if repeat.confirms == trial.number]
+        states = {record.state(repeat) for repeat in repeats}
+        wanted = record.space.confirm.seeds if record.space.confirm else 0
+        if len(repeats) < wanted or not states <= {"completed", "diverged", "failed"}:
+            return []
+        if good := ranked((r for r in repeats if is_feasible(r, record.goal)), record.goal):
+            values = [repeat.value(record.goal) for repeat in good]
+            found.append(Finalist(trial, good, values, len(repeats) - len(good)))
+    return sorted(found, key=lambda finalist: (finalist.lost, -record.goal.sign * finalist.mean))
+
+
+def too_close(found: list[Finalist]) -> list[Finalist]:
+    """The runners-up that cannot be told from the winner, by a t interval with pooled variance."""
+    from scipy.special import stdtrit
+
+    freedom = sum(len(finalist.values) - 1 for finalist in found)
+    if not freedom:
+        return found[1:]
+    variance = sum((len(f.values) - 1) * f.spread**2 for f in found) / freedom
+    quantile = stdtrit(freedom, (1 + CONFIDENCE) / 2)
+    first = found[0]
+    return [
+        other
+        for other in found[1:]
+        if abs(first.mean - other.mean)
+        <= quantile * math.sqrt(variance * (1 / len(first.values) + 1 / len(other.values)))
+    ]
+
+
+def winner(record: Record) -> Trial | None:
+    """The trial that ships: the confirmed winner's median seed, or else the best single trial."""
+    if found := finalists(record):
+        return found[0].median_seed
+    leaders = ranked(record.searched, record.goal)
+    return leaders[0] if leaders and is_feasible(leaders[0], record.goal) else None

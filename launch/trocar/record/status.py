@@ -1,0 +1,76 @@
+"""A sweep's status as plain data."""
+
+from typing import Any
+
+from trocar.home import Home, HomePath, SweepFolder
+from trocar.record.record import Record
+from trocar.record.standings import finalists, pareto_front, too_close, winner
+from trocar.record.trial import Trial
+from trocar.tracking.ledger import Ledger
+
+Status = dict[str, Any]
+
+
+def status(name: str, *, home: HomePath = None) -> Status:
+    """A sweep's trials and its best one, as `trocar status --json` prints them."""
+    folder = Home.at(home).existing_sweep(name)
+    return summarise(Record.read(folder), folder)
+
+
+def summarise(record: Record, folder: SweepFolder) -> Status:
+    goal, ledger = record.goal, Ledger.read(folder)
+    best, confirmed = winner(record), finalists(record)
+    close = too_close(confirmed) if confirmed else []
+
+    def describe(trial: Trial) -> dict[str, Any]:
+        metrics = trial.best_metrics(goal) if trial.history else {}
+        return {
+            "number": trial.number,
+            "state": record.state(trial),
+            "params": trial.params,
+            "choices": trial.choices,
+            "seed": trial.seed,
+            "confirms": trial.confirms,
+            "epochs": trial.epochs,
+            "seconds": trial.seconds,
+            "value": metrics[goal.objective] if trial.scored else None,
+            "metrics": {name: metrics[name] for name in goal.metrics if trial.scored},
+            "error": trial.failure.cause if trial.failure else None,
+            "run_id": ledger.run_id(trial),
+        }
+
+    return {
+        "name": record.space.name,
+        "state": "running"
+        if record.running
+        else "finished"
+        if record.header.finished
+        else "paused",
+        "objective": goal.objective,
+        "direction": goal.directions[goal.objective],
+        "seconds": record.seconds,
+        "run_id": ledger.parent,
+        "best": best
+        and {
+            "trial": best.number,
+            "value": best.value(goal),
+            "epoch": best.best_epoch(goal),
+            "confirmed": bool(confirmed),
+            "floor": best.best_metrics(goal).get(f"{goal.objective}/floor"),
+        },
+        "finalists": [
+            {
+                "trial": finalist.trial.number,
+                "mean": finalist.mean,
+                "spread": finalist.spread,
+                "values": finalist.values,
+                "lost_seeds": finalist.lost,
+                "tied_with_winner": finalist in close,
+            }
+            for finalist in confirmed
+        ],
+        "pareto": [trial.number for trial in pareto_front(record)]
+        if len(goal.directions) > 1
+        else [],
+        "trials": [describe(trial) for trial in record.trials],
+    }

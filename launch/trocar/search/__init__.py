@@ -1,0 +1,1 @@
+"""Deciding what to train next. Nothing here knows of Ray."""

@@ -1,0 +1,1 @@
+"""A first space: a shipped one, or one written for a folder of frames."""

@@ -1,0 +1,89 @@
+"""What a sweep and its trials look like in MLflow."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from trocar.record.record import Record, State
+from trocar.record.standings import finalists, winner
+from trocar.record.trial import Trial
+from trocar_spaces.tree import VARIANT
+from trocar_trainables.stages import digest
+
+STATUSES: dict[State, str] = {
+    "running": "RUNNING",
+    "paused": "SCHEDULED",
+    "stopped": "KILLED",
+    "completed": "FINISHED",
+    "diverged": "FAILED",
+    "failed": "FAILED",
+}
+
+
+def legal_name(name: str) -> str:
+    """A metric or parameter name that MLflow accepts. Names that differed still differ."""
+    parts = (re.sub(r"[^\w\-. :]", "_", part) for part in name.split("/"))
+    legal = "/".join(
+        "_" + part if part.startswith("..") or part in ("", ".") else part for part in parts
+    )
+    return name if legal == name and len(name) <= 230 else f"{legal[:220]} {digest(name)[:4]}"
+
+
+def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys. A component's name stands for the component: `loss`, not `loss.name`."""
+    if not isinstance(value, dict) or not value:
+        yield name, value
+        return
+    for key, member in value.items():
+        yield from flatten(member, name if key == "name" and name else f"{name}.{key}".lstrip("."))
+
+
+def as_text(value: Any) -> str:
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:6000]
+
+
+def brief(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else as_text(value)
+
+
+def run_name(trial: Trial) -> str:
+    """The number and the named choices, as in `007 resnet34 upernet lovasz`."""
+    if trial.confirms is not None:
+        return f"{trial.number:03d} repeat of {trial.confirms:03d}"
+    words = [value for value in trial.choices.values() if isinstance(value, str)]
+    words = words or [f"{key.split('.')[-1]}={brief(v)}" for key, v in trial.choices.items()][:3]
+    return " ".join([f"{trial.number:03d}", *words])[:80]
+
+
+def trial_params(trial: Trial, resolved: dict[str, Any]) -> dict[str, str]:
+    variants = {key: value for key, value in trial.choices.items() if key.endswith(VARIANT)}
+    flat = dict(flatten(resolved)) if resolved else {}
+    return {legal_name(key): as_text(value) for key, value in (flat | variants).items()}
+
+
+def provenance(record: Record) -> dict[str, str]:
+    return {
+        "trocar.sweep": record.space.name,
+        "trocar.sweep_id": record.header.id,
+        "trocar.data_fingerprint": record.header.fingerprint or "unknown",
+        "mlflow.source.name": f"trocar sweep {record.space.name}",
+        **{f"trocar.version.{name}": version for name, version in record.header.versions.items()},
+    }
+
+
+def best_scores(record: Record, trial: Trial, within: int | None = None) -> dict[str, float]:
+    """MLflow's table shows a metric's last value, and a trial's value is its best."""
+    metrics = trial.best_metrics(record.goal, within)
+    names = [*record.goal.metrics, f"{record.goal.objective}/floor"]
+    scores = {f"best/{name}": metrics[name] for name in names if name in metrics}
+    return scores | {"best/epoch": trial.best_epoch(record.goal, within)}
+
+
+def sweep_tags(record: Record) -> dict[str, str]:
+    state = "finished" if record.header.finished else "running" if record.running else "paused"
+    tags = {"trocar.state": state}
+    if best := winner(record):
+        tags["trocar.best_trial"] = str(best.number)
+        tags["trocar.confirmed"] = "yes" if finalists(record) else "no: one seed"
+    return tags

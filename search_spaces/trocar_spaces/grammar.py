@@ -1,0 +1,135 @@
+"""Reading a space's `params` into a tree."""
+
+import json
+import math
+from collections import Counter
+from difflib import get_close_matches
+from typing import Any
+
+from trocar_spaces.tree import VARIANT, Choice, Fixed, Group, Items, Label, Node, Range, dimensions
+from trocar_trainables import InputError
+
+RANGES = ("uniform", "loguniform", "int")
+CHOICES = ("choice", "grid")
+MOST_DIMENSIONS = 200
+
+
+def parse_params(params: dict[str, Any], all_grid: bool = False) -> Group:
+    """With `all_grid`, every choice and integer range is crossed as if it were a grid."""
+    parser = _Parser(all_grid)
+    tree = parser.group(params, "")
+    found = list(dimensions(tree))
+    if len(found) > MOST_DIMENSIONS:
+        raise InputError(f"params: more than {MOST_DIMENSIONS} searched values. Fix some of them.")
+    grids = {node.name for node, _ in found if isinstance(node, Choice) and node.grid}
+    for node, conditions in found:
+        if node.name in grids and not grids.issuperset(conditions):
+            parser.complain(node.name, "a grid cannot sit inside a choice. Make both grids.")
+    for name, uses in Counter(node.name for node, _ in found).items():
+        if uses > 1:
+            parser.complain(name, "two searched values share this name. Rename one.")
+    if parser.problems:
+        raise InputError(*parser.problems)
+    return tree
+
+
+class _Parser:
+    def __init__(self, all_grid: bool) -> None:
+        self._all_grid = all_grid
+        self.problems: list[str] = []
+
+    def complain(self, name: str, problem: str) -> Fixed:
+        self.problems.append(f"params.{name}: {problem}")
+        return Fixed(None)
+
+    def group(self, given: dict[str, Any], prefix: str) -> Group:
+        members = {key: self.node(value, f"{prefix}{key}") for key, value in given.items()}
+        variant = members.get(VARIANT)
+        if isinstance(variant, Choice) and not all(
+            isinstance(option, Group) for option in variant.options.values()
+        ):
+            # Plain options mean a parameter of the pipeline that happens to have this name.
+            members[VARIANT] = Choice(
+                variant.name,
+                {label: Group({VARIANT: option}) for label, option in variant.options.items()},
+                variant.grid,
+            )
+        return Group(members)
+
+    def node(self, given: Any, name: str) -> Node:
+        if isinstance(given, list):
+            return Items([self.node(item, f"{name}.{i}") for i, item in enumerate(given)])
+        if isinstance(given, float) and not math.isfinite(given):
+            return self.complain(name, f"{given} is not a finite number.")
+        if not isinstance(given, dict):
+            return Fixed(given)
+        kinds = [key for key in given if key in RANGES + CHOICES]
+        if not kinds:
+            return self._misspelt(given, name) or self.group(given, f"{name}.")
+        if len(given) > 1:
+            others = ", ".join(key for key in given if key != kinds[0])
+            return self.complain(
+                name,
+                f"`{kinds[0]}` must stand alone, but has {others} beside it. Move settings inside "
+                "the option that they belong to, or replace the whole value.",
+            )
+        parse = self._range if kinds[0] in RANGES else self._choice
+        return parse(kinds[0], given[kinds[0]], name)
+
+    def _misspelt(self, given: dict[str, Any], name: str) -> Node | None:
+        if len(given) == 1 and isinstance(next(iter(given.values())), list):
+            (key,) = given
+            if close := get_close_matches(key.lower(), RANGES + CHOICES, n=1, cutoff=0.82):
+                return self.complain(name, f"unknown key {key!r}: did you mean {close[0]!r}?")
+        return None
+
+    def _range(self, kind: str, bounds: Any, name: str) -> Node:
+        if not (
+            isinstance(bounds, list)
+            and len(bounds) == 2
+            and all(type(bound) in (int, float) and math.isfinite(bound) for bound in bounds)
+        ):
+            return self.complain(name, f"`{kind}` takes two numbers, [low, high], not {bounds}.")
+        low, high = bounds
+        if low > high:
+            return self.complain(name, f"the bounds are reversed. Write [{high}, {low}].")
+        if kind == "loguniform" and low <= 0:
+            return self.complain(
+                name, f"a log range cannot start at {low}. Start it above zero, or use `uniform`."
+            )
+        if kind == "int" and (low % 1 or high % 1):
+            return self.complain(name, f"`int` takes whole numbers, not {bounds}.")
+        if low == high:
+            return Fixed(int(low) if kind == "int" else low)
+        if self._all_grid and (kind != "int" or high - low > 1000):
+            return self.complain(name, "a grid search cannot cover this range. List its values.")
+        if self._all_grid:
+            return self._choice("grid", list(range(int(low), int(high) + 1)), name)
+        if kind == "int":
+            return Range(name, int(low), int(high), integer=True)
+        return Range(name, float(low), float(high), log=kind == "loguniform")
+
+    def _choice(self, kind: str, given: Any, name: str) -> Node:
+        if not isinstance(given, list) or not given:
+            return self.complain(name, f"`{kind}` takes a list of options, not {given!r}.")
+        options: dict[Label, Node] = {}
+        for position, option in enumerate(given, 1):
+            if option in given[: position - 1]:
+                return self.complain(name, f"the option {option!r} is listed twice. Keep one.")
+            label = _label(option, position)
+            while label in options:
+                label = f"{label}_{position}"
+            options[label] = self.node(option, f"{name}.{label}")
+        return Choice(name, options, grid=kind == "grid" or self._all_grid)
+
+
+def _label(option: Any, position: int) -> Label:
+    """What an option is called in the record, in MLflow and in reports."""
+    if isinstance(option, dict):
+        name = option.get("name")
+        return name if isinstance(name, str) else f"option{position}"
+    if isinstance(option, list):
+        plain = not any(isinstance(item, dict | list) for item in option)
+        return json.dumps(option) if plain else f"option{position}"
+    label: Label = option
+    return label

@@ -1,0 +1,71 @@
+"""From a file or a shipped name, and overrides, to a checked space."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from trocar_spaces.overrides import Overrides, override, parse_overrides
+from trocar_spaces.paths import absolute, anchor_paths
+from trocar_spaces.space import Space
+from trocar_spaces.syntax import MOST_BYTES, parse_yaml
+from trocar_spaces.validation import check_interface, find_problems
+from trocar_trainables import InputError
+from trocar_trainables.imports import suggest
+from trocar_trainables.settings import describe
+
+
+def shipped_spaces() -> dict[str, Path]:
+    files = (Path(__file__).parent / "shipped").glob("*.yaml")
+    return dict(sorted((file.stem, file) for file in files))
+
+
+def load_space(source: str | Path, overrides: Overrides = ()) -> Space:
+    """Read a space, apply overrides, and check it against its pipeline. No data is read."""
+    shipped = shipped_spaces()
+    if Path(source).is_file():
+        file = Path(absolute(str(source), Path.cwd()))
+        folder = file.parent
+    elif str(source) in shipped:
+        file, folder = shipped[str(source)], Path.cwd()
+    else:
+        raise InputError(
+            f"{source} is neither a file nor a shipped space: {suggest(str(source), shipped)}"
+        )
+    with file.open("rb") as stream:
+        document = parse_yaml(stream.read(MOST_BYTES + 1), str(source))
+    if not isinstance(document, dict):
+        raise InputError(
+            f"{source}: a space is a mapping with keys such as `pipeline` and `params`. "
+            "`trocar spaces demo` prints one."
+        )
+    changes = parse_overrides(overrides)
+    for key, value in changes.items():
+        document = override(document, key.split("."), value)
+    try:
+        return _check({"name": file.stem} | _without_blanks(document), folder, list(changes))
+    except ValidationError as error:
+        raise InputError(*(f"{source}: {problem}" for problem in describe(error))) from None
+    except InputError as error:
+        raise InputError(*(f"{source}: {problem}" for problem in error.problems)) from None
+
+
+def _without_blanks(document: dict[str, Any]) -> dict[str, Any]:
+    """A section whose lines are all commented out reads as null, and means its defaults."""
+    return {key: value for key, value in document.items() if value is not None}
+
+
+def _check(document: dict[str, Any], folder: Path, overridden: list[str]) -> Space:
+    def base(key: str) -> Path:
+        from_command = any(f"{key}.".startswith(f"{other}.") for other in overridden)
+        return Path.cwd() if from_command else folder
+
+    code = [absolute(path, base("code")) for path in Space.model_validate(document).code]
+    document["code"] = list(dict.fromkeys([*code, str(folder), str(Path.cwd())]))
+    space = Space.model_validate(document)
+    check_interface(space)
+    document["objective"] = space.objective or next(iter(space.pipeline_class().metrics))
+    space = Space.model_validate(document | anchor_paths(space, base))
+    if problems := find_problems(space, overridden):
+        raise InputError(*problems)
+    return space

@@ -1,0 +1,80 @@
+"""Making a space's paths absolute. The pipeline's models say which values are paths."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from trocar_spaces.grammar import CHOICES
+from trocar_spaces.space import Space
+from trocar_spaces.tree import to_params
+from trocar_spaces.validation import extremes
+
+Base = Callable[[str], Path]
+"""The folder that the value at a dotted key is relative to."""
+
+
+def absolute(path: str, base: Path) -> str:
+    # Not `resolve`: a link such as /data is often what all nodes share, and its target is not.
+    return os.path.normpath(base / Path(path).expanduser())
+
+
+def anchor_paths(space: Space, base: Base) -> dict[str, Any]:
+    """The space's `data` and `params`, with every path absolute."""
+    pipeline = space.pipeline_class()
+    in_params: set[tuple[str, Path]] = set()
+    for known in extremes(space):
+        params = to_params(space.tree, space.complete(known))
+        in_params |= _declared(pipeline.Params, params)
+    if hasattr(pipeline, "Data"):
+        in_data = _declared(pipeline.Data, space.data)
+    else:
+        root = space.data.get("root")
+        in_data = {("root", Path(root))} if isinstance(root, str) and "://" not in root else set()
+    return {
+        "data": _anchor(space.data, in_data, base, ["data"]),
+        "params": _anchor(space.params, in_params, base, ["params"]),
+    }
+
+
+def data_paths(space: Space) -> list[str]:
+    """The files and folders that the space's `data` names."""
+    model = getattr(space.pipeline_class(), "Data", None)
+    if model:
+        return sorted(str(path) for _, path in _declared(model, space.data))
+    root = space.data.get("root")
+    return [root] if isinstance(root, str) and Path(root).is_absolute() else []
+
+
+def _declared(model: Any, given: dict[str, Any]) -> set[tuple[str, Path]]:
+    # What does not validate is reported once the paths are in place.
+    with suppress(ValidationError):
+        return set(_paths(model.model_validate(given).model_dump(serialize_as_any=True), ""))
+    return set()
+
+
+def _paths(value: Any, key: str) -> Iterator[tuple[str, Path]]:
+    if isinstance(value, Path):
+        yield key, value
+    elif isinstance(value, dict):
+        for name, member in value.items():
+            yield from _paths(member, name)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _paths(item, key)
+
+
+def _anchor(value: Any, paths: set[tuple[str, Path]], base: Base, keys: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: _anchor(member, paths, base, keys if key in CHOICES else [*keys, key])
+            for key, member in value.items()
+        }
+    if isinstance(value, list):
+        return [_anchor(item, paths, base, keys) for item in value]
+    if isinstance(value, str) and (keys[-1], Path(value)) in paths:
+        return absolute(value, base(".".join(keys)))
+    return value

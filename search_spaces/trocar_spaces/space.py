@@ -1,0 +1,209 @@
+"""The keys of a space file."""
+
+import math
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
+
+from trocar_spaces.grammar import parse_params
+from trocar_spaces.points import locate
+from trocar_spaces.tree import Choice, Choices, Group, choose, count, dimensions, merge, plainest
+from trocar_trainables.goal import Goal
+from trocar_trainables.pipeline import Pipeline, find_pipeline
+from trocar_trainables.recipe import Recipe, add_code
+from trocar_trainables.settings import Settings
+
+DEFAULT_TRIALS = 20
+
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+Names = Annotated[
+    list[Name], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
+
+
+class Budget(Settings):
+    trials: PositiveInt | None = None
+    """Configurations to try. Left out: all of a grid, as many as `hours` allows, or else 20."""
+    epochs: PositiveInt = 50
+    """The full length of a trial."""
+    hours: PositiveFloat | None = None
+    """Running time, summed over every run of the sweep."""
+    timeout_minutes: PositiveFloat | None = None
+    """How long a trial may go without an epoch or a heartbeat."""
+
+
+class Resources(Settings):
+    gpus: NonNegativeFloat | None = None
+    """For each trial; a fraction shares a GPU. Left out, it follows measured memory."""
+    cpus: PositiveFloat | None = None
+    """For each trial. Left out, it fits the cluster."""
+    concurrency: PositiveInt | None = None
+    """The most trials at once. Left out, as many as fit."""
+
+    @field_validator("gpus", "cpus")
+    @classmethod
+    def _whole_above_one(cls, share: float | None) -> float | None:
+        if share and (share < 0.01 or (share > 1 and share % 1)):
+            raise ValueError(f"{share} must be a fraction from 0.01 to 1, or a whole number.")
+        return share
+
+
+class Search(Settings):
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    """What proposes configurations."""
+    early_stopping: bool | None = None
+    """Successive halving. Left out, it is on except in a grid."""
+    first_rung: PositiveInt = 1
+    """The epochs that every trial gets."""
+    reduction: Annotated[int, Field(ge=2)] = 3
+    """One trial in this many is promoted to a rung this many times longer."""
+    seed: NonNegativeInt = 0
+    """Of the proposals, and of training."""
+    start: list[dict[str, Any]] = []
+    """Configurations to try first. What they leave out takes its default."""
+    warm_start: Names = []
+    """Earlier sweeps in the same home to learn from."""
+
+
+class Confirm(Settings):
+    finalists: PositiveInt = 3
+    """The best trials to train again."""
+    seeds: Annotated[int, Field(ge=2)] = 3
+    """Fresh seeds for each."""
+
+
+class Limit(Settings):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _holds_something(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min` or `max`.")
+        if self.bounds[0] > self.bounds[1]:
+            raise ValueError("`min` is above `max`.")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.min is None else self.min,
+            math.inf if self.max is None else self.max,
+        )
+
+
+class Space(Settings):
+    """A search space. Those that `load_space` returns are checked, and their paths absolute."""
+
+    name: Name
+    """Of the sweep. Left out, it is the file's name."""
+    pipeline: str
+    """`segmentation`, `reports`, or `module:Class`."""
+    data: dict[str, Any] = {}
+    """What the pipeline trains on."""
+    objective: Names = []
+    """A metric, or several with the main one first. Left out, it is the pipeline's first."""
+    constraints: dict[str, Limit] = {}
+    """Limits on metrics that a winner must meet."""
+    budget: Budget = Budget()
+    resources: Resources = Resources()
+    search: Search = Search()
+    confirm: Confirm | None = None
+    params: dict[str, Any] = {}
+    """The pipeline's parameters, fixed or searched."""
+    code: Names = []
+    """Folders that hold your modules. The file's folder and the working folder are added."""
+
+    @field_validator("name")
+    @classmethod
+    def _fit_for_a_folder(cls, name: str) -> str:
+        plain = all(character.isalnum() or character in "._- " for character in name)
+        if not (plain and name[:1].isalnum() and name == name.rstrip() and len(name) <= 60):
+            raise ValueError(
+                f"{name!r} must start with a letter or digit, and hold at most 60 letters, digits, "
+                "spaces, dots, dashes and underscores."
+            )
+        return name
+
+    @cached_property
+    def tree(self) -> Group:
+        return parse_params(self.params, all_grid=self.search.sampler == "grid")
+
+    @cached_property
+    def is_grid(self) -> bool:
+        found = (node for node, _ in dimensions(self.tree))
+        return any(isinstance(node, Choice) and node.grid for node in found)
+
+    @cached_property
+    def trials(self) -> float:
+        """How many configurations the budget allows."""
+        if self.budget.trials:
+            return min(self.budget.trials, count(self.tree))
+        if self.is_grid:
+            return count(self.tree, grid_only=True)
+        return min(math.inf if self.budget.hours else DEFAULT_TRIALS, count(self.tree))
+
+    @property
+    def early_stopping(self) -> bool:
+        chosen = self.search.early_stopping
+        return not self.is_grid if chosen is None else chosen
+
+    def pipeline_class(self) -> type[Pipeline]:
+        add_code(self.code)
+        return find_pipeline(self.pipeline)
+
+    def direction(self, metric: str) -> str | None:
+        """As the pipeline declares it, by name or by a pattern that ends in `*`."""
+        declared = self.pipeline_class().metrics
+        patterns = (key for key in declared if key.endswith("*") and metric.startswith(key[:-1]))
+        return declared.get(metric) or declared.get(next(patterns, ""))
+
+    @cached_property
+    def goal(self) -> Goal:
+        return Goal(
+            {metric: str(self.direction(metric)) for metric in self.objective},
+            {metric: limit.bounds for metric, limit in self.constraints.items()},
+        )
+
+    def recipe(self, params: dict[str, Any], seed: int, cache: Path) -> Recipe:
+        return Recipe(
+            self.pipeline, params, self.data, seed, self.budget.epochs, self.goal, cache, self.code
+        )
+
+    def resolve(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Validate params, and fill in the pipeline's defaults."""
+        validated = self.pipeline_class().Params.model_validate(params)
+        resolved: dict[str, Any] = validated.model_dump(
+            mode="json", serialize_as_any=True, fallback=repr
+        )
+        return resolved
+
+    def locate(self, params: dict[str, Any]) -> Choices:
+        """The choices for `params` over the pipeline's defaults, where the space holds them."""
+        defaults = {
+            key: to_jsonable_python(field.get_default(call_default_factory=True), fallback=repr)
+            for key, field in self.pipeline_class().Params.model_fields.items()
+            if not field.is_required()
+        }
+        return locate(self.tree, merge(defaults, params))
+
+    def complete(self, known: Choices) -> Choices:
+        """Fill the dimensions that `known` leaves open with their middle or first value."""
+        return choose(self.tree, lambda node: known.get(node.name, plainest(node)))
+
+    def default_choices(self) -> Choices:
+        """The pipeline's defaults where the space holds them, else its first starting point."""
+        start = self.locate(self.search.start[0]) if self.search.start else {}
+        return self.complete(start | self.locate({}))

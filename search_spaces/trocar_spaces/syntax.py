@@ -1,0 +1,97 @@
+"""YAML as people mean it: `1e-4` is a number, `no` is a word, and a repeated key is an error."""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import yaml
+
+from trocar_trainables import InputError
+
+MOST_BYTES = 256 * 1024
+MOST_VALUES = 10_000
+MOST_DEPTH = 24
+
+# YAML 1.2's core schema. Digits with a leading zero stay text: they are names, such as video 007.
+_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]{0,30})",
+    "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)",
+    "merge": r"<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {
+        None: [
+            (f"tag:yaml.org,2002:{tag}", re.compile(f"^({pattern})$"))
+            for tag, pattern in _SCALARS.items()
+        ]
+    }
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        self._values = 0
+        self._check(node, 0)
+        return super().construct_document(node)
+
+    def _check(self, node: yaml.Node, depth: int) -> None:
+        """Walk the document with its aliases expanded, before anything is built from it."""
+        self._values += 1
+        if self._values > MOST_VALUES:
+            raise _error(f"more than {MOST_VALUES:,} values", node)
+        if depth > MOST_DEPTH:
+            raise _error(f"nested more than {MOST_DEPTH} deep", node)
+        if node.tag.rpartition(":")[2] not in (*_SCALARS, "str", "seq", "map"):
+            raise _error(f"the tag {node.tag} is not supported; write a plain value", node)
+        if isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                self._check(item, depth + 1)
+        elif isinstance(node, yaml.MappingNode):
+            lines: dict[Hashable, int] = {}
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise _error("a key must be a word; is a colon or a space missing?", key)
+                if key.value in lines:
+                    first = lines[key.value]
+                    raise _error(f"{key.value!r} is already set on line {first}; keep one", key)
+                lines[key.value] = key.start_mark.line + 1
+                if key.value != "<<":
+                    key.tag = "tag:yaml.org,2002:str"
+                self._check(value, depth + 1)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader`, or any other reader, would take for something else."""
+
+    yaml_implicit_resolvers = {
+        **yaml.SafeDumper.yaml_implicit_resolvers,
+        **_Loader.yaml_implicit_resolvers,
+    }
+
+
+def dump_yaml(document: Any) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _error(problem: str, node: yaml.Node) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+
+
+def parse_yaml(text: bytes | str, source: str) -> Any:
+    if len(text) > MOST_BYTES:
+        raise InputError(f"{source}: larger than {MOST_BYTES // 1024} KiB. Is it a search space?")
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        cause = ", ".join(part for part in (error.context, error.problem) if part)
+        raise InputError(f"{source}{line}: {cause}.{hint}") from None
+    except yaml.YAMLError as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{source}: {cause}. Save it as UTF-8 text.") from None
+    except (ValueError, KeyError) as error:
+        raise InputError(f"{source}: a value does not fit its tag ({error}).") from None
+    except RecursionError:
+        raise InputError(f"{source}: nested more than {MOST_DEPTH} deep.") from None

@@ -1,0 +1,96 @@
+"""Checking a space against its pipeline, before anything trains."""
+
+import inspect
+import random
+from collections.abc import Iterator
+
+from pydantic import BaseModel, ValidationError
+
+from trocar_spaces.points import unplaced
+from trocar_spaces.space import Space
+from trocar_spaces.tree import (
+    Choices,
+    Range,
+    combinations,
+    count,
+    dimensions,
+    sample,
+    to_params,
+)
+from trocar_trainables import InputError
+from trocar_trainables.imports import suggest
+from trocar_trainables.recipe import read_data
+from trocar_trainables.settings import describe, reject_unknown_keys
+
+MOST_GRID_CELLS = 10_000
+
+
+def check_interface(space: Space) -> None:
+    pipeline = space.pipeline_class()
+    wanted = ("Params", "metrics", "step", "save", "load")
+    if missing := [name for name in wanted if not hasattr(pipeline, name)]:
+        raise InputError(f"pipeline: {space.pipeline} lacks {', '.join(missing)}.")
+    if not (inspect.isclass(pipeline.Params) and issubclass(pipeline.Params, BaseModel)):
+        raise InputError(f"pipeline: {space.pipeline}.Params must be a pydantic model.")
+    if not pipeline.metrics or not set(dict(pipeline.metrics).values()) <= {"max", "min"}:
+        raise InputError(f'pipeline: {space.pipeline}.metrics must map names to "max" or "min".')
+
+
+def extremes(space: Space) -> Iterator[Choices]:
+    """Partial choices that between them reach every option and both ends of every range."""
+    yield {}
+    for node, conditions in dimensions(space.tree):
+        values = (node.low, node.high) if isinstance(node, Range) else node.options
+        yield from ({**conditions, node.name: value} for value in values)
+
+
+def param_problems(space: Space, choices: Choices) -> list[str]:
+    model = space.pipeline_class().Params
+    params = to_params(space.tree, choices)
+    try:
+        # A plain pydantic model drops unknown keys, which would search a misspelt one in vain.
+        if model.model_config.get("extra") is None:
+            reject_unknown_keys(model, params)
+        model.model_validate(params)
+    except ValidationError as error:
+        return describe(error, "params")
+    except ValueError as error:
+        return [f"params: {error}"]
+    return []
+
+
+def find_problems(space: Space, overridden: list[str]) -> list[str]:
+    """All that is wrong with the objective, the data settings and the params."""
+    pipeline = space.pipeline_class()
+    problems = [
+        f"{key}: {space.pipeline} has no metric {metric!r}: {suggest(metric, pipeline.metrics)}"
+        for key, metrics in (("objective", space.objective), ("constraints", space.constraints))
+        for metric in metrics
+        if not space.direction(metric)
+    ]
+    try:
+        read_data(pipeline, space.data)
+    except ValidationError as error:
+        problems += describe(error, "data")
+    for number, start in enumerate(space.search.start):
+        problems += [
+            f"search.start.{number}: {key} does not hold this value. Change one of the two."
+            for key in unplaced(space.tree, start, "params")
+            if not any(f"{key}.".startswith(f"{other}.") for other in overridden)
+        ]
+    return list(dict.fromkeys(problems + _range_problems(space)))
+
+
+def _range_problems(space: Space) -> list[str]:
+    if count(space.tree, grid_only=True) > MOST_GRID_CELLS:
+        return [f"params: the grid has over {MOST_GRID_CELLS:,} cells. Use `choice` instead."]
+    rng = random.Random(0)
+    problems: list[str] = []
+    cells = combinations(space.tree, grid_only=True) if space.is_grid else ()
+    for known in (*extremes(space), *cells):
+        found = param_problems(space, space.complete(known))
+        # A value that is refused only in some combinations is fine: the search skips those.
+        others = (sample(space.tree, rng, known) for _ in range(30))
+        if not set(found) <= set(problems) and all(param_problems(space, c) for c in others):
+            problems += found
+    return problems

@@ -1,0 +1,61 @@
+"""Everything that determines one training run."""
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trocar_trainables.goal import Goal
+from trocar_trainables.pipeline import Context, Pipeline, find_pipeline
+from trocar_trainables.seeds import seed_everything
+
+
+def add_code(folders: Iterable[str]) -> None:
+    """Let `module:Class` find the user's modules. They come last, so they hide no library."""
+    sys.path += [folder for folder in folders if folder not in sys.path]
+
+
+def read_data(pipeline: type[Pipeline], data: dict[str, Any]) -> Any:
+    model = getattr(pipeline, "Data", None)
+    return model.model_validate(data) if model else data
+
+
+@dataclass(frozen=True)
+class Recipe:
+    pipeline: str
+    params: dict[str, Any]
+    data: dict[str, Any]
+    seed: int
+    epochs: int
+    goal: Goal
+    cache: Path
+    code: list[str]
+
+    def pipeline_class(self) -> type[Pipeline]:
+        add_code(self.code)
+        return find_pipeline(self.pipeline)
+
+    def context(self, device: str, heartbeat: Callable[[], None] = lambda: None) -> Context:
+        return Context(
+            data=read_data(self.pipeline_class(), self.data),
+            device=device,
+            seed=self.seed,
+            epochs=self.epochs,
+            cache=self.cache,
+            objective=",".join(self.goal.metrics),
+            heartbeat=heartbeat,
+        )
+
+    def build(self, device: str, heartbeat: Callable[[], None] = lambda: None) -> Pipeline:
+        pipeline = self.pipeline_class()
+        seed_everything(self.seed, "build")
+        return pipeline(
+            pipeline.Params.model_validate(self.params), self.context(device, heartbeat)
+        )
+
+
+def best_device() -> str:
+    """For work outside Ray. A pipeline that has not imported PyTorch has no use for CUDA."""
+    torch = sys.modules.get("torch")
+    return "cuda" if torch and torch.cuda.is_available() else "cpu"
