@@ -1,0 +1,5 @@
+"""Surgical report generation by class-incremental domain adaptation (Xu et al. 2021)."""
+
+from trocar_trainables.reports.scores import score_captions
+
+__all__ = ["score_captions"]

@@ -1,0 +1,34 @@
+"""Domain-adversarial training of the captioner's encoder: DANN, and Xu et al.'s variant."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from trocar_trainables.reports.params import Captioning
+
+FRAMES_PER_DOMAIN = 40
+
+# Xu et al.'s third class is never a target.
+_LAYERS = {"dann": (100, 2), "xu": (100, 32, 3)}
+
+
+class Adversary(nn.Module):
+    """Learns to tell the domains apart, while the encoder gets its gradient reversed."""
+
+    def __init__(self, settings: Captioning, levels: int) -> None:
+        super().__init__()
+        self._settings = settings
+        widths = levels * settings.max_regions * settings.width, *_LAYERS[settings.adversary]
+        layers = [(nn.Linear(*pair), nn.ReLU()) for pair in itertools.pairwise(widths)]
+        self.classifier = nn.Sequential(*itertools.chain(*layers))[:-1]
+
+    def forward(self, encoded: Tensor, mask: Tensor) -> Tensor:
+        """The sum of both domains' losses. The first half of the frames are the source's."""
+        x = encoded * mask[:, None, :, None]
+        x = F.pad(x, (0, 0, 0, self._settings.max_regions - x.shape[2])).flatten(1)
+        # The same values, with the gradient multiplied by minus the weight.
+        x = x.detach() - self._settings.adversary_weight * (x - x.detach())
+        domains = (torch.arange(len(x), device=x.device) >= len(x) // 2).long()
+        return 2 * F.cross_entropy(self.classifier(x), domains)

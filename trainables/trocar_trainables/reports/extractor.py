@@ -1,0 +1,120 @@
+"""Making the feature extractor, and measuring how well its features tell instruments apart."""
+
+import pickle
+from pathlib import Path
+
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from trocar_trainables.errors import InputError
+from trocar_trainables.pipeline import Context
+from trocar_trainables.reports.calibration import score_calibration
+from trocar_trainables.reports.data import Dataset
+from trocar_trainables.reports.incremental import IncrementalTraining, region_labels, region_rows
+from trocar_trainables.reports.params import Extractor
+from trocar_trainables.reports.portable.encoder import Encoder
+from trocar_trainables.reports.resuming import forget_progress, train_resumably
+from trocar_trainables.seeds import seed_everything
+
+ENCODER_FILE = "encoder.safetensors"
+HEAD_FILE = "head.safetensors"
+
+_PROJECTION = 128
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    save_file({name: t.cpu().contiguous() for name, t in network.state_dict().items()}, path)
+
+
+def load_encoder(settings: Extractor, folder: Path, device: str) -> Encoder:
+    encoder = Encoder(**settings.architecture)
+    encoder.load_state_dict(load_file(folder / ENCODER_FILE))
+    return encoder.to(device)
+
+
+def _starting_weights(settings: Extractor) -> dict[str, Tensor]:
+    name, path = settings.architecture["backbone"], settings.weights
+    try:
+        if not isinstance(path, Path):
+            return timm.create_model(name, pretrained=True, num_classes=0).state_dict()
+        if path.suffix.lower() == ".safetensors":
+            return load_file(path)
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (OSError, EOFError, RuntimeError, TypeError, SafetensorError, pickle.PickleError) as e:
+        raise InputError(
+            f"extractor.weights: cannot load {path} for {name} ({type(e).__name__}). Give a "
+            ".safetensors or .pth file that holds only the backbone's state dict; `imagenet` needs "
+            "the Hugging Face hub or its cache."
+        ) from e
+
+
+def _initial_encoder(settings: Extractor) -> tuple[Encoder, int]:
+    """The encoder before training, and the number of its features."""
+    encoder = Encoder(**settings.architecture)
+    if settings.weights != "none":
+        given, wanted = _starting_weights(settings), encoder.backbone.state_dict()
+        for name, tensor in wanted.items():
+            counter = name.endswith("num_batches_tracked")
+            if not counter and getattr(given.get(name), "shape", None) != tensor.shape:
+                raise InputError(
+                    f"{settings.weights}: no {name} of shape {list(tensor.shape)}. Give the state "
+                    f"dict of a {settings.backbone}, or set extractor.backbone to match the file."
+                )
+        encoder.backbone.load_state_dict({key: given.get(key, t) for key, t in wanted.items()})
+    size = settings.crop_size
+    try:
+        return encoder, encoder.embed(torch.zeros(1, 3, size, size, dtype=torch.uint8)).shape[1]
+    except (AssertionError, RuntimeError) as error:
+        raise InputError(
+            f"extractor.crop_size: {settings.backbone} cannot take crops of {size} pixels "
+            f"({error}). Use the size that it was designed for."
+        ) from error
+
+
+def build_extractor(
+    folder: Path, crops: Tensor, dataset: Dataset, settings: Extractor, context: Context
+) -> None:
+    seed_everything(context.seed, "extractor")
+    encoder, width = _initial_encoder(settings)
+    if settings.method != "frozen":
+        head: nn.Module = nn.Linear(width, len(dataset.classes))
+        if settings.loss == "supcon":
+            head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _PROJECTION))
+        network = nn.Sequential(encoder, head)
+        network.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        training = IncrementalTraining(network, crops, dataset, settings, context)
+        train_resumably(training, len(training.epochs), folder)
+        if settings.loss == "cross_entropy":
+            save_weights(head, folder / HEAD_FILE)
+    save_weights(encoder, folder / ENCODER_FILE)
+    forget_progress(folder)
+
+
+def score_extractor(
+    folder: Path, features: Tensor, dataset: Dataset, settings: Extractor, context: Context
+) -> dict[str, float]:
+    """Classify the validation regions, with a new linear head where training made none."""
+    seed_everything(context.seed, "classifier")
+    head = nn.Linear(features.shape[1], len(dataset.classes)).to(context.device)
+    if (folder / HEAD_FILE).exists():
+        head.load_state_dict(load_file(folder / HEAD_FILE))
+    else:
+        training = IncrementalTraining(head, features, dataset, settings, context)
+        for _ in training.epochs:
+            training.train_epoch()
+
+    rows, labels = region_rows(dataset, "val"), region_labels(dataset)
+    rows = rows[labels[rows] >= 0]
+    logits, labels = head(features).detach().cpu()[rows], labels[rows]
+    old = len(dataset.old_classes)
+    if settings.method == "plain":
+        logits[:, old:] = -torch.inf
+    right = (logits.argmax(1) == labels).double()
+    groups = {"accuracy_old": right[labels < old], "accuracy_new": right[labels >= old]}
+    scores = {name: hits.mean().item() for name, hits in groups.items() if len(hits)}
+    if len(rows):
+        scores |= score_calibration(logits.double().softmax(1).numpy(), labels.numpy())
+    return {f"extractor/{name}": value for name, value in scores.items()}

@@ -1,0 +1,186 @@
+"""What a space can search. The defaults are the paper's best row: CISC, M2T+CL, few-shot."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import timm
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from trocar_trainables.imports import suggest
+from trocar_trainables.settings import Fraction, Settings
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+# The paper's schedule, 512^-0.5 · min(s^-0.5, s · 10000^-1.5), reaches this at step 10,000.
+_PEAK_RATE = 4.42e-4
+_XLAN_DEFAULTS = {"width": 1024, "layers": 4, "dropout": 0.5}
+
+
+class Smoothing(Settings):
+    """Curriculum by smoothing. `cbs: false` is short for `cbs: {enabled: false}`."""
+
+    enabled: bool = True
+    sigma: PositiveFloat = 1.0
+    decay: Annotated[float, Field(gt=0, le=1)] = 0.9
+    interval: PositiveInt = 2
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_switch(cls, given: Any) -> Any:
+        return {"enabled": given} if isinstance(given, bool) else given
+
+    def sigma_at(self, epoch: int) -> float:
+        return self.sigma * self.decay ** (epoch // self.interval)
+
+
+class Extractor(Settings):
+    method: Literal["incremental", "plain", "joint", "frozen"] = "incremental"
+    loss: Literal["supcon", "cross_entropy"] = "supcon"
+    backbone: str = "resnet18"
+    weights: Literal["none", "imagenet"] | Path = Field("none", union_mode="left_to_right")
+    stem: Literal["auto", "small", "standard"] = "auto"
+    crop_size: Annotated[int, Field(ge=16, le=1024)] = 224
+    epochs: PositiveInt = 50
+    batch_size: Annotated[int, Field(ge=2)] = 20
+    learning_rate: PositiveFloat = 1e-3
+    momentum: Rate = 0.6
+    weight_decay: NonNegativeFloat = 1e-4
+    crops_per_class: PositiveInt | None = None
+    augment: bool = False
+    label_smoothing: Rate = 0.0
+    supcon_temperature: PositiveFloat = 0.07
+    cbs: Smoothing = Smoothing()
+    restart_cbs: bool = False
+    memory: NonNegativeInt = 50
+    balanced_epochs: NonNegativeInt = 15
+    distillation: Literal["soft", "binary"] = "soft"
+    distillation_weight: NonNegativeFloat = 0.5
+    distillation_temperature: PositiveFloat = 3.0
+
+    @field_validator("backbone")
+    @classmethod
+    def _known_to_timm(cls, name: str) -> str:
+        if ":" in name or not timm.is_model(name):
+            hint = suggest(name, timm.list_models())
+            hint = hint if hint.startswith("did") else "see timm.list_models()."
+            raise ValueError(f"timm has no model {name!r}: {hint}")
+        if "." in name and name not in timm.list_pretrained():
+            raise ValueError(f"timm has no weights {name!r}: see timm.list_pretrained().")
+        return name
+
+    @model_validator(mode="after")
+    def _check_start(self) -> Self:
+        if self.stem == "small" and not self._may_change_stem:
+            raise ValueError("stem: small needs a ResNet with weights: none. Use stem: standard.")
+        if isinstance(self.weights, Path) or self.weights == "none":
+            return self
+        if not timm.is_model_pretrained(self.backbone.split(".")[0]):
+            raise ValueError(f"timm has no weights for {self.backbone!r}. Give a file, or none.")
+        return self
+
+    @property
+    def _may_change_stem(self) -> bool:
+        return (
+            self.weights == "none"
+            and self.backbone.startswith("resnet")
+            and (timm.models.is_model_in_modules(self.backbone, ["resnet"]))
+        )
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        """The arguments of `Encoder`."""
+        name = self.backbone
+        # timm's default ResNet weights are not the torchvision ones that the field starts from.
+        if self.weights == "imagenet" and f"{name}.tv_in1k" in timm.list_pretrained(f"{name}.*"):
+            name += ".tv_in1k"
+        return {
+            "backbone": name,
+            "small_stem": self.stem != "standard" and self._may_change_stem,
+            "cbs": self.cbs.enabled and self.method != "frozen",
+            "normalize": self.weights != "none",
+        }
+
+    def in_effect(self) -> dict[str, Any]:
+        """The values that shape the result, so that the others do not split the cache."""
+        idle = {"backbone", "stem"}
+        if self.method == "frozen":
+            idle |= {"loss", "augment", "supcon_temperature"}
+        else:
+            idle.add("augment" if self.loss == "supcon" else "supcon_temperature")
+        if not self.architecture["cbs"]:
+            idle |= {"cbs", "restart_cbs"}
+        if self.method != "incremental":
+            idle |= {"restart_cbs", "memory", "balanced_epochs", "distillation"}
+            idle |= {"distillation_weight", "distillation_temperature"}
+        return self.model_dump(mode="json", exclude=idle) | {"architecture": self.architecture}
+
+
+class Captioning(Settings):
+    architecture: Literal["meshed_memory", "xlan"] = "meshed_memory"
+    width: Annotated[int, Field(gt=0, multiple_of=2)] = 512
+    layers: PositiveInt = 3
+    heads: PositiveInt = 8
+    feed_forward: PositiveInt = 512
+    memory_slots: NonNegativeInt = 40
+    max_regions: PositiveInt = 6
+    dropout: Rate = 0.1
+    feature_dropout: Rate = 0.0
+    tissue_dropout: Fraction = 0.0
+    cbs: Smoothing = Smoothing()
+    label_smoothing: Rate = 0.1
+    epochs: PositiveInt = 50
+    batch_size: PositiveInt = 50
+    learning_rate: PositiveFloat = _PEAK_RATE
+    warmup: PositiveInt = 10_000
+    adversary: Literal["none", "dann", "xu"] = "none"
+    adversary_weight: NonNegativeFloat = 0.1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _size_xlan(cls, given: Any) -> Any:
+        is_xlan = isinstance(given, dict) and given.get("architecture") == "xlan"
+        return _XLAN_DEFAULTS | given if is_xlan else given
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
+        return self
+
+    def in_effect(self) -> dict[str, Any]:
+        """The values that shape the result, so that the others do not split the cache."""
+        idle = set() if self.cbs.enabled else {"cbs"}
+        if self.adversary == "none":
+            idle.add("adversary_weight")
+        if self.architecture == "xlan":
+            idle |= {"feed_forward", "memory_slots"}
+        return self.model_dump(mode="json", exclude=idle)
+
+
+class Adaptation(Settings):
+    method: Literal["fine_tune", "direct", "source_only"] = "fine_tune"
+    shots: Literal["few", "one"] = "few"
+    label_smoothing: Rate | None = None
+    batch_size: PositiveInt = 6
+    learning_rate: PositiveFloat = _PEAK_RATE
+    warmup: PositiveInt = 10_000
+
+
+class Decoding(Settings):
+    beam_size: PositiveInt = 5
+    max_length: PositiveInt = 20
+
+
+class Params(Settings):
+    extractor: Extractor = Extractor()
+    captioner: Captioning = Captioning()
+    adaptation: Adaptation = Adaptation()
+    decoding: Decoding = Decoding()

@@ -1,0 +1,66 @@
+"""What the two captioning networks share."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from .smoothing import Blur
+
+
+@dataclass(frozen=True)
+class Sizes:
+    features: int
+    words: int
+    width: int
+    layers: int
+    heads: int
+    feed_forward: int
+    memory_slots: int
+    dropout: float
+    cbs: bool
+
+
+class RegionInput(nn.Module):
+    """Projects each region's features, through 1D CBS if that is on (the paper's equation 2)."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.linear = nn.Linear(sizes.features, sizes.width)
+        self.blur = Blur() if sizes.cbs else None
+        self.dropout = nn.Dropout(sizes.dropout)
+        self.norm = nn.LayerNorm(sizes.width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        x = self.linear(features)
+        if self.blur is not None:
+            x = self.norm(self.blur.along_features(x))
+        regions: Tensor = self.norm(self.dropout(x.relu()))
+        return regions
+
+
+class Captioner(nn.Module):
+    """A network that reads regions and writes words. `mask` is frames × regions, true if real."""
+
+    levels: int
+    """How many encodings of each region the decoder reads."""
+
+    def encode(self, features: Tensor, mask: Tensor) -> list[Tensor]:
+        """The encoder's outputs, of which the first is frames × levels × regions × width."""
+        raise NotImplementedError
+
+    def prepare(self, features: Tensor, mask: Tensor) -> list[Tensor]:
+        """All that decoding needs and that no word changes. Each has one row for each frame."""
+        raise NotImplementedError
+
+    def decode(
+        self, words: Tensor, context: list[Tensor], state: list[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The logits that follow each word, and the state after the last.
+
+        `words` is (frames · beams) × length, and each tensor of the state has as many rows. Pass
+        an empty state with whole captions, or the last state with one further word.
+        """
+        raise NotImplementedError
+
+    def forward(self, features: Tensor, mask: Tensor, words: Tensor) -> Tensor:
+        return self.decode(words, self.prepare(features, mask), [])[0]

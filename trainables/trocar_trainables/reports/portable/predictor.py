@@ -1,0 +1,113 @@
+"""An exported report generator: extractor, captioner and vocabulary."""
+
+import base64
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from safetensors.torch import load_file
+from torch import Tensor
+
+from .boxes import cut_crops
+from .captioner import Sizes
+from .encoder import Encoder
+from .narrator import ARCHITECTURES, Narrator
+from .vocabulary import Vocabulary
+
+_MOST_PIXELS = 50_000_000
+_BATCH = 256
+
+
+class Predictor:
+    """Rows hold `image` (a file's bytes in base64) and `boxes` (JSON: a list of inclusive
+    [xmin, ymin, xmax, ymax], in pixels). A model trained on precomputed features takes `features`
+    instead (JSON: regions × features). Answers hold `caption` and `confidence`.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        recipe = json.loads((directory / "networks.json").read_text(encoding="utf-8"))
+        self.device = "cpu"
+        self.sizes = Sizes(**recipe["sizes"])
+        self.crop_size: int = recipe["crop_size"]
+        captioner = ARCHITECTURES[recipe["architecture"]](self.sizes)
+        captioner.load_state_dict(load_file(directory / "captioner.safetensors"))
+        vocabulary = Vocabulary(**recipe["vocabulary"])
+        self.narrator = Narrator(captioner, vocabulary, **recipe["narrator"])
+        self.encoder = None
+        if recipe["encoder"]:
+            self.encoder = Encoder(**recipe["encoder"])
+            self.encoder.load_state_dict(load_file(directory / "encoder.safetensors"))
+
+    def move_to(self, device: str) -> None:
+        self.device = device
+        self.narrator.captioner.to(device)
+        if self.encoder is not None:
+            self.encoder.to(device)
+
+    def embed(self, frame: NDArray[np.uint8], boxes: Sequence[Sequence[float]]) -> Tensor:
+        """The features of the boxes of a height × width × RGB frame."""
+        assert self.encoder is not None
+        crops = cut_crops(frame, boxes[: self.narrator.max_regions], self.crop_size)
+        return self.encoder.embed(torch.from_numpy(crops))
+
+    def predict(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [
+            {"caption": caption, "confidence": confidence}
+            for start in range(0, len(rows), _BATCH)
+            for caption, confidence in self.narrator.describe(
+                [self._regions(row) for row in rows[start : start + _BATCH]]
+            )
+        ]
+
+    def probe(self) -> list[float]:
+        return probe(self.encoder, self.narrator, self.crop_size, self.sizes.features)
+
+    def _regions(self, row: dict[str, Any]) -> Tensor:
+        if self.encoder is None:
+            features = _matrix(row, "features", self.sizes.features)
+            return torch.tensor(features, dtype=torch.float32, device=self.device)
+        return self.embed(_decode(row), _matrix(row, "boxes", 4).tolist())
+
+
+def probe(
+    encoder: Encoder | None, narrator: Narrator, crop_size: int, features: int
+) -> list[float]:
+    """The logits of a fixed caption for two fixed regions, which pass through every weight."""
+    if encoder is None:
+        device = next(narrator.captioner.parameters()).device
+        regions = torch.arange(2 * features, device=device).sin().view(2, -1)
+    else:
+        ramp = torch.arange(6 * crop_size**2) % 251
+        regions = encoder.embed(ramp.to(torch.uint8).view(2, 3, crop_size, crop_size))
+    logits, _ = narrator.follow([regions], [" ".join(narrator.vocabulary.words[-2:])])
+    return logits.flatten().tolist()
+
+
+def _matrix(row: dict[str, Any], key: str, columns: int) -> NDArray[np.float64]:
+    remedy = f"`{key}` must be a JSON string: a list of lists, each of {columns} finite numbers"
+    try:
+        matrix = np.array(json.loads(row[key]), dtype=np.float64)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(remedy) from error
+    if matrix.shape[1:] != (columns,) or not np.isfinite(matrix).all():
+        raise ValueError(remedy)
+    return matrix
+
+
+def _decode(row: dict[str, Any]) -> NDArray[np.uint8]:
+    try:
+        content = io.BytesIO(base64.b64decode(row["image"]))
+        image: Image.Image = Image.open(content, formats=("PNG", "JPEG", "BMP", "TIFF", "WEBP"))
+        if image.width * image.height > _MOST_PIXELS:
+            raise Image.DecompressionBombError(f"over {_MOST_PIXELS:,} pixels")
+        if image.mode.startswith("I;16"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return np.array(image.convert("RGB"))
+    except (KeyError, TypeError, ValueError, OSError, Image.DecompressionBombError) as error:
+        raise ValueError(f"`image` must be a whole image file in base64 ({error})") from error

@@ -1,0 +1,138 @@
+"""Reading and checking a whole data set, in full only the first time that its content is seen."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from trocar_trainables.errors import InputError
+from trocar_trainables.reports.data import Data, Dataset, Frame
+from trocar_trainables.reports.frames import FRAMES_FOLDER, check_frame, find_sequences, pair_files
+from trocar_trainables.reports.precomputed import list_precomputed, read_features
+from trocar_trainables.reports.synthetic import draw_dataset
+from trocar_trainables.stages import digest, hash_files, stage
+
+Heartbeat = Callable[[], None]
+
+_FORMAT = 1
+
+
+def read_dataset(data: Data, cache: Path, heartbeat: Heartbeat = lambda: None) -> Dataset:
+    """Raises one `InputError` with every fault."""
+    if data.format == "synthetic":
+        data = draw_dataset(data.synthetic_frames, cache, heartbeat)
+    read = _read_precomputed if data.format == "precomputed" else _read_frames
+    try:
+        return read(data, cache, heartbeat)
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise InputError(f"{error.filename}: {error.strerror}. Restore or remove it.") from None
+
+
+def _checked(
+    check: Callable[[], Any], fingerprint: str, problems: list[str], cache: Path, beat: Heartbeat
+) -> Any:
+    """What `check` returns, which is remembered only if nobody added to `problems`."""
+
+    def findings() -> Any:
+        found = check()
+        if problems:
+            raise InputError(*dict.fromkeys(problems))
+        return found
+
+    def build(folder: Path) -> None:
+        (folder / "findings.json").write_text(json.dumps(findings()), encoding="utf-8")
+
+    if problems:
+        findings()
+    folder = stage(cache, "reports-index", [_FORMAT, fingerprint], build, beat)
+    return json.loads((folder / "findings.json").read_bytes())
+
+
+def _shared_content(files: Iterable[tuple[Path, str, str]]) -> Iterable[str]:
+    """A problem for each (path, split, hash) whose content another split holds too."""
+    first: dict[str, tuple[Path, str]] = {}
+    for path, split, content in files:
+        other, other_split = first.setdefault(content, (path, split))
+        if other_split != split:
+            yield f"{path} ({split}) is the same as {other} ({other_split}). Remove one of them."
+
+
+def _read_frames(data: Data, cache: Path, heartbeat: Heartbeat) -> Dataset:
+    problems: list[str] = []
+    sequences = list(find_sequences(data, problems))
+    listed = [(*place, files) for *place, folder in sequences for files in pair_files(folder)]
+    groups = [[*files.images, *filter(None, [files.xml])] for *_, files in listed]
+    paths = [path for group in groups for path in group]
+    hashes = dict(zip(paths, hash_files(paths, cache), strict=True))
+    fingerprint = digest(
+        [
+            [place[:3] for place in sequences],
+            [
+                [*row[:3], [(path.name, hashes[path]) for path in group]]
+                for row, group in zip(listed, groups, strict=True)
+            ],
+        ]
+    )
+
+    def check() -> Any:
+        kept, contents, used = [], [], set()
+        for i, (_, split, sequence, files) in enumerate(listed):
+            heartbeat()
+            try:
+                if not (found := check_frame(files)):
+                    continue
+                annotation, blank = found
+                kept.append([i, annotation.caption, annotation.classes, annotation.boxes])
+                if not blank:
+                    contents.append((files.images[0], split, hashes[files.images[0]]))
+            except InputError as error:
+                problems.extend(error.problems)
+            used.add(sequence)
+        problems.extend(_shared_content(contents))
+        problems.extend(
+            f"{folder}: no frame with a caption. It needs images in {FRAMES_FOLDER}/, and for each "
+            "an XML file of the same name, with a <caption>, in xml_new/ or xml/."
+            for _, _, sequence, folder in sequences
+            if sequence not in used
+        )
+        return {"kept": kept, "blank": len(kept) - len(contents)}
+
+    findings = _checked(check, fingerprint, problems, cache, heartbeat)
+    frames = []
+    for i, caption, classes, boxes in findings["kept"]:
+        domain, split, sequence, files = listed[i]
+        frames.append(Frame(domain, split, sequence, files.images[0], caption, classes, boxes))
+    notes = []
+    if skipped := len(listed) - len(frames):
+        notes.append(f"Frames without a caption, which are left out: {skipped}.")
+    if findings["blank"]:
+        notes.append(f"Blank frames: {findings['blank']}.")
+    return Dataset(fingerprint, frames, notes, precomputed=False)
+
+
+def _read_precomputed(data: Data, cache: Path, heartbeat: Heartbeat) -> Dataset:
+    problems: list[str] = []
+    frames = list(list_precomputed(data, problems))
+    hashed = list(zip(frames, hash_files((frame.path for frame in frames), cache), strict=True))
+    fingerprint = digest([[f.domain, f.split, f.name, f.caption, content] for f, content in hashed])
+
+    def check() -> None:
+        widths = {}
+        for frame in frames:
+            heartbeat()
+            try:
+                widths[frame.path] = read_features(frame.path).shape[1]
+            except InputError as error:
+                problems.extend(error.problems)
+        for usual, _ in Counter(widths.values()).most_common(1):
+            problems.extend(
+                f"{path}: {width} features for each region, where most files have {usual}. "
+                "Compute all of them with one extractor."
+                for path, width in widths.items()
+                if width != usual
+            )
+        problems.extend(_shared_content((f.path, f.split, content) for f, content in hashed))
+
+    _checked(check, fingerprint, problems, cache, heartbeat)
+    return Dataset(fingerprint, frames, [], precomputed=True)

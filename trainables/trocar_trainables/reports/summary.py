@@ -1,0 +1,76 @@
+"""What `trocar check` shows about the data."""
+
+from collections import Counter
+from pathlib import Path
+
+from trocar_trainables.pipeline import DataSummary, Table
+from trocar_trainables.reports.data import DOMAINS, SPLITS, Data, Dataset
+from trocar_trainables.reports.meteor import require_meteor
+from trocar_trainables.reports.portable.vocabulary import Vocabulary, tokenize
+from trocar_trainables.reports.reading import read_dataset
+from trocar_trainables.reports.scores import CAPTION_SCORES, score_captions
+
+
+def summarize(data: Data, cache: Path) -> DataSummary:
+    dataset = read_dataset(data, cache)
+    if data.official_meteor:
+        require_meteor()
+    parts = {
+        (domain, split): frames
+        for domain in DOMAINS
+        for split in SPLITS
+        if (frames := dataset.select(split, domain))
+    }
+    tables = [
+        Table(
+            "Frames",
+            ("domain", "split", "sequences", "frames", "distinct captions"),
+            [
+                (
+                    *part,
+                    len({f.sequence for f in frames}),
+                    len(frames),
+                    len({f.caption for f in frames}),
+                )
+                for part, frames in parts.items()
+            ],
+        )
+    ]
+    counts = [Counter(name for f in frames for name in f.classes) for frames in parts.values()]
+    unseen = sorted(set().union(*counts).difference(dataset.classes))
+    if not dataset.precomputed:
+        kinds = dict.fromkeys(dataset.classes, "new") | dict.fromkeys(dataset.old_classes, "old")
+        rows = [
+            (name, kind, *(count[name] for count in counts))
+            for name, kind in (kinds | dict.fromkeys(unseen, "untrained")).items()
+        ]
+        tables.append(Table("Regions", ("class", "kind", *map(" ".join, parts)), rows))
+    tables.append(_floors(dataset))
+
+    notes = list(dataset.notes)
+    if data.format == "synthetic":
+        notes.append(
+            f"These frames are synthetic, drawn into {dataset.frames[0].path.parents[3]}. Their "
+            "scores say nothing about surgery."
+        )
+    if unseen:
+        notes.append(f"No training frame shows these classes: {', '.join(unseen)}.")
+    known = Vocabulary.learn(frame.caption for frame in dataset.select("train")).words
+    asked = {word for frame in dataset.select("val") for word in tokenize(frame.caption)}
+    if unknown := sorted(asked.difference(known)):
+        notes.append(
+            "No model can say these validation words, which training captions hold less than "
+            f"twice: {', '.join(unknown)}."
+        )
+    return DataSummary(dataset.fingerprint, tables, notes)
+
+
+def _floors(dataset: Dataset) -> Table:
+    rows = []
+    for domain in DOMAINS:
+        caption = dataset.commonest_caption(domain)
+        references = [frame.caption for frame in dataset.select("val", domain)]
+        scores = score_captions([caption] * len(references), references)
+        rows.append((domain, caption, *(round(score, 3) for score in scores.values())))
+    title = "Floor: the commonest training caption, scored on validation"
+    return Table(title, ("domain", "caption", *CAPTION_SCORES), rows)
