@@ -26,6 +26,7 @@ def list_images(folder: Path, pattern: str = "*") -> list[Path]:
         path
         for path in folder.glob(pattern)
         if path.suffix.lower() in IMAGE_SUFFIXES
+        and not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
     return sorted(found, key=natural_order)

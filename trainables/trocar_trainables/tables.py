@@ -1,5 +1,6 @@
 """Reading CSV tables as people and spreadsheets save them."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -13,6 +14,7 @@ MOST_BYTES = 100_000_000
 
 _DELIMITERS = ",;\t"
 _MOST_TITLE_ROWS = 20
+_END = "\x03"
 
 
 @dataclass(frozen=True)
@@ -55,16 +57,20 @@ def _read_text(path: Path) -> str:
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, with the line that it starts on."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    # An unclosed quote swallows the rest of the file, so the end mark is not a row of its own.
+    lines = io.StringIO(f"{text}\n{_END}")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = 1
-    try:
+    with contextlib.suppress(csv.Error):  # A cell past the module's limit has the same cause.
         for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells):
+            if row == [_END]:
+                return
+            if row and row[-1].endswith(_END):
+                break
+            if any(cells := [cell.strip() for cell in row]):
                 yield line, cells
             line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
+    raise InputError(f"{path}, line {line}: a cell does not end. Look for an unclosed quote.")
 
 
 def _records(

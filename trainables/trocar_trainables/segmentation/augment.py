@@ -85,4 +85,4 @@ def adjust_hue(images: Tensor, turns: Tensor) -> Tensor:
 
 def _grey(images: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
-    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    return red.mul(0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)

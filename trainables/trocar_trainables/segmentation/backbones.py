@@ -37,7 +37,7 @@ class Backbone(nn.Module):
         """`preferred_stride` is used where `output_stride` is None and the model can dilate."""
         super().__init__()
         self._name = with_weights_tag(name)
-        self._config: Any = timm.get_pretrained_cfg(self._name)
+        self._config = timm.get_pretrained_cfg(self._name) or timm.models.PretrainedCfg()
         self._options: dict[str, Any] = {"features_only": True}
         if name.startswith("hrnet"):
             # HRNetV2 uses the branches themselves, without the classifier's widening.

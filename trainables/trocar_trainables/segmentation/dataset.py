@@ -24,6 +24,7 @@ from trocar_trainables.stages import digest, hash_files, stage
 
 _RARE_BELOW = 0.1
 """The share of training frames under which a class is rare (Pissas et al., section 3)."""
+_MOST_NAMED = 3
 _BLANK_RANGE = 2
 """Compression leaves this many levels of noise in a frame of one colour."""
 
@@ -100,7 +101,7 @@ def load_dataset(
     """Check all the data, and raise one `InputError` with every fault."""
     catalogue = _read_catalogue(data, cache)
     samples, faults = _survey(catalogue, cache, heartbeat)
-    problems = [*catalogue.problems, *faults]
+    problems = [*catalogue.problems, *_merge_alike(faults)]
     notes = [*catalogue.notes, *_blank_frames(samples)]
     if samples and not samples[0][0].split:
         samples = _deal(samples, data.seed)
@@ -180,6 +181,17 @@ def _examine(frame: Frame, catalogue: Catalogue) -> Facts:
         blank=all(np.ptp(image[..., channel]) <= _BLANK_RANGE for channel in range(3)),
         pixels=np.bincount(mask.ravel(), minlength=count)[:count].tolist(),
     )
+
+
+def _merge_alike(problems: list[str]) -> Iterator[str]:
+    """One line for a fault that many files share, so that it does not hide the other faults."""
+    files = defaultdict(list)
+    for problem in problems:
+        file, _, cause = problem.partition(": ")
+        files[cause].append(file)
+    for cause, named in files.items():
+        more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
+        yield f"{', '.join(named[:_MOST_NAMED])}{more}: {cause}"
 
 
 def _deal(samples: list[Sample], seed: int) -> list[Sample]:

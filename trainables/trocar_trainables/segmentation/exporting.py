@@ -32,7 +32,7 @@ def write_export(network: Network, dataset: Dataset, directory: Path) -> None:
     model = _FromFrames(copy.deepcopy(network)).cpu().eval().requires_grad_(False)
     probe = predictor.probe_network(model, network.size)
     # The archive format expects contiguous weights.
-    model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model.to(memory_format=torch.contiguous_format)
     # The program keeps its example, so that must not be a patient's frame.
     example = torch.from_numpy(predictor.colour_card(network.size))[None]
     torch.export.save(torch.export.export(model, (example,)), directory / "network-0.pt2")

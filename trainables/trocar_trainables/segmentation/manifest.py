@@ -37,7 +37,9 @@ def read_manifest(root: Path, ignore: Sequence[int | str]) -> Catalogue:
         declared = _read_classes(root / "classes.csv")
     except InputError as error:
         raise InputError(*error.problems, *problems) from None
-    values = [(each, [each.id, each.color] if each.color else [each.id]) for each in declared]
+    values: list[tuple[SemanticClass, list[int | str]]] = [
+        (each, [each.id, each.color] if each.color else [each.id]) for each in declared
+    ]
     # A class's id and colour are two spellings of one thing, so ignoring either ignores both.
     spellings = [value for _, both in values if set(both) & set(ignore) for value in both]
     classes, labels = assign_labels(values, [*ignore, *spellings])

@@ -47,7 +47,8 @@ def write_predictions(export: Path, source: Path, out: Path) -> list[Path]:
         return [_write_video(_Painter(export), source, out / f"{source.stem}.overlay.mp4")]
     targets = _plan(source, out)
     painter = _Painter(export)
-    written, problems = [], []
+    written: list[Path] = []
+    problems: list[str] = []
     for image, files in targets.items():
         try:
             pictures = painter.paint(read_frame(image))
@@ -116,7 +117,7 @@ def _write_video(painter: _Painter, source: Path, file: Path) -> Path:
                     # H.264 needs even sides.
                     stream.width, stream.height = (side + side % 2 for side in picture.size)
                     start = frame.time or 0.0
-                painted = av.VideoFrame.from_image(picture)
+                painted = av.VideoFrame.from_ndarray(np.asarray(picture), format="rgb24")
                 # Recorders drop frames, so each keeps its own time.
                 seconds = number / rate if frame.time is None else frame.time - start
                 painted.pts = last = max(round(seconds / _TICK), last + 1)

@@ -88,7 +88,7 @@ class Adaptive:
     def batches(self, random: np.random.Generator) -> Iterator[Counts]:
         for _ in range(len(self._pixels) // self._batch_size):
             labels = self._shown.repeat(quotas(self.iou[self._shown], self._batch_size))
-            yield np.array([self._richest(label, random) for label in labels])
+            yield np.array([self._richest(label, random) for label in labels.tolist()])
 
     def _richest(self, label: int, random: np.random.Generator) -> int:
         frames = random.choice(len(self._pixels), self._candidates, replace=False)
