@@ -1,6 +1,7 @@
 """Hyperparameter search for surgical computer vision. Each command is one of these functions."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from trocar.errors import Interrupted, RunError
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
     from trocar.starting.init import init
     from trocar.tracking.mirror import sync
     from trocar.tracking.ui import ui
+
+# MLflow makes outside requests unless it finds these when it is imported.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
+os.environ.setdefault("MLFLOW_SKIP_PIP_REQUIREMENTS_CHECK", "true")
 
 # Imported on first use: Ray, MLflow and PyTorch take seconds, and few commands need them all.
 _MODULES = {

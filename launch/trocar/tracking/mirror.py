@@ -9,7 +9,7 @@ from trocar.home import Home, HomePath, SweepFolder
 from trocar.record.journal import is_running, sole_driver
 from trocar.record.record import Record
 from trocar.tracking.ledger import Ledger
-from trocar.tracking.server import Server, explain, settle_environment
+from trocar.tracking.server import Server, explain
 from trocar_trainables import InputError
 
 Tell = Callable[[str], None]
@@ -40,7 +40,6 @@ class _Mirror:
             self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")
 
     def _follow(self) -> None:
-        settle_environment()
         from trocar.tracking.runs import Runs
 
         runs, last_tries, pause = None, 2, 0.0

@@ -16,22 +16,12 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _SETTINGS = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "MLFLOW_SKIP_PIP_REQUIREMENTS_CHECK": "true",
     # MLflow's own retries take minutes, and may create a run twice. The mirror does its own.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
 }
-
-
-def settle_environment() -> None:
-    """To be called before MLflow is imported, here or in a child process."""
-    for name, value in _SETTINGS.items():
-        os.environ.setdefault(name, value)
 
 
 def redact(text: str) -> str:
@@ -55,18 +45,24 @@ class Server:
         return os.environ.get("MLFLOW_TRACKING_URI") or own
 
     @property
+    def registry_uri(self) -> str:
+        return os.environ.get("MLFLOW_REGISTRY_URI") or self.uri
+
+    @property
     def name(self) -> str:
         return redact(self.uri)
 
     def client(self) -> "MlflowClient":
-        settle_environment()
         from mlflow import MlflowClient
 
-        logging.getLogger("alembic").setLevel(logging.ERROR)
+        for name, value in _SETTINGS.items():
+            os.environ.setdefault(name, value)
+        for logger in ("alembic", "mlflow"):
+            logging.getLogger(logger).setLevel(logging.ERROR)
         # The first client creates the tables, which two processes must not do at once.
         self.home.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.home.root / "mlflow.lock"):
-            return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
+            return MlflowClient(self.uri, self.registry_uri)
 
     def checked_client(self) -> "MlflowClient":
         """A client that has had an answer, or an error that says why not."""

@@ -11,7 +11,7 @@ from trocar.errors import RunError
 from trocar.home import Home, HomePath
 from trocar.terminal import say
 from trocar.tracking.mirror import sync
-from trocar.tracking.server import Server, settle_environment
+from trocar.tracking.server import Server
 from trocar_trainables import InputError
 
 
@@ -30,7 +30,6 @@ def ui(*, port: int = 5000, home: HomePath = None) -> None:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         raise InputError(f"port {port}: {error.strerror}. Give another with --port.") from None
-    settle_environment()
     # In the environment, where other users cannot read a database's password.
     environment = os.environ | {
         "MLFLOW_BACKEND_STORE_URI": server.uri,

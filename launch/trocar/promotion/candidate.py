@@ -1,0 +1,122 @@
+"""The trials that are put up for promotion, and their export."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trocar.home import Home
+from trocar.promotion.packaging import promotable
+from trocar.promotion.registry import Registry
+from trocar.record.record import Record
+from trocar.record.standings import finalists, is_feasible, ranked, winner
+from trocar.record.trial import Trial
+from trocar.summary import verdict
+from trocar.tracking.entries import flatten
+from trocar.tracking.ledger import Ledger
+from trocar_trainables import InputError
+from trocar_trainables.checkpoints import Checkpoint
+from trocar_trainables.stages import digest
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One trial at its best epoch, or several as an ensemble."""
+
+    home: Home
+    record: Record
+    trials: list[Trial]
+
+    @staticmethod
+    def pick(home: Home, sweep: str, trial: int | None, ensemble: bool) -> "Candidate":
+        record = Record.read(home.existing_sweep(sweep))
+        if trial is not None and ensemble:
+            raise InputError("give --trial or --ensemble, not both.")
+        record.space.pipeline_class()
+        promotable(record.space.pipeline, "export", "evaluate")
+        if trial is not None:
+            if not 0 <= trial < len(record.trials):
+                raise InputError(f"{sweep} has trials 0 to {len(record.trials) - 1}, not {trial}.")
+            if not (chosen := record.trials[trial]).scored:
+                raise InputError(
+                    f"trial {trial} has no score to promote: it {_fate(record, chosen)}."
+                )
+            return Candidate(home, record, [chosen])
+        if (best := winner(record)) is None:
+            raise InputError(f"{sweep} has no winner to promote. {verdict(record)[0]}")
+        return Candidate(home, record, _best_of_each_kind(record, best) if ensemble else [best])
+
+    @property
+    def origin(self) -> str:
+        """The same for the same checkpoints, so that promoting twice makes one version."""
+        goal = self.record.goal
+        parts = [(t.number, t.identity, t.revision, t.best_epoch(goal)) for t in self.trials]
+        return digest([self.record.header.id, sorted(parts)])
+
+    @property
+    def is_confirmed(self) -> bool:
+        found = finalists(self.record)
+        return bool(found) and self.trials == [found[0].median_seed]
+
+    def describe(self) -> str:
+        goal = self.record.goal
+        parts = ", ".join(f"trial {t.number} at epoch {t.best_epoch(goal)}" for t in self.trials)
+        kind = "the mean of " if len(self.trials) > 1 else ""
+        seeds = "the median of its confirming seeds" if self.is_confirmed else "one seed"
+        return f"{kind}{parts} of the sweep {self.record.space.name} ({seeds})"
+
+    def run_id(self, trial: Trial) -> str | None:
+        return Ledger.read(self.home.sweep(self.record.space.name)).run_id(trial)
+
+    def export(self, registry: Registry, scratch: Path) -> Path:
+        space, exports = self.record.space, []
+        for trial in self.trials:
+            checkpoint = self._checkpoint(trial, registry, scratch / f"checkpoint-{trial.number}")
+            pipeline: Any = space.recipe(trial.params, trial.seed, self.home.cache).build("cpu")
+            pipeline.load(checkpoint.state)
+            exports.append(scratch / f"member-{trial.number}")
+            exports[-1].mkdir()
+            pipeline.export(exports[-1])
+        export = scratch / "export"
+        if len(exports) == 1:
+            return exports[0].rename(export)
+        export.mkdir()
+        pipeline.ensemble(exports, export)
+        return export
+
+    def _checkpoint(self, trial: Trial, registry: Registry, into: Path) -> Checkpoint:
+        """From the sweep's folder or, after `trocar clean`, from MLflow."""
+        epoch = trial.best_epoch(self.record.goal)
+        checkpoints = self.record.checkpoints(self.home.sweep(self.record.space.name), trial)
+        if checkpoints.at(epoch):
+            # A copy, because a running sweep removes a checkpoint once it has a better one.
+            found = Checkpoint.read(shutil.copytree(checkpoints.path(epoch), into))
+        elif (run := self.run_id(trial)) and registry.client.list_artifacts(run, "checkpoint"):
+            found = Checkpoint.read(registry.download(f"runs:/{run}/checkpoint", into))
+        else:
+            found = None
+        if not (found and found.identity == trial.identity and len(found.history) == epoch):
+            raise InputError(
+                f"the checkpoint {checkpoints.path(epoch)} is missing or damaged, and MLflow has "
+                "no copy. Resume the sweep if it is unfinished, or pick another with --trial."
+            )
+        return found
+
+
+def _fate(record: Record, trial: Trial) -> str:
+    return f"{record.state(trial)} ({trial.failure.cause})" if trial.failure else "has not trained"
+
+
+def _best_of_each_kind(record: Record, best: Trial) -> list[Trial]:
+    pipeline: Any = promotable(record.space.pipeline, "ensemble", "ensemble_by")
+    members: dict[str, Trial] = {}
+    for trial in [best, *ranked(record.searched, record.goal)]:
+        if is_feasible(trial, record.goal):
+            params = dict(flatten(record.space.resolve(trial.params)))
+            members.setdefault(str(params[pipeline.ensemble_by]), trial)
+    if len(members) < 2:
+        raise InputError(
+            f"an ensemble takes the best trial of each {pipeline.ensemble_by}, and this sweep "
+            f"tried only {next(iter(members))}."
+        )
+    return list(members.values())

@@ -1,0 +1,190 @@
+"""Registering a sweep's winner, and making it the champion if it has earned that."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlflow.entities.model_registry import ModelVersion
+
+from trocar.engine.inspection import inspect_data
+from trocar.home import Home, HomePath
+from trocar.promotion.candidate import Candidate
+from trocar.promotion.card import on_test, score_line, write_card
+from trocar.promotion.gate import Gate, Verdict, interval, obstacle
+from trocar.promotion.packaging import Unwrapped, promotable, rehearse, wrap
+from trocar.promotion.registry import CHALLENGER, CHAMPION, Registry, checked
+from trocar.summary import command
+from trocar.terminal import say
+from trocar.tracking.entries import legal_name
+from trocar.tracking.mirror import sync
+from trocar_trainables import Evaluation, InputError
+from trocar_trainables.exports import ModelInfo
+from trocar_trainables.pipeline import Split
+from trocar_trainables.recipe import best_device
+
+_CARD = "model_card.md"
+_LONGEST_TEXT = 4900
+"""MLflow's columns for descriptions and tags hold 5,000 characters."""
+
+
+@dataclass(frozen=True)
+class Promotion:
+    version: int
+    is_champion: bool
+    """False if the gate refused, and the version is the `challenger`."""
+    reason: str
+
+
+def promote(
+    sweep: str,
+    name: str,
+    *,
+    trial: int | None = None,
+    ensemble: bool = False,
+    force: bool = False,
+    confidence: float = Gate.confidence,
+    margin: float = Gate.margin,
+    home: HomePath = None,
+) -> Promotion:
+    """Register a sweep's winner under `name`, and put it to the gate against the champion."""
+    place = Home.at(home)
+    checked(name)
+    candidate = Candidate.pick(place, sweep, trial, ensemble)
+    registry = Registry(place)
+    sync(sweep, home=home, tell=say)
+    say(f"Promoting {candidate.describe()}.")
+    if not candidate.record.header.finished:
+        say("The sweep has not finished, and may yet find a better one.")
+    with registry.changing(), tempfile.TemporaryDirectory() as scratch:
+        promotion = _Promoter(registry, candidate, name, Path(scratch)).run(
+            Gate(confidence, margin), force
+        )
+    if promotion.is_champion:
+        say(f"Version {promotion.version} is the champion of {name}.")
+        say(f"Next: {command(place, 'predict', name, 'INPUT', '--out', 'predictions')}")
+    else:
+        say(f"Refused. Version {promotion.version} is the challenger; --force overrides the gate.")
+    return promotion
+
+
+class _Promoter:
+    def __init__(self, registry: Registry, candidate: Candidate, name: str, scratch: Path) -> None:
+        self._registry, self._client = registry, registry.client
+        self._candidate, self._name, self._scratch = candidate, name, scratch
+        self._space = candidate.record.space
+
+    def run(self, gate: Gate, force: bool) -> Promotion:
+        champion = self._registry.alias(self._name, CHAMPION)
+        version = self._registry.version_of(self._name, self._candidate.origin)
+        if version and champion and version.version == champion.version:
+            return Promotion(int(version.version), True, "It is the champion already.")
+        self._require_same_data()
+        export = self._candidate.export(self._registry, self._scratch)
+        validation = self._evaluate(export, "val")
+        if validation is None:
+            raise InputError(f"{self._space.pipeline}.evaluate gave no validation scores.")
+        metric = self._metric(validation)
+        verdict = Verdict(True, "It is the first champion, so there was nothing to compare.")
+        if champion:
+            verdict = self._compare(gate, export, validation, metric, champion)
+        forced = force and not verdict.passed
+        decision = verdict.reason + " Promoted all the same, with --force." * forced
+        say(decision)
+        # Only now, so that the test split has no say in the verdict.
+        test = self._evaluate(export, "test")
+        tags = self._tags(validation, test, metric)
+        tags["trocar.gate"] = "forced" if forced else "passed" if verdict.passed else "refused"
+        tags["trocar.gate_reason"] = decision[:_LONGEST_TEXT]
+        card = write_card(self._name, self._candidate, decision, metric, validation, test)
+        version = self._register(version, export, card, tags)
+        if verdict.passed or force:
+            self._registry.crown(version, champion)
+        else:
+            self._client.set_registered_model_alias(self._name, CHALLENGER, version.version)
+        return Promotion(int(version.version), verdict.passed or force, decision)
+
+    def _require_same_data(self) -> None:
+        summary = inspect_data(self._space, self._candidate.home)
+        if (summary and summary.fingerprint) != self._candidate.record.header.fingerprint:
+            raise InputError(
+                f"the data has changed since {self._space.name} ran, so its validation frames may "
+                "have been trained on. Restore the data, or sweep again under another name."
+            )
+
+    def _evaluate(self, export: Path, split: Split) -> Evaluation | None:
+        recipe = self._space.recipe({}, self._space.search.seed, self._candidate.home.cache)
+        return promotable(self._space.pipeline).evaluate(
+            export, recipe.context(best_device()), split
+        )
+
+    def _metric(self, validation: Evaluation) -> str:
+        """The objective, unless it is one that only training yields, such as a loss."""
+        for metric in (*self._space.objective, *self._space.pipeline_class().metrics):
+            if metric in validation.metrics:
+                return metric
+        raise InputError(f"{self._space.pipeline}.evaluate gave none of the pipeline's metrics.")
+
+    def _compare(
+        self, gate: Gate, export: Path, validation: Evaluation, metric: str, champion: ModelVersion
+    ) -> Verdict:
+        rival = Unwrapped.of(self._registry.download(champion.source, self._scratch / "champion"))
+        if rival is None or rival.pipeline_name != self._space.pipeline:
+            return Verdict(False, "Cannot compare: the champion comes from another pipeline.")
+        if found := obstacle(ModelInfo.read(export), ModelInfo.read(rival.export), validation):
+            return found
+        try:
+            theirs = self._evaluate(rival.export, "val")
+        except InputError as error:
+            return Verdict(False, f"Cannot compare: {error}")
+        if theirs is None or metric not in theirs.metrics:
+            return Verdict(False, f"Cannot compare: the champion has no {metric}.")
+        return gate.judge(
+            validation, theirs, metric, 1 if self._space.direction(metric) == "max" else -1
+        )
+
+    def _tags(self, validation: Evaluation, test: Evaluation | None, metric: str) -> dict[str, str]:
+        candidate = self._candidate
+        tags = {
+            "trocar.origin": candidate.origin,
+            "trocar.sweep": self._space.name,
+            "trocar.trial": ",".join(str(trial.number) for trial in candidate.trials),
+            "trocar.confirmed": "yes" if candidate.is_confirmed else "no: one seed",
+            "trocar.data_fingerprint": candidate.record.header.fingerprint or "unknown",
+        }
+        for evaluation, name in ((validation, metric), (test, on_test(metric))):
+            if evaluation and name in evaluation.metrics:
+                say(score_line(evaluation, name))
+                tags[legal_name(name)] = str(evaluation.metrics[name])
+                if bounds := interval(evaluation, name):
+                    tags[legal_name(f"{name}/interval")] = f"{bounds[0]} {bounds[1]}"
+        return tags
+
+    def _register(
+        self, version: ModelVersion | None, export: Path, card: str, tags: dict[str, str]
+    ) -> ModelVersion:
+        """A version exists only once its model has been fetched back and has passed rehearsal."""
+        client, run_id = self._client, self._candidate.run_id(self._candidate.trials[0])
+        source = version.source if version else self._log(export, run_id)
+        model_id = source.removeprefix("models:/")
+        (self._scratch / _CARD).write_text(card, encoding="utf-8")
+        client.log_model_artifact(model_id, str(self._scratch / _CARD))
+        rehearse(self._registry.download(source, self._scratch / "logged"))
+        description = card[:_LONGEST_TEXT]
+        if version:
+            for key, value in tags.items():
+                client.set_model_version_tag(self._name, version.version, key, value)
+            return client.update_model_version(self._name, version.version, description)
+        if not self._registry.exists(self._name):
+            client.create_registered_model(self._name)
+        return client.create_model_version(
+            self._name, source, run_id, tags, description=description, model_id=model_id
+        )
+
+    def _log(self, export: Path, run_id: str | None) -> str:
+        model = self._scratch / "model"
+        wrap(export, self._space, model)
+        experiment = self._registry.server.experiment(self._client, self._space.name)
+        logged = self._client.create_logged_model(experiment, "model", run_id)
+        self._client.log_model_artifacts(logged.model_id, str(model))
+        self._client.finalize_logged_model(logged.model_id, "READY")
+        return f"models:/{logged.model_id}"

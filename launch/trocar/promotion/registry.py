@@ -1,0 +1,112 @@
+"""A registered model's versions and aliases."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from trocar.errors import RunError
+from trocar.home import Home, HomePath
+from trocar.tracking.server import Server, explain
+from trocar_trainables import InputError
+from trocar_trainables.imports import suggest
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+CHAMPION, CHALLENGER = "champion", "challenger"
+_REPLACED = "trocar.replaced"
+
+
+class Registry:
+    def __init__(self, home: Home) -> None:
+        self.server = Server(home)
+        self.client = self.server.checked_client()
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """One change at a time in a home, and MLflow's errors as ours."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            with FileLock(self.server.home.root / "registry.lock"):
+                yield
+        except MlflowException as error:
+            raise RunError(f"MLflow at {self.server.name}: {explain(error)}") from None
+
+    def exists(self, name: str) -> bool:
+        return bool(self.client.search_registered_models(f"name = '{checked(name)}'"))
+
+    def alias(self, name: str, alias: str) -> "ModelVersion | None":
+        if not self.exists(name):
+            return None
+        version = self.client.get_registered_model(name).aliases.get(alias)
+        return self.client.get_model_version(name, str(version)) if version else None
+
+    def champion(self, name: str) -> "ModelVersion":
+        if found := self.alias(name, CHAMPION):
+            return found
+        if self.exists(name):
+            raise InputError(f"the model {name!r} has no champion. Promote one.")
+        known = [model.name for model in self.client.search_registered_models()]
+        hint = suggest(name, known) if known else "it has none. Promote a sweep, or check --home."
+        raise InputError(f"no model {name!r} in {self.server.name}: {hint}")
+
+    def version_of(self, name: str, origin: str) -> "ModelVersion | None":
+        """The version that was made from the same checkpoints, if there is one."""
+        query = f"name = '{checked(name)}' and tags.`trocar.origin` = '{origin}'"
+        return next(iter(self.client.search_model_versions(query)), None)
+
+    def download(self, model: str, into: Path) -> Path:
+        """Fetch a registered name's champion, or whatever an MLflow URI or a path points to."""
+        from mlflow.artifacts import download_artifacts
+        from mlflow.exceptions import MlflowException
+
+        uri = model if re.search(r"[:/]", model) else self.champion(model).source
+        into.mkdir()
+        try:
+            path = download_artifacts(
+                uri,
+                dst_path=str(into),
+                tracking_uri=self.server.uri,
+                registry_uri=self.server.registry_uri,
+            )
+        except (MlflowException, OSError) as error:
+            raise InputError(f"cannot fetch the model {model}: {explain(error)}") from None
+        return Path(path)
+
+    def crown(self, version: "ModelVersion", replaced: "ModelVersion | None") -> None:
+        """Moving the alias is the one step that counts; all before it can be repeated."""
+        name, now = version.name, self.alias(version.name, CHAMPION)
+        if (now and now.version) != (replaced and replaced.version):
+            raise RunError(f"the champion of {name} changed during the comparison. Promote again.")
+        if replaced:
+            self.client.set_model_version_tag(name, version.version, _REPLACED, replaced.version)
+        self.client.set_registered_model_alias(name, CHAMPION, version.version)
+        if (challenger := self.alias(name, CHALLENGER)) and challenger.version == version.version:
+            self.client.delete_registered_model_alias(name, CHALLENGER)
+
+
+def checked(name: str) -> str:
+    """A name that is plain text in a model URI and in MLflow's queries."""
+    if not re.fullmatch(r"\w([\w .-]{0,200}\w)?", name):
+        raise InputError(
+            f"{name!r} cannot name a model. Use letters, digits, spaces, dots, dashes and "
+            "underscores."
+        )
+    return name
+
+
+def rollback(model: str, *, home: HomePath = None) -> int:
+    """Make the champion's predecessor the champion again, and return its version."""
+    registry = Registry(Home.at(home))
+    with registry.changing():
+        champion = registry.champion(model)
+        if not (previous := champion.tags.get(_REPLACED)):
+            raise InputError(f"version {champion.version} of {model} replaced no champion.")
+        registry.client.set_registered_model_alias(model, CHAMPION, previous)
+        registry.client.set_model_version_tag(model, champion.version, "trocar.rolled_back", "yes")
+    return int(previous)
