@@ -61,7 +61,7 @@ class Resources(Settings):
 
 
 class Search(Settings):
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    sampler: Literal["gp", "tpe", "random", "grid"] = "gp"
     """What proposes configurations."""
     early_stopping: bool | None = None
     """Successive halving. Left out, it is on except in a grid."""

@@ -1,111 +1,136 @@
-"""Pause-and-promote successive halving, decided afresh from the record each time."""
+"""Which leg to run next, decided afresh from the record each time."""
 
 import math
-import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
 
 from trocar.record.record import Record
-from trocar.record.standings import chosen_finalists, ranked
+from trocar.record.standings import chosen_finalists
 from trocar.record.trial import Trial
+from trocar.search.halving import Halving, rungs
 from trocar.search.proposals import Proposer
-from trocar_spaces import Space
+from trocar.search.scores import Indices, Mask, Scores
+from trocar.search.timetable import Timetable
+from trocar_spaces.space import DEFAULT_TRIALS
 from trocar_trainables.seeds import derive_seed
 
-
-def rungs(space: Space) -> list[int]:
-    """The epochs at which trials pause to be compared. The last is full length."""
-    found, epoch = [], space.search.first_rung
-    while space.early_stopping and epoch < space.budget.epochs:
-        found.append(epoch)
-        epoch *= space.search.reduction
-    return [*found, space.budget.epochs]
+__all__ = ["Planner", "rungs"]
 
 
 class Planner:
-    """Keeps no state of its own, so starting, resuming and extending are the same thing."""
+    """Keeps nothing but caches, so starting, resuming and extending are the same thing."""
 
-    def __init__(self, record: Record, earlier: Sequence[Record] = ()) -> None:
-        self._record = record
-        self._space = record.space
+    def __init__(
+        self, record: Record, earlier: Sequence[Record] = (), proposer: Proposer | None = None
+    ) -> None:
+        self._record, self._space = record, record.space
         self._rungs = rungs(record.space)
-        self._proposer = Proposer(record)
+        self._full = self._rungs[-1]
+        self._scores = Scores(record, self._rungs)
+        self._halving = Halving(record.space, self._scores)
+        self._proposer = proposer or Proposer(record, earlier)
+        # The planner is asked only when a worker is free, so the busy ones tell how many there are.
+        worked = sum(trial.seconds for trial in record.trials)
+        self._workers = max(1, round(worked / record.seconds)) if record.seconds else 1
 
     def next_leg(self, busy: Collection[int], seconds_left: float = math.inf) -> Trial | None:
         """The trial to train next, up to its `target`; None if there is nothing to do for now.
 
         `busy` holds the numbers of the trials in training. With none busy, None ends the sweep.
         """
-        trials = self._record.searched
-        idle = [trial for trial in trials if trial.number not in busy and not trial.failure]
-        if seconds_left > self._seconds_to_finish_leader():
-            unfinished = (trial for trial in idle if trial.epochs < trial.target)
-            if trial := next(unfinished, None) or self._promote(busy) or self._start(trials):
+        scores = self._scores
+        scores.refresh()
+        self._workers = max(self._workers, len(busy) + 1)
+        searching = [number for number in busy if self._record.trials[number].confirms is None]
+        idle = ~scores.failed
+        idle[scores.numbers.searchsorted(searching)] = False
+        if len(searching) == len(busy):
+            if trial := self._search(idle, seconds_left):
                 return trial
-        if trial := self._finish_leaders(busy):
-            return trial
-        searching = any(self._record.trials[number].confirms is None for number in busy)
+            # Until the shorter legs are over, the leaders may still change.
+            settled = all(self._record.trials[number].target >= self._full for number in searching)
+            if (settled or seconds_left < math.inf) and (trial := self._finish_leader(idle)):
+                return trial
         return None if searching else self._confirm(busy)
 
     def must_finish(self, trial: Trial) -> bool:
         """Whether a leg runs to its end even when the hours are up."""
-        return trial.confirms is not None or trial in self._leaders()
+        self._scores.refresh()
+        leaders = self._scores.numbers[self._leaders()]
+        return trial.confirms is not None or not len(leaders) or trial.number in leaders
 
-    def _start(self, trials: list[Trial]) -> Trial | None:
-        if len(trials) >= self._space.trials:
-            return None
-        choices = self._proposer.propose()
-        return None if choices is None else self._record.add_trial(choices, self._rungs[0])
-
-    def _promote(self, busy: Collection[int]) -> Trial | None:
-        goal, trials = self._record.goal, self._record.searched
-        for rung, above in reversed(list(zip(self._rungs, self._rungs[1:], strict=False))):
-            reached = [trial for trial in trials if trial.epochs >= rung]
-            reached.sort(key=lambda t: goal.merit(t.best_metrics(goal, rung)), reverse=True)
-            alive = [trial for trial in reached if not trial.failure]
-            for trial in alive[: len(reached) // self._space.search.reduction]:
-                if trial.epochs < above and trial.number not in busy:
-                    self._record.note(trial, target=above)
-                    return trial
+    def _search(self, idle: Mask, seconds_left: float) -> Trial | None:
+        scores, timetable = self._scores, None
+        if seconds_left < math.inf and not self._owes_a_result(idle):
+            timetable = Timetable(self._space, scores, self._leaders(), self._workers, seconds_left)
+        for row, target, least in self._legs(idle):
+            if timetable and not timetable.fits(row, least):
+                continue
+            hurried = timetable and timetable.delays_leaders(row, target)
+            if hurried and (leader := self._finish_leader(idle)):
+                return leader
+            if row is not None:
+                return self._promote(row, target)
+            if (choices := self._proposer.propose(scores)) is not None:
+                return self._record.add_trial(choices, target)
         return None
 
-    def _leaders(self) -> list[Trial]:
-        wanted = self._space.confirm.finalists if self._space.confirm else 1
-        return ranked(self._record.searched, self._record.goal)[:wanted]
+    def _legs(self, idle: Mask) -> Iterator[tuple[int | None, int, int]]:
+        """By priority: a row (None for a new trial), its target, and the epoch to have time for."""
+        scores = self._scores
+        for row in np.flatnonzero(idle & (scores.epochs < scores.targets)):
+            yield int(row), int(scores.targets[row]), int(scores.epochs[row]) + 1
+        # A promoted trial may take the lead, and then it has to be finished.
+        yield from ((*leg, self._full) for leg in self._halving.promotions(idle))
+        if len(scores.trials) < self._space.trials:
+            yield None, self._rungs[0], self._rungs[0]
+        last = self._halving.last_promotions(idle, len(self._leaders()))
+        yield from ((*leg, self._full) for leg in last)
 
-    def _finish_leaders(self, busy: Collection[int]) -> Trial | None:
-        """Once the search has no other work, the leaders are trained to full length."""
-        if any(self._record.trials[number].target < self._rungs[-1] for number in busy):
-            return None
-        for trial in self._leaders():
-            if trial.epochs < self._rungs[-1] and trial.number not in busy:
-                self._record.note(trial, target=self._rungs[-1])
-                return trial
+    def _owes_a_result(self, idle: Mask) -> bool:
+        """However short the hours, one trial is trained, unless trial after trial fails."""
+        scores = self._scores
+        in_training = (~idle & ~scores.failed).any()
+        return not (scores.scored.any() or in_training or len(scores.trials) >= DEFAULT_TRIALS)
+
+    def _promote(self, row: int, target: int) -> Trial:
+        trial = self._scores.trials[row]
+        if trial.target < target:
+            self._record.note(trial, target=target)
+        return trial
+
+    def _leaders(self) -> Indices:
+        """The finalists as `standings.ranked` has them, and the best on each further objective."""
+        scores = self._scores
+        rows = np.flatnonzero(scores.scored)
+        merits = scores.best[rows]
+        order = np.lexsort([-scores.epochs[rows], *-merits.T[::-1]])
+        leaders = list(order[: self._space.confirm.finalists if self._space.confirm else 1])
+        feasible = order[merits[order, 0] == 0]
+        if len(feasible):
+            leaders += list(feasible[merits[feasible, 2:].argmax(axis=0)])
+        return rows[list(dict.fromkeys(leaders))]
+
+    def _finish_leader(self, idle: Mask) -> Trial | None:
+        for row in self._leaders():
+            if idle[row] and self._scores.epochs[row] < self._full:
+                return self._promote(row, self._full)
         return None
-
-    def _seconds_to_finish_leader(self) -> float:
-        if not self._space.budget.hours:
-            return 0
-        return max(
-            (
-                (self._rungs[-1] - trial.epochs)
-                * statistics.fmean(e.seconds for e in trial.history)
-                for trial in self._leaders()
-            ),
-            default=0,
-        )
 
     def _confirm(self, busy: Collection[int]) -> Trial | None:
         """Repeat each finalist with the same fresh seeds."""
         if not self._space.confirm:
             return None
-        repeats = {(trial.confirms, trial.seed): trial for trial in self._record.trials}
+        repeats = {(trial.confirms, trial.seed): trial for trial in self._scores.repeats}
+        finalists = chosen_finalists(self._record)
         for index in range(self._space.confirm.seeds):
             seed = derive_seed(self._space.search.seed, "confirm", index) % 2**31
-            for finalist in chosen_finalists(self._record):
+            for finalist in finalists:
                 repeat = repeats.get((finalist.number, seed))
                 if repeat is None:
                     return self._record.add_trial(
-                        finalist.choices, self._rungs[-1], seed, confirms=finalist.number
+                        finalist.choices, self._full, seed, confirms=finalist.number
                     )
                 if not (repeat.failure or repeat.number in busy) and repeat.epochs < repeat.target:
                     return repeat

@@ -1,0 +1,70 @@
+"""Configurations as rows of numbers, whose dot products say how alike they are."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trocar_spaces.tree import Choice, Choices, Dimension, Label, Node, Range, dimensions
+
+Floats = NDArray[np.float64]
+
+_WAVES = np.arange(1, 6)
+_AMPLITUDES = _WAVES**-1.0 / math.sqrt(np.sum(_WAVES**-2.0) / 2)
+"""A range is a sum of cosines. Quick ones are unlikely, so that a trend is learnt before a peak."""
+
+
+def position(node: Range, value: Label) -> float:
+    """The inverse of `Range.at`."""
+    assert isinstance(value, int | float)
+    if node.integer:
+        return (value - node.low + 0.5) / (node.high - node.low + 1)
+    if node.log:
+        return math.log(value / node.low) / math.log(node.high / node.low)
+    return (value - node.low) / (node.high - node.low)
+
+
+def _waves(positions: Floats) -> Floats:
+    waves: Floats = np.cos(np.pi * np.outer(positions, _WAVES)) * _AMPLITUDES
+    return waves
+
+
+def _options(node: Choice) -> Floats:
+    """A row for each option. Numbers resemble their neighbours, and names resemble nothing."""
+    size = len(node.options)
+    if size > 2 and all(type(label) in (int, float) for label in node.options):
+        return _waves((np.argsort(np.argsort(np.array(list(node.options)))) + 0.5) / size)
+    return np.eye(size) - 1 / size
+
+
+class Encoding:
+    """Each dimension has its own columns, of mean 0 and a summed variance of up to 1.
+
+    Its last column marks a value that is absent: inactive, or from outside this space.
+    """
+
+    def __init__(self, tree: Node) -> None:
+        self.tree = tree
+        self.dimensions = [node for node, _ in dimensions(tree)]
+        self._options = {n.name: _options(n) for n in self.dimensions if isinstance(n, Choice)}
+        widths = [self._block(node, []).shape[1] for node in self.dimensions]
+        self.owners = np.repeat(np.arange(len(widths)), widths)
+        """For each column, the number of its dimension."""
+
+    def encode(self, configurations: Sequence[Choices]) -> Floats:
+        """[configurations, columns]"""
+        return np.hstack([self._block(node, configurations) for node in self.dimensions])
+
+    def _block(self, node: Dimension, configurations: Sequence[Choices]) -> Floats:
+        present = np.array([node.name in choices for choices in configurations], dtype=bool)
+        values = [choices[node.name] for choices in configurations if node.name in choices]
+        if isinstance(node, Range):
+            rows = _waves(np.array([position(node, value) for value in values]))
+        else:
+            places = {label: place for place, label in enumerate(node.options)}
+            rows = self._options[node.name][[places[value] for value in values]]
+        block = np.zeros((len(configurations), rows.shape[1] + 1))
+        block[present, :-1] = rows
+        block[~present, -1] = 0.5
+        return block

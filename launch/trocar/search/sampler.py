@@ -1,0 +1,134 @@
+"""The default sampler: expected improvement, under a Gaussian process of the trials' ranks."""
+
+import random
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+from threadpoolctl import ThreadpoolController
+
+from trocar.search.encoding import Encoding, Floats, position
+from trocar.search.evidence import Evidence
+from trocar.search.gp import GaussianProcess
+from trocar_spaces.tree import Choices, Dimension, Label, Node, Range, choose, sample
+from trocar_trainables.seeds import derive_seed
+
+_STARTUP = 4
+"""Results to draw at random before the model is asked, unless earlier sweeps inform it."""
+_DRAWS, _NEIGHBOURS, _PARENTS = 400, 200, 10
+_XI = 0.0
+
+one_thread = ThreadpoolController().wrap(limits=1)
+"""The driver shares its cores with the trials, and threads only slow matrices this small."""
+
+Seconds = Callable[[Sequence[Choices], Floats], Floats]
+"""Predicts how long configurations would take, given also their encoding."""
+
+
+class Sampler:
+    """`earlier` holds sweeps to learn from, in this tree's terms. Their choices may have gaps."""
+
+    def __init__(self, tree: Node, seed: int, earlier: Sequence[Evidence] = ()) -> None:
+        self._tree, self._seed = tree, seed
+        self.encoding = Encoding(tree)
+        self._earlier: list[GaussianProcess] = []
+        self._favourites: list[Choices] = []
+        for evidence in earlier:
+            self._learn(evidence)
+        self._tried = self.encode([])
+
+    @one_thread
+    def _learn(self, evidence: Evidence) -> None:
+        known = [evidence.choices[index] for index in np.flatnonzero(evidence.known)]
+        if len(known) > 1:
+            targets = evidence.targets(random.Random(self._seed))
+            rows = self.encoding.encode(known)
+            self._earlier.append(GaussianProcess(self.encoding.owners, rows, targets))
+            self._favourites += [known[index] for index in np.argsort(-targets)[:_PARENTS]]
+
+    def encode(self, configurations: Sequence[Choices]) -> Floats:
+        features = self.encoding.encode(configurations)
+        return np.column_stack([features, *(model.mean(features) for model in self._earlier)])
+
+    def rows(self, evidence: Evidence) -> Floats:
+        """The encoding of its trials. These only ever grow in number, so it is kept."""
+        if new := evidence.choices[len(self._tried) :]:
+            self._tried = np.vstack([self._tried, self.encode(new)])
+        return self._tried
+
+    @one_thread
+    def propose(self, evidence: Evidence, seconds: Seconds | None = None) -> list[Choices]:
+        """Candidates, best first: random ones, and neighbours of the best trials and candidates."""
+        rng = self._rng(evidence, "candidates")
+        acquisition = self.acquisition(evidence)
+
+        def ordered(candidates: list[Choices]) -> list[Choices]:
+            rows = self.encode(candidates)
+            worth = acquisition(rows) - (np.log(seconds(candidates, rows)) if seconds else 0)
+            return [candidates[index] for index in np.argsort(-worth, kind="stable")]
+
+        def around(parents: list[Choices]) -> list[Choices]:
+            return [self._neighbour(rng.choice(parents), rng) for _ in range(_NEIGHBOURS)]
+
+        found = [sample(self._tree, rng, known) for known in [*self._favourites, *[{}] * _DRAWS]]
+        if not self._is_informed(evidence):
+            return found
+        known = np.flatnonzero(evidence.known)
+        best = known[np.argsort(-evidence.targets(self._rng(evidence, "weights")))[:_PARENTS]]
+        found = ordered(found + around([*self._favourites, *(evidence.choices[i] for i in best)]))
+        return ordered(found + around(found[:_PARENTS]))
+
+    def acquisition(self, evidence: Evidence) -> Callable[[Floats], Floats]:
+        """For encoded candidates, the log of their expected improvement within the constraints."""
+        if not self._is_informed(evidence):
+            generator = np.random.default_rng(self._rng(evidence, "startup").getrandbits(32))
+            return lambda rows: generator.random(len(rows))
+        owners, tried, known = self.encoding.owners, self.rows(evidence), evidence.known
+        targets = evidence.targets(self._rng(evidence, "weights"))
+        model = GaussianProcess(owners, tried[known], targets)
+        # Trials without a result are taken at the model's word, which keeps proposals apart.
+        pending = tried[~known]
+        broken = evidence.violations > 0
+        to_beat = max(model.mean(tried[~broken]), default=0) + _XI
+        limits = None
+        if broken.any():
+            measured = ~np.isnan(evidence.violations)
+            margins = np.where(broken, -1.0, 1.0)[measured]
+            limits = GaussianProcess(owners, tried[measured, : len(owners)], margins)
+
+        def worth(rows: Floats) -> Floats:
+            mean, deviation = model.predict(rows, pending)
+            found = np.log(deviation) + _log_improvement((mean - to_beat) / deviation)
+            if limits:
+                margin, doubt = limits.predict(rows[:, : len(owners)], pending[:0])
+                found += log_ndtr(margin / doubt)
+            return found
+
+        return worth
+
+    def _is_informed(self, evidence: Evidence) -> bool:
+        return bool(self._earlier) or int(evidence.known.sum()) >= _STARTUP
+
+    def _rng(self, evidence: Evidence, purpose: str) -> random.Random:
+        return random.Random(derive_seed(self._seed, purpose, len(evidence.choices)))
+
+    def _neighbour(self, parent: Choices, rng: random.Random) -> Choices:
+        """About two values change. The others stay exact, so cached stages can be shared."""
+
+        def pick(node: Dimension) -> Label:
+            if node.name in parent and rng.random() > 2 / (len(parent) + 1):
+                return parent[node.name]
+            if node.name in parent and isinstance(node, Range):
+                moved = abs(rng.gauss(position(node, parent[node.name]), 0.15))
+                return node.at(abs(1 - abs(1 - moved)))
+            return sample(node, rng)[node.name]
+
+        return choose(self._tree, pick)
+
+
+def _log_improvement(z: Floats) -> Floats:
+    """log E[max(0, z + N(0, 1))]. Far below 0 it would underflow, so its asymptote takes over."""
+    near = np.maximum(z, -6)
+    exact = np.log(near * ndtr(near) + np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi))
+    found: Floats = exact - (np.minimum(z, -6) ** 2 - 36) / 2
+    return found

@@ -1,0 +1,93 @@
+"""A record's trials as arrays, so that comparing a thousand costs little more than ten."""
+
+from collections.abc import Sequence
+from itertools import accumulate, chain, compress, count
+from operator import ne
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trocar.record.record import Record
+from trocar.record.trial import Trial
+from trocar.search.encoding import Floats
+from trocar.search.evidence import Evidence
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+class Scores:
+    """A cache of the record, with a row for each trial of the search. Repeats are left out.
+
+    A merit is `Goal.merit` at the best epoch so far, and NaN until that epoch is reached.
+    """
+
+    def __init__(self, record: Record, marks: Sequence[int] = ()) -> None:
+        self._record, self._marks = record, marks
+        merit = 1 + len(record.goal.directions)
+        self._table = np.zeros(
+            0,
+            [
+                ("number", int),
+                ("epochs", int),
+                ("target", int),
+                ("failed", bool),
+                ("epoch_seconds", float),
+                ("setup_seconds", float),
+                ("best", float, (merit,)),
+                ("marks", float, (len(marks), merit)),
+            ],
+        )
+        self.trials: list[Trial] = []
+        self.repeats: list[Trial] = []
+        self._stamps: list[tuple[int, int, int, bool]] = []
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Catch up with the record. Only the rows of trials that have changed are worked out."""
+        for trial in self._record.trials[len(self.trials) + len(self.repeats) :]:
+            (self.trials if trial.confirms is None else self.repeats).append(trial)
+        if len(self.trials) > len(self._table):
+            self._table = np.resize(self._table, 2 * len(self.trials))
+        stamps = [(len(t.history), t.target, t.revision, not t.failure) for t in self.trials]
+        changed = compress(count(), map(ne, stamps, self._stamps))
+        for row in chain(changed, range(len(self._stamps), len(stamps))):
+            self._table[row] = self._row(self.trials[row])
+        self._stamps = stamps
+        table = self._table[: len(self.trials)]
+        self.numbers: Indices = table["number"]
+        self.epochs: Indices = table["epochs"]
+        self.targets: Indices = table["target"]
+        self.failed: Mask = table["failed"]
+        self.epoch_seconds: Floats = table["epoch_seconds"]
+        self.setup_seconds: Floats = table["setup_seconds"]
+        self.best: Floats = table["best"]
+        """[trials, merit]"""
+        self._at_marks: Floats = table["marks"]
+        self.scored: Mask = (self.epochs > 0) & ~self.failed
+
+    def at(self, mark: int) -> Floats:
+        """[trials, merit] within the first `mark` epochs."""
+        return self._at_marks[:, self._marks.index(mark)]
+
+    def evidence(self) -> Evidence:
+        choices = [trial.choices for trial in self.trials]
+        return Evidence(choices, self.best[:, 1:], -self.best[:, 0], self.failed)
+
+    def _row(self, trial: Trial) -> tuple[object, ...]:
+        goal = self._record.goal
+        merits = list(accumulate((goal.merit(epoch.metrics) for epoch in trial.history), max))
+        unknown = (np.nan,) * (1 + len(goal.directions))
+        return (
+            trial.number,
+            trial.epochs,
+            trial.target,
+            trial.failure is not None,
+            trial.seconds / trial.epochs if merits else np.nan,
+            trial.setup_seconds,
+            merits[-1] if merits else unknown,
+            np.reshape(
+                [merits[mark - 1] if mark <= len(merits) else unknown for mark in self._marks],
+                (len(self._marks), len(unknown)),
+            ),
+        )

@@ -1,0 +1,23 @@
+"""Earlier sweeps, put in the terms of a new space."""
+
+from dataclasses import replace
+
+from trocar.record.record import Record
+from trocar.search.evidence import Evidence
+from trocar.search.scores import Scores
+from trocar_spaces.points import locate
+from trocar_spaces.tree import Node, dimensions
+
+
+def translate(earlier: Record, tree: Node) -> Evidence:
+    """Its trials, each with those of its values that `tree` holds, judged by its own goal.
+
+    Breaking one of its constraints says nothing of the new sweep's, so that is not passed on.
+    """
+    theirs = [node for node, _ in dimensions(earlier.space.tree)]
+    same = {node.name for node, _ in dimensions(tree) if node in theirs}
+    choices = [
+        locate(tree, trial.params) | {name: trial.choices[name] for name in same & {*trial.choices}}
+        for trial in earlier.searched
+    ]
+    return replace(Scores(earlier).evidence(), choices=choices)
