@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from trocar.engine import cluster
 from trocar.engine.cluster import Node, Share
+from trocar.home import Home
 from trocar.record.trial import Trial
 from trocar_spaces import Space
 from trocar_trainables import InputError
@@ -22,8 +23,8 @@ def packed_share(peak: float) -> float:
 
 
 class Allocation:
-    def __init__(self, space: Space) -> None:
-        self._asked = space.resources
+    def __init__(self, space: Space, home: Home) -> None:
+        self._space, self._home, self._asked = space, home, space.resources
         self._nodes, self._seen = cluster.live_nodes(), time.monotonic()
         self._autoscales = cluster.autoscales()
         self._raised: dict[int, float] = {}
@@ -39,6 +40,16 @@ class Allocation:
                 f"resources: a trial needs {self.base}, which no node has (they have {sizes})"
                 f"{more}. Lower resources.cpus or resources.gpus, or leave them out."
             )
+        cluster.check_nodes(self.hosts(), space, home)
+
+    def watch(self) -> None:
+        """Notice nodes that come and go. One that joins is checked before it can fail a trial."""
+        # A worker takes longer than this to start on a new node.
+        if time.monotonic() - self._seen > 0.5:
+            known = self._nodes
+            self._nodes, self._seen = cluster.live_nodes(), time.monotonic()
+            if joined := [node for node in self.hosts() if node not in known]:
+                cluster.check_nodes(joined, self._space, self._home)
 
     def describe(self) -> str:
         if not self.hosts():
@@ -66,8 +77,6 @@ class Allocation:
         return True
 
     def slots(self, share: Share | None = None) -> int:
-        if time.monotonic() - self._seen > 2:
-            self._nodes, self._seen = cluster.live_nodes(), time.monotonic()
         return sum((share or self.base).fits_in(node.size) for node in self._nodes)
 
     def has_room(self, out: Iterable[Share]) -> bool:

@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 
 from trocar.engine.allocation import Allocation
-from trocar.engine.cluster import check_nodes
 from trocar.engine.connection import connect
 from trocar.engine.inspection import inspect_data
 from trocar.home import Home, HomePath
@@ -54,8 +53,7 @@ def check(
         if not (server := Server(place)).is_own:
             server.checked_client()
         with connect():
-            allocation = Allocation(loaded)
-            check_nodes(allocation.hosts(), loaded, place)
+            allocation = Allocation(loaded, place)
             say(f"Resources: {allocation.describe()}.")
     except InputError as error:
         problems += error.problems

@@ -87,6 +87,7 @@ def could_launch(share: Share) -> bool:
 def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
     """Make sure that the other nodes see the home, the data and the user's code."""
     here = ray.get_runtime_context().get_node_id()
+    home.create()
     # A new file tells a shared folder from one that merely has the same name.
     with tempfile.NamedTemporaryFile(dir=home.root, prefix=".seen-") as token:
         paths = {token.name: f"the home {home.root}. Give --home a folder that all nodes share."}

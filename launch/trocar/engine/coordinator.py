@@ -52,6 +52,7 @@ class Coordinator:
     def assign(self) -> Assignment | None:
         """The next leg, if there is one and room for it."""
         self._display.refresh(self.seconds, len(self.out))
+        self._allocation.watch()
         if self._streak.is_alarming():
             # Legs that are out may yet show that only some configurations are at fault.
             if self.out:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from trocar.engine.allocation import Allocation
 from trocar.engine.check import plan
-from trocar.engine.cluster import check_nodes
 from trocar.engine.connection import connect
 from trocar.engine.continuity import begin_run, find_record, is_done
 from trocar.engine.coordinator import Coordinator
@@ -82,8 +81,7 @@ def _drive(space: Space, home: Home, display: Display, signals: Signals) -> Reco
                 return record
         # Ray installs a SIGTERM handler of its own, hence ours once more.
         with connect(), signals.handled():
-            allocation = Allocation(space)
-            check_nodes(allocation.hosts(), space, home)
+            allocation = Allocation(space, home)
             record = begin_run(record, folder, space, fingerprint)
             verb = "Resuming" if record.trials else "Starting"
             display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
