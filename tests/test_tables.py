@@ -41,6 +41,7 @@ def test_records_know_their_line(tmp_path):
     [
         ("id,label\n0,a\n", "no header row with the columns id, class_name"),
         ("", "no header row"),
+        ("id,class_name\n0,\x1b[32ma\n", "line 2: .*control character"),
         ("id,class_name,ID\n0,a,1\n", "two columns are named 'id'"),
         ("id,class_name\n0,a, b\n", "line 2: more cells than the header"),
         ('id,class_name\n0,"a\n1,b\n', "line 2: .*unclosed quote"),

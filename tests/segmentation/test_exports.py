@@ -87,6 +87,14 @@ def test_evaluation_matches_classes_by_name(context, export, root):
     assert Segmentation.evaluate(export, context_of(root), "test") is None
 
 
+@pytest.mark.parametrize("head", ["deeplabv3plus", "hrnetv2"])
+def test_the_other_heads_export_too(context, tmp_path, head):
+    train_and_export(context, tmp_path, 1, head={"name": head, "width": 8})
+    assert load_predictor(tmp_path).probe() == pytest.approx(
+        ModelInfo.read(tmp_path).probe, abs=1e-4
+    )
+
+
 def test_an_export_runs_without_trocar(ensemble):
     command = [sys.executable, "-c", STANDALONE]
     output = subprocess.run(command, cwd=ensemble, capture_output=True, check=True).stdout

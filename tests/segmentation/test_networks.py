@@ -1,6 +1,7 @@
 import copy
 import os
 
+import huggingface_hub
 import pytest
 import timm
 import torch
@@ -105,6 +106,22 @@ def test_a_weights_file_is_where_training_starts(context, tmp_path, form):
     pipeline.step()
     for key, each in pipeline.network.backbone.model.named_parameters():
         torch.testing.assert_close(each, state[key])
+
+
+def test_cached_imagenet_weights_load_without_the_hub(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    backbone = Backbone("test_resnet", (64, 64), 8, 32)
+    with pytest.raises(InputError, match="cannot get ImageNet weights"):
+        backbone.load_imagenet()
+    repository = tmp_path / "models--timm--test_resnet.r160_in1k"
+    for folder in ("refs", "snapshots/abc"):
+        (repository / folder).mkdir(parents=True, exist_ok=True)
+    (repository / "refs/main").write_text("abc")
+    state = timm.create_model("test_resnet").state_dict()
+    save_file(state, repository / "snapshots/abc/model.safetensors")
+    backbone.load_imagenet()
+    assert all(torch.equal(each, state[key]) for key, each in backbone.model.state_dict().items())
 
 
 def test_a_convnext_classifier_loads_although_timm_renames_its_layers(tmp_path):

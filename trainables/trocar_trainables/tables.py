@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ MOST_BYTES = 100_000_000
 _DELIMITERS = ",;\t"
 _MOST_TITLE_ROWS = 20
 _END = "\x03"
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,11 @@ def _records(
                 f"{place}: more cells than the header has. Put quotes around a value that "
                 "holds the separator."
             )
-        elif any("\n" in cell for cell in record.cells.values()):
-            problems.append(f"{place}: a cell runs over several lines. Look for an unclosed quote.")
+        elif odd := next(filter(_CONTROL.search, record.cells.values()), None):
+            problems.append(
+                f"{place}: {odd[:60]!r} holds a line break or control character. Remove it, or "
+                "look for an unclosed quote."
+            )
         records.append(record)
     if problems:
         raise InputError(*problems)

@@ -10,12 +10,20 @@ search:
   seed: 0
   first_rung: 1
   reduction: 3
-  start: [{learning_rate: 5e-4, head: {name: upernet, width: 48}, loss: lovasz, sampler: uniform}]
+  start:
+    - learning_rate: 5e-4
+      batch_size: 4
+      head: {name: upernet, width: 48}
+      loss: {name: sum, terms: [{loss: lovasz}, {loss: cross_entropy, weight: 0.5}]}
+      sampler: uniform
 params:
   backbone: resnet18
   output_stride: 32 # Dilation would cost several times as much.
   resolution: [160, 96]
   schedule: polynomial
+  # Milder than the paper's, which is meant for 50 epochs.
+  augmentation: {brightness: 1.2, contrast: 1.2, saturation: 1.2, hue: 0.02}
+  batch_size: {choice: [4, 8]}
   learning_rate: {loguniform: [2e-4, 1e-3]}
   head:
     choice:

@@ -30,9 +30,12 @@ def _block(
 def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
     if tuple(maps.shape[2:]) == tuple(size):
         return maps
-    # Autocast would upsample in fp32, which doubles the largest tensors of a step.
+    # Autocast would give fp32, which doubles the largest tensors of a step. But beyond a factor
+    # of two, the gradient sums more terms than half precision can hold.
+    source = maps.float() if size[0] > 2 * maps.shape[2] else maps
     with torch.autocast("cuda", enabled=False) if maps.is_cuda else nullcontext():
-        return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=align_corners)
+        scaled = F.interpolate(source, tuple(size), mode="bilinear", align_corners=align_corners)
+    return scaled.to(maps.dtype)
 
 
 class UPerNet(nn.Module):
