@@ -1,0 +1,58 @@
+# One sweep on a cluster of its own, which is removed when the sweep ends.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: trocar-sweep
+spec:
+  entrypoint: trocar sweep /shared/spaces/my-space.yaml # Change.
+  # Each retry makes a new cluster, on which the same command resumes.
+  backoffLimit: 3
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    rayVersion: 2.61.0
+    # The operator makes a random token, and keeps it in a secret named after the cluster.
+    authOptions: {mode: token}
+    enableInTreeAutoscaling: true
+    # Only v2 tells trocar that no worker group can hold a trial.
+    autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
+    headGroupSpec:
+      serviceType: ClusterIP
+      # The head drives sweeps, and trains nothing.
+      rayStartParams: {num-cpus: "0"}
+      template:
+        spec:
+          securityContext: &user {runAsNonRoot: true, fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
+          volumes: &volumes
+            - name: shared
+              persistentVolumeClaim: {claimName: trocar-shared}
+          containers:
+            - name: head
+              image: &image registry.example.org/trocar:0.1.0 # Change.
+              env: &env
+                - {name: TROCAR_HOME, value: /shared/home}
+                - {name: HF_HOME, value: /shared/huggingface}
+              envFrom:
+                - secretRef: {name: trocar-mlflow, optional: true}
+              volumeMounts: &mounts
+                - {name: shared, mountPath: /shared}
+              resources:
+                limits: {cpu: "4", memory: 16Gi}
+    workerGroupSpecs:
+      - groupName: gpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            securityContext: *user
+            volumes: *volumes
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+              - name: worker
+                image: *image
+                env: *env
+                volumeMounts: *mounts
+                resources:
+                  limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}

@@ -1,0 +1,67 @@
+# An on-demand head and up to eight spot GPU workers on AWS, sharing an EFS file system.
+cluster_name: trocar
+auth_mode: token
+max_workers: 8
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: eu-west-1 # Change.
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    # The head drives sweeps, and trains nothing.
+    resources: {CPU: 0}
+    node_config: &machine
+      InstanceType: m6i.xlarge
+      ImageId: ami-00000000000000000 # Change: Ubuntu 24.04 with NVIDIA's driver.
+      # Change. Without a group of your own, Ray makes one that opens SSH to the whole internet.
+      SecurityGroupIds: [sg-00000000000000000]
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200, Encrypted: true}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 8, GPU: 1}
+    node_config:
+      <<: *machine
+      InstanceType: g6.2xlarge
+      InstanceMarketOptions: {MarketType: spot}
+
+# Paths are relative to the repository's root. Data and credentials in the checkout stay behind.
+file_mounts:
+  ~/trocar-source/constraints.txt: constraints.txt
+  ~/trocar-source/pyproject.toml: pyproject.toml
+  ~/trocar-source/README.md: README.md
+  ~/trocar-source/launch: launch
+  ~/trocar-source/search_spaces: search_spaces
+  ~/trocar-source/trainables: trainables
+
+setup_commands:
+  - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install --yes nfs-common python3-venv
+  - sudo mkdir -p /shared
+  # Change the file system's name.
+  - mountpoint -q /shared || sudo mount -t nfs4 -o nfsvers=4.1,hard,noresvport fs-00000000000000000.efs.eu-west-1.amazonaws.com:/ /shared
+  - sudo chown ubuntu /shared
+  - python3 -m venv ~/trocar-venv
+  - ~/trocar-venv/bin/pip install --constraint ~/trocar-source/constraints.txt ~/trocar-source boto3
+  - |
+    cat > ~/trocar-venv/environment <<'END'
+    export PATH=~/trocar-venv/bin:$PATH TROCAR_HOME=/shared/home RAY_worker_niceness=0
+    export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled://
+    END
+  - grep -q trocar-venv ~/.bashrc || echo '. ~/trocar-venv/environment' >> ~/.bashrc
+
+# `ray stop` ends every Ray process of this account on the machine.
+head_start_ray_commands:
+  - ray stop
+  - ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address="$RAY_HEAD_IP:6379"

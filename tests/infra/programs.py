@@ -1,0 +1,136 @@
+"""Finding, running and ending the outside programs that the cluster and infra tests use."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).parents[2]
+INFRA = ROOT / "infra"
+
+
+def absent(what):
+    """CI installs everything, so there a skip would hide a fault."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def search_path():
+    tools = Path(os.environ.get("TROCAR_TOOLS", "/opt/trocar-tools"), "bin")
+    debian = ["/usr/sbin", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)]
+    return os.pathsep.join(
+        map(str, [Path(sys.executable).parent, os.environ["PATH"], tools, *debian])
+    )
+
+
+def program(name):
+    found = shutil.which(name, path=search_path())
+    return found or absent(f"{name} is not installed; .ci/install-services installs it")
+
+
+def run(*command, **options):
+    """Run to the end. What it printed on either stream is in `stdout`."""
+    return subprocess.run(
+        [str(word) for word in command],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=600,
+        **options,
+    )
+
+
+def succeed(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def namespaces(*options):
+    """The words that run a command in new namespaces."""
+    words = [program("unshare"), *(["--map-root-user"] if os.geteuid() else []), *options]
+    if run(*words, "true").returncode:
+        absent(f"this user may not run unshare {' '.join(options)}")
+    return words
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [held.getsockname()[1] for held in sockets]
+    for held in sockets:
+        held.close()
+    return ports
+
+
+def wait_for(condition, explain):
+    """Return the condition's value once it is true."""
+    deadline = time.monotonic() + 400
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Waited in vain.\n{explain()}"
+        time.sleep(0.3)
+    return value
+
+
+class Background:
+    def __init__(self, process, log):
+        self.process, self.log = process, log
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def until(self, condition):
+        """Wait for a condition to hold, while the process stays alive."""
+
+        def holds():
+            value = condition()
+            assert value or self.process.poll() is None, f"It has ended:\n{self.output}"
+            return value
+
+        return wait_for(holds, lambda: self.output)
+
+    def wait(self):
+        return self.process.wait(600)
+
+    def family(self):
+        """Every process that it started, even those that have left its session or lost a parent."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("TEST_FAMILY") == str(self.log):
+                    found += [process, *process.children(recursive=True)]
+        return set(found)
+
+    def kill(self):
+        while family := self.family():
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            time.sleep(0.1)
+        self.process.kill()
+        self.process.wait()
+
+
+@contextmanager
+def background(command, log, env, **options):
+    with log.open("w") as stream:
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            stdin=subprocess.DEVNULL,
+            stdout=stream,
+            stderr=subprocess.STDOUT,
+            env=env | {"TEST_FAMILY": str(log)},
+            start_new_session=True,
+            **options,
+        )
+    started = Background(process, log)
+    try:
+        yield started
+    finally:
+        started.kill()
