@@ -7,7 +7,7 @@ import secrets
 import site
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,6 +16,7 @@ import ray
 from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
+from trocar.environment import environment
 from trocar.errors import RunError
 from trocar_trainables import InputError
 from trocar_trainables.tune import USER_HOME
@@ -33,20 +34,6 @@ _SETTINGS = {
     # The searcher limits how many legs are out.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
-
-
-@contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 def require_listener(address: str, default_port: int) -> None:

@@ -2,20 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
+from mlflow.artifacts import download_artifacts
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
 
+from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.home import Home, HomePath
 from trocar.tracking.server import Server, explain
 from trocar_trainables import InputError
 from trocar_trainables.imports import suggest
-
-if TYPE_CHECKING:
-    from mlflow.entities.model_registry import ModelVersion
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 _REPLACED = "trocar.replaced"
@@ -29,24 +29,27 @@ class Registry:
     @contextmanager
     def changing(self) -> Iterator[None]:
         """One change at a time in a home, and MLflow's errors as ours."""
-        from mlflow.exceptions import MlflowException
 
         try:
-            with FileLock(self.server.home.root / "registry.lock"):
+            with FileLock(self.server.home.root / "registry.lock"), self._as_default():
                 yield
         except MlflowException as error:
             raise RunError(f"MLflow at {self.server.name}: {explain(error)}") from None
 
+    def _as_default(self) -> AbstractContextManager[None]:
+        """MLflow resolves model URIs through its default client, whichever client is asked."""
+        return environment({"MLFLOW_TRACKING_URI": self.server.uri})
+
     def exists(self, name: str) -> bool:
         return bool(self.client.search_registered_models(f"name = '{checked(name)}'"))
 
-    def alias(self, name: str, alias: str) -> "ModelVersion | None":
+    def alias(self, name: str, alias: str) -> ModelVersion | None:
         if not self.exists(name):
             return None
         version = self.client.get_registered_model(name).aliases.get(alias)
         return self.client.get_model_version(name, str(version)) if version else None
 
-    def champion(self, name: str) -> "ModelVersion":
+    def champion(self, name: str) -> ModelVersion:
         if found := self.alias(name, CHAMPION):
             return found
         if self.exists(name):
@@ -55,30 +58,24 @@ class Registry:
         hint = suggest(name, known) if known else "it has none. Promote a sweep, or check --home."
         raise InputError(f"no model {name!r} in {self.server.name}: {hint}")
 
-    def version_of(self, name: str, origin: str) -> "ModelVersion | None":
+    def version_of(self, name: str, origin: str) -> ModelVersion | None:
         """The version that was made from the same checkpoints, if there is one."""
         query = f"name = '{checked(name)}' and tags.`trocar.origin` = '{origin}'"
         return next(iter(self.client.search_model_versions(query)), None)
 
     def download(self, model: str, into: Path) -> Path:
         """Fetch a registered name's champion, or whatever an MLflow URI or a path points to."""
-        from mlflow.artifacts import download_artifacts
-        from mlflow.exceptions import MlflowException
 
         uri = model if re.search(r"[:/]", model) else self.champion(model).source
         into.mkdir()
         try:
-            path = download_artifacts(
-                uri,
-                dst_path=str(into),
-                tracking_uri=self.server.uri,
-                registry_uri=self.server.registry_uri,
-            )
+            with self._as_default():
+                path = download_artifacts(uri, dst_path=str(into))
         except (MlflowException, OSError) as error:
             raise InputError(f"cannot fetch the model {model}: {explain(error)}") from None
         return Path(path)
 
-    def crown(self, version: "ModelVersion", replaced: "ModelVersion | None") -> None:
+    def crown(self, version: ModelVersion, replaced: ModelVersion | None) -> None:
         """Moving the alias is the one step that counts; all before it can be repeated."""
         name, now = version.name, self.alias(version.name, CHAMPION)
         if (now and now.version) != (replaced and replaced.version):

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
 
 from trocar.home import SweepFolder
 from trocar.record.record import Record
@@ -77,6 +79,10 @@ class Runs:
             tags["trocar.error"] = trial.failure.cause
             text = trial.failure.traceback or trial.failure.cause
             self._client.log_text(run.run_id, text, "traceback.txt")
+        elif run.status == "FAILED":
+            # It is being tried again.
+            with suppress(MlflowException):
+                self._client.delete_tag(run.run_id, "trocar.error")
         self._log(run.run_id, metrics, params, tags)
         run.epochs = len(history)
         if state != "running" and trial.scored:
@@ -143,7 +149,7 @@ class Runs:
             # Catching up from a machine that lacks the user's pipeline.
             resolved = trial.params
         config = {
-            **space.model_dump(mode="json", include={"pipeline", "data", "objective"}),
+            **space.model_dump(mode="json", include={"pipeline", "data", "objective", "code"}),
             "budget": {"epochs": space.budget.epochs},
             "search": {"seed": trial.seed},
             "params": resolved,

@@ -45,10 +45,6 @@ class Server:
         return os.environ.get("MLFLOW_TRACKING_URI") or own
 
     @property
-    def registry_uri(self) -> str:
-        return os.environ.get("MLFLOW_REGISTRY_URI") or self.uri
-
-    @property
     def name(self) -> str:
         return redact(self.uri)
 
@@ -62,7 +58,7 @@ class Server:
         # The first client creates the tables, which two processes must not do at once.
         self.home.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.home.root / "mlflow.lock"):
-            return MlflowClient(self.uri, self.registry_uri)
+            return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
 
     def checked_client(self) -> "MlflowClient":
         """A client that has had an answer, or an error that says why not."""

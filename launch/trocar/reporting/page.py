@@ -1,0 +1,112 @@
+"""Filling the report's template."""
+
+import base64
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from trocar.home import Home
+from trocar.markup import latex_table, markdown_table
+from trocar.record.record import Record
+from trocar.record.standings import finalists, pareto_front, ranked, winner
+from trocar.reporting import charts
+from trocar.reporting.effects import FEWEST_TRIALS, analyses
+from trocar.reporting.tables import ablation
+from trocar.summary import tally, verdict
+from trocar.terminal import duration, number
+from trocar.tracking.entries import brief
+from trocar_spaces.syntax import dump_yaml
+from trocar_trainables import Table
+
+
+def render(records: Sequence[Record], home: Home) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("trocar.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"number": number, "duration": duration, "brief": brief}
+    # Only sweeps with the same objective share an axis.
+    by_objective: dict[str, list[Record]] = {}
+    for record in records:
+        by_objective.setdefault(record.goal.objective, []).append(record)
+    return templates.get_template("report.html").render(
+        sweeps=[_sweep(record, home) for record in records],
+        comparisons=[charts.progress(group) for group in by_objective.values() if len(group) > 1],
+        same_data=len({record.header.fingerprint for record in records}) == 1,
+        fewest_trials=FEWEST_TRIALS,
+    )
+
+
+def table_texts(table: Table) -> dict[str, str]:
+    """By file extension."""
+    rows = [[str(cell) for cell in row] for row in table.rows]
+    return {"md": markdown_table(table.columns, rows), "tex": latex_table(table.columns, rows)}
+
+
+def _sweep(record: Record, home: Home) -> dict[str, Any]:
+    goal, best = record.goal, winner(record)
+    leaders = ranked(record.searched, goal)
+    epochs = sum(trial.epochs for trial in record.searched)
+    stopped = [trial for trial in record.searched if record.state(trial) == "stopped"]
+    spared = {trial: record.space.budget.epochs - trial.epochs for trial in stopped}
+    grid = ablation(record)
+    return {
+        "record": record,
+        "name": record.space.name,
+        "goal": goal,
+        "best": best,
+        "verdict": verdict(record),
+        "tally": tally(record),
+        "finalists": finalists(record),
+        "trials": [*leaders, *(trial for trial in record.searched if not trial.scored)],
+        "dimensions": [
+            name for name in record.distributions if any(name in t.choices for t in record.trials)
+        ],
+        "epochs": epochs,
+        "seconds": sum(trial.seconds for trial in record.trials),
+        "spared_epochs": sum(spared.values()),
+        "spared_seconds": sum(n * t.seconds / t.epochs for t, n in spared.items() if t.epochs),
+        "progress": leaders and charts.progress([record]),
+        "curves": leaders and charts.learning_curves(record),
+        "analyses": [
+            (found, charts.importance(found), charts.effects(found, goal.objective))
+            for found in analyses(record)
+        ],
+        "front": pareto_front(record) if len(goal.directions) > 1 else [],
+        "trade_offs": [charts.trade_off(record, other) for other in goal.metrics[1:] if leaders],
+        "ablation": grid and (grid, table_texts(grid)),
+        "space": dump_yaml({k: v for k, v in record.header.space.items() if k != "code"}),
+        **_illustrations(
+            best
+            and record.checkpoints(home.sweep(record.space.name), best).path(best.best_epoch(goal))
+        ),
+    }
+
+
+def _illustrations(checkpoint: Path | None) -> dict[str, Any]:
+    """What the winner's `illustrate` wrote. docs/extending.md describes the two JSON files."""
+    files: dict[str, bytes] = {}
+    # A running sweep may replace the checkpoint at any moment.
+    with suppress(FileNotFoundError):
+        for path in sorted(checkpoint.glob("pictures/*.*")) if checkpoint else ():
+            files[path.name] = path.read_bytes()
+    details = json.loads(files.get("details.json", "null"))
+    return {
+        "class_charts": details
+        and (charts.iou_against_frequency(details), charts.confusion(details)),
+        "captions": json.loads(files.get("captions.json", "[]")),
+        "pictures": {
+            name.removesuffix(".png").replace("_", " "): (
+                f"data:image/png;base64,{base64.b64encode(content).decode()}"
+            )
+            for name, content in files.items()
+            if name.endswith(".png")
+        },
+    }

@@ -1,0 +1,57 @@
+"""Writing a report, and attaching it to its sweeps in MLflow."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from trocar.home import Home, HomePath
+from trocar.record.record import Record
+from trocar.reporting.page import render, table_texts
+from trocar.reporting.tables import ablation, epochs_table, trials_table
+from trocar.terminal import warn
+from trocar.tracking.ledger import Ledger
+from trocar.tracking.mirror import sync
+from trocar.tracking.server import Server, explain
+from trocar_trainables import InputError
+from trocar_trainables.stages import digest
+
+
+def report(*names: str, out: str | Path | None = None, home: HomePath = None) -> Path:
+    """Write `report.html`, `trials.parquet`, `epochs.parquet` and any ablation tables.
+
+    Returns the page's path. The sweeps may still be running.
+    """
+    place, names = Home.at(home), tuple(dict.fromkeys(names))
+    if not names:
+        raise InputError("name at least one sweep to report on.")
+    records = [Record.read(place.existing_sweep(name)) for name in names]
+    title = "+".join(names) if len("+".join(names)) < 80 else f"{names[0]}+{digest(names)[:6]}"
+    folder = Path(out) if out else place.root / "reports" / title
+    if folder.is_file():
+        raise InputError(f"--out {folder} is a file. Give a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / name for name in ("report.html", "trials.parquet", "epochs.parquet")]
+    files[0].write_text(render(records, place), encoding="utf-8")
+    pq.write_table(trials_table(records), files[1])
+    pq.write_table(epochs_table(records), files[2])
+    for table in filter(None, map(ablation, records)):
+        for extension, text in table_texts(table).items():
+            files.append(folder / f"{table.title}-ablation.{extension}")
+            files[-1].write_text(text + "\n", encoding="utf-8")
+    for name in names:
+        _attach(files, name, place, "report" if len(names) == 1 else f"comparisons/{title}")
+    return files[0]
+
+
+def _attach(files: list[Path], sweep: str, home: Home, artifact_path: str) -> None:
+    sync(sweep, home=home.root, tell=warn)
+    server, ledger = Server(home), Ledger.read(home.sweep(sweep))
+    if not ledger.parent or ledger.server != server.name:
+        warn(f"The report is not attached in MLflow: {server.name} has no run for {sweep}.")
+        return
+    try:
+        client = server.client()
+        for file in files:
+            client.log_artifact(ledger.parent, str(file), artifact_path)
+    except Exception as error:
+        warn(f"The report is not attached in MLflow: {explain(error)}")

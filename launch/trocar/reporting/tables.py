@@ -1,0 +1,107 @@
+"""A record as tables: for analysis elsewhere, and as the papers print an ablation."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from trocar.record.record import Record
+from trocar.record.trial import Trial
+from trocar.terminal import number
+from trocar.tracking.entries import as_text, brief, flatten
+from trocar_spaces.tree import Choice, combinations, dimensions
+from trocar_trainables import Table
+
+
+def trials_table(records: Sequence[Record]) -> pa.Table:
+    """A row for each trial, with its parameters and the metrics of its best epoch."""
+    rows = []
+    for record in records:
+        for trial in record.trials:
+            best = trial.best_metrics(record.goal) if trial.scored else {}
+            rows.append(
+                {
+                    "sweep": record.space.name,
+                    "trial": trial.number,
+                    "state": record.state(trial),
+                    "seed": trial.seed,
+                    "confirms": trial.confirms,
+                    "epochs": trial.epochs,
+                    "seconds": trial.seconds,
+                    "best_epoch": trial.best_epoch(record.goal) if trial.scored else None,
+                    "value": best.get(record.goal.objective),
+                    **{f"params.{key}": value for key, value in flatten(trial.params) if key},
+                    **{f"choices.{key}": value for key, value in trial.choices.items()},
+                    **{f"metrics.{key}": value for key, value in best.items()},
+                }
+            )
+    return _arrow(rows)
+
+
+def epochs_table(records: Sequence[Record]) -> pa.Table:
+    return _arrow(
+        [
+            {
+                "sweep": record.space.name,
+                "trial": trial.number,
+                "epoch": index,
+                "seconds": epoch.seconds,
+                **{f"metrics.{key}": value for key, value in epoch.metrics.items()},
+            }
+            for record in records
+            for trial in record.trials
+            for index, epoch in enumerate(trial.history, 1)
+        ]
+    )
+
+
+def _arrow(rows: list[dict[str, Any]]) -> pa.Table:
+    """A column that mixes kinds of value, as a choice may, becomes text."""
+    columns = {}
+    for name in dict.fromkeys(key for row in rows for key in row):
+        values = [row.get(name) for row in rows]
+        kinds = {type(value) for value in values if value is not None}
+        if not (kinds <= {int, float} or kinds == {bool}):
+            values = [None if value is None else as_text(value) for value in values]
+        columns[name] = values
+    return pa.table(columns)
+
+
+def ablation(record: Record) -> Table | None:
+    """A row for each cell of a grid: mean ± standard deviation over its full-length runs."""
+    space, goal = record.space, record.goal
+    if not space.is_grid:
+        return None
+    keys = [n.name for n, _ in dimensions(space.tree) if isinstance(n, Choice) and n.grid]
+    runs: dict[tuple[Any, ...], list[Trial]] = defaultdict(list)
+    for trial in record.trials:
+        if record.state(trial) == "completed":
+            runs[tuple(trial.choices.get(key, ...) for key in keys)].append(trial)
+    seen = (name for cell in runs.values() for name in cell[0].best_metrics(goal))
+    headline = (
+        name
+        for name in seen
+        if name.startswith("val/") and not any(part in name for part in ("loss", "/iou/", "/floor"))
+    )
+    metrics = list(dict.fromkeys([*goal.metrics, *headline]))
+    rows = []
+    for cell in combinations(space.tree, grid_only=True):
+        best = [t.best_metrics(goal) for t in runs[tuple(cell.get(key, ...) for key in keys)]]
+        scores = (_mean_and_spread([b[name] for b in best if name in b]) for name in metrics)
+        rows.append([*(brief(cell[k]) if k in cell else "" for k in keys), *scores, str(len(best))])
+    some = next((cell[0].best_metrics(goal) for cell in runs.values() if cell), {})
+    if any(floors := [some.get(f"{name}/floor") is not None for name in metrics]):
+        scores = (
+            number(some[f"{n}/floor"]) if has else ""
+            for n, has in zip(metrics, floors, strict=True)
+        )
+        rows.append(["a constant answer", *[""] * (len(keys) - 1), *scores, ""])
+    return Table(space.name, [*keys, *metrics, "runs"], rows)
+
+
+def _mean_and_spread(values: list[float]) -> str:
+    if len(values) < 2:
+        return number(values[0]) if values else ""
+    return f"{number(statistics.fmean(values))} ± {statistics.stdev(values):.4f}"

@@ -1,0 +1,22 @@
+for (const header of document.querySelectorAll("table.sortable th")) {
+  const sort = () => {
+    const table = header.closest("table");
+    const sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+    for (const other of table.querySelectorAll("th")) other.removeAttribute("aria-sort");
+    header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    const text = (row) => {
+      const cell = row.cells[header.cellIndex];
+      return cell.dataset.value ?? cell.textContent.trim();
+    };
+    const rows = [...table.tBodies[0].rows].sort((first, second) => {
+      const [a, b] = [text(first), text(second)];
+      // Empty cells go last in either direction.
+      if (!a || !b) return !a - !b;
+      return sign * (parseFloat(a) - parseFloat(b) || a.localeCompare(b));
+    });
+    table.tBodies[0].append(...rows);
+  };
+  header.tabIndex = 0;
+  header.addEventListener("click", sort);
+  header.addEventListener("keydown", (event) => event.key === "Enter" && sort());
+}

@@ -1,0 +1,165 @@
+"""Running toy sweeps in real processes, and checking that nothing was lost or doubled."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import requests
+import yaml
+
+import trocar
+from trocar.home import Home
+from trocar.record.record import Record
+from trocar.tracking.server import Server
+
+REPOSITORY = Path(__file__).parent.parent
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def end_tree(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
+
+
+@contextmanager
+def serving(command, url, **options):
+    """Run a server until the block ends."""
+
+    def answers():
+        assert process.poll() is None, f"{command} ended"
+        with suppress(requests.RequestException):
+            return requests.get(url, timeout=5).ok
+
+    process = subprocess.Popen([sys.executable, "-m", *map(str, command)], **options)
+    try:
+        wait_until(answers)
+        yield process
+    finally:
+        end_tree(process)
+
+
+class Lab:
+    """A folder with a home and a space for `tests/toy.py`."""
+
+    def __init__(self, folder):
+        self.folder, self.home = folder, folder / "home"
+        self.file, self.log, self.faults = (folder / n for n in ("toy.yaml", "log.jsonl", "faults"))
+        self.faults.mkdir(parents=True)
+        self.log.touch()
+        self.processes = []
+        self.define()
+
+    def define(self, trials=6, epochs=3, params=None, **keys):
+        space = {
+            "pipeline": "toy:Toy",
+            "code": str(REPOSITORY / "tests"),
+            "data": {"log": str(self.log), "faults": str(self.faults)},
+            "budget": {"trials": trials, "epochs": epochs},
+            "resources": {"cpus": 1, "gpus": 0, "concurrency": 2},
+            "search": {"sampler": "random"},
+            "params": {"x": {"uniform": [0, 1]}} if params is None else params,
+        }
+        self.file.write_text(yaml.safe_dump(space | keys, sort_keys=False))
+
+    def sweep(self, *overrides):
+        return trocar.sweep(self.file, overrides, home=self.home)
+
+    def status(self, name="toy"):
+        return trocar.status(name, home=self.home)
+
+    def record(self, name="toy"):
+        return Record.read(Home.at(self.home).sweep(name))
+
+    def trained(self):
+        """A line for each epoch that a worker began."""
+        return [json.loads(line) for line in self.log.read_text().split("\n")[:-1]]
+
+    def repeats(self):
+        begun = Counter((line["x"], line["shape"], line["epoch"]) for line in self.trained())
+        return {key for key, times in begun.items() if times > 1}
+
+    def start(self, *words, prefix=(), env=None):
+        """Run a command in the background. Its output goes to the file `process.output`."""
+        output = self.folder / f"output-{len(self.processes)}.txt"
+        command = [*prefix, sys.executable, "-m", "trocar", *words, "--home", self.home]
+        with output.open("w") as file:
+            process = subprocess.Popen(
+                list(map(str, command)),
+                stdout=file,
+                stderr=subprocess.STDOUT,
+                cwd=self.folder,
+                env=os.environ | (env or {}),
+                start_new_session=True,
+            )
+        process.output = output
+        self.processes.append(process)
+        return process
+
+    def run(self, *words, code=0, **options):
+        process = self.start(*words, **options)
+        assert process.wait(600) == code, process.output.read_text()
+        return process.output.read_text()
+
+    def close(self):
+        for process in self.processes:
+            if process.poll() is None:
+                end_tree(process)
+
+    def mlflow(self):
+        return Server(Home.at(self.home)).client()
+
+    def runs(self, name="toy"):
+        """The parent run, and the children by trial number."""
+        client = self.mlflow()
+        runs = client.search_runs(
+            [client.get_experiment_by_name(name).experiment_id], max_results=5000
+        )
+        (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+        children = {int(run.data.tags["trocar.trial"]): run for run in runs if run is not parent}
+        assert len(children) == len(runs) - 1, "a trial has two runs"
+        return parent, children
+
+    def assert_mirrored(self, name="toy"):
+        """One run for each trial, each step once, and none left running."""
+        record, client = self.record(name), self.mlflow()
+        parent, children = self.runs(name)
+        assert parent.info.status not in ("RUNNING", "SCHEDULED")
+        assert sorted(children) == list(range(len(record.trials)))
+        for trial, reported in zip(record.trials, self.status(name)["trials"], strict=True):
+            run = children[trial.number]
+            assert run.info.run_id == reported["run_id"]
+            assert run.info.status not in ("RUNNING", "SCHEDULED")
+            assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
+            assert run.data.tags["trocar.state"] == reported["state"]
+            logged = client.get_metric_history(run.info.run_id, "val/score")
+            assert sorted((point.step, point.value) for point in logged) == [
+                (step, epoch.metrics["val/score"]) for step, epoch in enumerate(trial.history, 1)
+            ]
