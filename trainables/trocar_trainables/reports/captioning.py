@@ -129,9 +129,6 @@ class CaptionTraining:
         features, mask = self._features[batch, :regions], self._mask[batch, :regions]
         words = self._words[batch, :length]
         features = F.dropout(features, self._settings.feature_dropout)
-        if self._settings.tissue_dropout:
-            hidden = torch.rand(len(batch), device=mask.device) < self._settings.tissue_dropout
-            mask[:, 0] = ~(hidden & mask[:, 1:].any(1))
         logits = self.narrator.captioner(features, mask, words[:, :-1])
         return F.cross_entropy(
             logits.flatten(0, 1),

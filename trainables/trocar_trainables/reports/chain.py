@@ -31,7 +31,6 @@ from trocar_trainables.reports.params import Params
 from trocar_trainables.reports.portable.boxes import cut_crops
 from trocar_trainables.reports.portable.captioner import Sizes
 from trocar_trainables.reports.portable.narrator import ARCHITECTURES, Narrator
-from trocar_trainables.reports.portable.vocabulary import Vocabulary
 from trocar_trainables.reports.precomputed import read_features
 from trocar_trainables.reports.reading import read_dataset
 from trocar_trainables.reports.resuming import forget_progress, train_resumably
@@ -145,15 +144,11 @@ class Chain:
         ]
 
     @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        return Vocabulary.learn(frame.caption for frame in self.dataset.select("train"))
-
-    @cached_property
     def sizes(self) -> Sizes:
         settings = self.params.captioner
         return Sizes(
             features=self._examples[0].regions.shape[1],
-            words=len(self._vocabulary.words),
+            words=len(self.dataset.vocabulary.words),
             width=settings.width,
             layers=settings.layers,
             heads=settings.heads,
@@ -169,7 +164,7 @@ class Chain:
         seed_everything(self.context.seed, "captioner")
         captioner = ARCHITECTURES[settings.architecture](sizes).to(self.context.device)
         decoding = dict(self.params.decoding)
-        narrator = Narrator(captioner, self._vocabulary, settings.max_regions, **decoding)
+        narrator = Narrator(captioner, self.dataset.vocabulary, settings.max_regions, **decoding)
         return CaptionTraining(narrator, domain, self.examples("train"), self.params, self.context)
 
     def source_weights(self) -> dict[str, torch.Tensor]:

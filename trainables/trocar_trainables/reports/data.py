@@ -8,7 +8,8 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from trocar_trainables.reports.portable.vocabulary import tokenize
+from trocar_trainables.errors import InputError
+from trocar_trainables.reports.portable.vocabulary import EOS, Vocabulary, tokenize
 from trocar_trainables.settings import Settings
 
 DOMAINS = ("source", "target")
@@ -100,6 +101,13 @@ class Dataset:
         """The source's training classes, then those that the target's training split adds."""
         seen = {name for frame in self.select("train", "target") for name in frame.classes}
         return self.old_classes + sorted(seen.difference(self.old_classes))
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        vocabulary = Vocabulary.learn(frame.caption for frame in self.select("train"))
+        if not vocabulary.words[EOS + 1 :]:
+            raise InputError("no word occurs twice in the training captions. Add more frames.")
+        return vocabulary
 
     def commonest_caption(self, domain: str) -> str:
         captions = Counter(" ".join(tokenize(f.caption)) for f in self.select("train", domain))

@@ -92,7 +92,12 @@ def _draw_tsne(chain: Chain, folder: Path) -> None:
     for domain, marker in _MARKERS.items():
         own = np.flatnonzero(np.array(domains) == domain)
         axes.scatter(
-            *points[own].T, s=16, c=[colours[names[i]] for i in own], marker=marker, alpha=0.7
+            points[own, 0],
+            points[own, 1],
+            s=16,
+            c=[colours[names[i]] for i in own],
+            marker=marker,
+            alpha=0.7,
         )
     axes.set(xticks=[], yticks=[], title="t-SNE of the validation regions' features")
     keys = [(name, colour, "s") for name, colour in colours.items()]

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from trocar_trainables.imports import suggest
-from trocar_trainables.settings import Fraction, Settings
+from trocar_trainables.settings import Settings
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
@@ -133,7 +133,6 @@ class Captioning(Settings):
     max_regions: PositiveInt = 6
     dropout: Rate = 0.1
     feature_dropout: Rate = 0.0
-    tissue_dropout: Fraction = 0.0
     cbs: Smoothing = Smoothing()
     label_smoothing: Rate = 0.1
     epochs: PositiveInt = 50

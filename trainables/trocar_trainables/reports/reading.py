@@ -61,8 +61,12 @@ def _shared_content(files: Iterable[tuple[Path, str, str]]) -> Iterable[str]:
 def _read_frames(data: Data, cache: Path, heartbeat: Heartbeat) -> Dataset:
     problems: list[str] = []
     sequences = list(find_sequences(data, problems))
-    listed = [(*place, files) for *place, folder in sequences for files in pair_files(folder)]
-    groups = [[*files.images, *filter(None, [files.xml])] for *_, files in listed]
+    listed = [
+        (domain, split, sequence, files)
+        for domain, split, sequence, folder in sequences
+        for files in pair_files(folder)
+    ]
+    groups = [[*files.images, *filter(None, [files.xml])] for _, _, _, files in listed]
     paths = [path for group in groups for path in group]
     hashes = dict(zip(paths, hash_files(paths, cache), strict=True))
     fingerprint = digest(

@@ -6,7 +6,7 @@ from pathlib import Path
 from trocar_trainables.pipeline import DataSummary, Table
 from trocar_trainables.reports.data import DOMAINS, SPLITS, Data, Dataset
 from trocar_trainables.reports.meteor import require_meteor
-from trocar_trainables.reports.portable.vocabulary import Vocabulary, tokenize
+from trocar_trainables.reports.portable.vocabulary import tokenize
 from trocar_trainables.reports.reading import read_dataset
 from trocar_trainables.reports.scores import CAPTION_SCORES, score_captions
 
@@ -40,8 +40,8 @@ def summarize(data: Data, cache: Path) -> DataSummary:
     unseen = sorted(set().union(*counts).difference(dataset.classes))
     if not dataset.precomputed:
         kinds = dict.fromkeys(dataset.classes, "new") | dict.fromkeys(dataset.old_classes, "old")
-        rows = [
-            (name, kind, *(count[name] for count in counts))
+        rows: list[list[str | int]] = [
+            [name, kind, *(count[name] for count in counts)]
             for name, kind in (kinds | dict.fromkeys(unseen, "untrained")).items()
         ]
         tables.append(Table("Regions", ("class", "kind", *map(" ".join, parts)), rows))
@@ -55,9 +55,8 @@ def summarize(data: Data, cache: Path) -> DataSummary:
         )
     if unseen:
         notes.append(f"No training frame shows these classes: {', '.join(unseen)}.")
-    known = Vocabulary.learn(frame.caption for frame in dataset.select("train")).words
     asked = {word for frame in dataset.select("val") for word in tokenize(frame.caption)}
-    if unknown := sorted(asked.difference(known)):
+    if unknown := sorted(asked.difference(dataset.vocabulary.words)):
         notes.append(
             "No model can say these validation words, which training captions hold less than "
             f"twice: {', '.join(unknown)}."
@@ -66,11 +65,11 @@ def summarize(data: Data, cache: Path) -> DataSummary:
 
 
 def _floors(dataset: Dataset) -> Table:
-    rows = []
+    rows: list[list[str | float]] = []
     for domain in DOMAINS:
         caption = dataset.commonest_caption(domain)
         references = [frame.caption for frame in dataset.select("val", domain)]
         scores = score_captions([caption] * len(references), references)
-        rows.append((domain, caption, *(round(score, 3) for score in scores.values())))
+        rows.append([domain, caption, *(round(score, 3) for score in scores.values())])
     title = "Floor: the commonest training caption, scored on validation"
     return Table(title, ("domain", "caption", *CAPTION_SCORES), rows)

@@ -54,7 +54,7 @@ def score_outcomes(outcomes: Sequence[Outcome], commonest: str, meteor: bool) ->
     """Every metric of a domain, with what always saying `commonest` would score."""
     references = [outcome.frame.caption for outcome in outcomes]
     predictions = [outcome.prediction for outcome in outcomes]
-    scores = {}
+    scores: dict[str, float] = {}
     for suffix, said in (("", predictions), ("/floor", [commonest] * len(outcomes))):
         found = score_captions(said, references)
         if meteor:

@@ -22,4 +22,4 @@ def random_view(crops: Tensor) -> Tensor:
     # Hue turns about the grey axis (Rodrigues' formula), which saves a trip through HSV.
     angle, grey = 2 * math.pi * _HUE_TURNS * hue, x.mean(1, keepdim=True)
     across = (x.roll(1, 1) - x.roll(-1, 1)) / math.sqrt(3)
-    return (grey + (x - grey) * angle.cos() + across * angle.sin()).clamp(0, 1)
+    return torch.clamp(grey + (x - grey) * angle.cos() + across * angle.sin(), 0, 1)

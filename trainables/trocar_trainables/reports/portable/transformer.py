@@ -19,7 +19,7 @@ def _linear(inputs: int, width: int, parts: int = 1, bias: bool = True) -> nn.Li
 
 def _split_heads(x: Tensor, heads: int) -> Tensor:
     """From ... × length × width to ... × heads × length × head width."""
-    return x.unflatten(-1, (heads, -1)).transpose(-2, -3)
+    return torch.unflatten(x, -1, (heads, -1)).transpose(-2, -3)
 
 
 def _join_heads(x: Tensor) -> Tensor:

@@ -14,18 +14,19 @@ def _mean(x: Tensor, mask: Tensor, axis: int) -> Tensor:
     return (x * mask).sum(axis) / mask.sum(axis)
 
 
-class _Embedding(nn.Sequential):
+class _Embedding(nn.Module):
     """Linear, CELU and a group norm for each head: ... × width to ... × heads × head width."""
 
     def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
         width = sizes.width
-        super().__init__(
+        self.layers = nn.Sequential(
             nn.Linear(width, width), nn.CELU(_CELU_ALPHA), nn.GroupNorm(sizes.heads, width)
         )
         self.heads = sizes.heads
 
     def forward(self, x: Tensor) -> Tensor:
-        embedded: Tensor = super().forward(x.flatten(0, -2))
+        embedded: Tensor = self.layers(x.flatten(0, -2))
         return embedded.view(*x.shape[:-1], self.heads, -1)
 
 
