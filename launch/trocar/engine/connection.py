@@ -8,7 +8,8 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,6 +19,7 @@ from ray.exceptions import AuthenticationError
 
 from trocar.environment import environment
 from trocar.errors import RunError
+from trocar.tracking.server import redact
 from trocar_trainables import InputError
 from trocar_trainables.tune import USER_HOME
 
@@ -45,6 +47,19 @@ def require_listener(address: str, default_port: int) -> None:
         raise InputError(f"no Ray cluster answers at {address}: {error}.") from None
 
 
+def _is_web_server(address: str) -> bool:
+    """Ray would take its dashboard's port for a head that is still starting, and wait."""
+    try:
+        with closing(
+            HTTPConnection(address, None if ":" in address else 6379, timeout=5)
+        ) as connection:
+            connection.request("HEAD", "/")
+            connection.getresponse()
+    except (OSError, HTTPException, ValueError):
+        return False
+    return True
+
+
 TOKEN_REMEDY = "Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token."
 
 
@@ -63,10 +78,11 @@ def connect() -> Iterator[None]:
 
 @contextmanager
 def _existing_cluster(address: str) -> Iterator[None]:
-    if "://" in address:
+    if "://" in address or (address != "auto" and _is_web_server(address)):
         raise InputError(
-            f"RAY_ADDRESS is {address}, but a sweep is driven from a node of the cluster. Give the "
-            "head's HOST:6379 there, or use `trocar submit --address http://HOST:8265` from here."
+            f"RAY_ADDRESS is {redact(address)}, but a sweep is driven from a node of the cluster. "
+            "Give the head's HOST:6379 there, or use `trocar submit --address http://HOST:8265` "
+            "from here."
         )
     if address != "auto":
         require_listener(address, 6379)
@@ -76,7 +92,7 @@ def _existing_cluster(address: str) -> Iterator[None]:
         raise InputError(
             f"the Ray cluster at {address} refused the token. {TOKEN_REMEDY}"
         ) from None
-    except (ConnectionError, RuntimeError) as error:
+    except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
     try:
         yield
