@@ -122,5 +122,6 @@ def _draw_histograms(chain: Chain, folder: Path) -> None:
         for count, colour in zip(counts, ("red", "green", "blue"), strict=True):
             axes.stairs(count / count.sum(), np.arange(0, 257, 4), color=f"tab:{colour}")
         axes.set(title=f"{domain.capitalize()} training frames", xlabel="Red, green and blue level")
-    panels[0].set_ylabel("Share of pixels")
+    # On a linear axis, an endoscope's black border would flatten everything else.
+    panels[0].set(ylabel="Share of pixels", yscale="log", ylim=(1e-4, 1))
     figure.savefig(folder / "histograms.png")
