@@ -141,7 +141,7 @@ def test_onnx_gives_pytorchs_labels(context, ensemble, tmp_path):
 
 def test_onnx_without_its_packages_says_what_to_install(export, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(InputError, match=r"trocar\[onnx\]"):
+    with pytest.raises(InputError, match="pip install onnx"):
         Segmentation.to_onnx(export, tmp_path / "model.onnx")
 
 

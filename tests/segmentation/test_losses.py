@@ -2,21 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from benchmarks.plain_recipe.segmentation import sorted_lovasz
 from trocar_trainables.segmentation.losses import OHEM, CrossEntropy, Loss, Lovasz
-
-
-def exact_lovasz(logits, labels):
-    """Berman et al.'s algorithm 1, with a sort for each class."""
-    probabilities = logits.softmax(1).movedim(1, -1)[labels != 255]
-    labels = labels[labels != 255]
-    losses = []
-    for label in labels.unique():
-        own = (labels == label).to(logits.dtype)
-        errors, order = (own - probabilities[:, label]).abs().sort(descending=True)
-        own = own[order]
-        jaccard = 1 - (own.sum() - own.cumsum(0)) / (own.sum() + (1 - own).cumsum(0))
-        losses.append(errors @ jaccard.diff(prepend=jaccard.new_zeros(1)))
-    return torch.stack(losses).mean()
 
 
 def run(loss, logits, labels):
@@ -39,7 +26,7 @@ def random_batch(confidence=2.0):
 def test_lovasz_matches_golden(golden):
     for case in golden("lovasz")["cases"]:
         expected = torch.tensor(case["grad"])
-        value, gradient = run(exact_lovasz, case["logits"], case["labels"])
+        value, gradient = run(sorted_lovasz, case["logits"], case["labels"])
         assert value == pytest.approx(case["loss"], abs=1e-6)
         torch.testing.assert_close(gradient, expected, atol=1e-6, rtol=0)
         # With a few dozen pixels, two that share a bin move the gradient visibly.
@@ -52,7 +39,7 @@ def test_lovasz_matches_golden(golden):
 def test_binned_lovasz_matches_the_sorted_one(confidence):
     logits, labels = random_batch(confidence)
     value, gradient = run(Lovasz(), logits, labels)
-    exact_value, exact_gradient = run(exact_lovasz, logits.double(), labels)
+    exact_value, exact_gradient = run(sorted_lovasz, logits.double(), labels)
     assert value == pytest.approx(exact_value, abs=1e-5)
     assert (gradient - exact_gradient).norm() < 5e-3 * exact_gradient.norm()
 

@@ -19,7 +19,7 @@ def wants_meteor(context: Context) -> bool:
 def require_meteor() -> None:
     if not (importlib.util.find_spec("pycocoevalcap") and shutil.which("java")):
         raise InputError(
-            "the official METEOR needs `java` on the PATH and `pip install 'trocar[meteor]'`. "
+            "the official METEOR needs `java` on the PATH and `pip install pycocoevalcap`. "
             "Install them, or use meteor_stem and leave data.official_meteor off."
         )
 

@@ -17,6 +17,21 @@ _MOST_NAMED = 6
 
 def read_mask(path: Path, labels: Mapping[str, int]) -> NDArray[np.uint8]:
     """The label of each pixel, given `Catalogue.labels`."""
+    codes, used, values = _decode(path, labels)
+    if unknown := [value for value in values if value not in labels]:
+        raise InputError(_undeclared(path, unknown))
+    table = np.zeros(used[-1] + 1, np.uint8)
+    table[used] = [labels[value] for value in values]
+    return table.take(codes)
+
+
+def mask_values(path: Path) -> list[str]:
+    """The ids, or the colours as `#rrggbb`, that a mask holds."""
+    return _decode(path, {})[2]
+
+
+def _decode(path: Path, labels: Mapping[str, int]) -> tuple[NDArray[Any], NDArray[Any], list[str]]:
+    """A code for each pixel, the codes that occur, and the id or colour that each stands for."""
     image = open_image(path)
     if image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression")):
         raise InputError(
@@ -36,11 +51,7 @@ def read_mask(path: Path, labels: Mapping[str, int]) -> NDArray[np.uint8]:
         codes = _ids(path, image)
         used = np.flatnonzero(np.bincount(codes.ravel()))
         values = [str(number) for number in used]
-    if unknown := [value for value in values if value not in labels]:
-        raise InputError(_undeclared(path, unknown))
-    table = np.zeros(used[-1] + 1, np.uint8)
-    table[used] = [labels[value] for value in values]
-    return table.take(codes)
+    return codes, used, values
 
 
 def _ids(path: Path, image: Image.Image) -> NDArray[Any]:

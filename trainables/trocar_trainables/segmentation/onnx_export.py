@@ -30,7 +30,7 @@ class _MeanSoftmax(nn.Module):
 def write_onnx(export: Path, file: Path) -> None:
     """From `frame`, uint8 1 × H × W × RGB, to `probabilities`, 1 × classes × H × W."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise InputError("ONNX export needs further packages: pip install 'trocar[onnx]'.")
+        raise InputError("ONNX export needs `pip install onnx onnxruntime onnxscript`.")
     import onnxruntime  # type: ignore[import-untyped]
 
     predictor = load_predictor(export)

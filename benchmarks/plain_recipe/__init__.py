@@ -1,0 +1,1 @@
+"""The papers' recipe, written plainly on trocar's own networks: the speed benchmark's baseline."""

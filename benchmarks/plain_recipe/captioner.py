@@ -1,0 +1,133 @@
+"""fp32, features read by a DataLoader, unfused attention, and beam search without a cache."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from benchmarks.plain_recipe.segmentation import loader
+from trocar_trainables import Context
+from trocar_trainables.reports.calibration import score_calibration
+from trocar_trainables.reports.captioning import warmup_rate
+from trocar_trainables.reports.chain import Chain
+from trocar_trainables.reports.data import DOMAINS, Frame
+from trocar_trainables.reports.params import Params
+from trocar_trainables.reports.portable.captioner import Captioner
+from trocar_trainables.reports.portable.smoothing import set_sigma
+from trocar_trainables.reports.portable.vocabulary import BOS, EOS, PAD, Vocabulary
+from trocar_trainables.reports.scores import score_captions
+
+
+class Features(torch.utils.data.Dataset):
+    def __init__(self, frames: list[Frame], vocabulary: Vocabulary, regions: int) -> None:
+        self.frames, self.regions = frames, regions
+        self.words = [torch.tensor(vocabulary.encode(frame.caption)) for frame in frames]
+        self.length = max(map(len, self.words))
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
+        features, words = torch.tensor(np.load(self.frames[index].path)), self.words[index]
+        return (
+            F.pad(features, (0, 0, 0, self.regions - len(features))),
+            torch.arange(self.regions) < len(features),
+            F.pad(words, (0, self.length - len(words)), value=PAD),
+        )
+
+
+def uncached_beam_search(
+    captioner: Captioner, features: torch.Tensor, mask: torch.Tensor, beams: int, most: int
+) -> torch.Tensor:
+    """The regions are encoded once, but each word decodes its whole prefix again."""
+    context, frames = captioner.prepare(features, mask), torch.arange(len(features))[:, None]
+    words = torch.full((len(features), 1, 1), BOS, device=features.device)
+    scores = features.new_zeros(len(features), 1)
+    for length in range(most):
+        logits = captioner.decode(words.flatten(0, 1), context, [])[0][:, -1]
+        gains = logits.log_softmax(-1).view(*scores.shape, -1)
+        gains[..., : EOS + (length == 0)] = -torch.inf
+        ended = (words == EOS).any(-1)
+        if ended.all():
+            break
+        gains[ended] = -torch.inf
+        gains[..., PAD][ended] = 0
+        scores, chosen = (scores[..., None] + gains).flatten(1).topk(beams)
+        parents, added = chosen // gains.shape[-1], chosen % gains.shape[-1]
+        words = torch.cat([words[frames, parents], added[..., None]], -1)
+    return words[:, 0, 1:]
+
+
+class PlainCaptioner:
+    """The source stage, on precomputed features."""
+
+    def __init__(self, params: Params, context: Context) -> None:
+        chain = Chain(params, context)
+        self.params, self.device, self.dataset = params, context.device, chain.dataset
+        self.captioner = chain.new_training("source").narrator.captioner
+        self.optimizer = torch.optim.Adam(self.captioner.parameters(), betas=(0.9, 0.98))
+        self.epoch = self.steps = 0
+        self.loaders = {
+            (split, domain): loader(
+                Features(
+                    chain.dataset.select(split, domain),
+                    chain.dataset.vocabulary,
+                    params.captioner.max_regions,
+                ),
+                params.captioner.batch_size,
+                split == "train",
+                context.device,
+            )
+            for split, domain in (("train", "source"), *(("val", domain) for domain in DOMAINS))
+        }
+
+    def batches(self, split: str, domain: str):
+        for features, mask, words in self.loaders[split, domain]:
+            words = words[:, : (words != PAD).sum(1).max()]
+            yield features.to(self.device), mask.to(self.device), words.to(self.device)
+
+    @sdpa_kernel(SDPBackend.MATH)
+    def step(self) -> dict[str, float]:
+        settings, losses = self.params.captioner, []
+        set_sigma(self.captioner, settings.cbs.sigma_at(self.epoch))
+        self.captioner.train()
+        for features, mask, words in self.batches("train", "source"):
+            self.steps += 1
+            rate = warmup_rate(self.steps, settings.learning_rate, settings.warmup)
+            self.optimizer.param_groups[0]["lr"] = rate
+            logits = self.captioner(features, mask, words[:, :-1])
+            loss = F.cross_entropy(
+                logits.flatten(0, 1),
+                words[:, 1:].flatten(),
+                ignore_index=PAD,
+                label_smoothing=settings.label_smoothing,
+            )
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            losses.append(loss.item())
+        self.epoch += 1
+        scores = {
+            f"val/{d}/{name}": value for d in DOMAINS for name, value in self.validate(d).items()
+        }
+        return {"train/loss": float(np.mean(losses)), **scores}
+
+    @torch.no_grad()
+    def validate(self, domain: str) -> dict[str, float]:
+        self.captioner.eval()
+        decoding, said, probabilities, tokens = self.params.decoding, [], [], []
+        for features, mask, words in self.batches("val", domain):
+            real = words[:, 1:] != PAD
+            probabilities.append(
+                self.captioner(features, mask, words[:, :-1]).softmax(-1)[real].cpu()
+            )
+            tokens.append(words[:, 1:][real].cpu())
+            found = uncached_beam_search(
+                self.captioner, features, mask, decoding.beam_size, decoding.max_length
+            )
+            said += map(self.dataset.vocabulary.decode, found.tolist())
+        references = [frame.caption for frame in self.dataset.select("val", domain)]
+        calibration = score_calibration(
+            torch.cat(probabilities).double().numpy(), torch.cat(tokens).numpy()
+        )
+        return score_captions(said, references) | calibration
