@@ -15,7 +15,7 @@ from pydantic import BaseModel
 class ToyParams(BaseModel):
     x: float = 0.5
     shape: str = "rising"
-    sleep: float = 0
+    sleep: float = 0.0
     ballast: int = 0
 
 
@@ -50,6 +50,7 @@ class Toy:
 
     def save(self, directory):
         (directory / "epoch").write_text(str(self.epoch))
+        (directory / "place").write_text(json.dumps([self.params.x, self.epoch]))
         (directory / "ballast").write_bytes(b"x" * self.params.ballast)
 
     def load(self, directory):

@@ -25,10 +25,6 @@ def absolute(path: str, base: Path) -> str:
 def anchor_paths(space: Space, base: Base) -> dict[str, Any]:
     """The space's `data` and `params`, with every path absolute."""
     pipeline = space.pipeline_class()
-    in_params: set[tuple[str, Path]] = set()
-    for known in extremes(space):
-        params = to_params(space.tree, space.complete(known))
-        in_params |= _declared(pipeline.Params, params)
     if hasattr(pipeline, "Data"):
         in_data = _declared(pipeline.Data, space.data)
     else:
@@ -36,8 +32,15 @@ def anchor_paths(space: Space, base: Base) -> dict[str, Any]:
         in_data = {("root", Path(root))} if isinstance(root, str) and "://" not in root else set()
     return {
         "data": _anchor(space.data, in_data, base, ["data"]),
-        "params": _anchor(space.params, in_params, base, ["params"]),
+        "params": _anchor(space.params, param_paths(space), base, ["params"]),
     }
+
+
+def param_paths(space: Space) -> set[tuple[str, Path]]:
+    """Every path that some configuration has, with the last part of its key."""
+    model = space.pipeline_class().Params
+    configurations = (to_params(space.tree, space.complete(known)) for known in extremes(space))
+    return {found for params in configurations for found in _declared(model, params)}
 
 
 def data_paths(space: Space) -> list[str]:

@@ -29,7 +29,11 @@ DEFAULT_TRIALS = 20
 
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Names = Annotated[
-    list[Name], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+    list[Name],
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, str | int) else given,
+        json_schema_input_type=str | list[str],
+    ),
 ]
 
 

@@ -126,7 +126,7 @@ def test_impossible_resources_are_refused_before_training(lab):
 
 
 def test_every_slot_is_used_even_by_short_legs(lab):
-    lab.define(trials=200, epochs=1, params={"x": {"uniform": [0, 1]}, "sleep": 0.02})
+    lab.define(trials=40, epochs=1, params={"x": {"uniform": [0, 1]}, "sleep": 0.1})
     lab.sweep()
     assert len({line["pid"] for line in lab.trained()}) == 2
 

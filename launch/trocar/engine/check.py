@@ -1,11 +1,13 @@
 """Checking a space, its data and its resources without training."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from trocar.engine.allocation import Allocation
 from trocar.engine.connection import connect
-from trocar.engine.inspection import inspect_data
+from trocar.engine.inspection import inspect_data, require_weights
 from trocar.home import Home, HomePath
 from trocar.search.planner import rungs
 from trocar.terminal import say, show, table
@@ -37,10 +39,10 @@ def check(
     loaded, place = load_space(space, overrides), Home.at(home)
     problems: list[str] = []
     summary = None
-    try:
+    with _collecting(problems):
+        require_weights(loaded)
+    with _collecting(problems):
         summary = inspect_data(loaded, place)
-    except InputError as error:
-        problems += error.problems
     for found in summary.tables if summary else ():
         show(table(found.columns, found.rows, found.title))
         say("")
@@ -49,15 +51,21 @@ def check(
     size = count(loaded.tree)
     configurations = "" if math.isinf(size) else f", {size:,.0f} configurations"
     say(f"Search: {len(list(dimensions(loaded.tree)))} dimensions{configurations}; {plan(loaded)}.")
-    try:
-        if not (server := Server(place)).is_own:
+    if not (server := Server(place)).is_own:
+        with _collecting(problems):
             server.checked_client()
-        with connect():
-            allocation = Allocation(loaded, place)
-            say(f"Resources: {allocation.describe()}.")
-    except InputError as error:
-        problems += error.problems
+    with _collecting(problems), connect():
+        allocation = Allocation(loaded, place)
+        say(f"Resources: {allocation.describe()}.")
     if problems:
         raise InputError(*problems)
     say("No errors.")
     return summary
+
+
+@contextmanager
+def _collecting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems

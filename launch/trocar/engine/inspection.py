@@ -2,8 +2,16 @@
 
 from trocar.home import Home
 from trocar_spaces import Space
-from trocar_trainables import DataSummary
+from trocar_spaces.paths import param_paths
+from trocar_trainables import DataSummary, InputError
 from trocar_trainables.recipe import read_data
+
+
+def require_weights(space: Space) -> None:
+    """A missing weights file would otherwise show only when a trial that needs it comes up."""
+    files = (path for key, path in param_paths(space) if key == "weights")
+    if missing := sorted(path for path in files if not path.exists()):
+        raise InputError(*(f"params: the weights {path} do not exist." for path in missing))
 
 
 def inspect_data(space: Space, home: Home) -> DataSummary | None:

@@ -8,7 +8,7 @@ from trocar.engine.connection import connect
 from trocar.engine.continuity import begin_run, find_record, is_done
 from trocar.engine.coordinator import Coordinator
 from trocar.engine.display import Display
-from trocar.engine.inspection import inspect_data
+from trocar.engine.inspection import inspect_data, require_weights
 from trocar.engine.signals import Signals
 from trocar.engine.streak import explain
 from trocar.engine.tuner import run_legs
@@ -66,6 +66,7 @@ def _drive(space: Space, home: Home, display: Display, signals: Signals) -> Reco
     if not server.is_own and Ledger.read(folder).server != server.name:
         server.checked_client()
     earlier = [Record.read(home.existing_sweep(name)) for name in space.search.warm_start]
+    require_weights(space)
     home.create()
     with sole_driver(folder):
         summary = inspect_data(space, home)

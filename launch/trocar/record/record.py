@@ -184,6 +184,9 @@ class Record:
             for stale in range(trial.epochs, number - 1, -1):
                 self._write(trial, f"epoch:{stale}", None)
             trial.history, trial.clock = trial.history[: number - 1], trial.clock[: number - 1]
+        if number > trial.target:
+            # Its checkpoints remember more than a record that was cut off.
+            self.note(trial, target=number)
         self._write(trial, f"epoch:{number}", {**vars(epoch), "clock": clock})
         trial.clock.append(clock)
         trial.history.append(epoch)

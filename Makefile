@@ -1,0 +1,36 @@
+# Every target sets up what it needs. VENV and PYTHON can be overridden.
+VENV ?= .venv
+PYTHON ?= python3
+BIN := $(VENV)/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
+
+.PHONY: setup demo test test-slow lint format
+
+setup: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,onnx]'
+	touch $@
+
+demo: setup
+	$(BIN)/trocar sweep demo
+	$(BIN)/trocar promote demo --name demo
+	$(BIN)/trocar predict demo "$${TROCAR_HOME:-trocar-home}"/cache/synthetic/*/images/synthetic-24_0.png --out predictions
+	$(BIN)/trocar report demo
+
+test: setup
+	$(PYTEST) -m 'not slow' --numprocesses 2 --dist loadfile
+
+test-slow: setup
+	$(PYTEST) -m slow --numprocesses 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: setup
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .

@@ -1,0 +1,134 @@
+"""Finding frames, their masks and their videos in a folder, from names alone."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from trocar_trainables import InputError
+from trocar_trainables.images import list_images
+
+_MASK_WORDS = {"mask", "label", "annotation", "gt", "seg", "segmentation", "groundtruth", "truth"}
+_FRAME_WORDS = {"image", "img", "frame", "rgb", "raw", "left", "ground"}
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+_NAMED_VIDEO = r"(?i)(?<![a-z])((?:video|vid|seq|sequence|case|patient|surgery)[ _-]?\d+)"
+
+
+@dataclass(frozen=True)
+class Pair:
+    image: Path
+    mask: Path
+    video: str
+    split: str
+
+
+def pair_up(folder: Path, video_pattern: str | None) -> list[Pair]:
+    """Paths are relative to `folder`."""
+    files = [path.relative_to(folder) for path in list_images(folder, "**/*")]
+    # Each place has the files whose paths are the same but for words such as `mask` and `images`.
+    places: dict[tuple[str, ...], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
+    for file in files:
+        parts = [_words(part) for part in (*file.parent.parts, file.stem)]
+        is_mask = any(word in _MASK_WORDS for part in parts for word in part)
+        kept = (" ".join(w for w in part if w not in _MASK_WORDS | _FRAME_WORDS) for part in parts)
+        places[tuple(filter(None, kept))][is_mask].append(file)
+    if not any(frames and masks for frames, masks in places.values()):
+        raise InputError(
+            f"{folder}: found no frame with a mask among {len(files)} images. Keep masks in a "
+            "folder such as masks/ or labels/ under their frames' names, or name them *_mask.png."
+        )
+    if problems := [
+        f"{folder / (frames + masks)[0]}: {_mismatch(frames, masks)}"
+        for frames, masks in places.values()
+        if (len(frames), len(masks)) != (1, 1)
+    ]:
+        raise InputError(*problems)
+    images, masks = zip(*((frame, mask) for [frame], [mask] in places.values()), strict=True)
+    splits = [
+        next((_SPLITS[p.lower()] for p in i.parts if p.lower() in _SPLITS), "") for i in images
+    ]
+    videos = _videos(images, video_pattern)
+    return list(map(Pair, images, masks, videos, _completed(splits, videos)))
+
+
+def _words(name: str) -> list[str]:
+    words = re.findall(r"\d+|[^\W\d_]+", name.lower())
+    return [
+        word[:-1] if word[:-1] in _MASK_WORDS | _FRAME_WORDS and word[-1] == "s" else word
+        for word in words
+    ]
+
+
+def _mismatch(frames: list[Path], masks: list[Path]) -> str:
+    if not masks:
+        return "has no mask. Add one, or move the frame out of the folder."
+    if not frames:
+        return "a mask without a frame. Add the frame, or move the mask out of the folder."
+    others = ", ".join(map(str, (frames + masks)[1:]))
+    return f"cannot tell which of these belong together: {others}. Keep one frame and one mask."
+
+
+def _completed(splits: list[str], videos: list[str]) -> list[str]:
+    """The user's own splits are kept. If they have none for validation, every fifth video is."""
+    if "val" in splits:
+        return [split or "train" for split in splits]
+    if "test" not in splits:
+        return [""] * len(splits)
+    others = list(
+        dict.fromkeys(v for v, split in zip(videos, splits, strict=True) if split != "test")
+    )
+    held_out = set(others[-1::-5])
+    return [
+        split if split == "test" else "val" if video in held_out else "train"
+        for video, split in zip(videos, splits, strict=True)
+    ]
+
+
+def _videos(images: tuple[Path, ...], pattern: str | None) -> list[str]:
+    if pattern:
+        videos = _by_pattern(images, pattern)
+        if 1 < len(set(videos)) < len(videos):
+            return videos
+        raise InputError(
+            f"--video-pattern {pattern} finds {len(set(videos))} videos in {len(videos)} frames. "
+            "Its group must match what the frames of one video share, and differ between videos."
+        )
+    named = [re.findall(_NAMED_VIDEO, image.as_posix()) for image in images]
+    for videos in ([found[0].lower() if found else "" for found in named], _by_folder(images)):
+        if all(videos) and 1 < len(set(videos)) < len(videos):
+            return videos
+    raise InputError(
+        f"cannot tell which video each frame is from, such as {images[0]} and {images[-1]}. Frames "
+        "of one video must stay in one split, so give --video-pattern, a regular expression whose "
+        "group names the video: '([^/_]+)_[^/]*$' takes a file's name up to its first underscore."
+    )
+
+
+def _by_pattern(images: tuple[Path, ...], pattern: str) -> list[str]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"--video-pattern {pattern}: {error}.") from None
+    videos = []
+    for image in images:
+        found = compiled.search(image.name) or compiled.search(image.as_posix())
+        if not (video := found and found[min(1, compiled.groups)]):
+            raise InputError(f"--video-pattern {pattern} does not match {image}.")
+        videos.append(video)
+    return videos
+
+
+def _by_folder(images: tuple[Path, ...]) -> list[str]:
+    """The first folder in which paths differ. If videos lie deeper, coarser groups leak nothing."""
+    folders = [
+        [
+            part
+            for part in image.parent.parts
+            if part.lower() not in _SPLITS and not set(_words(part)) <= _FRAME_WORDS
+        ]
+        for image in images
+    ]
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
+    return ["".join(parts[shared : shared + 1]) for parts in folders]

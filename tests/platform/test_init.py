@@ -1,0 +1,94 @@
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import trocar
+from trocar import InputError
+
+IDS = np.tile(np.array([0, 1, 2, 255], np.uint8).repeat(16), (64, 1))
+
+
+def draw(folder, frame, mask, pixels=IDS, videos=4):
+    rng = np.random.default_rng(0)
+    for v in range(1, videos + 1):
+        for n in range(4):
+            noise = rng.integers(256, size=(64, 64, 3), dtype=np.uint8)
+            split = {1: "test", 2: "Validation"}.get(v, "train")
+            for name, content in ((frame, noise), (mask, pixels)):
+                path = folder / name.format(v=v, n=n, split=split)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(content).save(path)
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("frame", "mask", "video"),
+    [
+        ("images/video{v}_{n}.jpg", "masks/video{v}_{n}.png", "video1"),
+        ("Video0{v}/Images/frame{n}.PNG", "Video0{v}/Labels/frame{n}.png", "video01"),
+        ("frames/opé {v}/{n}.png", "ground_truth/opé {v}/{n}.png", "opé 1"),
+        ("all/{v}/f{n}.png", "all/{v}/f{n}_mask.png", "1"),
+    ],
+)
+def test_layouts(tmp_path, frame, mask, video):
+    draw(tmp_path, frame, mask)
+    (tmp_path / ".DS_Store").touch()
+    (tmp_path / "._frame.png").touch()
+    trocar.init(tmp_path)
+
+    found = rows(tmp_path / "frames.csv")
+    assert len(found) == 16
+    assert found[0] == {
+        "image": frame.format(v=1, n=0),
+        "mask": mask.format(v=1, n=0),
+        "video": video,
+    }
+    assert len({row["video"] for row in found}) == 4
+    assert [row["id"] for row in rows(tmp_path / "classes.csv")] == ["0", "1", "2"]
+
+
+def test_the_space_runs_from_another_folder_with_colour_masks(tmp_path):
+    colours = np.array([[0, 0, 0], [255, 0, 0], [0, 0, 255]], np.uint8)[IDS % 3]
+    draw(tmp_path / "my data", "images/seq_{v}/{n}.png", "masks/seq_{v}/{n}.png", colours)
+    space = trocar.init(tmp_path / "my data", out=tmp_path / "work")
+
+    assert rows(tmp_path / "work/classes.csv")[2] == {
+        "id": "2",
+        "name": "class 2",
+        "color": "#ff0000",
+    }
+    overrides = ["params.weights=none", "budget.epochs=1"]
+    assert 0 <= trocar.train(space, overrides, home=tmp_path / "home")["value"] <= 1
+    with pytest.raises(InputError, match="already has"):
+        trocar.init(tmp_path / "my data", out=tmp_path / "work")
+
+
+def test_the_users_splits_are_kept(tmp_path):
+    draw(tmp_path, "{split}/images/case{v}-{n}.png", "{split}/masks/case{v}-{n}.png")
+    trocar.init(tmp_path)
+    splits = {row["video"]: row["split"] for row in rows(tmp_path / "frames.csv")}
+    assert splits == {"case1": "test", "case2": "val", "case3": "train", "case4": "train"}
+
+
+def test_it_asks_for_a_pattern_and_never_splits_by_frame(tmp_path):
+    draw(tmp_path, "images/{v}_{n}.png", "masks/{v}_{n}.png")
+    with pytest.raises(InputError, match="give --video-pattern"):
+        trocar.init(tmp_path)
+    with pytest.raises(InputError, match="16 videos in 16 frames"):
+        trocar.init(tmp_path, video_pattern=r"(\d+_\d+)")
+    assert not (tmp_path / "frames.csv").exists()
+
+    trocar.init(tmp_path, video_pattern="([^/_]+)_[^/]*$")
+    assert {row["video"] for row in rows(tmp_path / "frames.csv")} == set("1234")
+
+
+def test_a_missing_mask_is_named(tmp_path):
+    draw(tmp_path, "images/video{v}_{n}.png", "masks/video{v}_{n}.png")
+    (tmp_path / "masks/video2_1.png").unlink()
+    with pytest.raises(InputError, match=r"video2_1\.png: has no mask"):
+        trocar.init(tmp_path)
