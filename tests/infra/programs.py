@@ -89,8 +89,9 @@ class Background:
         """Wait for a condition to hold, while the process stays alive."""
 
         def holds():
+            ended = self.process.poll() is not None
             value = condition()
-            assert value or self.process.poll() is None, f"It has ended:\n{self.output}"
+            assert value or not ended, f"It has ended:\n{self.output}"
             return value
 
         return wait_for(holds, lambda: self.output)

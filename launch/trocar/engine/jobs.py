@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import signal
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ from pathlib import Path
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
-from trocar.engine.connection import TOKEN_REMEDY, environment, require_listener
+from trocar.engine.connection import TOKEN_REMEDY, require_listener
 from trocar.engine.parcel import SPACE_FILE, pack
+from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.home import Home, HomePath
 from trocar.terminal import say
@@ -44,9 +46,10 @@ def submit(
             )
         pack(loaded, Path(parcel))
         command = ["python", "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place.root)]
-        variables = {"PYTHONUNBUFFERED": "1"} | (
-            {"MLFLOW_TRACKING_URI": tracking} if tracking else {}
-        )
+        # Ray would kill a stopped job after 3 s, before the driver has closed its MLflow runs.
+        variables = {"PYTHONUNBUFFERED": "1", "RAY_JOB_STOP_WAIT_TIME_S": "120"}
+        if tracking:
+            variables["MLFLOW_TRACKING_URI"] = tracking
         job: str = client.submit_job(
             # With `exec`, the signal that stops a job reaches the driver itself.
             entrypoint=f"exec {shlex.join(command)}",
@@ -74,6 +77,8 @@ def follow(job: str, *, address: str) -> int:
             time.sleep(2)
     if details.status == JobStatus.SUCCEEDED:
         return 0
+    if details.status == JobStatus.STOPPED:
+        return 128 + signal.SIGTERM
     if details.driver_exit_code is None:
         say(str(details.message))
     code = details.driver_exit_code or 1
@@ -92,18 +97,27 @@ def stop(job: str, *, address: str) -> None:
 
 @contextmanager
 def _jobs(address: str) -> Iterator[JobSubmissionClient]:
+    shown = redact(address)
+    wrong = InputError(f"{shown} is not Ray's Jobs API. Give --address as http://HOST:8265.")
     if not address.startswith(("http://", "https://")):
-        raise InputError(f"--address {address}: give the Jobs API's, as http://HOST:8265.")
-    require_listener(address, 443 if address.startswith("https") else 80)
+        raise wrong
+    require_listener(shown, 443 if address.startswith("https") else 80)
+    client = None
     # Ray prefers these variables to the address that it is given.
     with environment({"RAY_ADDRESS": address, "RAY_API_SERVER_ADDRESS": address}):
         logging.getLogger("ray.dashboard").setLevel(logging.ERROR)
         try:
-            yield JobSubmissionClient(address)
+            client = JobSubmissionClient(address)
+            yield client
         except AuthenticationError:
-            raise InputError(f"{redact(address)} refused the token. {TOKEN_REMEDY}") from None
-        except (ConnectionError, RuntimeError) as error:
-            raise RunError(redact(f"the Jobs API at {address} failed: {error}")) from None
+            raise InputError(f"{shown} refused the token. {TOKEN_REMEDY}") from None
+        except BrokenPipeError:
+            # Whatever was reading the log has gone, which is no fault of the cluster.
+            raise
+        except (OSError, RuntimeError) as error:
+            if client is None:
+                raise wrong from None
+            raise RunError(redact(f"the Jobs API at {shown} failed: {error}")) from None
 
 
 def _last_job(
