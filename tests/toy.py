@@ -31,6 +31,8 @@ class Toy:
         x, shape = self.params.x, self.params.shape
         self._log()
         time.sleep(self.params.sleep)
+        while self.epoch > 2 and self._fault("holds"):
+            time.sleep(0.05)
         if shape == "raises" or self._fault("raises"):
             raise ValueError(f"no good at {x}")
         if shape == "hangs" and self.epoch == 2:

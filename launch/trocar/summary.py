@@ -53,11 +53,12 @@ def verdict(record: Record) -> list[str]:
     score = f"{goal.objective} {number(best.value(goal))} at epoch {best.best_epoch(goal)}"
     if (floor := best.best_metrics(goal).get(f"{goal.objective}/floor")) is not None:
         score += f", against {number(floor)} for a constant answer"
+    so_far = "" if record.header.finished else " so far"
     if confirmed := finalists(record):
         first = confirmed[0]
         lines = [
-            f"Winner: trial {first.trial.number}, with {goal.objective} {number(first.mean)} "
-            f"± {number(first.spread)} over {len(first.values)} fresh seeds.",
+            f"Winner{so_far}: trial {first.trial.number}, with {goal.objective} "
+            f"{number(first.mean)} ± {number(first.spread)} over {len(first.values)} fresh seeds.",
             f"Its median seed ships: trial {best.number}, {score}.",
         ]
         lines += [
@@ -65,12 +66,19 @@ def verdict(record: Record) -> list[str]:
             "be told apart from it."
             for other in too_close(confirmed)
         ]
+        lines += [
+            f"Trial {other.trial.number} is ranked down: {other.lost} of its seeds diverged or "
+            "broke a constraint."
+            for other in confirmed
+            if other.lost
+        ]
     else:
-        title = "Best" if record.header.finished else "Best so far"
-        lines = [f"{title}: trial {best.number}, {score} (one seed)."]
+        lines = [f"Best{so_far}: trial {best.number}, {score} (one seed)."]
     if len(goal.directions) > 1:
         front = ", ".join(str(trial.number) for trial in pareto_front(record))
         lines.append(f"Pareto front: trials {front}.")
+    if failed := record.failed:
+        lines.append(f"Running the sweep again retries what failed ({len(failed)} of its trials).")
     return lines
 
 

@@ -1,5 +1,6 @@
 """Printing. Text from users' files is never read as markup or as control codes."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -11,8 +12,15 @@ from rich.text import Text
 Cell = str | int | float | None
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit, and a sweep must outlive the pipe that it was printing to."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def console(stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    made = _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not made.is_terminal:
         made.width = 200
     return made

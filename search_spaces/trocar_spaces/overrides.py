@@ -17,7 +17,7 @@ Overrides = Iterable[str] | Mapping[str, Any]
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
         return {key: to_jsonable_python(value) for key, value in overrides.items()}
-    parsed = {}
+    parsed: dict[str, Any] = {}
     for word in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, value = word.partition("=")
         if not equals or not all(key.split(".")):
@@ -26,6 +26,8 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
             )
         # In a file ` #` starts a comment; in a command it is part of a name.
         literal = key == "name" or (" #" in value and value[0] not in "[{'\"")
+        # A repeated key takes its later place, after any change to a part of it.
+        parsed.pop(key, None)
         parsed[key] = value if literal else parse_yaml(value, f"the override {key}")
     return parsed
 

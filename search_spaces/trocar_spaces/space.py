@@ -190,14 +190,16 @@ class Space(Settings):
         """Validate params, and fill in the pipeline's defaults."""
         validated = self.pipeline_class().Params.model_validate(params)
         resolved: dict[str, Any] = validated.model_dump(
-            mode="json", serialize_as_any=True, fallback=repr
+            mode="json", by_alias=True, round_trip=True, serialize_as_any=True, fallback=repr
         )
         return resolved
 
     def locate(self, params: dict[str, Any]) -> Choices:
         """The choices for `params` over the pipeline's defaults, where the space holds them."""
         defaults = {
-            key: to_jsonable_python(field.get_default(call_default_factory=True), fallback=repr)
+            field.alias or key: to_jsonable_python(
+                field.get_default(call_default_factory=True), fallback=repr
+            )
             for key, field in self.pipeline_class().Params.model_fields.items()
             if not field.is_required()
         }

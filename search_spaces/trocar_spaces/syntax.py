@@ -52,6 +52,8 @@ class _Loader(yaml.SafeLoader):
             for key, value in node.value:
                 if not isinstance(key, yaml.ScalarNode):
                     raise _error("a key must be a word; is a colon or a space missing?", key)
+                if ":" in key.value and key.style is None and value.value == "":
+                    raise _error(f"{key.value!r} needs a space after its colon", key)
                 if key.value in lines:
                     first = lines[key.value]
                     raise _error(f"{key.value!r} is already set on line {first}; keep one", key)

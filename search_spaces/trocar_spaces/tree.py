@@ -158,7 +158,8 @@ def count(node: Node, grid_only: bool = False) -> float:
 def combinations(node: Node, grid_only: bool = False) -> Iterator[Choices]:
     """Every configuration of a finite tree, or every cell of its grid, in the file's order."""
     if isinstance(node, Range) and not grid_only:
-        yield from ({node.name: value} for value in range(int(node.low), int(node.high) + 1))
+        for value in range(int(node.low), int(node.high) + 1):
+            yield {node.name: value}
     elif isinstance(node, Choice) and (node.grid or not grid_only):
         for label, option in node.options.items():
             yield from ({node.name: label, **rest} for rest in combinations(option, grid_only))

@@ -3,6 +3,7 @@
 import inspect
 import random
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,8 +20,7 @@ from trocar_spaces.tree import (
 )
 from trocar_trainables import InputError
 from trocar_trainables.imports import suggest
-from trocar_trainables.recipe import read_data
-from trocar_trainables.settings import describe, reject_unknown_keys
+from trocar_trainables.settings import describe, reject_dropped_keys
 
 MOST_GRID_CELLS = 10_000
 
@@ -45,17 +45,16 @@ def extremes(space: Space) -> Iterator[Choices]:
 
 
 def param_problems(space: Space, choices: Choices) -> list[str]:
-    model = space.pipeline_class().Params
-    params = to_params(space.tree, choices)
+    return _model_problems(space.pipeline_class().Params, to_params(space.tree, choices), "params")
+
+
+def _model_problems(model: type[BaseModel], given: dict[str, Any], section: str) -> list[str]:
     try:
-        # A plain pydantic model drops unknown keys, which would search a misspelt one in vain.
-        if model.model_config.get("extra") is None:
-            reject_unknown_keys(model, params)
-        model.model_validate(params)
+        reject_dropped_keys(model.model_validate(given), given)
     except ValidationError as error:
-        return describe(error, "params")
+        return describe(error, section)
     except ValueError as error:
-        return [f"params: {error}"]
+        return [f"{section}: {error}"]
     return []
 
 
@@ -68,10 +67,8 @@ def find_problems(space: Space, overridden: list[str]) -> list[str]:
         for metric in metrics
         if not space.direction(metric)
     ]
-    try:
-        read_data(pipeline, space.data)
-    except ValidationError as error:
-        problems += describe(error, "data")
+    if hasattr(pipeline, "Data"):
+        problems += _model_problems(pipeline.Data, space.data, "data")
     for number, start in enumerate(space.search.start):
         problems += [
             f"search.start.{number}: {key} does not hold this value. Change one of the two."

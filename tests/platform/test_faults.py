@@ -8,6 +8,7 @@ import subprocess
 
 import psutil
 import pytest
+import requests
 
 from tests.harness import free_port, is_alive, serving, wait_until
 
@@ -68,19 +69,21 @@ def test_a_sweep_survives_every_way_of_stopping_its_driver(lab):
 
 
 def test_a_killed_worker_a_second_driver_and_a_second_sweep(lab):
-    lab.define(trials=2, epochs=40, params=SLOW_EPOCHS, search={"early_stopping": False})
+    lab.define(trials=2, epochs=5, search={"early_stopping": False})
+    (lab.faults / "holds").touch()
     shutil.rmtree(lab.home)
     other = lab.start("sweep", lab.file, "name=other", "data={}", "budget.epochs=2")
-    driver = start_training(lab, 4)
+    driver = start_training(lab, 6)
 
     assert f"already running, in process {driver.pid}" in lab.run("sweep", lab.file, code=2)
     assert "running" in {trial["state"] for trial in lab.status()["trials"]}
     durable, begun = durable_epochs(lab), len(lab.trained())
     os.kill(lab.trained()[-1]["pid"], signal.SIGKILL)
+    (lab.faults / "holds").unlink()
 
     assert (driver.wait(300), other.wait(300)) == (0, 0)
     assert "lost its worker" in driver.output.read_text()
-    assert [trial["epochs"] for trial in lab.status()["trials"]] == [40, 40]
+    assert [trial["epochs"] for trial in lab.status()["trials"]] == [5, 5]
     assert not durable & {(line["x"], "rising", line["epoch"]) for line in lab.trained()[begun:]}
     lab.assert_mirrored()
     lab.assert_mirrored("other")
@@ -88,7 +91,7 @@ def test_a_killed_worker_a_second_driver_and_a_second_sweep(lab):
 
 @pytest.mark.slow
 def test_training_goes_on_while_mlflow_is_down(lab, monkeypatch):
-    lab.define(trials=12, params=SLOW_EPOCHS)
+    lab.define(trials=12)
     port = free_port()
     address = f"http://127.0.0.1:{port}"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://someone:hunter2@127.0.0.1:{port}")
@@ -101,8 +104,10 @@ def test_training_goes_on_while_mlflow_is_down(lab, monkeypatch):
     assert "nothing listens there" in lab.run("sweep", lab.file, code=2)
     assert not lab.trained()
 
+    (lab.faults / "holds").touch()
     with serving(server, f"{address}/health"):
         driver = start_training(lab)
+    (lab.faults / "holds").unlink()
     assert driver.wait(300) == 0
     assert "MLflow is behind" in driver.output.read_text()
     assert "Resuming" in lab.run("sweep", lab.file, "budget.trials=13")
@@ -154,7 +159,8 @@ def test_a_local_sweep_keeps_to_loopback_by_itself(lab, monkeypatch):
     user_home, trace = lab.folder / "user", lab.folder / "trace.txt"
     user_home.mkdir()
     monkeypatch.setenv("HOME", str(user_home))
-    lab.define(trials=2, epochs=20, params=SLOW_EPOCHS)
+    lab.define(trials=1)
+    (lab.faults / "holds").touch()
 
     strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmmsg", "-o", trace]
     driver = start_training(lab, prefix=strace)
@@ -165,6 +171,7 @@ def test_a_local_sweep_keeps_to_loopback_by_itself(lab, monkeypatch):
         for connection in process.net_connections()
         if connection.status == psutil.CONN_LISTEN
     }
+    (lab.faults / "holds").unlink()
     assert driver.wait(300) == 0
 
     loopback = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
@@ -177,3 +184,22 @@ def test_a_local_sweep_keeps_to_loopback_by_itself(lab, monkeypatch):
     assert not list(user_home.iterdir())
     noise = [line for line in driver.output.read_text().splitlines() if "ray" in line.lower()]
     assert not noise
+
+
+@pytest.mark.slow
+def test_the_ui_serves_the_home_and_leaves_nothing_behind(lab):
+    lab.define(trials=1, epochs=1)
+    lab.run("sweep", lab.file)
+    port = free_port()
+    ui = lab.start("ui", "--port", port)
+    wait_until(lambda: f"http://127.0.0.1:{port}" in ui.output.read_text())
+    query = {"run_id": lab.status()["run_id"], "path": "space.yaml"}
+    assert (
+        "toy:Toy" in requests.get(f"http://127.0.0.1:{port}/get-artifact", query, timeout=120).text
+    )
+    assert "--port" in lab.run("ui", "--port", port, code=2)
+
+    family = psutil.Process(ui.pid).children(recursive=True)
+    ui.terminate()
+    assert ui.wait(60) == 128 + signal.SIGTERM
+    wait_until(lambda: not any(map(is_alive, family)), 30)

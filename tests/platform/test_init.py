@@ -32,7 +32,7 @@ def rows(path):
         ("images/video{v}_{n}.jpg", "masks/video{v}_{n}.png", "video1"),
         ("Video0{v}/Images/frame{n}.PNG", "Video0{v}/Labels/frame{n}.png", "video01"),
         ("frames/opé {v}/{n}.png", "ground_truth/opé {v}/{n}.png", "opé 1"),
-        ("all/{v}/f{n}.png", "all/{v}/f{n}_mask.png", "1"),
+        ("my_seg/{v}/f{n}.png", "my_seg/{v}/f{n}_mask.png", "1"),
     ],
 )
 def test_layouts(tmp_path, frame, mask, video):
@@ -69,7 +69,7 @@ def test_the_space_runs_from_another_folder_with_colour_masks(tmp_path):
 
 
 def test_the_users_splits_are_kept(tmp_path):
-    draw(tmp_path, "{split}/images/case{v}-{n}.png", "{split}/masks/case{v}-{n}.png")
+    draw(tmp_path, "{split}_set/images/case{v}-{n}.png", "{split}_set/masks/case{v}-{n}.png")
     trocar.init(tmp_path)
     splits = {row["video"]: row["split"] for row in rows(tmp_path / "frames.csv")}
     assert splits == {"case1": "test", "case2": "val", "case3": "train", "case4": "train"}
@@ -91,4 +91,24 @@ def test_a_missing_mask_is_named(tmp_path):
     draw(tmp_path, "images/video{v}_{n}.png", "masks/video{v}_{n}.png")
     (tmp_path / "masks/video2_1.png").unlink()
     with pytest.raises(InputError, match=r"video2_1\.png: has no mask"):
+        trocar.init(tmp_path)
+
+
+def test_several_kinds_of_mask_and_unlabelled_folders(tmp_path):
+    draw(tmp_path, "seq_{v}/right_frames/{n}.png", "seq_{v}/f{n}_color_mask.png")
+    draw(tmp_path, "seq_{v}/f{n}.png", "seq_{v}/f{n}_mask.png")
+    draw(tmp_path, "seq_{v}/f{n}.png", "seq_{v}/f{n}_dense_mask.png", (IDS % 3) * 85 + 85)
+    with pytest.raises(InputError, match="several kinds of mask"):
+        trocar.init(tmp_path)
+
+    trocar.init(tmp_path, masks="*_dense_mask.png")
+    found = rows(tmp_path / "frames.csv")
+    assert (len(found), found[0]["mask"]) == (16, "seq_1/f0_dense_mask.png")
+    assert [row["id"] for row in rows(tmp_path / "classes.csv")] == ["85", "170", "255"]
+
+
+def test_folders_that_are_not_videos_are_not_taken_for_them(tmp_path):
+    for kind in ("smoke", "clear"):
+        draw(tmp_path, f"images/{kind}/op{{v}}_{{n}}.png", f"masks/{kind}/op{{v}}_{{n}}.png")
+    with pytest.raises(InputError, match="give --video-pattern"):
         trocar.init(tmp_path)

@@ -47,7 +47,9 @@ def test_gate_force_and_rollback(swept):
     assert "--force" in versions(swept, "m")[2].description
 
     assert trocar.rollback("m", home=home) == 1
-    assert aliases(swept, "m") == {"champion": 1}
+    assert not trocar.promote("poor", "m", home=home).is_champion
+    assert versions(swept, "m")[2].tags["trocar.gate"] == "forced"
+    assert aliases(swept, "m") == {"champion": 1, "challenger": 2}
     assert sorted(versions(swept, "m")) == [1, 2]
 
     first = versions(swept, "m")[1]

@@ -6,31 +6,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import trocar
-from trocar.home import Home
+from tests.platform.records import add, start_record
 from trocar.markup import latex_table, markdown_table
-from trocar.record.journal import open_storage
-from trocar.record.record import Record
 from trocar.reporting.effects import analyses
 from trocar.reporting.tables import ablation
-from trocar_spaces import load_space
 from trocar_spaces.tree import combinations, sample
-from trocar_trainables.checkpoints import Epoch
 
 AWKWARD = "<img src=x onerror=alert(1)> $a_b^$ | [red]é\x1b[2J"
-
-
-def start_record(lab, *overrides):
-    space = load_space(lab.file, overrides)
-    folder = Home.at(lab.home).sweep(space.name)
-    folder.trials.mkdir(parents=True)
-    return Record.create(open_storage(folder), space)
-
-
-def add(record, choices, *scores, **keys):
-    trial = record.add_trial(choices, len(scores), **keys)
-    for number, score in enumerate(scores, 1):
-        epoch = Epoch({"val/score": score, "val/cost": choices.get("x", 0)}, 10, 1e9 + number)
-        record.add_epoch(trial, number, epoch, 10 * trial.number + number)
 
 
 def test_effects_are_found_at_equal_epochs_and_noise_is_not(lab):

@@ -20,6 +20,7 @@ class Params(BaseModel):
     loss: Any = "lovasz"
     weights: Path | None = None
     decay: Decay = Decay()
+    decays: list[Decay] | None = None
 
 
 class Anything:
@@ -111,6 +112,12 @@ def test_overrides_replace_what_the_file_has(load):
     assert configurations(space) == [{"rate": 1e-4, "loss": {"name": "ohem", "threshold": 0.6}}]
 
 
+def test_the_last_override_wins(load):
+    assert load("", "params={depth: 1}", "params.depth=2", "params={depth: 3}").params == {
+        "depth": 3
+    }
+
+
 def test_an_override_leaves_an_alias_alone(load):
     space = load("data: {a: &same {x: 1}, b: *same}", "data.a.x=2")
     assert space.data == {"a": {"x": 2}, "b": {"x": 1}}
@@ -153,6 +160,8 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         ("budget: {trials: 0}", r"budget.trials: .*greater than 0 \(got 0\)"),
         ("params: {rat: 1}", "did you mean 'rate'"),
         ("params: {decay: {facter: 1}}", "did you mean 'factor'"),
+        ("params: {decays: [{facter: 1}]}", "did you mean 'factor'"),
+        ("params: {loss: {name:ohem}}", "needs a space after its colon"),
         ("params: {rate: {logunifrom: [1, 2]}}", "did you mean 'loguniform'"),
         ("params: {rate: {uniform: [2, 1]}}", r"reversed. Write \[1, 2\]"),
         ("params: {rate: {loguniform: [0, 1]}}", "cannot start at 0"),

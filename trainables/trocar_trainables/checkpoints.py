@@ -90,7 +90,7 @@ class Checkpoints:
         """
         for draft in self.directory.glob(".draft-*"):
             shutil.rmtree(draft)
-        damaged = []
+        damaged: list[str] = []
         for folder in reversed(self.folders()):
             if found := self.at(int(folder.name[6:])):
                 best = self._best_epoch(found.history)

@@ -6,20 +6,24 @@ not installed, and is not affected by later versions of it.
 """
 
 import importlib
+import json
 import sys
 import types
 from pathlib import Path
 from typing import Any
 
+from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Row
 from trocar_trainables.settings import Settings
 from trocar_trainables.stages import digest
+
+FORMAT = 1
 
 
 class ModelInfo(Settings):
     """The export's `model.json`."""
 
-    format: int = 1
+    format: int = FORMAT
     classes: list[str]
     """Models are compared only if these agree."""
     trained_videos: list[str]
@@ -35,7 +39,10 @@ class ModelInfo(Settings):
 
     @staticmethod
     def read(export: Path) -> "ModelInfo":
-        return ModelInfo.model_validate_json((export / "model.json").read_bytes())
+        saved = json.loads((export / "model.json").read_bytes())
+        if saved["format"] > FORMAT:
+            raise InputError("this model was exported by a newer trocar. Upgrade to open it.")
+        return ModelInfo.model_validate(saved)
 
 
 def load_predictor(export: Path) -> Any:

@@ -1,10 +1,14 @@
 """What makes one epoch better than another."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 Metrics = Mapping[str, float]
+
+_LOSS = re.compile(r"([^/]+/)?([^/]+_)?loss([_/]|$)")
+"""`loss`, `train/loss` or `val_loss`, but not a class's score such as `val/f1/blood_loss`."""
 
 
 @dataclass(frozen=True)
@@ -56,5 +60,5 @@ class Goal:
         return [
             name
             for name, value in metrics.items()
-            if not math.isfinite(value) and ("loss" in name or name in self.metrics)
+            if not math.isfinite(value) and (_LOSS.match(name) or name in self.metrics)
         ]

@@ -34,20 +34,29 @@ class Settings(BaseModel):
 
 def reject_unknown_keys(model: type[BaseModel], given: Mapping[str, Any]) -> None:
     known = [field.alias or name for name, field in model.model_fields.items()]
+    if model.model_config.get("validate_by_name"):
+        known += model.model_fields
     if unknown := [key for key in given if key not in known]:
         raise ValueError(
             " ".join(f"unknown key {key!r}: {suggest(str(key), known)}" for key in unknown)
         )
-    # Pydantic would drop the unknown keys of a plain nested model without a word.
-    for key, field in model.model_fields.items():
-        nested = field.annotation
-        if (
-            isinstance(given.get(key), dict)
-            and isinstance(nested, type)
-            and issubclass(nested, BaseModel)
-            and nested.model_config.get("extra") is None
-        ):
-            reject_unknown_keys(nested, given[key])
+
+
+def reject_dropped_keys(validated: Any, given: Any) -> None:
+    """A plain pydantic model drops unknown keys, so a misspelt one would be searched in vain."""
+    if isinstance(validated, BaseModel) and isinstance(given, dict):
+        model = type(validated)
+        if model.model_config.get("extra") is None:
+            reject_unknown_keys(model, given)
+        validated = {
+            f.alias or name: getattr(validated, name) for name, f in model.model_fields.items()
+        }
+    if isinstance(validated, dict) and isinstance(given, dict):
+        for key in validated.keys() & given.keys():
+            reject_dropped_keys(validated[key], given[key])
+    elif isinstance(validated, list | tuple) and isinstance(given, list):
+        for pair in zip(validated, given, strict=False):
+            reject_dropped_keys(*pair)
 
 
 def describe(error: ValidationError, *section: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Commands that prepare, run and inspect sweeps."""
 
 import json
+import sys
 from pathlib import Path
 
 import click
@@ -50,10 +51,11 @@ def check(space: str, overrides: tuple[str, ...], home: Path | None) -> None:
 @click.option(
     "--video-pattern", help="A regular expression whose first group names a frame's video."
 )
+@click.option("--masks", metavar="GLOB", help="Which files are the masks, as in '*_mask.png'.")
 @click.option("--out", type=click.Path(path_type=Path), help="Where to write. [default: FOLDER]")
-def init(folder: Path, video_pattern: str | None, out: Path | None) -> None:
+def init(folder: Path, video_pattern: str | None, masks: str | None, out: Path | None) -> None:
     """Write frames.csv, classes.csv and a space for a folder of frames and masks."""
-    trocar.init(folder, video_pattern=video_pattern, out=out)
+    trocar.init(folder, video_pattern=video_pattern, masks=masks, out=out)
 
 
 @main.command()
@@ -147,7 +149,7 @@ def clean(name: str, yes: bool, home: Path | None) -> None:
         click.echo(f"{len(sizes)} checkpoints, {sum(sizes.values()) / 1e6:.1f} MB, can be removed.")
         if yes or not sizes:
             return True
-        if click.get_text_stream("stdin").isatty():
+        if sys.stdin.isatty():
             return click.confirm("Remove them?")
         click.echo("Add --yes to remove them.")
         return False

@@ -130,10 +130,12 @@ def _private_cluster() -> Iterator[None]:
                         _temp_dir=scratch,
                     )
                 except Exception as error:
-                    raise RunError(f"Ray did not start: {error}") from error
+                    raise RunError(
+                        f"Ray did not start: {error} If the machine is busy, try again."
+                    ) from error
             yield
         finally:
-            ray.shutdown()
+            ray.shutdown(wait_for_processes=True)
             ray_constants.ENABLE_RAY_CLUSTER = clustered
 
 

@@ -41,8 +41,8 @@ def find_record(folder: SweepFolder, space: Space, fingerprint: str | None) -> R
 
 def is_done(record: Record, space: Space) -> bool:
     """Whether a run would find nothing to do."""
-    same = record.header.space == space.model_dump(mode="json")
-    return same and record.header.finished and not record.header.retry
+    before, now = (each.model_dump(exclude={"code"}) for each in (record.space, space))
+    return before == now and record.header.finished and not record.failed
 
 
 def begin_run(

@@ -41,7 +41,11 @@ class Coordinator:
         self._losses: Counter[int] = Counter()
         self._hung: set[int] = set()
         self._slowest = max((e.seconds for t in record.trials for e in t.history), default=0)
-        self._streak = Streak(record)
+        # Each run gives failed trials another chance, since their cause may have been mended.
+        failed = record.failed
+        for trial in failed:
+            record.set_failure(trial, None)
+        self._streak = Streak(record, {trial.number for trial in failed})
         self._stale = True
         self.out: dict[int, Assignment] = {}
 
@@ -106,8 +110,7 @@ class Coordinator:
         self._stale = True
         if not (assignment.ended or trial.failure):
             self._lose(assignment, error)
-        if self._record.state(trial) in ("completed", "diverged"):
-            self._record.close(trial)
+        self._record.settle(trial)
 
     def abandon(self) -> None:
         """Tune has stopped, through no fault of the legs that were out."""

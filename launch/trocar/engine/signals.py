@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into an exception, at a safe point where there is one."""
+"""Turning Ctrl-C, SIGTERM and a hang-up into an exception, at a safe point where there is one."""
 
 import signal
 import threading
@@ -8,7 +8,7 @@ from types import FrameType
 
 from trocar.errors import Interrupted
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Signals:
@@ -22,7 +22,10 @@ class Signals:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        previous = {number: signal.signal(number, self._handle) for number in _SIGNALS}
+        # Under `nohup`, a hang-up is to be ignored.
+        ignored = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        wanted = (number for number in _SIGNALS if not (ignored and number == signal.SIGHUP))
+        previous = {number: signal.signal(number, self._handle) for number in wanted}
         was_deferring, self._deferring = self._deferring, defer
         try:
             yield

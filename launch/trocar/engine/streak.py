@@ -1,5 +1,7 @@
 """Noticing that the same error keeps coming, before it spends the budget."""
 
+from collections.abc import Collection
+
 from trocar.errors import RunError
 from trocar.record.record import Record
 from trocar.record.trial import Trial
@@ -9,16 +11,10 @@ from trocar_trainables.failures import Failure
 class Streak:
     """Trials that failed alike, with no trial getting as far in between."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, retried: Collection[int]) -> None:
+        """Trials that are `retried` do not count again, or one bad corner would stop every run."""
         self._record = record
-        # These get a second chance, in case the cause has been mended. If it has not, they do not
-        # count again, or one bad corner of a grid would stop the sweep for good.
-        self._retried = {number for number in record.header.retry if number < len(record.trials)}
-        for number in self._retried:
-            if record.is_open(record.trials[number]):
-                record.set_failure(record.trials[number], None)
-        if record.header.retry:
-            record.update(retry=[])
+        self._retried = retried
         self._trials: list[Trial] = []
         self._failure = Failure("error", "")
 
@@ -40,7 +36,6 @@ class Streak:
         return count >= 8 or all(trial.epochs <= self._furthest() for trial in self._record.trials)
 
     def error(self) -> RunError:
-        self._record.update(retry=[trial.number for trial in self._trials])
         return RunError(
             f"{len(self._trials)} trials in a row failed the same way, so the sweep has stopped. "
             "Mend the cause and run the same command: they will be tried again.\n\n"

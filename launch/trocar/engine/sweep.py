@@ -21,7 +21,7 @@ from trocar.record.status import Status, summarise
 from trocar.search.planner import Planner
 from trocar.summary import choices_line, command, tally, verdict
 from trocar.tracking.ledger import Ledger
-from trocar.tracking.mirror import mirroring
+from trocar.tracking.mirror import catch_up, mirroring
 from trocar.tracking.server import Server
 from trocar_spaces import Space, load_space
 from trocar_spaces.overrides import Overrides
@@ -78,8 +78,8 @@ def _drive(space: Space, home: Home, display: Display, signals: Signals) -> Reco
         record = find_record(folder, space, fingerprint)
         if record and is_done(record, space):
             display.tell(f"{space.name} has spent its budget. A larger one extends it.")
-            with mirroring(server, record, folder, display.tell):
-                return record
+            catch_up(server, record, folder, display.tell)
+            return record
         # Ray installs a SIGTERM handler of its own, hence ours once more.
         with connect(), signals.handled():
             allocation = Allocation(space, home)
@@ -107,12 +107,6 @@ def _search(
     except Interrupted:
         record.update(seconds=coordinator.seconds)
         raise
-    if not any(trial.scored for trial in record.trials):
-        # Nothing worked, which points at the code or the machine rather than the configurations.
-        failed = [trial.number for trial in record.trials if record.state(trial) == "failed"]
-        record.update(finished=True, seconds=coordinator.seconds, retry=failed)
-        return
     for trial in record.trials:
-        if record.state(trial) in ("completed", "diverged", "failed"):
-            record.close(trial)
+        record.settle(trial)
     record.update(finished=True, seconds=coordinator.seconds)

@@ -1,5 +1,6 @@
 """Training one configuration in this process, without Ray or MLflow."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,9 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
     goal, epochs = loaded.goal, loaded.budget.epochs
     params = to_params(loaded.tree, loaded.default_choices())
     recipe = loaded.recipe(params, loaded.search.seed, place.cache)
-    identity = digest([repr(recipe), summary and summary.fingerprint])
+    identity = digest(
+        [repr(replace(recipe, code=[], cache=Path())), summary and summary.fingerprint]
+    )
     checkpoints = Checkpoints(
         place.root / "trainings" / f"{loaded.name}-{identity[:8]}", identity, goal
     )

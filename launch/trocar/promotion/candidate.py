@@ -65,8 +65,10 @@ class Candidate:
         seeds = "the median of its confirming seeds" if self.is_confirmed else "one seed"
         return f"{kind}{parts} of the sweep {self.record.space.name} ({seeds})"
 
-    def run_id(self, trial: Trial) -> str | None:
-        return Ledger.read(self.home.sweep(self.record.space.name)).run_id(trial)
+    def run_id(self, trial: Trial, registry: Registry) -> str | None:
+        """None if the sweep was mirrored to another server than this."""
+        ledger = Ledger.read(self.home.sweep(self.record.space.name))
+        return ledger.run_id(trial) if ledger.server == registry.server.name else None
 
     def export(self, registry: Registry, scratch: Path) -> Path:
         space, exports = self.record.space, []
@@ -91,11 +93,13 @@ class Candidate:
         if checkpoints.at(epoch):
             # A copy, because a running sweep removes a checkpoint once it has a better one.
             found = Checkpoint.read(shutil.copytree(checkpoints.path(epoch), into))
-        elif (run := self.run_id(trial)) and registry.client.list_artifacts(run, "checkpoint"):
+        elif (run := self.run_id(trial, registry)) and registry.client.list_artifacts(
+            run, "checkpoint"
+        ):
             found = Checkpoint.read(registry.download(f"runs:/{run}/checkpoint", into))
         else:
             found = None
-        if not (found and found.identity == trial.identity and len(found.history) == epoch):
+        if not (found and found.identity == checkpoints.identity and len(found.history) == epoch):
             raise InputError(
                 f"the checkpoint {checkpoints.path(epoch)} is missing or damaged, and MLflow has "
                 "no copy. Resume the sweep if it is unfinished, or pick another with --trial."
@@ -110,7 +114,8 @@ def _fate(record: Record, trial: Trial) -> str:
 def _best_of_each_kind(record: Record, best: Trial) -> list[Trial]:
     pipeline: Any = promotable(record.space.pipeline, "ensemble", "ensemble_by")
     members: dict[str, Trial] = {}
-    for trial in [best, *ranked(record.searched, record.goal)]:
+    leaders = ranked(record.searched, record.goal)
+    for trial in [best, *sorted(leaders, key=lambda trial: record.state(trial) != "completed")]:
         if is_feasible(trial, record.goal):
             params = dict(flatten(record.space.resolve(trial.params)))
             members.setdefault(str(params[pipeline.ensemble_by]), trial)
@@ -119,4 +124,6 @@ def _best_of_each_kind(record: Record, best: Trial) -> list[Trial]:
             f"an ensemble takes the best trial of each {pipeline.ensemble_by}, and this sweep "
             f"tried only {next(iter(members))}."
         )
-    return list(members.values())
+    # A member that was stopped early mostly drags the mean down, so it is a last resort.
+    trained = [trial for trial in members.values() if record.state(trial) == "completed"]
+    return trained if len(trained) > 1 else list(members.values())

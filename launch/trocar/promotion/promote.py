@@ -53,6 +53,9 @@ def promote(
     registry = Registry(place)
     sync(sweep, home=home, tell=say)
     say(f"Promoting {candidate.describe()}.")
+    for member in candidate.trials:
+        if (state := candidate.record.state(member)) != "completed":
+            say(f"Trial {member.number} is {state}, and has not been trained to full length.")
     if not candidate.record.header.finished:
         say("The sweep has not finished, and may yet find a better one.")
     with registry.changing(), tempfile.TemporaryDirectory() as scratch:
@@ -96,7 +99,11 @@ class _Promoter:
         tags["trocar.gate"] = "forced" if forced else "passed" if verdict.passed else "refused"
         tags["trocar.gate_reason"] = decision[:_LONGEST_TEXT]
         card = write_card(self._name, self._candidate, decision, metric, validation, test)
-        version = self._register(version, export, card, tags)
+        tags |= {"trocar.forced": "yes"} if forced else {}
+        was_champion = version is not None and version.tags.get("trocar.gate") != "refused"
+        # A former champion that loses now keeps the record of how it once won.
+        if version is None or verdict.passed or force or not was_champion:
+            version = self._register(version, export, card, tags)
         if verdict.passed or force:
             self._registry.crown(version, champion)
         else:
@@ -127,7 +134,9 @@ class _Promoter:
     def _compare(
         self, gate: Gate, export: Path, validation: Evaluation, metric: str, champion: ModelVersion
     ) -> Verdict:
-        rival = Unwrapped.of(self._registry.download(champion.source, self._scratch / "champion"))
+        rival = Unwrapped.of(
+            self._registry.download(str(champion.source), self._scratch / "champion")
+        )
         if rival is None or rival.pipeline_name != self._space.pipeline:
             return Verdict(False, "Cannot compare: the champion comes from another pipeline.")
         if found := obstacle(ModelInfo.read(export), ModelInfo.read(rival.export), validation):
@@ -163,8 +172,11 @@ class _Promoter:
         self, version: ModelVersion | None, export: Path, card: str, tags: dict[str, str]
     ) -> ModelVersion:
         """A version exists only once its model has been fetched back and has passed rehearsal."""
-        client, run_id = self._client, self._candidate.run_id(self._candidate.trials[0])
-        source = version.source if version else self._log(export, run_id)
+        client, run_id = (
+            self._client,
+            self._candidate.run_id(self._candidate.trials[0], self._registry),
+        )
+        source = str(version.source) if version else self._log(export, run_id)
         model_id = source.removeprefix("models:/")
         (self._scratch / _CARD).write_text(card, encoding="utf-8")
         client.log_model_artifact(model_id, str(self._scratch / _CARD))

@@ -82,8 +82,11 @@ class Registry:
             raise RunError(f"the champion of {name} changed during the comparison. Promote again.")
         if replaced:
             self.client.set_model_version_tag(name, version.version, _REPLACED, replaced.version)
-        self.client.set_registered_model_alias(name, CHAMPION, version.version)
-        if (challenger := self.alias(name, CHALLENGER)) and challenger.version == version.version:
+        self.set_champion(name, version.version)
+
+    def set_champion(self, name: str, version: str) -> None:
+        self.client.set_registered_model_alias(name, CHAMPION, version)
+        if (challenger := self.alias(name, CHALLENGER)) and int(challenger.version) == int(version):
             self.client.delete_registered_model_alias(name, CHALLENGER)
 
 
@@ -104,6 +107,6 @@ def rollback(model: str, *, home: HomePath = None) -> int:
         champion = registry.champion(model)
         if not (previous := champion.tags.get(_REPLACED)):
             raise InputError(f"version {champion.version} of {model} replaced no champion.")
-        registry.client.set_registered_model_alias(model, CHAMPION, previous)
+        registry.set_champion(model, previous)
         registry.client.set_model_version_tag(model, champion.version, "trocar.rolled_back", "yes")
     return int(previous)

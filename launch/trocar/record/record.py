@@ -1,12 +1,12 @@
 """A sweep's record: an Optuna study that everything else is derived from.
 
 Each change is one line of the journal, so a driver killed at any moment leaves a valid record. A
-paused or stopped trial stays RUNNING for Optuna, because a larger budget may still promote it, and
+paused, stopped or failed trial stays RUNNING for Optuna, because a later run may carry it on, and
 Optuna's finished trials cannot be changed.
 """
 
 import uuid
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import optuna
@@ -27,6 +27,7 @@ from trocar_trainables import InputError
 from trocar_trainables.checkpoints import Checkpoints, Epoch
 from trocar_trainables.failures import Failure
 from trocar_trainables.goal import Goal
+from trocar_trainables.stages import digest
 
 FORMAT = 1
 
@@ -48,8 +49,6 @@ class Header:
     versions: dict[str, str]
     finished: bool = False
     seconds: float = 0
-    retry: list[int] = field(default_factory=list)
-    """Trials whose failure stopped the last run."""
     format: int = FORMAT
 
 
@@ -94,17 +93,19 @@ class Record:
         versions: dict[str, str] | None = None,
     ) -> "Record":
         directions = dict(space.goal.directions)
+        # A sweep that is defined anew keeps its id, by which its runs in MLflow are found.
+        replaced = Record.open(storage)
+        sweep_id = replaced.header.id if replaced else uuid.uuid4().hex
         if _STUDY in optuna.get_all_study_names(storage):
-            # Left without its header by a driver that died at once.
             optuna.delete_study(study_name=_STUDY, storage=storage)
         study = optuna.create_study(
             study_name=_STUDY,
             storage=storage,
             sampler=optuna.samplers.RandomSampler(),
-            directions=[f"{direction}imize" for direction in directions.values()],
+            directions=["maximize" if way == "max" else "minimize" for way in directions.values()],
         )
         header = Header(
-            uuid.uuid4().hex, space.model_dump(mode="json"), directions, fingerprint, versions or {}
+            sweep_id, space.model_dump(mode="json"), directions, fingerprint, versions or {}
         )
         study.set_user_attr("header", asdict(header))
         return Record(study)
@@ -130,6 +131,10 @@ class Record:
         return [trial for trial in self.trials if trial.confirms is None]
 
     @property
+    def failed(self) -> list[Trial]:
+        return [trial for trial in self.trials if self.state(trial) == "failed"]
+
+    @property
     def seconds(self) -> float:
         """Running time so far, over all runs."""
         ends = (trial.clock[-1] for trial in self.trials if trial.clock)
@@ -145,7 +150,10 @@ class Record:
         return "running" if self.running and trial.epochs < trial.target else "paused"
 
     def checkpoints(self, folder: SweepFolder, trial: Trial) -> Checkpoints:
-        return Checkpoints(folder.trial(trial.number), trial.identity, self.goal)
+        space = self.space
+        setting = [space.pipeline, self.header.fingerprint or space.data, space.budget.epochs]
+        identity = digest([trial.identity, *setting])
+        return Checkpoints(folder.trial(trial.number), identity, self.goal)
 
     def update(self, **changes: Any) -> None:
         header = replace(self.header, **changes)
@@ -170,7 +178,7 @@ class Record:
         return trial
 
     def note(self, trial: Trial, **facts: float) -> None:
-        """Set `target`, `revision`, `setup_seconds` or `gpu_memory`."""
+        """Set `target`, `setup_seconds` or `gpu_memory`."""
         for key, value in facts.items():
             self._write(trial, key, value)
             setattr(trial, key, value)
@@ -180,10 +188,12 @@ class Record:
         if number <= trial.epochs:
             if trial.history[number - 1].metrics == epoch.metrics:
                 return
-            self.note(trial, revision=trial.revision + 1)
+            self._write(trial, "revision", trial.revision + 1)
             for stale in range(trial.epochs, number - 1, -1):
                 self._write(trial, f"epoch:{stale}", None)
+            # In this order, so that the mirror's thread never sees old epochs in a new revision.
             trial.history, trial.clock = trial.history[: number - 1], trial.clock[: number - 1]
+            trial.revision += 1
         if number > trial.target:
             # Its checkpoints remember more than a record that was cut off.
             self.note(trial, target=number)
@@ -195,12 +205,9 @@ class Record:
         self._write(trial, "failure", asdict(failure) if failure else None)
         trial.failure = failure
 
-    def is_open(self, trial: Trial) -> bool:
-        return trial.number in self._open
-
-    def close(self, trial: Trial) -> None:
-        """Tell Optuna how a completed, diverged or failed trial ended. It can change no more."""
-        if not self.is_open(trial):
+    def settle(self, trial: Trial) -> None:
+        """If a trial has completed or diverged, tell Optuna. It can then change no more."""
+        if trial.number not in self._open or self.state(trial) not in ("completed", "diverged"):
             return
         if trial.failure:
             self._storage.set_trial_state_values(self._ids[trial.number], TrialState.FAIL)

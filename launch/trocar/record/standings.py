@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ class Finalist:
     """Those that completed within the constraints, best first."""
     values: list[float]
     lost: int
-    """Repeats that diverged, failed or broke a constraint."""
+    """Repeats that diverged or broke a constraint."""
 
     @property
     def mean(self) -> float:
@@ -71,17 +72,27 @@ def chosen_finalists(record: Record) -> list[Trial]:
 
 
 def finalists(record: Record) -> list[Finalist]:
-    """Best first, once every repeat has ended. Losing a seed ranks a finalist lower."""
+    """Every trial whose repeats have all ended, best first. Losing a seed ranks it lower.
+
+    One that was confirmed before an extension stays in, whatever single seeds have come since.
+    """
+    if not record.space.confirm:
+        return []
+    repeats: dict[int, list[Trial]] = defaultdict(list)
+    for trial in record.trials:
+        if trial.confirms is not None:
+            repeats[trial.confirms].append(trial)
     found = []
-    for trial in chosen_finalists(record):
-        repeats = [repeat for repeat in record.trials if repeat.confirms == trial.number]
-        states = {record.state(repeat) for repeat in repeats}
-        wanted = record.space.confirm.seeds if record.space.confirm else 0
-        if len(repeats) < wanted or not states <= {"completed", "diverged", "failed"}:
-            return []
-        if good := ranked((r for r in repeats if is_feasible(r, record.goal)), record.goal):
+    for number, own in repeats.items():
+        states = [record.state(repeat) for repeat in own]
+        ended = sum(state in ("completed", "diverged", "failed") for state in states)
+        finished = (repeat for repeat in own if record.state(repeat) == "completed")
+        good = ranked((r for r in finished if is_feasible(r, record.goal)), record.goal)
+        if good and ended >= record.space.confirm.seeds:
             values = [repeat.value(record.goal) for repeat in good]
-            found.append(Finalist(trial, good, values, len(repeats) - len(good)))
+            # A failure is as likely the machine's fault, and the next run tries it again.
+            lost = ended - states.count("failed") - len(good)
+            found.append(Finalist(record.trials[number], good, values, lost))
     return sorted(found, key=lambda finalist: (finalist.lost, -record.goal.sign * finalist.mean))
 
 

@@ -74,7 +74,8 @@ def progress(records: Sequence[Record]) -> Figure:
             (at, e, t) for t in record.searched for at, e in zip(t.clock, t.history, strict=False)
         ]
         for _, epoch, trial in sorted(epochs, key=lambda item: item[0]):
-            spent += epoch.seconds / size
+            # Building a trial's stages is training too.
+            spent += (epoch.seconds + trial.setup_seconds * (epoch is trial.history[0])) / size
             if trial.scored and not goal.violation(epoch.metrics):
                 points.append((spent, goal.sign * epoch.metrics[goal.objective]))
         if points:
@@ -142,6 +143,7 @@ def effects(analysis: Analysis, objective: str) -> Figure:
     for text, (_, level) in zip(axes.get_yticklabels(), rows, strict=True):
         text.set_fontweight("normal" if level else "bold")
     axes.tick_params(left=False)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.set_ylim(len(rows) - 0.4, -0.6)
     return figure
 

@@ -4,7 +4,6 @@ import base64
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -83,20 +82,19 @@ def _sweep(record: Record, home: Home) -> dict[str, Any]:
         "trade_offs": [charts.trade_off(record, other) for other in goal.metrics[1:] if leaders],
         "ablation": grid and (grid, table_texts(grid)),
         "space": dump_yaml({k: v for k, v in record.header.space.items() if k != "code"}),
-        **_illustrations(
-            best
-            and record.checkpoints(home.sweep(record.space.name), best).path(best.best_epoch(goal))
-        ),
+        **_illustrations(record, home),
     }
 
 
-def _illustrations(checkpoint: Path | None) -> dict[str, Any]:
+def _illustrations(record: Record, home: Home) -> dict[str, Any]:
     """What the winner's `illustrate` wrote. docs/extending.md describes the two JSON files."""
     files: dict[str, bytes] = {}
-    # A running sweep may replace the checkpoint at any moment.
-    with suppress(FileNotFoundError):
-        for path in sorted(checkpoint.glob("pictures/*.*")) if checkpoint else ():
-            files[path.name] = path.read_bytes()
+    if best := winner(record):
+        checkpoints = record.checkpoints(home.sweep(record.space.name), best)
+        # A running sweep may replace the checkpoint at any moment.
+        with suppress(FileNotFoundError):
+            for path in sorted(checkpoints.path(best.best_epoch(record.goal)).glob("pictures/*.*")):
+                files[path.name] = path.read_bytes()
     details = json.loads(files.get("details.json", "null"))
     return {
         "class_charts": details

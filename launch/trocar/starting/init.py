@@ -48,7 +48,11 @@ params:
 
 
 def init(
-    folder: str | Path, *, video_pattern: str | None = None, out: str | Path | None = None
+    folder: str | Path,
+    *,
+    video_pattern: str | None = None,
+    masks: str | None = None,
+    out: str | Path | None = None,
 ) -> Path:
     """Write `frames.csv`, `classes.csv` and `space.yaml`, and return the space's path.
 
@@ -61,7 +65,7 @@ def init(
         n for n in ("frames.csv", "classes.csv", "space.yaml") if (target / n).exists()
     ]:
         raise InputError(f"{target} already has {', '.join(existing)}. Move them, or give --out.")
-    pairs = pair_up(source, video_pattern)
+    pairs, notes = pair_up(source, video_pattern, masks)
     classes, ignore = _classes([source / pair.mask for pair in pairs])
     way = Path(os.path.relpath(source, target))
     frames = [
@@ -85,8 +89,15 @@ def init(
             (target / name).write_text(content, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}. Give --out.") from None
-    videos = len({pair.video for pair in pairs})
-    say(f"Found {len(pairs)} frames of {videos} videos, and {len(classes)} classes.")
+    videos = list(dict.fromkeys(pair.video for pair in pairs))
+    some = ", ".join(videos[:5]) + ", ..." * (len(videos) > 5)
+    say(f"Found {len(pairs)} frames of {len(videos)} videos ({some}), and {len(classes)} classes.")
+    if ignore:
+        notes.append("Pixels of 255 are taken as unlabelled; `data.ignore` in the space says so.")
+    if (source / "Video01/Labels").is_dir():
+        notes.append("If this is CaDIS, the shipped space `cadis` knows its tasks and splits.")
+    for note in notes:
+        say(note)
     say(f"Name the classes in {target / 'classes.csv'}, then:")
     say(f"  {shlex.join(['trocar', 'check', str(target / 'space.yaml')])}")
     return target / "space.yaml"
@@ -114,9 +125,9 @@ def _classes(masks: Sequence[Path]) -> tuple[list[list[str]], list[int]]:
         # A mask that shows only black or grey reads as ids, but here those are colours too.
         colours = sorted({v if v.startswith("#") else "#" + f"{int(v):02x}" * 3 for v in values})
         return [[str(i), f"class {i}", colour] for i, colour in enumerate(colours)], []
-    # 255 marks unlabelled pixels, except in a black and white mask.
-    ignore = [255] if "255" in values and len(values) > 2 else []
-    ids = sorted({int(value) for value in values} - set(ignore))
+    ids = sorted(map(int, values))
+    # Beside small ids, 255 marks unlabelled pixels. In 0/255 or 0/127/255, it is a class.
+    ignore = [ids.pop()] if ids[-1] == 255 and 0 < ids[-2] < 3 * len(ids) + 50 else []
     return [[str(i), f"class {i}", ""] for i in ids], ignore
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -9,7 +10,17 @@ from pathlib import Path
 from trocar_trainables import InputError
 from trocar_trainables.images import list_images
 
-_MASK_WORDS = {"mask", "label", "annotation", "gt", "seg", "segmentation", "groundtruth", "truth"}
+_MASK_WORDS = {
+    "mask",
+    "label",
+    "annotation",
+    "gt",
+    "seg",
+    "semseg",
+    "segmentation",
+    "groundtruth",
+    "truth",
+}
 _FRAME_WORDS = {"image", "img", "frame", "rgb", "raw", "left", "ground"}
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
@@ -24,33 +35,60 @@ class Pair:
     split: str
 
 
-def pair_up(folder: Path, video_pattern: str | None) -> list[Pair]:
-    """Paths are relative to `folder`."""
-    files = [path.relative_to(folder) for path in list_images(folder, "**/*")]
-    # Each place has the files whose paths are the same but for words such as `mask` and `images`.
-    places: dict[tuple[str, ...], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
-    for file in files:
-        parts = [_words(part) for part in (*file.parent.parts, file.stem)]
-        is_mask = any(word in _MASK_WORDS for part in parts for word in part)
-        kept = (" ".join(w for w in part if w not in _MASK_WORDS | _FRAME_WORDS) for part in parts)
-        places[tuple(filter(None, kept))][is_mask].append(file)
-    if not any(frames and masks for frames, masks in places.values()):
+def pair_up(
+    folder: Path, video_pattern: str | None, masks_glob: str | None
+) -> tuple[list[Pair], list[str]]:
+    """The pairs, with paths relative to `folder`, and notes on what was left out."""
+    places = _places(folder, masks_glob)
+    if not any(frames and masks for frames, masks in places):
         raise InputError(
-            f"{folder}: found no frame with a mask among {len(files)} images. Keep masks in a "
-            "folder such as masks/ or labels/ under their frames' names, or name them *_mask.png."
+            f"{folder}: found no frame with a mask. Keep masks in a folder such as masks/ or "
+            "labels/ under their frames' names, or say which files they are with --masks GLOB."
+        )
+    labelled = {frame.parent for frames, masks in places for frame in frames if masks}
+    unlabelled = {frame.parent for frames, _ in places for frame in frames} - labelled
+    places = [
+        (frames, masks)
+        for frames, masks in places
+        if not (frames and frames[0].parent in unlabelled)
+    ]
+    spare = [masks[-1] for frames, masks in places if len(masks) > len(frames)]
+    if len(spare) >= sum(bool(frames) for frames, _ in places):
+        raise InputError(
+            f"{folder}: frames have several kinds of mask, such as {spare[-1]}. Say which to use "
+            "with --masks GLOB, as in --masks '*_watershed_mask.png'."
         )
     if problems := [
         f"{folder / (frames + masks)[0]}: {_mismatch(frames, masks)}"
-        for frames, masks in places.values()
+        for frames, masks in places
         if (len(frames), len(masks)) != (1, 1)
     ]:
         raise InputError(*problems)
-    images, masks = zip(*((frame, mask) for [frame], [mask] in places.values()), strict=True)
-    splits = [
-        next((_SPLITS[p.lower()] for p in i.parts if p.lower() in _SPLITS), "") for i in images
-    ]
+    images, masks = zip(*((frame, mask) for [frame], [mask] in places), strict=True)
     videos = _videos(images, video_pattern)
-    return list(map(Pair, images, masks, videos, _completed(splits, videos)))
+    pairs = list(map(Pair, images, masks, videos, _splits(images, videos)))
+    return pairs, [f"Left out {path}, whose frames have no masks." for path in sorted(unlabelled)]
+
+
+def _places(folder: Path, masks_glob: str | None) -> list[tuple[list[Path], list[Path]]]:
+    """Frames and masks whose paths are the same but for words such as `mask` and `images`."""
+    files = [path.relative_to(folder) for path in list_images(folder, "**/*")]
+    shared = _shared_depth([file.parent.parts for file in files])
+    roles = _MASK_WORDS | _FRAME_WORDS | set(_words(masks_glob or ""))
+    places: dict[tuple[str, ...], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
+    for file in files:
+        parts = [_words(part) for part in (*file.parent.parts[shared:], file.stem)]
+        named_mask = any(word in _MASK_WORDS for part in parts for word in part)
+        is_mask = file.match(masks_glob) if masks_glob else named_mask
+        if is_mask or not named_mask:
+            kept = (" ".join(word for word in part if word not in roles) for part in parts)
+            places[tuple(filter(None, kept))][is_mask].append(file)
+    return list(places.values())
+
+
+def _shared_depth(paths: Sequence[Sequence[str]]) -> int:
+    """How many leading folders all the paths have in common."""
+    return len(list(takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))))
 
 
 def _words(name: str) -> list[str]:
@@ -70,10 +108,21 @@ def _mismatch(frames: list[Path], masks: list[Path]) -> str:
     return f"cannot tell which of these belong together: {others}. Keep one frame and one mask."
 
 
-def _completed(splits: list[str], videos: list[str]) -> list[str]:
-    """The user's own splits are kept. If they have none for validation, every fifth video is."""
+def _named_split(folder: str) -> str:
+    return next((_SPLITS[word] for word in _words(folder) if word in _SPLITS), "")
+
+
+def _splits(images: tuple[Path, ...], videos: list[str]) -> list[str]:
+    """The user's own are kept. If they have a test split only, every fifth video validates."""
+    shared = _shared_depth([image.parent.parts for image in images])
+    splits = [next(filter(None, map(_named_split, i.parent.parts[shared:])), "") for i in images]
+    if any(splits) and not all(splits):
+        raise InputError(
+            f"{images[splits.index('')]} is in no folder named train, val or test, though other "
+            "frames are. Move it into one."
+        )
     if "val" in splits:
-        return [split or "train" for split in splits]
+        return splits
     if "test" not in splits:
         return [""] * len(splits)
     others = list(
@@ -121,14 +170,15 @@ def _by_pattern(images: tuple[Path, ...], pattern: str) -> list[str]:
 
 
 def _by_folder(images: tuple[Path, ...]) -> list[str]:
-    """The first folder in which paths differ. If videos lie deeper, coarser groups leak nothing."""
+    """The first folder in which paths differ, if it is numbered: `smoke/` is hardly a video."""
     folders = [
         [
             part
             for part in image.parent.parts
-            if part.lower() not in _SPLITS and not set(_words(part)) <= _FRAME_WORDS
+            if not (_named_split(part) or set(_words(part)) <= _FRAME_WORDS)
         ]
         for image in images
     ]
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
-    return ["".join(parts[shared : shared + 1]) for parts in folders]
+    shared = _shared_depth(folders)
+    names = ("".join(parts[shared : shared + 1]) for parts in folders)
+    return [name if re.search(r"\d", name) else "" for name in names]

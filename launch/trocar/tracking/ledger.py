@@ -29,16 +29,20 @@ class Ledger:
     """The tracking URI, without credentials."""
     parent: str | None = None
     runs: dict[str, MirroredRun] = field(default_factory=dict)
-    behind: bool = False
+    journal_size: int = 0
+    """Of the record, when MLflow last had all of it and no driver was at work."""
 
     @staticmethod
     def read(folder: SweepFolder) -> "Ledger":
         try:
             saved = json.loads(folder.mirror.read_bytes())
         except (FileNotFoundError, ValueError):
-            return Ledger(behind=True)
+            return Ledger()
         runs = {key: MirroredRun(**run) for key, run in saved.pop("runs").items()}
         return Ledger(**saved, runs=runs)
+
+    def is_behind(self, folder: SweepFolder) -> bool:
+        return self.journal_size != folder.journal.stat().st_size
 
     def write(self, folder: SweepFolder) -> None:
         runs = {key: vars(run) for key, run in self.runs.items()}

@@ -4,13 +4,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from filelock import FileLock
 
 from trocar.home import Home, HomePath, SweepFolder
-from trocar.record.journal import is_running, sole_driver
+from trocar.record.journal import is_running
 from trocar.record.record import Record
 from trocar.tracking.ledger import Ledger
 from trocar.tracking.server import Server, explain
-from trocar_trainables import InputError
 
 Tell = Callable[[str], None]
 
@@ -18,26 +20,33 @@ Tell = Callable[[str], None]
 class _Mirror:
     def __init__(self, server: Server, record: Record, folder: SweepFolder, tell: Tell) -> None:
         self._server, self._record, self._folder, self._tell = server, record, folder, tell
-        self._ledger = Ledger.read(folder)
+        self._ledger = Ledger(server.name)
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._follow, name="mlflow-mirror", daemon=True)
+        self._thread = threading.Thread(
+            target=self._follow_alone, name="mlflow-mirror", daemon=True
+        )
         self._troubled: set[int] = set()
         self._written = 0.0
         self._down = False
 
     def start(self) -> None:
-        if self._ledger.server != self._server.name:
-            self._ledger = Ledger(self._server.name)
-        self._ledger.behind = True
-        self._ledger.write(self._folder)
         self._thread.start()
 
     def close(self, patience: float | None = None) -> None:
         """Send the rest. If MLflow is down, or outlasts `patience`, a later command will."""
         self._closing.set()
         self._thread.join(patience)
-        if self._ledger.behind:
+        if self._ledger.is_behind(self._folder):
             self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")
+
+    def _follow_alone(self) -> None:
+        """Another command may be catching up, and two mirrors would create runs twice."""
+        with suppress(OSError), FileLock(self._folder.mirror.with_suffix(".lock")):
+            known = Ledger.read(self._folder)
+            if known.server == self._server.name:
+                self._ledger = replace(known, journal_size=0)
+            self._write_ledger()
+            self._follow()
 
     def _follow(self) -> None:
         from trocar.tracking.runs import Runs
@@ -45,6 +54,7 @@ class _Mirror:
         runs, last_tries, pause = None, 2, 0.0
         while last_tries:
             closing = self._closing.wait(pause)
+            size = self._folder.journal.stat().st_size
             try:
                 if runs is None:
                     runs = Runs(self._server, self._record, self._folder, self._ledger)
@@ -58,7 +68,7 @@ class _Mirror:
                         self._write_ledger()
                 if closing:
                     runs.update_sweep()
-                    self._ledger.behind = False
+                    self._ledger.journal_size = size
                     self._ledger.write(self._folder)
                     return
             except Exception as error:
@@ -97,17 +107,19 @@ def mirroring(server: Server, record: Record, folder: SweepFolder, tell: Tell) -
         mirror.close(patience)
 
 
+def catch_up(server: Server, record: Record, folder: SweepFolder, tell: Tell) -> None:
+    """Mirror a record on which no driver is at work."""
+    record.running = False
+    mirror = _Mirror(server, record, folder, tell)
+    mirror.start()
+    mirror.close()
+
+
 def sync(name: str, *, home: HomePath = None, tell: Tell = lambda message: None) -> None:
     """Bring MLflow up to date with a sweep whose driver could not, if it can be reached now."""
     place = Home.at(home)
     folder, server = place.existing_sweep(name), Server(place)
     ledger = Ledger.read(folder)
     # Results go only where the sweep was sending them.
-    if not ledger.behind or ledger.server not in ("", server.name) or is_running(folder):
-        return
-    with suppress(InputError, PermissionError), sole_driver(folder):
-        record = Record.read(folder)
-        record.running = False
-        mirror = _Mirror(server, record, folder, tell)
-        mirror.start()
-        mirror.close()
+    if ledger.server in ("", server.name) and ledger.is_behind(folder) and not is_running(folder):
+        catch_up(server, Record.read(folder), folder, tell)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
@@ -42,20 +43,20 @@ class Runs:
 
     def update_sweep(self) -> None:
         record, run_id = self._record, str(self._ledger.parent)
-        now = int(time.time() * 1000)
+        ends = (trial.history[-1].ended for trial in record.trials if trial.history)
+        ended = int(max(ends, default=time.time()) * 1000)
         metrics = []
         if not record.running and (best := winner(record)):
-            ended = int(best.history[-1].ended * 1000)
             scores = entries.best_scores(record, best)
             epochs = sum(trial.epochs for trial in record.trials)
             metrics = [Metric(entries.legal_name(k), v, ended, epochs) for k, v in scores.items()]
-        self._log(run_id, metrics, {}, entries.sweep_tags(record))
+        self._log(run_id, metrics, {}, entries.provenance(record) | entries.sweep_tags(record))
         self._client.log_text(run_id, dump_yaml(record.header.space), "space.yaml")
         if record.running:
             self._client.update_run(run_id, "RUNNING")
         else:
             done = "FINISHED" if winner(record) else "FAILED"
-            self._client.set_terminated(run_id, done if record.header.finished else "KILLED", now)
+            self._client.set_terminated(run_id, done if record.header.finished else "KILLED", ended)
 
     def is_current(self, trial: Trial) -> bool:
         run = self._ledger.runs.get(run_key(trial))
@@ -66,7 +67,9 @@ class Runs:
     def update_trial(self, trial: Trial) -> None:
         # The state is read first: if it is final, so is the history read after it.
         state, status = self._state(trial)
-        history, key = list(trial.history), run_key(trial)
+        key = run_key(trial)
+        trial = replace(trial, history=list(trial.history))
+        history = trial.history
         run = self._ledger.runs.get(key) or self._open(trial, key)
         params = {} if run.state else self._describe(trial, run.run_id)
         tags = {"trocar.state": state}
@@ -149,7 +152,9 @@ class Runs:
             # Catching up from a machine that lacks the user's pipeline.
             resolved = trial.params
         config = {
-            **space.model_dump(mode="json", include={"pipeline", "data", "objective", "code"}),
+            **space.model_dump(
+                mode="json", include={"pipeline", "data", "objective", "constraints", "code"}
+            ),
             "budget": {"epochs": space.budget.epochs},
             "search": {"seed": trial.seed},
             "params": resolved,

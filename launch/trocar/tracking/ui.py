@@ -5,8 +5,10 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
+from trocar.engine.signals import Signals
 from trocar.errors import RunError
 from trocar.home import Home, HomePath
 from trocar.terminal import say
@@ -40,11 +42,26 @@ def ui(*, port: int = 5000, home: HomePath = None) -> None:
         *("--workers=1", "--no-serve-artifacts", "--uvicorn-opts=--log-level=warning"),
         f"--default-artifact-root={(place.root / 'artifacts').as_uri()}",
     ]
-    say(f"MLflow is starting at http://127.0.0.1:{port}. Ctrl-C stops it.")
-    with subprocess.Popen(command, env=environment, start_new_session=True) as process:
-        try:
-            if code := process.wait():
-                raise RunError(f"MLflow's server ended with code {code}.")
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
+    log = place.root / "ui.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            command, env=environment, stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        with Signals().handled():
+            while process.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if process.poll() is None:
+                say(f"MLflow is at http://127.0.0.1:{port}. Ctrl-C stops it.")
+            if process.wait():
+                raise RunError(f"MLflow's server has stopped. {log} says why.")
+    finally:
+        # It holds no state of its own, and takes long to stop gently.
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))

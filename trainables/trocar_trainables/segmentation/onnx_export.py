@@ -31,7 +31,7 @@ def write_onnx(export: Path, file: Path) -> None:
     """From `frame`, uint8 1 × H × W × RGB, to `probabilities`, 1 × classes × H × W."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("ONNX export needs `pip install onnx onnxruntime onnxscript`.")
-    import onnxruntime  # type: ignore[import-untyped]
+    import onnxruntime
 
     predictor = load_predictor(export)
     if any(size != predictor.sizes[0] for size in predictor.sizes):

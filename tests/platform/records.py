@@ -1,0 +1,21 @@
+"""Records with chosen scores, for what is derived from a record."""
+
+from trocar.home import Home
+from trocar.record.journal import open_storage
+from trocar.record.record import Record
+from trocar_spaces import load_space
+from trocar_trainables.checkpoints import Epoch
+
+
+def start_record(lab, *overrides):
+    space = load_space(lab.file, overrides)
+    folder = Home.at(lab.home).sweep(space.name)
+    folder.trials.mkdir(parents=True)
+    return Record.create(open_storage(folder), space)
+
+
+def add(record, choices, *scores, **keys):
+    trial = record.add_trial(choices, len(scores), **keys)
+    for number, score in enumerate(scores, 1):
+        epoch = Epoch({"val/score": score, "val/cost": choices.get("x", 0)}, 10, 1e9 + number)
+        record.add_epoch(trial, number, epoch, 10 * trial.number + number)
