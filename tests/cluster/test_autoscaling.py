@@ -25,7 +25,9 @@ def autoscaler(cluster):
         "cluster_name": "test",
         "max_workers": 1,
         "provider": {
-            "type": "fake_multinode",
+            # The type "fake_multinode" needs a file that Ray's wheel leaves out.
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
             "gcs_address": cluster.address,
             "head_node_id": HEAD_ID,
             "launch_multiple": True,
@@ -33,6 +35,10 @@ def autoscaler(cluster):
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
         },
+        "cluster_synced_files": [],
+        "setup_commands": [],
+        "head_setup_commands": [],
+        "worker_setup_commands": [],
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},

@@ -34,7 +34,7 @@ def test_a_submitted_sweep_is_followed_stopped_and_resumed(cluster, mlflow, swee
     assert "RUNNING" not in {run["info"]["status"] for run in mlflow.runs(sweep.name)}
 
     sweep.gate.unlink()
-    sweep.run("submit", "space.yaml")
+    assert sweep.run("submit", "space.yaml").startswith(f"Submitted {sweep.name} as ")
     log = sweep.run("follow", sweep.name)
     assert f"Resuming {sweep.name}" in log
     assert sorted(sweep.epochs().values()) == [[1, 2, 2, 3]] * 3 + [[1, 2, 3]]

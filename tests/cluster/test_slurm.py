@@ -8,7 +8,8 @@ import pytest
 
 from tests.cluster.ray_cluster import NODE, private_environment
 from tests.cluster.sweeps import Sweep
-from tests.infra.programs import INFRA, program, wait_for
+from tests.harness import wait_until
+from tests.infra.programs import INFRA, program
 
 pytestmark = pytest.mark.slow
 
@@ -45,7 +46,7 @@ def end_job(job):
     """Wait for the script, then signal what is left, as Slurm does. Returns the exit code."""
     code = job.wait()
     os.killpg(job.process.pid, signal.SIGTERM)
-    wait_for(lambda: not job.family(), lambda: f"Still running: {job.family()}")
+    wait_until(lambda: not job.family())
     return code
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.harness import wait_until
+
 ROOT = Path(__file__).parents[2]
 INFRA = ROOT / "infra"
 
@@ -68,15 +70,6 @@ def free_ports(count):
     return ports
 
 
-def wait_for(condition, explain):
-    """Return the condition's value once it is true."""
-    deadline = time.monotonic() + 400
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"Waited in vain.\n{explain()}"
-        time.sleep(0.3)
-    return value
-
-
 class Background:
     def __init__(self, process, log):
         self.process, self.log = process, log
@@ -91,10 +84,10 @@ class Background:
         def holds():
             ended = self.process.poll() is not None
             value = condition()
-            assert value or not ended, f"It has ended:\n{self.output}"
+            assert value or not ended, f"{self.log.stem} has ended"
             return value
 
-        return wait_for(holds, lambda: self.output)
+        return wait_until(holds, 400)
 
     def wait(self):
         return self.process.wait(600)
@@ -135,3 +128,5 @@ def background(command, log, env, **options):
         yield started
     finally:
         started.kill()
+        # pytest shows this if the test fails.
+        print(f"{log}:\n{started.output}")
