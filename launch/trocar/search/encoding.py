@@ -10,8 +10,8 @@ from trocar_spaces.tree import Choice, Choices, Dimension, Label, Node, Range, d
 
 Floats = NDArray[np.float64]
 
-_WAVES = np.arange(1, 6)
-_AMPLITUDES = _WAVES**-1.0 / math.sqrt(np.sum(_WAVES**-2.0) / 2)
+_WAVES = np.arange(1, 7)
+_AMPLITUDES = _WAVES**-1.25
 """A range is a sum of cosines. Quick ones are unlikely, so that a trend is learnt before a peak."""
 
 
@@ -26,8 +26,10 @@ def position(node: Range, value: Label) -> float:
 
 
 def _waves(positions: Floats) -> Floats:
-    waves: Floats = np.cos(np.pi * np.outer(positions, _WAVES)) * _AMPLITUDES
-    return waves
+    waves = np.cos(np.pi * np.outer(positions, _WAVES)) * _AMPLITUDES
+    # Unscaled, the ends of a range would seem the most uncertain, and draw the search to corners.
+    scaled: Floats = waves / np.linalg.norm(waves, axis=1, keepdims=True)
+    return scaled
 
 
 def _options(node: Choice) -> Floats:
@@ -39,22 +41,21 @@ def _options(node: Choice) -> Floats:
 
 
 class Encoding:
-    """Each dimension has its own columns, of mean 0 and a summed variance of up to 1.
+    """Each dimension has its own columns, in which a value is a vector of length 1 at most.
 
     Its last column marks a value that is absent: inactive, or from outside this space.
     """
 
     def __init__(self, tree: Node) -> None:
-        self.tree = tree
-        self.dimensions = [node for node, _ in dimensions(tree)]
-        self._options = {n.name: _options(n) for n in self.dimensions if isinstance(n, Choice)}
-        widths = [self._block(node, []).shape[1] for node in self.dimensions]
+        self._dimensions = [node for node, _ in dimensions(tree)]
+        self._options = {n.name: _options(n) for n in self._dimensions if isinstance(n, Choice)}
+        widths = [self._block(node, []).shape[1] for node in self._dimensions]
         self.owners = np.repeat(np.arange(len(widths)), widths)
         """For each column, the number of its dimension."""
 
     def encode(self, configurations: Sequence[Choices]) -> Floats:
         """[configurations, columns]"""
-        return np.hstack([self._block(node, configurations) for node in self.dimensions])
+        return np.hstack([self._block(node, configurations) for node in self._dimensions])
 
     def _block(self, node: Dimension, configurations: Sequence[Choices]) -> Floats:
         present = np.array([node.name in choices for choices in configurations], dtype=bool)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from trocar.search.encoding import Floats
+from trocar.search.order import quantiles
 from trocar_spaces.tree import Choices
 
 
@@ -26,8 +26,8 @@ class Evidence:
     def known(self) -> NDArray[np.bool_]:
         return self.failed | ~np.isnan(self.gains[:, 0])
 
-    def targets(self, rng: random.Random) -> Floats:
-        """A score for each known trial. Only ranks count, and failures share the last one.
+    def standings(self, rng: random.Random) -> Floats:
+        """The rank of each known trial, from 0 up to 1. Failures share the last.
 
         Several objectives are weighed afresh for each proposal, and a trial is judged mostly by its
         weakest. Over many proposals this reaches every part of the front (Knowles' ParEGO).
@@ -35,15 +35,4 @@ class Evidence:
         gains = np.where(self.failed[:, None], -np.inf, self.gains)[self.known]
         weights = [rng.expovariate(1) for _ in gains.T]
         shortfalls = np.column_stack([1 - quantiles(column) for column in gains.T]) * weights
-        return warp(quantiles(-shortfalls.max(axis=1) - 0.05 * shortfalls.sum(axis=1)))
-
-
-def warp(q: Floats) -> Floats:
-    return ndtri(q)
-
-
-def quantiles(values: Floats) -> Floats:
-    """Ranks between 0 and 1. Equal values share theirs."""
-    ordered = np.sort(values)
-    below, up_to = ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")
-    return (below + up_to) / (2 * len(values))
+        return quantiles(-shortfalls.max(axis=1) - 0.05 * shortfalls.sum(axis=1))

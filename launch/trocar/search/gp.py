@@ -11,12 +11,13 @@ from scipy.linalg import lapack
 from trocar.search.encoding import Floats
 
 # Shares of the variance that are expected before any result is seen.
-_ADDITIVE, _JOINT, _NOISE = 0.6, 0.25, 0.2
-_FIRMNESS = 1.0
+_ADDITIVE, _JOINT, _NOISE = 0.6, 0.5, 0.2
+_FIRMNESS = 1.5
 """How many results those expectations are worth."""
 _ROUNDS = 4
-_SHARPNESS = 1.0
-_TRUST, _DOUBT = 0.8, 0.4
+_SHARPNESS = 2.0
+"""How quickly the joint term falls off with distance."""
+_TRUST, _DOUBT = 1.0, 0.5
 """The mean and the deviation of the factor on what earlier sweeps predict."""
 _MOST_RESULTS = 300
 """Fitting is cubic in their number."""
@@ -33,6 +34,8 @@ class GaussianProcess:
     def __init__(self, owners: NDArray[np.intp], rows: Floats, targets: Floats) -> None:
         kept = _thinned(targets)
         self._rows, self._owners = rows[kept], owners
+        # Targets are ranks among these rows, so hints count only relative to theirs.
+        self._centre = rows[:, len(owners) :].sum(axis=0) / max(len(rows), 1)
         residuals = targets[kept] - self._prior_mean(self._rows)
         dimensions = owners[-1] + 1
         expected = np.array([*[_ADDITIVE / dimensions] * dimensions, _JOINT, _NOISE])
@@ -61,21 +64,24 @@ class GaussianProcess:
         return mean, np.sqrt(np.maximum(variance, 1e-6))
 
     def _prior_mean(self, rows: Floats) -> Floats:
-        hints = rows[:, len(self._owners) :]
-        total: Floats = hints.sum(axis=1)
-        return _TRUST * total / max(hints.shape[1], 1)
+        total: Floats = (rows[:, len(self._owners) :] - self._centre).sum(axis=1)
+        return _TRUST * total / max(len(self._centre), 1)
 
     def _split(self, rows: Floats) -> tuple[Floats, Floats]:
-        return rows[:, : len(self._owners)], _DOUBT * rows[:, len(self._owners) :]
+        return rows[:, : len(self._owners)], _DOUBT * (rows[:, len(self._owners) :] - self._centre)
 
     def _kernel(self, left: Floats, right: Floats) -> tuple[Floats, Floats]:
         """The covariances, and their joint term before its scale. Both are [left, right]."""
         (a, hints_a), (b, hints_b) = self._split(left), self._split(right)
         relevance = self._variances[self._owners]
-        additive = a @ (b * relevance).T
-        joint = additive - (a**2 @ relevance / 2)[:, None] - b**2 @ relevance / 2
-        joint = np.exp(joint * (2 * _SHARPNESS / self._variances[:-2].sum()))
-        return 1 + additive + self._variances[-2] * joint + hints_a @ hints_b.T, joint
+        kernel = a @ (b * relevance).T
+        joint = kernel - (a**2 @ relevance / 2)[:, None]
+        joint -= b**2 @ relevance / 2
+        joint *= 2 * _SHARPNESS / self._variances[:-2].sum()
+        np.exp(joint, out=joint)
+        kernel += self._variances[-2] * joint
+        kernel += 1 + hints_a @ hints_b.T if hints_a.size else 1
+        return kernel, joint
 
     def _solve(self, residuals: Floats) -> None:
         kernel, self._joint = self._kernel(self._rows, self._rows)

@@ -5,9 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from trocar.search.encoding import Floats
-from trocar.search.evidence import quantiles
-from trocar.search.scores import Indices, Mask, Scores
+from trocar.search.order import Indices, best_first
+from trocar.search.scores import Mask, Scores
 from trocar_spaces import Space
 
 
@@ -20,25 +19,13 @@ def rungs(space: Space) -> list[int]:
     return [*found, space.budget.epochs]
 
 
-def best_first(merits: Floats) -> Indices:
-    """The order of [trials, merit]. Of equals the older comes first, so a tie displaces nobody.
-
-    With several objectives, trials that fewer others beat on all of them come first, and of those
-    the ones that stand highest on any one.
-    """
-    keys = list(merits.T)
-    if len(keys) > 2:
-        standing = np.max([quantiles(gain) for gain in keys[1:]], axis=0)
-        keys[1:1] = [-_beaten_by(merits), standing]
-    return np.lexsort([-key for key in reversed(keys)])
+def marks(space: Space) -> list[int]:
+    """The epochs whose scores the halving reads."""
+    return sorted({mark for rung in rungs(space)[:-1] for mark in (_before(rung), rung)})
 
 
-def _beaten_by(merits: Floats) -> Floats:
-    as_good = np.ones((len(merits), len(merits)), dtype=bool)
-    for column in merits.T:
-        as_good &= column[:, None] >= np.ascontiguousarray(column)
-    counts: Floats = (as_good & ~as_good.T).sum(axis=0, dtype=float)
-    return counts
+def _before(rung: int) -> int:
+    return max(1, 2 * rung // 3)
 
 
 class Halving:
@@ -48,13 +35,17 @@ class Halving:
         self._scores = scores
         self._rungs = rungs(space)
         self._reduction = space.search.reduction
+        self._one_objective = len(space.objective) == 1
+        self._standings: dict[int, tuple[bytes, Indices]] = {}
 
-    def promotions(self, idle: Mask) -> Iterator[tuple[int, int]]:
+    def promotions(self, idle: Mask, leaders: Indices) -> Iterator[tuple[int, int]]:
         """The paused trials among the best of their rung, highest rung first."""
-        for rung, above in reversed(list(pairwise(self._rungs))):
-            quota = np.count_nonzero(self._scores.epochs >= rung) // self._reduction
-            best = self._standing(rung)[:quota]
-            yield from ((int(row), above) for row in best[self._waiting(idle, rung)[best]])
+        for index, (rung, above) in reversed(list(enumerate(pairwise(self._rungs)))):
+            best = self._standing(rung)[: self._quota(rung, above)]
+            due = best[self._waiting(idle, rung)[best]]
+            if index and len(due):
+                due = due[~self._hopeless(due, self._rungs[index - 1], rung, leaders[-1])]
+            yield from ((int(row), above) for row in due)
 
     def last_promotions(self, idle: Mask, wanted: int) -> Iterator[tuple[int, int]]:
         """Once no trial is left to start, the `wanted` best of every rung go on, however few.
@@ -77,9 +68,43 @@ class Halving:
                 if place + min(rivals, np.count_nonzero(coming)) < wanted:
                     yield int(row), above
 
+    def _quota(self, rung: int, above: int) -> int:
+        """One in `reduction`, or more if the step to full length is a shorter one."""
+        quota = int(np.count_nonzero(self._scores.epochs >= rung)) * rung // above
+        # A learning sampler keeps bringing better trials. Were each that enters the quota promoted,
+        # however many went before it, few epochs would be left for new ones. A front needs
+        # the whole quota, though.
+        if self._one_objective and np.count_nonzero(self._scores.targets > rung) >= quota > 1:
+            return quota // 2
+        return max(quota, 1) if above < 2 * rung else quota
+
+    def _hopeless(self, rows: Indices, below: int, rung: int, leader: int) -> Mask:
+        """Behind the leader at this rung, and too slow to catch it even if it never slowed down."""
+        scores = self._scores
+        if not self._one_objective or scores.best[leader, 0] < 0:
+            # There is no one score to beat, with several objectives or none within the constraints.
+            return np.zeros(len(rows), dtype=bool)
+        now = scores.at(rung)[:, 1]
+        pace = (now[rows] - scores.at(below)[rows, 1]) / (rung - below)
+        in_reach = now[rows] + pace * (self._rungs[-1] - rung) >= scores.best[leader, 1]
+        hopeless: Mask = ~(in_reach | (now[rows] >= now[leader]))
+        return hopeless
+
     def _waiting(self, idle: Mask, rung: int) -> Mask:
         return idle & (self._scores.targets <= rung)
 
     def _standing(self, rung: int) -> Indices:
-        rows = np.flatnonzero((self._scores.epochs >= rung) & ~self._scores.failed)
-        return rows[best_first(self._scores.at(rung)[rows])]
+        """Best first. The gain over the last third counts twice, which helps slow starters."""
+        scores = self._scores
+        rows = np.flatnonzero((scores.epochs >= rung) & ~scores.failed)
+        merits = scores.at(rung)[rows]
+        if len(rows) and rung > 1:
+            # Without a floor, a loss that has come down from a huge value would look the best.
+            floor = np.sort(merits[:, 1])[len(rows) // 4]
+            gained = merits[:, 1] - np.maximum(scores.at(_before(rung))[rows, 1], floor)
+            merits[:, 1] += np.maximum(gained, 0)
+        # A leg changes one rung at most, so the others need no sorting.
+        content = rows.tobytes() + merits.tobytes()
+        if rung not in self._standings or self._standings[rung][0] != content:
+            self._standings[rung] = content, rows[best_first(merits)]
+        return self._standings[rung][1]

@@ -8,9 +8,10 @@ import numpy as np
 from trocar.record.record import Record
 from trocar.record.standings import chosen_finalists
 from trocar.record.trial import Trial
-from trocar.search.halving import Halving, rungs
+from trocar.search.halving import Halving, marks, rungs
+from trocar.search.order import Indices
 from trocar.search.proposals import Proposer
-from trocar.search.scores import Indices, Mask, Scores
+from trocar.search.scores import Mask, Scores
 from trocar.search.timetable import Timetable
 from trocar_spaces.space import DEFAULT_TRIALS
 from trocar_trainables.seeds import derive_seed
@@ -27,7 +28,7 @@ class Planner:
         self._record, self._space = record, record.space
         self._rungs = rungs(record.space)
         self._full = self._rungs[-1]
-        self._scores = Scores(record, self._rungs)
+        self._scores = Scores(record, marks(record.space))
         self._halving = Halving(record.space, self._scores)
         self._proposer = proposer or Proposer(record, earlier)
         # The planner is asked only when a worker is free, so the busy ones tell how many there are.
@@ -45,12 +46,13 @@ class Planner:
         searching = [number for number in busy if self._record.trials[number].confirms is None]
         idle = ~scores.failed
         idle[scores.numbers.searchsorted(searching)] = False
+        # The time set aside for confirmation is not given back to the search once it has begun.
         if len(searching) == len(busy):
             if trial := self._search(idle, seconds_left):
                 return trial
             # Until the shorter legs are over, the leaders may still change.
             settled = all(self._record.trials[number].target >= self._full for number in searching)
-            if (settled or seconds_left < math.inf) and (trial := self._finish_leader(idle)):
+            if settled and (trial := self._finish_leader(idle)):
                 return trial
         return None if searching else self._confirm(busy)
 
@@ -61,10 +63,10 @@ class Planner:
         return trial.confirms is not None or not len(leaders) or trial.number in leaders
 
     def _search(self, idle: Mask, seconds_left: float) -> Trial | None:
-        scores, timetable = self._scores, None
+        scores, leaders, timetable = self._scores, self._leaders(), None
         if seconds_left < math.inf and not self._owes_a_result(idle):
-            timetable = Timetable(self._space, scores, self._leaders(), self._workers, seconds_left)
-        for row, target, least in self._legs(idle):
+            timetable = Timetable(self._space, scores, leaders, self._workers, seconds_left)
+        for row, target, least in self._legs(idle, leaders):
             if timetable and not timetable.fits(row, least):
                 continue
             hurried = timetable and timetable.delays_leaders(row, target)
@@ -74,18 +76,19 @@ class Planner:
                 return self._promote(row, target)
             if (choices := self._proposer.propose(scores)) is not None:
                 return self._record.add_trial(choices, target)
-        return None
+        cannot_wait = timetable and timetable.delays_leaders(None, self._full)
+        return self._finish_leader(idle) if cannot_wait else None
 
-    def _legs(self, idle: Mask) -> Iterator[tuple[int | None, int, int]]:
+    def _legs(self, idle: Mask, leaders: Indices) -> Iterator[tuple[int | None, int, int]]:
         """By priority: a row (None for a new trial), its target, and the epoch to have time for."""
         scores = self._scores
         for row in np.flatnonzero(idle & (scores.epochs < scores.targets)):
             yield int(row), int(scores.targets[row]), int(scores.epochs[row]) + 1
         # A promoted trial may take the lead, and then it has to be finished.
-        yield from ((*leg, self._full) for leg in self._halving.promotions(idle))
+        yield from ((*leg, self._full) for leg in self._halving.promotions(idle, leaders))
         if len(scores.trials) < self._space.trials:
             yield None, self._rungs[0], self._rungs[0]
-        last = self._halving.last_promotions(idle, len(self._leaders()))
+        last = self._halving.last_promotions(idle, len(leaders))
         yield from ((*leg, self._full) for leg in last)
 
     def _owes_a_result(self, idle: Mask) -> bool:
@@ -103,10 +106,15 @@ class Planner:
     def _leaders(self) -> Indices:
         """The finalists as `standings.ranked` has them, and the best on each further objective."""
         scores = self._scores
+        wanted = self._space.confirm.finalists if self._space.confirm else 1
         rows = np.flatnonzero(scores.scored)
+        allowed = scores.best[:, 1][scores.scored & (scores.best[:, 0] == 0)]
+        if len(self._space.objective) == 1 and len(allowed) > wanted:
+            # Only to save sorting the trials that are out of the question.
+            rows = rows[scores.best[:, 1][rows] >= np.partition(allowed, -wanted)[-wanted]]
         merits = scores.best[rows]
         order = np.lexsort([-scores.epochs[rows], *-merits.T[::-1]])
-        leaders = list(order[: self._space.confirm.finalists if self._space.confirm else 1])
+        leaders = list(order[:wanted])
         feasible = order[merits[order, 0] == 0]
         if len(feasible):
             leaders += list(feasible[merits[feasible, 2:].argmax(axis=0)])

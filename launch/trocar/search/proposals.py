@@ -10,7 +10,7 @@ import optuna
 
 from trocar.record.record import Record
 from trocar.search.cost import Cost
-from trocar.search.halving import best_first
+from trocar.search.order import best_first
 from trocar.search.sampler import Sampler, one_thread
 from trocar.search.scores import Scores
 from trocar.search.warm import translate

@@ -4,19 +4,21 @@ import random
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr
+from scipy.special import log_ndtr, ndtr, ndtri
 from threadpoolctl import ThreadpoolController
 
 from trocar.search.encoding import Encoding, Floats, position
 from trocar.search.evidence import Evidence
 from trocar.search.gp import GaussianProcess
+from trocar.search.order import quantiles
 from trocar_spaces.tree import Choices, Dimension, Label, Node, Range, choose, sample
 from trocar_trainables.seeds import derive_seed
 
 _STARTUP = 4
 """Results to draw at random before the model is asked, unless earlier sweeps inform it."""
 _DRAWS, _NEIGHBOURS, _PARENTS = 400, 200, 10
-_XI = 0.0
+_MARGIN = 0.2
+"""Improvements smaller than this, in standard deviations of the targets, are not sought."""
 
 one_thread = ThreadpoolController().wrap(limits=1)
 """The driver shares its cores with the trials, and threads only slow matrices this small."""
@@ -40,9 +42,11 @@ class Sampler:
     @one_thread
     def _learn(self, evidence: Evidence) -> None:
         known = [evidence.choices[index] for index in np.flatnonzero(evidence.known)]
-        if len(known) > 1:
-            targets = evidence.targets(random.Random(self._seed))
-            rows = self.encoding.encode(known)
+        # Exponential scores stress the best trials, where the new sweep should begin.
+        targets = -np.log1p(-evidence.standings(random.Random(self._seed))) - 1
+        rows = self.encoding.encode(known)
+        # It has nothing to tell if its trials all scored alike, or look alike in this space.
+        if known and np.ptp(targets) and np.ptp(rows, axis=0).any():
             self._earlier.append(GaussianProcess(self.encoding.owners, rows, targets))
             self._favourites += [known[index] for index in np.argsort(-targets)[:_PARENTS]]
 
@@ -74,7 +78,7 @@ class Sampler:
         if not self._is_informed(evidence):
             return found
         known = np.flatnonzero(evidence.known)
-        best = known[np.argsort(-evidence.targets(self._rng(evidence, "weights")))[:_PARENTS]]
+        best = known[np.argsort(-evidence.standings(self._rng(evidence, "weights")))[:_PARENTS]]
         found = ordered(found + around([*self._favourites, *(evidence.choices[i] for i in best)]))
         return ordered(found + around(found[:_PARENTS]))
 
@@ -84,27 +88,40 @@ class Sampler:
             generator = np.random.default_rng(self._rng(evidence, "startup").getrandbits(32))
             return lambda rows: generator.random(len(rows))
         owners, tried, known = self.encoding.owners, self.rows(evidence), evidence.known
-        targets = evidence.targets(self._rng(evidence, "weights"))
+        targets = ndtri(evidence.standings(self._rng(evidence, "weights")))
+        broken = evidence.violations > 0
+        if broken.any():
+            # However well a trial scored beyond a limit, it promises no more than the best within.
+            allowed = targets[evidence.violations[known] == 0]
+            targets = np.minimum(targets, allowed.max() if len(allowed) else targets.min())
         model = GaussianProcess(owners, tried[known], targets)
         # Trials without a result are taken at the model's word, which keeps proposals apart.
         pending = tried[~known]
-        broken = evidence.violations > 0
-        to_beat = max(model.mean(tried[~broken]), default=0) + _XI
-        limits = None
-        if broken.any():
-            measured = ~np.isnan(evidence.violations)
-            margins = np.where(broken, -1.0, 1.0)[measured]
-            limits = GaussianProcess(owners, tried[measured, : len(owners)], margins)
+        to_beat = max(model.mean(tried[~broken]), default=targets.min(initial=0)) + _MARGIN
+        within_limits = self._within_limits(evidence) if broken.any() else lambda rows: 0
 
         def worth(rows: Floats) -> Floats:
             mean, deviation = model.predict(rows, pending)
-            found = np.log(deviation) + _log_improvement((mean - to_beat) / deviation)
-            if limits:
-                margin, doubt = limits.predict(rows[:, : len(owners)], pending[:0])
-                found += log_ndtr(margin / doubt)
-            return found
+            improvement = np.log(deviation) + log_improvement((mean - to_beat) / deviation)
+            return improvement + within_limits(rows)
 
         return worth
+
+    def _within_limits(self, evidence: Evidence) -> Callable[[Floats], Floats]:
+        """The log of the chance to meet the constraints, or, until one has, to come the closest."""
+        columns = len(self.encoding.owners)
+        measured = ~np.isnan(evidence.violations)
+        margins = ndtri(quantiles(-evidence.violations[measured]))
+        needed = np.unique(margins)[-2:].mean()
+        features = self.rows(evidence)[measured, :columns]
+        model = GaussianProcess(self.encoding.owners, features, margins)
+
+        def chance(rows: Floats) -> Floats:
+            margin, doubt = model.predict(rows[:, :columns], features[:0])
+            found: Floats = log_ndtr((margin - needed) / doubt)
+            return found
+
+        return chance
 
     def _is_informed(self, evidence: Evidence) -> bool:
         return bool(self._earlier) or int(evidence.known.sum()) >= _STARTUP
@@ -126,7 +143,7 @@ class Sampler:
         return choose(self._tree, pick)
 
 
-def _log_improvement(z: Floats) -> Floats:
+def log_improvement(z: Floats) -> Floats:
     """log E[max(0, z + N(0, 1))]. Far below 0 it would underflow, so its asymptote takes over."""
     near = np.maximum(z, -6)
     exact = np.log(near * ndtr(near) + np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi))

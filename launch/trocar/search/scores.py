@@ -11,8 +11,8 @@ from trocar.record.record import Record
 from trocar.record.trial import Trial
 from trocar.search.encoding import Floats
 from trocar.search.evidence import Evidence
+from trocar.search.order import Indices
 
-Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from trocar.search.scores import Indices, Scores
+from trocar.search.order import Indices
+from trocar.search.scores import Scores
 from trocar_spaces import Space
 
 

@@ -12,7 +12,7 @@ from trocar_spaces.tree import Node, dimensions
 def translate(earlier: Record, tree: Node) -> Evidence:
     """Its trials, each with those of its values that `tree` holds, judged by its own goal.
 
-    Breaking one of its constraints says nothing of the new sweep's, so that is not passed on.
+    A trial that failed counts with the score that it had reached, as the cause may not recur here.
     """
     theirs = [node for node, _ in dimensions(earlier.space.tree)]
     same = {node.name for node, _ in dimensions(tree) if node in theirs}
@@ -20,4 +20,5 @@ def translate(earlier: Record, tree: Node) -> Evidence:
         locate(tree, trial.params) | {name: trial.choices[name] for name in same & {*trial.choices}}
         for trial in earlier.searched
     ]
-    return replace(Scores(earlier).evidence(), choices=choices)
+    scores = Scores(earlier)
+    return replace(scores.evidence(), choices=choices, failed=scores.failed & (scores.epochs == 0))

@@ -1,0 +1,1 @@
+"""Replaying recorded learning curves through search strategies."""
