@@ -25,7 +25,7 @@ class LegTrainable(tune.Trainable):
         self._news: queue.SimpleQueue[Progress | None] = queue.SimpleQueue()
         self._failed = self._retiring = False
         device = "cuda" if config["gpus"] else "cpu"
-        threading.Thread(target=self._run, args=(config["leg"], device), daemon=True).start()
+        self._thread = threading.Thread(target=self._run, args=(config["leg"], device), daemon=True)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.setup(new_config)
@@ -34,6 +34,9 @@ class LegTrainable(tune.Trainable):
     def step(self) -> dict[str, Any]:
         if self._retiring:
             raise RuntimeError("This worker is not reused, because a CUDA error may be permanent.")
+        # Not in `setup`: until now, Tune may give the leg to a freed actor and kill this one.
+        if self._thread.ident is None:
+            self._thread.start()
         news = []
         # Returning every second or so lets the driver stop this actor promptly.
         with suppress(queue.Empty):
