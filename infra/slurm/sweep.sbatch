@@ -18,6 +18,8 @@ set -euo pipefail
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_worker_niceness=0
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled://
+# Slurm signals all of Ray at once, so a node that tried to drain would only wait to be killed.
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 
 # Slurm ends these steps with the job. `ray stop`, and so `ray symmetric-run`, would also kill
 # your other jobs on a shared node. For their sake too, every port is left to the system.

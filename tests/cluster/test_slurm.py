@@ -47,6 +47,7 @@ def end_job(job):
     code = job.wait()
     os.killpg(job.process.pid, signal.SIGTERM)
     wait_until(lambda: not job.family())
+    assert "Traceback" not in job.output
     return code
 
 
@@ -63,7 +64,7 @@ def test_the_job_requeues_at_its_time_limit_and_resumes(sweep):
     sweep.gate.unlink()
     with sweep.start("space.yaml", program=BATCH) as job:
         assert end_job(job) == 0, job.output
-    assert "requeue" not in job.output
+    assert "scontrol" not in job.output
     assert sorted(sweep.epochs().values()) == [[1, 2, 2, 3]] * 2 + [[1, 2, 3]] * 2
 
 
@@ -71,4 +72,4 @@ def test_the_job_fails_if_ray_does_not_start(sweep):
     with sweep.start("space.yaml", program=BATCH, BROKEN_NODE="1") as job:
         assert job.wait() == 1
     assert "Ray did not start on every node." in job.output
-    assert "requeue" not in job.output
+    assert "scontrol" not in job.output
