@@ -1,6 +1,7 @@
 """Where things live."""
 
 import os
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,6 +65,7 @@ class Home:
         return sorted(folder.root.name for folder in folders if folder.journal.exists())
 
     def existing_sweep(self, name: str) -> SweepFolder:
+        name = unicodedata.normalize("NFC", name)
         if name not in (names := self.sweep_names()):
             hint = suggest(name, names) if names else "it has none. Is --home right?"
             raise InputError(f"no sweep {name!r} in {self.root}: {hint}")

@@ -1,6 +1,7 @@
 """The keys of a space file."""
 
 import math
+import unicodedata
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -66,7 +67,7 @@ class Resources(Settings):
 
 class Search(Settings):
     sampler: Literal["gp", "tpe", "random", "grid"] = "gp"
-    """What proposes configurations."""
+    """What proposes configurations. `gp` is a Gaussian process on the trials' ranks."""
     early_stopping: bool | None = None
     """Successive halving. Left out, it is on except in a grid."""
     first_rung: PositiveInt = 1
@@ -133,6 +134,7 @@ class Space(Settings):
     @field_validator("name")
     @classmethod
     def _fit_for_a_folder(cls, name: str) -> str:
+        name = unicodedata.normalize("NFC", name)
         plain = all(character.isalnum() or character in "._- " for character in name)
         if not (plain and name[:1].isalnum() and name == name.rstrip() and len(name) <= 60):
             raise ValueError(

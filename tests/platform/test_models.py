@@ -143,5 +143,5 @@ def test_the_example_loss_is_swept_from_its_own_folder(demos):
         ["budget={trials: 2, epochs: 1}", "search.start=[{loss: {name: 'my_losses:Dice'}}]"],
         home=demos.home,
     )
-    assert status["trials"][0]["params"]["loss"]["name"] == "my_losses:Dice"
+    assert [trial["choices"]["loss"] for trial in status["trials"]] == ["lovasz", "my_losses:Dice"]
     assert all(trial["value"] > 0 for trial in status["trials"])

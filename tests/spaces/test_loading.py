@@ -69,7 +69,8 @@ def test_values_mean_what_people_mean(load):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_from_windows(load, encoding):
-    assert load("name: été\r\nbudget:\r\n  epochs: 3\r", encoding=encoding).budget.epochs == 3
+    space = load("name: e\u0301té\r\nbudget:\r\n  epochs: 3\r", encoding=encoding)
+    assert (space.name, space.budget.epochs) == ("été", 3)
 
 
 def test_nesting_makes_a_parameter_conditional(load):

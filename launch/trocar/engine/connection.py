@@ -17,6 +17,7 @@ import ray
 from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
+from trocar.engine.janitor import janitor
 from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.tracking.server import redact
@@ -103,8 +104,8 @@ def _existing_cluster(address: str) -> Iterator[None]:
 @contextmanager
 def _private_cluster() -> Iterator[None]:
     # In /tmp, because Ray's socket paths must stay under about 100 bytes.
-    parent = os.environ.get("RAY_TMPDIR", "/tmp")
-    with tempfile.TemporaryDirectory("", "trocar", parent, ignore_cleanup_errors=True) as scratch:
+    scratch = tempfile.mkdtemp(prefix="trocar", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+    with janitor(scratch) as hand_over:
         # Only this file in its HOME stops Ray from probing cloud metadata addresses.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
         daemons = {
@@ -133,6 +134,8 @@ def _private_cluster() -> Iterator[None]:
                     raise RunError(
                         f"Ray did not start: {error} If the machine is busy, try again."
                     ) from error
+                finally:
+                    hand_over()
             yield
         finally:
             ray.shutdown(wait_for_processes=True)

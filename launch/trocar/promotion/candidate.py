@@ -16,6 +16,7 @@ from trocar.tracking.entries import flatten
 from trocar.tracking.ledger import Ledger
 from trocar_trainables import InputError
 from trocar_trainables.checkpoints import Checkpoint
+from trocar_trainables.recipe import add_code
 from trocar_trainables.stages import digest
 
 
@@ -32,7 +33,8 @@ class Candidate:
         record = Record.read(home.existing_sweep(sweep))
         if trial is not None and ensemble:
             raise InputError("give --trial or --ensemble, not both.")
-        record.space.pipeline_class()
+        # A submitted sweep's own copy of the user's code is gone with its job.
+        add_code([*record.space.code, str(Path.cwd())])
         promotable(record.space.pipeline, "export", "evaluate")
         if trial is not None:
             if not 0 <= trial < len(record.trials):
