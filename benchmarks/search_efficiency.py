@@ -36,6 +36,8 @@ _STYLES = {
     WARM: ("#009E73", "-"),
     MISLED: ("#56B4E9", "--"),
 }
+_SWEEPS = 3
+"""Made of each earlier task, for the seeds to share."""
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 Start = Callable[[Task, int], Strategy]
@@ -51,7 +53,7 @@ def strategies(earlier: list[Task]) -> dict[str, Start]:
 
     def before(task: Task, seed: int) -> Record:
         family = [other for other in earlier if other.family == task.family]
-        return sweep(random.Random(f"{task.name} {seed}").choice(family), seed)
+        return sweep(random.Random(f"{task.name} {seed}").choice(family), seed % _SWEEPS)
 
     def best_five(record: Record) -> list[Choices]:
         trained = [trial for trial in record.trials if trial.history]

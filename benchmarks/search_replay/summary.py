@@ -39,6 +39,8 @@ class Summary:
         draws = list(map(speedup, self._draws[name], self._draws[baseline]))
         found = speedup(self._curves[name], self._curves[baseline])
         figures = [found, *np.percentile(draws, [5, 95], method="nearest")]
+        if not any(figures):
+            return "below 1"
         return "{} ({} to {})".format(*(f"{x:.2f}×" if x else "below 1" for x in figures))
 
     def table(self, baseline: str) -> str:
@@ -62,6 +64,7 @@ class Summary:
     def plot(self, path: Path, baseline: str, styles: Mapping[str, tuple[str, str]]) -> None:
         """`styles` gives each strategy's colour and line."""
         from matplotlib.figure import Figure
+        from matplotlib.ticker import LogLocator
 
         figure = Figure(figsize=(9.5, 4.8), dpi=130, layout="constrained")
         axes = figure.subplots()
@@ -74,6 +77,7 @@ class Summary:
         axes.axhline(self._curves[baseline][-1], color="black", linewidth=0.6)
         axes.set(xlabel="Epochs trained, over all workers", ylabel="Regret (lower is better)")
         axes.set(yscale="log", xlim=(0, len(epochs)), ylim=(None, 1))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.search_replay.product import Trocar, reversed_scores
 from benchmarks.search_replay.replay import replay
-from benchmarks.search_replay.stock import Asha, Optuna, Tpe
+from benchmarks.search_replay.stock import Asha, Gp, Optuna, Tpe
 from benchmarks.search_replay.summary import curve, speedup
 from benchmarks.search_replay.tasks import Task
 from trocar.record.standings import ranked
@@ -78,6 +78,14 @@ def test_the_baseline_picks_what_it_would_through_ask_and_tell(task):
     unused, study.sampler = list(stock.unused), Watched()
     study.ask(stock.distributions)
     assert stock.assign() == study.sampler.best
+
+
+def test_optunas_gp_picks_good_rows(task):
+    stock = Optuna(task, 0, Gp)
+    for _ in range(12):
+        row = stock.assign()
+        stock.report(row, 1, task.curves[row][0], last=True)
+    assert min(stock.used[10:]) > 45
 
 
 def test_the_replay_spends_its_epochs_and_can_be_reversed(task):
