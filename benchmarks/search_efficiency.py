@@ -71,7 +71,7 @@ def strategies(earlier: list[Task]) -> dict[str, Start]:
     }
 
 
-@one_thread
+@one_thread()
 def measure(name: str, start: Start, tasks: list[Task], seeds: int, keep: Path | None) -> Floats:
     """Regrets as [tasks, seeds, epochs]."""
 

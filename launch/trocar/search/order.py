@@ -34,7 +34,8 @@ def _beaten_by(merits: Floats) -> Indices:
     as_good = np.ones((len(merits), len(merits)), dtype=bool)
     for column in merits.T.copy():
         as_good &= column[:, None] >= column
-    return np.count_nonzero(as_good & ~as_good.T, axis=0)
+    counts: Indices = np.count_nonzero(as_good & ~as_good.T, axis=0)
+    return counts
 
 
 def _spread(front: Floats) -> Floats:

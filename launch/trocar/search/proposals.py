@@ -114,7 +114,7 @@ class Proposer:
 
         return choose(self._space.tree, pick)
 
-    @one_thread
+    @one_thread()
     def _gp(self, scores: Scores) -> list[Choices]:
         evidence = scores.evidence()
         if not (self._space.budget.hours and scores.epochs.any()):

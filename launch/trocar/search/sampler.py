@@ -1,7 +1,9 @@
 """The default sampler: expected improvement, under a Gaussian process of the trials' ranks."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import compress
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
@@ -20,11 +22,17 @@ _DRAWS, _NEIGHBOURS, _PARENTS = 400, 200, 10
 _MARGIN = 0.2
 """Improvements smaller than this, in standard deviations of the targets, are not sought."""
 
-one_thread = ThreadpoolController().wrap(limits=1)
-"""The driver shares its cores with the trials, and threads only slow matrices this small."""
+_POOLS = ThreadpoolController()
 
 Seconds = Callable[[Sequence[Choices], Floats], Floats]
 """Predicts how long configurations would take, given also their encoding."""
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The driver shares its cores with the trials, and threads only slow matrices this small."""
+    with _POOLS.limit(limits=1):
+        yield
 
 
 class Sampler:
@@ -39,9 +47,9 @@ class Sampler:
             self._learn(evidence)
         self._tried = self.encode([])
 
-    @one_thread
+    @one_thread()
     def _learn(self, evidence: Evidence) -> None:
-        known = [evidence.choices[index] for index in np.flatnonzero(evidence.known)]
+        known = list(compress(evidence.choices, evidence.known))
         # Exponential scores stress the best trials, where the new sweep should begin.
         targets = -np.log1p(-evidence.standings(random.Random(self._seed))) - 1
         rows = self.encoding.encode(known)
@@ -60,7 +68,7 @@ class Sampler:
             self._tried = np.vstack([self._tried, self.encode(new)])
         return self._tried
 
-    @one_thread
+    @one_thread()
     def propose(self, evidence: Evidence, seconds: Seconds | None = None) -> list[Choices]:
         """Candidates, best first: random ones, and neighbours of the best trials and candidates."""
         rng = self._rng(evidence, "candidates")
