@@ -28,7 +28,8 @@ class Timetable:
                 scores.setup_seconds[finalists] + self._full * scores.epoch_seconds[finalists]
             )
             waves = -(-space.confirm.finalists * space.confirm.seeds // workers)
-            self._spare -= waves * float(repeat)
+            # However long confirmation takes, it would be pointless without a search before it.
+            self._spare -= min(waves * float(repeat), (space.budget.hours or 0) * 3600 / 2)
         owed = [self._seconds(int(row), self._full) for row in leaders]
         self._leaders_need = max([*owed, sum(owed) / workers])
 
