@@ -18,6 +18,8 @@ from trocar.engine.display import Display
 
 def measure(lab: Lab, trials: int) -> dict[str, object]:
     lab.define(trials, epochs=9, resources={"cpus": 1})
+    # Creating MLflow's tables is start-up too, and would last the whole of the short run.
+    lab.mlflow()
     # The driver's loop is this thread. Start-up is left out, since it would flatter the long run.
     marks: list[tuple[float, float]] = []
 

@@ -73,6 +73,8 @@ class Record:
         self._adopt(Header(**header))
         frozen = study.get_trials(deepcopy=False)
         self.trials = [_read_trial(trial) for trial in frozen]
+        self.changed: list[int] = []
+        """The number of the trial behind each change since opening, for whoever keeps a cache."""
         self._ids = [trial._trial_id for trial in frozen]
         self._open = {trial.number for trial in frozen if not trial.state.is_finished()}
 
@@ -220,6 +222,7 @@ class Record:
 
     def _write(self, trial: Trial, key: str, value: Any) -> None:
         self._storage.set_trial_user_attr(self._ids[trial.number], key, value)
+        self.changed.append(trial.number)
 
 
 def _read_trial(frozen: FrozenTrial) -> Trial:

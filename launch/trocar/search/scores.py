@@ -1,8 +1,7 @@
 """A record's trials as arrays, so that comparing a thousand costs little more than ten."""
 
 from collections.abc import Sequence
-from itertools import accumulate, chain, compress, count
-from operator import ne
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,20 +39,23 @@ class Scores:
         )
         self.trials: list[Trial] = []
         self.repeats: list[Trial] = []
-        self._stamps: list[tuple[int, int, int, bool]] = []
+        self._rows: dict[int, int] = {}
+        self._changes = 0
         self.refresh()
 
     def refresh(self) -> None:
         """Catch up with the record. Only the rows of trials that have changed are worked out."""
-        for trial in self._record.trials[len(self.trials) + len(self.repeats) :]:
+        new = self._record.trials[len(self.trials) + len(self.repeats) :]
+        for trial in new:
+            if trial.confirms is None:
+                self._rows[trial.number] = len(self.trials)
             (self.trials if trial.confirms is None else self.repeats).append(trial)
         if len(self.trials) > len(self._table):
             self._table = np.resize(self._table, 2 * len(self.trials))
-        stamps = [(len(t.history), t.target, t.revision, not t.failure) for t in self.trials]
-        changed = compress(count(), map(ne, stamps, self._stamps))
-        for row in chain(changed, range(len(self._stamps), len(stamps))):
+        changed = {*self._record.changed[self._changes :], *(trial.number for trial in new)}
+        self._changes = len(self._record.changed)
+        for row in (self._rows[number] for number in changed if number in self._rows):
             self._table[row] = self._row(self.trials[row])
-        self._stamps = stamps
         table = self._table[: len(self.trials)]
         self.numbers: Indices = table["number"]
         self.epochs: Indices = table["epochs"]

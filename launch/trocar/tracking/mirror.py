@@ -5,14 +5,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from trocar.home import Home, HomePath, SweepFolder
 from trocar.record.journal import is_running
 from trocar.record.record import Record
+from trocar.record.trial import Trial
 from trocar.tracking.ledger import Ledger
 from trocar.tracking.server import Server, explain
+
+if TYPE_CHECKING:
+    from trocar.tracking.runs import Runs
 
 Tell = Callable[[str], None]
 
@@ -62,10 +67,7 @@ class _Mirror:
                 # A trial that MLflow refuses goes last, so that it holds up no other.
                 for trial in sorted(self._record.trials, key=lambda t: t.number in self._troubled):
                     if not runs.is_current(trial):
-                        self._troubled.add(trial.number)
-                        runs.update_trial(trial)
-                        self._troubled.remove(trial.number)
-                        self._write_ledger()
+                        self._update(runs, trial)
                 if closing:
                     runs.update_sweep()
                     self._ledger.journal_size = size
@@ -83,6 +85,15 @@ class _Mirror:
                     self._tell("MLflow is back, and up to date.")
                 self._down, pause = False, 1
                 self._write_ledger()
+
+    def _update(self, runs: "Runs", trial: Trial) -> None:
+        started = time.thread_time()
+        self._troubled.add(trial.number)
+        runs.update_trial(trial)
+        self._troubled.remove(trial.number)
+        self._write_ledger()
+        # This thread shares the interpreter with the driver's loop, so it takes little at a time.
+        self._closing.wait(min(1, 9 * (time.thread_time() - started)))
 
     def _write_ledger(self) -> None:
         if time.monotonic() - self._written > 2:
