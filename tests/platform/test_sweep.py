@@ -7,6 +7,8 @@ import yaml
 
 import trocar
 from trocar import InputError, RunError
+from trocar.engine.allocation import packed_share
+from trocar.engine.cluster import Share
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -226,3 +228,11 @@ def test_a_home_with_an_awkward_path(lab):
     assert (lab.home / "mlflow.db").exists()
     assert lab.runs()[1][0].info.status == "FINISHED"
     assert list((lab.home / "artifacts").glob("*/artifacts/checkpoint/state/epoch"))
+
+
+@pytest.mark.parametrize(
+    ("peak", "share"), [(0.05, 0.25), (0.25, 0.33), (0.35, 0.5), (0.4, 1), (0.9, 1)]
+)
+def test_gpus_are_packed_with_room_to_spare(peak, share):
+    assert packed_share(peak) == share
+    assert Share(1, share).fits_in(Share(64, 2)) == 2 * int(1 / share)
