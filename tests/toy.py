@@ -5,6 +5,7 @@ fault applies while a file of its name is there.
 """
 
 import json
+import logging
 import os
 import time
 from pathlib import Path
@@ -30,6 +31,10 @@ class Toy:
         self.epoch += 1
         x, shape = self.params.x, self.params.shape
         self._log()
+        if shape == "talks":
+            logging.basicConfig(format="%(message)s")
+            logging.warning(f"logged {x}")
+            print(f"printed {x}")
         time.sleep(self.params.sleep)
         while self.epoch > 2 and self._fault("holds"):
             time.sleep(0.05)

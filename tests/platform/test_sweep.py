@@ -50,6 +50,14 @@ def test_mlflow_holds_what_reproduces_a_trial(lab, tmp_path):
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["params"]["x"] == 0.25
 
 
+def test_what_a_trial_prints_goes_to_its_own_log(lab):
+    lab.define(trials=None, epochs=1, params={"x": {"grid": [0.1, 0.2]}, "shape": "talks"})
+    lab.sweep("resources.concurrency=1")
+    for number, x in enumerate([0.1, 0.2]):
+        log = lab.home / f"sweeps/toy/trials/{number:04d}/output.log"
+        assert log.read_text().splitlines() == [f"logged {x}", f"printed {x}"]
+
+
 def test_a_peak_counts_and_bad_trials_cannot_win(lab, capsys):
     lab.define(trials=None, params={"shape": {"grid": ["nan", "raises", "overfits", "rising"]}})
     status = lab.sweep()

@@ -5,7 +5,8 @@ import os
 import queue
 import sys
 import threading
-from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -51,18 +52,22 @@ class LegTrainable(tune.Trainable):
 
     def _run(self, leg: Leg, device: str) -> None:
         try:
-            with ExitStack() as stack:
-                # If the folder cannot be written, the leg itself finds out and reports why.
-                with suppress(OSError):
-                    leg.checkpoints.directory.mkdir(exist_ok=True)
-                    path = leg.checkpoints.directory / "output.log"
-                    log = stack.enter_context(path.open("a", buffering=1, encoding="utf-8"))
-                    stack.enter_context(redirect_stdout(log))
-                    stack.enter_context(redirect_stderr(log))
-                leg.run(device, self._news.put)
+            # If the folder cannot be written, the leg itself finds out and reports why.
+            with suppress(OSError):
+                _send_output_to(leg.checkpoints.directory)
+            leg.run(device, self._news.put)
             if uses_cuda():
                 gc.collect()
                 sys.modules["torch"].cuda.empty_cache()
                 sys.modules["torch"].cuda.reset_peak_memory_stats()
         finally:
             self._news.put(None)
+
+
+def _send_output_to(directory: Path) -> None:
+    """By descriptor, so that native code follows, and log handlers made in an earlier leg."""
+    directory.mkdir(exist_ok=True)
+    with (directory / "output.log").open("ab") as log:
+        for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+            stream.flush()
+            os.dup2(log.fileno(), descriptor)
