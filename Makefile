@@ -22,8 +22,9 @@ demo: setup
 test: setup
 	$(PYTEST) -m 'not slow' --numprocesses 2 --dist loadfile
 
+# One at a time: a Ray job joins whichever cluster it finds on its machine.
 test-slow: setup
-	$(PYTEST) -m slow --numprocesses 2 --dist loadfile
+	$(PYTEST) -m slow
 
 lint: setup
 	$(BIN)/ruff check .
