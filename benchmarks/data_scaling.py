@@ -6,12 +6,13 @@ Run from the repository's root as `python -m benchmarks.data_scaling ENDOSCAPES_
 import argparse
 import csv
 import json
-import resource
 import shutil
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+import psutil
 
 from trocar_trainables.segmentation.data import SegmentationData
 from trocar_trainables.segmentation.dataset import load_dataset
@@ -33,19 +34,25 @@ def multiply(source: Path, root: Path, times: int) -> None:
 
 
 def measure(root: Path) -> dict[str, float]:
-    def peak_megabytes() -> float:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    own, readings = psutil.Process(), []
 
-    before, started = peak_megabytes(), time.process_time()
-    dataset = load_dataset(SegmentationData(root=root, ignore=[7, 255]), root / "cache")
+    def read_memory() -> None:
+        """Without mapped files, whose pages the system takes back whenever it wants them."""
+        memory = own.memory_info()
+        readings.append(memory.rss - memory.shared)
+
+    read_memory()
+    started = time.process_time()
+    data = SegmentationData(root=root, ignore=[7, 255])
+    dataset = load_dataset(data, root / "cache", read_memory)
     checked = time.process_time()
     for split in ("train", "val"):
-        FrameStore(dataset, split, (160, 96), root / "cache", lambda: None)
+        FrameStore(dataset, split, (160, 96), root / "cache", read_memory)
     return {
         "frames": len(dataset.samples),
         "check_cpu_seconds": round(checked - started, 1),
         "caching_cpu_seconds": round(time.process_time() - checked, 1),
-        "added_peak_megabytes": round(peak_megabytes() - before),
+        "added_peak_megabytes": round((max(readings) - readings[0]) / 1e6),
     }
 
 
@@ -56,6 +63,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for times in (1, 10):
             multiply(source, Path(scratch, str(times)), times)
-            # A process for each, since a peak cannot be reset.
+            # A process for each, so that neither finds memory that the other has freed.
             with ProcessPoolExecutor(1) as pool:
                 print(json.dumps(pool.submit(measure, Path(scratch, str(times))).result()))
