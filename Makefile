@@ -24,7 +24,7 @@ test: setup
 
 # One at a time: a Ray job joins whichever cluster it finds on its machine.
 test-slow: setup
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --numprocesses 1
 
 lint: setup
 	$(BIN)/ruff check .
