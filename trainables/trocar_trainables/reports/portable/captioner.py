@@ -1,5 +1,6 @@
 """What the two captioning networks share."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -38,20 +39,21 @@ class RegionInput(nn.Module):
         return regions
 
 
-class Captioner(nn.Module):
+class Captioner(nn.Module, ABC):
     """A network that reads regions and writes words. `mask` is frames × regions, true if real."""
 
     levels: int
     """How many encodings of each region the decoder reads."""
 
+    @abstractmethod
     def encode(self, features: Tensor, mask: Tensor) -> list[Tensor]:
         """The encoder's outputs, of which the first is frames × levels × regions × width."""
-        raise NotImplementedError
 
+    @abstractmethod
     def prepare(self, features: Tensor, mask: Tensor) -> list[Tensor]:
         """All that decoding needs and that no word changes. Each has one row for each frame."""
-        raise NotImplementedError
 
+    @abstractmethod
     def decode(
         self, words: Tensor, context: list[Tensor], state: list[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
@@ -60,7 +62,6 @@ class Captioner(nn.Module):
         `words` is (frames · beams) × length, and each tensor of the state has as many rows. Pass
         an empty state with whole captions, or the last state with one further word.
         """
-        raise NotImplementedError
 
     def forward(self, features: Tensor, mask: Tensor, words: Tensor) -> Tensor:
         return self.decode(words, self.prepare(features, mask), [])[0]
