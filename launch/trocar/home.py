@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trocar_trainables import InputError
-from trocar_trainables.imports import suggest
+from trocar_trainables.wording import suggest
 
 HomePath = str | Path | None
 """Left out, it is `TROCAR_HOME` or else `./trocar-home`."""

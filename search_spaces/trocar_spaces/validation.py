@@ -19,8 +19,8 @@ from trocar_spaces.tree import (
     to_params,
 )
 from trocar_trainables import InputError
-from trocar_trainables.imports import suggest
 from trocar_trainables.settings import describe, reject_dropped_keys
+from trocar_trainables.wording import suggest
 
 MOST_GRID_CELLS = 10_000
 

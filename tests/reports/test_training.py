@@ -190,17 +190,19 @@ def test_precomputed_features_skip_the_extractor(tmp_path):
     assert not built(tmp_path, "extractor")
 
 
-def test_weights_come_from_a_file_that_runs_no_code(cache, tmp_path):
+@pytest.mark.parametrize("prefix", ["", "module.encoder_q."], ids=["plain", "moco"])
+def test_weights_come_from_a_file_that_runs_no_code(cache, tmp_path, prefix):
     path = tmp_path / "weights.pth"
     extractor = {"method": "frozen", "weights": path}
     state = timm.create_model("test_resnet").state_dict()
-    torch.save(state, path)
+    wrapped = {"state_dict": {prefix + key: tensor for key, tensor in state.items()}}
+    torch.save(wrapped if prefix else state, path)
     checkpoint = saved(tiny(cache, extractor=extractor), tmp_path / "state")
     kept = load_file(checkpoint / "extractor/encoder.safetensors")
     assert torch.equal(kept["backbone.conv1.0.weight"], state["conv1.0.weight"])
     for content, cause in (
-        ({"conv1": DATA}, "cannot load"),
-        ({"other": torch.ones(1)}, "no conv1"),
+        ({"conv1": DATA}, "plain tensors"),
+        ({"other": torch.ones(1)}, "conv1.0.weight is missing"),
     ):
         torch.save(content, path)
         with pytest.raises(InputError, match=cause):

@@ -10,7 +10,8 @@ from torch import nn
 
 from tests.segmentation.scenes import pipeline_of
 from trocar_trainables import InputError
-from trocar_trainables.segmentation.backbones import Backbone, with_weights_tag
+from trocar_trainables.pretrained import with_weights_tag
+from trocar_trainables.segmentation.backbones import Backbone
 from trocar_trainables.segmentation.convolutions import speed_up_convolutions
 from trocar_trainables.segmentation.network import Network
 from trocar_trainables.segmentation.params import SegmentationParams
@@ -113,14 +114,14 @@ def test_cached_imagenet_weights_load_without_the_hub(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     backbone = Backbone("test_resnet", (64, 64), 8, 32)
     with pytest.raises(InputError, match="cannot get ImageNet weights"):
-        backbone.load_imagenet()
+        backbone.load("imagenet")
     repository = tmp_path / "models--timm--test_resnet.r160_in1k"
     for folder in ("refs", "snapshots/abc"):
         (repository / folder).mkdir(parents=True, exist_ok=True)
     (repository / "refs/main").write_text("abc")
     state = timm.create_model("test_resnet").state_dict()
     save_file(state, repository / "snapshots/abc/model.safetensors")
-    backbone.load_imagenet()
+    backbone.load("imagenet")
     assert all(torch.equal(each, state[key]) for key, each in backbone.model.state_dict().items())
 
 
@@ -128,7 +129,7 @@ def test_a_convnext_classifier_loads_although_timm_renames_its_layers(tmp_path):
     classifier = timm.create_model("test_convnext")
     torch.save({"model": classifier.state_dict()}, tmp_path / "convnext.pt")
     backbone = Backbone("test_convnext", (64, 64), None, 32)
-    backbone.load_file(tmp_path / "convnext.pt")
+    backbone.load(tmp_path / "convnext.pt")
     assert torch.equal(backbone.model.stem_0.weight, classifier.stem[0].weight)
 
 
@@ -151,13 +152,13 @@ def test_weights_that_do_not_fit_are_errors(tmp_path):
     backbone = Backbone("test_resnet", (64, 64), None, 32)
     path = tmp_path / "weights.pth"
     with pytest.raises(InputError, match="no such file"):
-        backbone.load_file(path)
+        backbone.load(path)
     for cause, content in files.items():
         torch.save(content, path)
         with pytest.raises(InputError, match=rf"weights\.pth: .*{cause}"):
-            backbone.load_file(path)
+            backbone.load(path)
     assert not (tmp_path / "sprung").exists()
     for damaged in (path.read_bytes()[:5000], b"", b"hello"):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match="not a whole file"):
-            backbone.load_file(path)
+            backbone.load(path)

@@ -1,19 +1,11 @@
 """Finding classes by the names that a space gives them."""
 
-import difflib
 import pkgutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from trocar_trainables.errors import InputError
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the closest known one, or else all of them."""
-    known = list(known)
-    if close := difflib.get_close_matches(word, known, n=1):
-        return f"did you mean {close[0]!r}?"
-    return f"choose from {', '.join(known)}." if known else "there are none to choose from."
+from trocar_trainables.wording import suggest
 
 
 def import_named(name: str, built_in: Mapping[str, Any], kind: str) -> Any:

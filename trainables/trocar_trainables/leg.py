@@ -13,11 +13,11 @@ from filelock import FileLock
 from trocar_trainables.checkpoints import Checkpoint, Checkpoints, Epoch
 from trocar_trainables.errors import InputError
 from trocar_trainables.failures import DivergedError, Failure
-from trocar_trainables.imports import suggest
 from trocar_trainables.pipeline import Pipeline
 from trocar_trainables.recipe import Recipe
 from trocar_trainables.seeds import seed_everything
 from trocar_trainables.watchdog import watchdog
+from trocar_trainables.wording import suggest
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from trocar.errors import RunError
 from trocar.home import Home, HomePath
 from trocar.tracking.server import Server, explain
 from trocar_trainables import InputError
-from trocar_trainables.imports import suggest
+from trocar_trainables.wording import suggest
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 _REPLACED = "trocar.replaced"

@@ -4,7 +4,7 @@ from typing import Any
 
 from trocar_spaces import Space, shipped_spaces
 from trocar_trainables import InputError
-from trocar_trainables.imports import suggest
+from trocar_trainables.wording import suggest
 
 
 def spaces(name: str | None = None) -> dict[str, str]:

@@ -1,16 +1,14 @@
 """Making the feature extractor, and measuring how well its features tell instruments apart."""
 
-import pickle
 from pathlib import Path
 
-import timm
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context
+from trocar_trainables.pretrained import load_weights
 from trocar_trainables.reports.calibration import score_calibration
 from trocar_trainables.reports.data import Dataset
 from trocar_trainables.reports.incremental import IncrementalTraining, region_labels, region_rows
@@ -35,35 +33,11 @@ def load_encoder(settings: Extractor, folder: Path, device: str) -> Encoder:
     return encoder.to(device)
 
 
-def _starting_weights(settings: Extractor) -> dict[str, Tensor]:
-    name, path = settings.architecture["backbone"], settings.weights
-    try:
-        if not isinstance(path, Path):
-            return timm.create_model(name, pretrained=True, num_classes=0).state_dict()
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (OSError, EOFError, RuntimeError, TypeError, SafetensorError, pickle.PickleError) as e:
-        raise InputError(
-            f"extractor.weights: cannot load {path} for {name} ({type(e).__name__}). Give a "
-            ".safetensors or .pth file that holds only the backbone's state dict; `imagenet` needs "
-            "the Hugging Face hub or its cache."
-        ) from e
-
-
 def _initial_encoder(settings: Extractor) -> tuple[Encoder, int]:
     """The encoder before training, and the number of its features."""
     encoder = Encoder(**settings.architecture)
-    if settings.weights != "none":
-        given, wanted = _starting_weights(settings), encoder.backbone.state_dict()
-        for name, tensor in wanted.items():
-            counter = name.endswith("num_batches_tracked")
-            if not counter and getattr(given.get(name), "shape", None) != tensor.shape:
-                raise InputError(
-                    f"{settings.weights}: no {name} of shape {list(tensor.shape)}. Give the state "
-                    f"dict of a {settings.backbone}, or set extractor.backbone to match the file."
-                )
-        encoder.backbone.load_state_dict({key: given.get(key, t) for key, t in wanted.items()})
+    name = settings.architecture["backbone"]
+    load_weights(encoder.backbone, name, settings.weights, num_classes=0)
     size = settings.crop_size
     try:
         return encoder, encoder.embed(torch.zeros(1, 3, size, size, dtype=torch.uint8)).shape[1]

@@ -10,11 +10,10 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
-from trocar_trainables.imports import suggest
+from trocar_trainables.pretrained import BackboneName, Weights, with_weights_tag
 from trocar_trainables.settings import Settings
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -44,8 +43,8 @@ class Smoothing(Settings):
 class Extractor(Settings):
     method: Literal["incremental", "plain", "joint", "frozen"] = "incremental"
     loss: Literal["supcon", "cross_entropy"] = "supcon"
-    backbone: str = "resnet18"
-    weights: Literal["none", "imagenet"] | Path = Field("none", union_mode="left_to_right")
+    backbone: BackboneName = "resnet18"
+    weights: Weights = "none"
     stem: Literal["auto", "small", "standard"] = "auto"
     crop_size: Annotated[int, Field(ge=16, le=1024)] = 224
     epochs: PositiveInt = 50
@@ -64,17 +63,6 @@ class Extractor(Settings):
     distillation: Literal["soft", "binary"] = "soft"
     distillation_weight: NonNegativeFloat = 0.5
     distillation_temperature: PositiveFloat = 3.0
-
-    @field_validator("backbone")
-    @classmethod
-    def _known_to_timm(cls, name: str) -> str:
-        if ":" in name or not timm.is_model(name):
-            hint = suggest(name, timm.list_models())
-            hint = hint if hint.startswith("did") else "see timm.list_models()."
-            raise ValueError(f"timm has no model {name!r}: {hint}")
-        if "." in name and name not in timm.list_pretrained():
-            raise ValueError(f"timm has no weights {name!r}: see timm.list_pretrained().")
-        return name
 
     @model_validator(mode="after")
     def _check_start(self) -> Self:
@@ -97,10 +85,7 @@ class Extractor(Settings):
     @property
     def architecture(self) -> dict[str, Any]:
         """The arguments of `Encoder`."""
-        name = self.backbone
-        # timm's default ResNet weights are not the torchvision ones that the field starts from.
-        if self.weights == "imagenet" and f"{name}.tv_in1k" in timm.list_pretrained(f"{name}.*"):
-            name += ".tv_in1k"
+        name = with_weights_tag(self.backbone) if self.weights == "imagenet" else self.backbone
         return {
             "backbone": name,
             "small_stem": self.stem != "standard" and self._may_change_stem,

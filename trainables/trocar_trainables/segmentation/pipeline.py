@@ -155,10 +155,7 @@ class Segmentation:
     def _ensure_weights(self) -> None:
         """Pretrained weights wait until now, since every leg but the first loads a checkpoint."""
         if not self._has_weights:
-            if isinstance(self._params.weights, Path):
-                self.network.backbone.load_file(self._params.weights)
-            elif self._params.weights == "imagenet":
-                self.network.backbone.load_imagenet()
+            self.network.backbone.load(self._params.weights)
             self._has_weights = True
 
     def _stateful(self) -> dict[str, Any]:
