@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from trocar_trainables import InputError
-from trocar_trainables.images import list_images, read_frame
+from trocar_trainables.images import list_images, read_frame, read_upright
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 
@@ -18,6 +18,19 @@ def test_every_mode_reads_as_rgb(tmp_path, mode):
 def test_16_bit_frames_keep_their_shades(tmp_path, suffix):
     Image.fromarray(GREY.astype(np.uint16) * 257).save(tmp_path / f"frame.{suffix}")
     assert np.array_equal(read_frame(tmp_path / f"frame.{suffix}")[..., 0], GREY)
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp"])
+def test_a_turned_picture_is_read_upright_but_never_matched_with_labels(tmp_path, suffix):
+    path, exif = tmp_path / f"turned.{suffix}", Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.fromarray(GREY[::-1, ::-1]).save(path, exif=exif, lossless=True)
+    assert np.array_equal(read_upright(path)[..., 0], GREY)
+    with pytest.raises(InputError, match=rf"turned\.{suffix}: an EXIF tag turns"):
+        read_frame(path)
+    exif[ExifTags.Base.Orientation] = 1
+    Image.fromarray(GREY).save(path, exif=exif, lossless=True)
+    assert np.array_equal(read_frame(path)[..., 0], GREY)
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg"])

@@ -52,6 +52,8 @@ def test_train_runs_the_defaults_and_resumes(lab):
         (["sweep", "toy.yaml", "params.y=1"], 2, "unknown key 'y'"),
         (["sweep", "toy.yaml", "search.warm_start=absent"], 2, "no sweep 'absent'"),
         (["predict", "absent", "toy.yaml", "--out", "out"], 2, "no model 'absent'"),
+        (["predict", "any", "absent.png", "--out", "out"], 2, "absent.png: no such file"),
+        (["predict", "any", "toy.yaml", "--out", "toy.yaml"], 2, "is a file. Give a folder"),
         (["sweep", "demo", "params.weights=absent.pt"], 2, "absent.pt do not exist"),
         (["rollback", "absent"], 2, "no model 'absent'"),
     ],

@@ -94,7 +94,8 @@ def test_all_faults_come_at_once(folder_data, tmp_path):
     image = second / "left_frames/frame000.png"
     image.write_bytes(image.read_bytes()[:100])
     (second / "left_frames/frame001.png").unlink()
-    shutil.copy(second / "left_frames/frame002.png", root / "synthetic_7/left_frames")
+    saved_again = Image.open(second / "left_frames/frame002.png").convert("RGBA")
+    saved_again.save(root / "synthetic_7/left_frames/frame002.png")
     shutil.rmtree(root / "synthetic_3")
     shutil.rmtree(root / "synthetic_4/xml")
     target = folder_data.target.model_copy(update={"val": ["synthetic_7", "synthetic_1"]})

@@ -10,7 +10,7 @@ import av
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tests.segmentation.scenes import IDS, NAMES, context_of, pipeline_of, rewrite
 from trocar_trainables import InputError
@@ -118,6 +118,16 @@ def test_rows_give_masks_of_the_frames_size_in_the_users_ids(context, export):
         predictor.predict([{"image": "bm90IGFuIGltYWdl"}])
 
 
+def test_a_served_frame_is_turned_upright(context, export):
+    frame, exif = Image.open(context.data.root / "images/c0.png"), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    file = io.BytesIO()
+    frame.transpose(Image.Transpose.ROTATE_90).save(file, "PNG", exif=exif)
+    images = base64.b64encode(file.getvalue()).decode(), encode_png(np.asarray(frame))
+    turned, upright = load_predictor(export).predict([{"image": each} for each in images])
+    assert turned == upright
+
+
 def test_an_ensemble_takes_the_mean_of_softmaxes(context, ensemble):
     predictor = load_predictor(ensemble)
     frame = np.array(Image.open(context.data.root / "images/c0.png").resize((64, 40)))
@@ -169,8 +179,6 @@ def test_prediction_refuses_bad_sources_and_never_overwrites_one(context, export
     for given, out, cause in [
         (source, source, "the folder of the frames"),
         (source, tmp_path, "an input would be overwritten"),
-        (source, tmp_path / "notes.txt", "not a folder"),
-        (tmp_path / "absent", source, "no such file"),
         (tmp_path / "notes.txt", source, "nothing to segment"),
         (tmp_path / "cut.png", source, "not a whole image"),
         (tmp_path / "cut.mp4", source, "not a whole video"),

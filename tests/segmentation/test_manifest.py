@@ -157,7 +157,7 @@ def test_blank_frames_and_missing_classes_are_only_notes(root):
         Image.new("RGB", (50, 36)).save(root / "images" / name)
         Image.new("L", (50, 36)).save(root / "masks" / name)
     summary = summarise(load(root))
-    assert summary.notes[0].startswith("3 frames are blank")
+    assert summary.notes[0].startswith("3 blank frames")
     assert summary.notes[1] == f"No test frame shows {NAMES[1]}, {NAMES[2]}."
     assert summary.tables[0].rows == [["train", 8, 2, 1], ["val", 6, 3, 0], ["test", 2, 1, 2]]
     assert summary.tables[1].rows[2][:3] == [9, NAMES[2], 87.5]
@@ -198,5 +198,5 @@ def test_synthetic_scenes_say_so_and_have_a_rare_class(tmp_path):
 
 def test_the_faults_of_endoscapes_are_found(reference, tmp_path):
     data = SegmentationData(root=reference / "data/endoscapes", ignore=[255])
-    with pytest.raises(InputError, match=r"(?s)153_32700\.png: undeclared id 7.*22 frames are"):
+    with pytest.raises(InputError, match=r"(?s)153_32700\.png: undeclared id 7.*22 blank frames"):
         load_dataset(data, tmp_path)

@@ -1,11 +1,12 @@
 """Reading frames as users save them."""
 
+import hashlib
 import re
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from trocar_trainables.errors import InputError
 
@@ -13,6 +14,9 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 MOST_PIXELS = 50_000_000
 
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
+_TURNED = range(2, 9)
+_BLANK_RANGE = 2
+"""Compression leaves this many levels of noise in a frame of one colour."""
 
 
 def natural_order(path: Path | str) -> list[str | int]:
@@ -49,9 +53,32 @@ def open_image(path: Path) -> Image.Image:
 
 
 def read_frame(path: Path) -> NDArray[np.uint8]:
-    """A frame as height × width × RGB, whether it is stored as grey, palette, RGBA or 16-bit."""
+    """A frame that has labels, as height × width × RGB."""
     image = open_image(path)
+    if image.getexif().get(ExifTags.Base.Orientation) in _TURNED:
+        raise InputError(
+            f"{path}: an EXIF tag turns or mirrors it. Only some labelling tools obey that, so its "
+            "labels could lie either way. Save it without the tag, the same way up as its labels."
+        )
+    return _to_rgb(image)
+
+
+def read_upright(path: Path) -> NDArray[np.uint8]:
+    """A picture as viewers show it, as height × width × RGB."""
+    return _to_rgb(ImageOps.exif_transpose(open_image(path)))
+
+
+def _to_rgb(image: Image.Image) -> NDArray[np.uint8]:
     if image.mode.startswith("I;16"):
         # Pillow's own conversion clips at 255, which would turn the frame white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return np.array(image.convert("RGB"))
+
+
+def is_blank(frame: NDArray[np.uint8]) -> bool:
+    return all(np.ptp(frame[..., channel]) <= _BLANK_RANGE for channel in range(3))
+
+
+def hash_pixels(pixels: NDArray[np.uint8]) -> str:
+    """The same for one picture in any lossless format."""
+    return hashlib.sha256(pixels.tobytes()).hexdigest()[:20]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.images import list_images, natural_order, read_frame
+from trocar_trainables.images import hash_pixels, is_blank, list_images, natural_order, read_frame
 from trocar_trainables.reports.annotations import Annotation, read_annotation
 from trocar_trainables.reports.data import DOMAINS, SPLITS, Data
 from trocar_trainables.reports.portable.boxes import fit_box
@@ -55,14 +55,14 @@ def load_frame(files: FrameFiles, annotation: Annotation) -> NDArray[np.uint8]:
     return pixels
 
 
-def check_frame(files: FrameFiles) -> tuple[Annotation, bool] | None:
-    """A frame's annotation and whether its image is blank; None if it has no caption."""
+def check_frame(files: FrameFiles) -> tuple[Annotation, str | None] | None:
+    """A frame's annotation and, unless it is blank, its hash; None if it has no caption."""
     if files.xml is None or not (annotation := read_annotation(files.xml)).caption:
         return None
     if not annotation.boxes:
         raise InputError(f"{files.xml}: a caption but no <objects>. Add its boxes, or remove it.")
     pixels = load_frame(files, annotation)
-    return annotation, bool((pixels == pixels[0, 0]).all())
+    return annotation, None if is_blank(pixels) else hash_pixels(pixels)
 
 
 def find_sequences(data: Data, problems: list[str]) -> Iterator[tuple[str, str, str, Path]]:

@@ -31,10 +31,6 @@ class Line:
 
 
 def write_predictions(export: Path, source: Path, out: Path) -> list[Path]:
-    if not source.exists():
-        raise InputError(f"{source}: no such file or folder. Check the path.")
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: not a folder. Choose another place for the predictions.")
     source = source.absolute()
     predictor = load_predictor(export)
     predictor.move_to("cuda" if torch.cuda.is_available() else "cpu")

@@ -15,7 +15,7 @@ from trocar_trainables.stages import digest, hash_files, stage
 
 Heartbeat = Callable[[], None]
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 def read_dataset(data: Data, cache: Path, heartbeat: Heartbeat = lambda: None) -> Dataset:
@@ -86,10 +86,10 @@ def _read_frames(data: Data, cache: Path, heartbeat: Heartbeat) -> Dataset:
             try:
                 if not (found := check_frame(files)):
                     continue
-                annotation, blank = found
+                annotation, picture = found
                 kept.append([i, annotation.caption, annotation.classes, annotation.boxes])
-                if not blank:
-                    contents.append((files.images[0], split, hashes[files.images[0]]))
+                if picture:
+                    contents.append((files.images[0], split, picture))
             except InputError as error:
                 problems.extend(error.problems)
             used.add(sequence)

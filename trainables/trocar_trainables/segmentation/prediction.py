@@ -12,7 +12,7 @@ from PIL import Image
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import load_predictor
 from trocar_trainables.files import publish
-from trocar_trainables.images import IMAGE_SUFFIXES, list_images, read_frame
+from trocar_trainables.images import IMAGE_SUFFIXES, list_images, read_upright
 from trocar_trainables.segmentation.pictures import legend, overlay, stack
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts")
@@ -39,10 +39,6 @@ class _Painter:
 
 
 def write_predictions(export: Path, source: Path, out: Path) -> list[Path]:
-    if not source.exists():
-        raise InputError(f"{source}: no such file or folder. Check the path.")
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: not a folder. Choose another place for the predictions.")
     if source.is_file() and source.suffix.lower() in VIDEO_SUFFIXES:
         return [_write_video(_Painter(export), source, out / f"{source.stem}.overlay.mp4")]
     targets = _plan(source, out)
@@ -51,7 +47,7 @@ def write_predictions(export: Path, source: Path, out: Path) -> list[Path]:
     problems: list[str] = []
     for image, files in targets.items():
         try:
-            pictures = painter.paint(read_frame(image))
+            pictures = painter.paint(read_upright(image))
         except InputError as error:
             problems += error.problems
             continue

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 from torch.export.passes import move_to_device_pass
 
@@ -64,6 +64,7 @@ def _decode(text: str) -> NDArray[np.uint8]:
         image: Image.Image = Image.open(io.BytesIO(base64.b64decode(text)), formats=_FORMATS)
         if image.width * image.height > _MOST_PIXELS:
             raise ValueError(f"over {_MOST_PIXELS:,} pixels")
+        image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I;16"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return np.array(image.convert("RGB"))
