@@ -28,7 +28,7 @@ _ACTIONS = [
 def draw_frames(root: Path, size: tuple[int, int], counts: dict[str, int]) -> None:
     """PNG frames and masks, in the manifest format."""
     rng, rows = np.random.default_rng(0), ["image,mask,video,split"]
-    colours = rng.integers(40, 220, (CLASSES, 3))
+    colors = rng.integers(40, 220, (CLASSES, 3))
     root.mkdir()
     for split, count in counts.items():
         for number in range(count):
@@ -40,7 +40,7 @@ def draw_frames(root: Path, size: tuple[int, int], counts: dict[str, int]) -> No
             for label in rng.integers(ANATOMY, CLASSES, rng.integers(1, 3)):
                 draw.line([*centre, *(rng.random(2) * size)], fill=int(label), width=size[0] // 25)
             # A little noise, so that the PNGs cost as much to decode as a camera's.
-            pixels = colours[np.asarray(mask)] + rng.integers(-2, 3, (size[1], size[0], 3))
+            pixels = colors[np.asarray(mask)] + rng.integers(-2, 3, (size[1], size[0], 3))
             Image.fromarray(pixels.astype(np.uint8)).save(
                 root / f"{split}{number}.png", compress_level=1
             )

@@ -29,10 +29,10 @@ def read(tmp_path, content):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_saved_forms_read_alike(tmp_path, form):
-    assert [record.cells for record in read(tmp_path, FORMS[form])] == ROWS
+    assert [row.cells for row in read(tmp_path, FORMS[form])] == ROWS
 
 
-def test_records_know_their_line(tmp_path):
+def test_rows_know_their_line(tmp_path):
     assert read(tmp_path, FORMS["title"])[1].place.endswith("classes.csv, line 5")
 
 

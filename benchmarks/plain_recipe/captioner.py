@@ -11,7 +11,7 @@ from trocar_trainables.reports.calibration import score_calibration
 from trocar_trainables.reports.captioning import warmup_rate
 from trocar_trainables.reports.chain import Chain
 from trocar_trainables.reports.data import DOMAINS, Frame
-from trocar_trainables.reports.params import Params
+from trocar_trainables.reports.params import ReportsParams
 from trocar_trainables.reports.portable.captioner import Captioner
 from trocar_trainables.reports.portable.smoothing import set_sigma
 from trocar_trainables.reports.portable.vocabulary import BOS, EOS, PAD, Vocabulary
@@ -61,7 +61,7 @@ def uncached_beam_search(
 class PlainCaptioner:
     """The source stage, on precomputed features."""
 
-    def __init__(self, params: Params, context: Context) -> None:
+    def __init__(self, params: ReportsParams, context: Context) -> None:
         chain = Chain(params, context)
         self.params, self.device, self.dataset = params, context.device, chain.dataset
         self.captioner = chain.new_training("source").narrator.captioner

@@ -69,11 +69,11 @@ class Summary:
         figure = Figure(figsize=(9.5, 4.8), dpi=130, layout="constrained")
         axes = figure.subplots()
         for name, found in self._curves.items():
-            epochs, (colour, line) = np.arange(1, len(found) + 1), styles[name]
-            axes.plot(epochs, found, line, color=colour, label=name)
+            epochs, (color, line) = np.arange(1, len(found) + 1), styles[name]
+            axes.plot(epochs, found, line, color=color, label=name)
             if line == "-":
                 band = np.percentile(self._draws[name], [5, 95], axis=0)
-                axes.fill_between(epochs, *band, color=colour, alpha=0.15, linewidth=0)
+                axes.fill_between(epochs, *band, color=color, alpha=0.15, linewidth=0)
         axes.axhline(self._curves[baseline][-1], color="black", linewidth=0.6)
         axes.set(xlabel="Epochs trained, over all workers", ylabel="Regret (lower is better)")
         axes.set(yscale="log", xlim=(0, len(epochs)), ylim=(None, 1))

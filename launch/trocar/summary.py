@@ -9,8 +9,9 @@ from trocar.home import Home, HomePath
 from trocar.record.record import Record
 from trocar.record.standings import finalists, pareto_front, ranked, too_close, winner
 from trocar.record.trial import Trial
-from trocar.terminal import duration, number, say, show, table
-from trocar.tracking.entries import brief
+from trocar.terminal import say, show, table
+from trocar.values import brief, duration, number
+from trocar_trainables.wording import counted
 
 
 def choices_line(trial: Trial) -> str:
@@ -40,8 +41,8 @@ def leaderboard(record: Record, most: int | None = None) -> Table:
 def tally(record: Record) -> str:
     states = Counter(record.state(trial) for trial in record.trials)
     counts = ", ".join(f"{count} {state}" for state, count in states.most_common()) or "no trials"
-    epochs = sum(trial.epochs for trial in record.trials)
-    return f"{record.space.name}: {counts}; {epochs} epochs in {duration(record.seconds)}."
+    epochs = counted(sum(trial.epochs for trial in record.trials), "epoch")
+    return f"{record.space.name}: {counts}; {epochs} in {duration(record.seconds)}."
 
 
 def verdict(record: Record) -> list[str]:
@@ -94,5 +95,5 @@ def print_status(name: str, home: HomePath) -> None:
     failures = (f"Trial {t.number}: {t.failure.cause}" for t in record.trials if t.failure)
     for line in ("", *failures, tally(record), *verdict(record)):
         say(line)
-    if not (record.running or record.header.finished):
+    if record.phase == "paused":
         say("The sweep is not running. The command that started it carries on.")

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from trocar.values import number
+
 Cell = str | int | float | None
 
 
@@ -38,22 +40,6 @@ def warn(message: str) -> None:
     console(stderr=True).print(plain(message))
 
 
-def number(value: float) -> str:
-    return f"{value:.4f}" if 0.001 <= abs(value) < 1000 else f"{value:.4g}"
-
-
-def duration(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return (
-        f"{hours} h {minutes} min"
-        if hours
-        else f"{minutes} min {seconds} s"
-        if minutes
-        else f"{seconds} s"
-    )
-
-
 def table(
     columns: Sequence[str], rows: Iterable[Sequence[Cell]], title: str | None = None
 ) -> Table:
@@ -65,8 +51,8 @@ def table(
         made.add_column(
             Text(plain(column)), justify="right" if numeric else "left", overflow="fold"
         )
-    for row in rows:
-        made.add_row(*(Text(plain(_cell(cell))) for cell in row))
+    for texts in zip(*map(_texts, zip(*rows, strict=True)), strict=True):
+        made.add_row(*(Text(plain(text)) for text in texts))
     return made
 
 
@@ -74,5 +60,14 @@ def show(renderable: Table) -> None:
     console().print(renderable, soft_wrap=False)
 
 
-def _cell(cell: Cell) -> str:
-    return "" if cell is None else number(cell) if isinstance(cell, float) else str(cell)
+def _texts(column: Sequence[Cell]) -> list[str]:
+    """Numbers that were rounded keep their own decimals, the same for the whole column."""
+    floats = [cell for cell in column if isinstance(cell, float)]
+    decimals = next((d for d in range(1, 4) if all(round(x, d) == x for x in floats)), None)
+
+    def text(cell: Cell) -> str:
+        if isinstance(cell, float):
+            return f"{cell:.{decimals}f}" if decimals and abs(cell) < 1e6 else number(cell)
+        return "" if cell is None else str(cell)
+
+    return [text(cell) for cell in column]

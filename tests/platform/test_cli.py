@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -76,6 +77,7 @@ def test_check_finds_the_faults_of_endoscapes(lab, reference, shared_ray):
     assert "22 " in refusal
     summary = invoke(*words)
     assert all(part in summary for part in ("343", "22 ", "Calot triangle", "Search:", "No errors"))
+    assert not re.search(r"\d\.\d{3}", summary)
     assert not (lab.home / "sweeps").exists()
 
 

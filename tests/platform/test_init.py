@@ -52,9 +52,9 @@ def test_layouts(tmp_path, frame, mask, video):
     assert [row["id"] for row in rows(tmp_path / "classes.csv")] == ["0", "1", "2"]
 
 
-def test_the_space_runs_from_another_folder_with_colour_masks(tmp_path):
-    colours = np.array([[0, 0, 0], [255, 0, 0], [0, 0, 255]], np.uint8)[IDS % 3]
-    draw(tmp_path / "my data", "images/seq_{v}/{n}.png", "masks/seq_{v}/{n}.png", colours)
+def test_the_space_runs_from_another_folder_with_color_masks(tmp_path):
+    colors = np.array([[0, 0, 0], [255, 0, 0], [0, 0, 255]], np.uint8)[IDS % 3]
+    draw(tmp_path / "my data", "images/seq_{v}/{n}.png", "masks/seq_{v}/{n}.png", colors)
     space = trocar.init(tmp_path / "my data", out=tmp_path / "work")
 
     assert rows(tmp_path / "work/classes.csv")[2] == {

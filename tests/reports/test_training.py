@@ -214,7 +214,8 @@ def test_illustrations(cache, tmp_path):
     pipeline.step()
     pipeline.illustrate(tmp_path)
     names = {path.name for path in tmp_path.iterdir()}
-    assert names == {"captions.json", "reliability.png", "tsne.png", "histograms.png"}
+    pictures = {"reliability.png", "feature_space.png", "colour_histograms.png"}
+    assert names == {"captions.json", *pictures}
     captions = json.loads((tmp_path / "captions.json").read_text())
     references = {frame.name: frame.caption for frame in read_dataset(DATA, cache).select("val")}
     assert {sample["domain"] for sample in captions} == {"source", "target"}

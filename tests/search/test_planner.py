@@ -13,7 +13,8 @@ from tests.search.simulation import (
     total_epochs,
 )
 from trocar.record.standings import finalists, pareto_front, ranked, winner
-from trocar.search.planner import Planner, rungs
+from trocar.search.halving import rungs
+from trocar.search.planner import Planner
 from trocar_trainables.checkpoints import Epoch
 
 RANDOM = {"sampler": "random", "reduction": 3}

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional
 
-from trocar_trainables import colours
+from trocar_trainables import colors
 from trocar_trainables.segmentation.augment import Augmentation, augment
 
 OFF = {"flip": 0, "blur": 0, "brightness": 1, "contrast": 1, "saturation": 1, "hue": 0}
@@ -14,7 +14,7 @@ IMAGES[:, :, 0] = 0.5  # Grey has no hue.
 @pytest.mark.parametrize("kind", ["brightness", "contrast", "saturation", "hue"])
 def test_jitter_matches_torchvision_frame_by_frame(kind):
     amounts = [-0.05, 0.02, 0.4] if kind == "hue" else [0.67, 1.0, 1.5]
-    batched = getattr(colours, f"adjust_{kind}")(IMAGES, torch.tensor(amounts).view(3, 1, 1, 1))
+    batched = getattr(colors, f"adjust_{kind}")(IMAGES, torch.tensor(amounts).view(3, 1, 1, 1))
     expected = torch.stack([*map(getattr(functional, f"adjust_{kind}"), IMAGES, amounts)])
     torch.testing.assert_close(batched, expected)
 

@@ -13,7 +13,7 @@ from trocar_trainables.segmentation.data import SegmentationData
 from trocar_trainables.segmentation.dataset import load_dataset
 from trocar_trainables.segmentation.splits import deal_videos
 from trocar_trainables.segmentation.store import FrameStore
-from trocar_trainables.segmentation.summary import summarise
+from trocar_trainables.segmentation.summary import summarize
 
 
 def load(root, **settings):
@@ -48,7 +48,7 @@ def frames_with_alpha(root):
         Image.open(path).convert("RGBA").save(path)
 
 
-def colour_masks(root):
+def color_masks(root):
     colors = np.full((256, 3), 255, np.uint8)
     colors[[0, 5, 9]] = [[0, 0, 0], [255, 0, 0], [0, 0, 200]]
     for path in (root / "masks").iterdir():
@@ -64,13 +64,13 @@ def read_only(root):
 
 
 @pytest.mark.parametrize(
-    "save", [windows_tables, names_from_a_mac, frames_with_alpha, colour_masks, read_only]
+    "save", [windows_tables, names_from_a_mac, frames_with_alpha, color_masks, read_only]
 )
 def test_data_as_people_save_it_reads_like_clean_data(context, root, save):
     save(root)
     files = set(root.rglob("*"))
-    found = summarise(load(root, ignore=[255, "#FFFFFF"]))
-    assert found == summarise(load(context.data.root))
+    found = summarize(load(root, ignore=[255, "#FFFFFF"]))
+    assert found == summarize(load(context.data.root))
     assert set(root.rglob("*")) == files
 
 
@@ -156,7 +156,7 @@ def test_blank_frames_and_missing_classes_are_only_notes(root):
     for name in ("a0.png", "f0.png", "f1.png"):
         Image.new("RGB", (50, 36)).save(root / "images" / name)
         Image.new("L", (50, 36)).save(root / "masks" / name)
-    summary = summarise(load(root))
+    summary = summarize(load(root))
     assert summary.notes[0].startswith("3 blank frames")
     assert summary.notes[1] == f"No test frame shows {NAMES[1]}, {NAMES[2]}."
     assert summary.tables[0].rows == [["train", 8, 2, 1], ["val", 6, 3, 0], ["test", 2, 1, 2]]

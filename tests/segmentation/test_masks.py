@@ -45,7 +45,7 @@ def test_masks_of_ids(tmp_path, form, labels):
 
 
 @pytest.mark.parametrize("form", COLOR_FORMS)
-def test_masks_of_listed_colours(tmp_path, form):
+def test_masks_of_listed_colors(tmp_path, form):
     assert np.array_equal(read(tmp_path, COLOR_FORMS[form], BY_COLOR), LABELS)
 
 

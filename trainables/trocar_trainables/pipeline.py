@@ -12,7 +12,9 @@ BUILT_IN = {
     "reports": "trocar_trainables.reports.pipeline:Reports",
 }
 
+SPLITS = ("train", "val", "test")
 Split = Literal["val", "test"]
+"""A split that is scored."""
 Row = dict[str, Any]
 
 

@@ -20,7 +20,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
-class Record:
+class TableRow:
     """A row's trimmed cells by column name. A column that the table lacks is empty."""
 
     place: str
@@ -31,7 +31,7 @@ class Record:
         return self.cells[column]
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Record]:
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[TableRow]:
     """The rows below the header, which is the first row that names every `required` column."""
     text = _read_text(path)
     for delimiter in _DELIMITERS:
@@ -39,7 +39,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         for _, cells in itertools.islice(rows, _MOST_TITLE_ROWS + 1):
             header = ["_".join(cell.lower().split()) for cell in cells]
             if set(required) <= set(header):
-                return _records(path, header, rows, [*required, *optional])
+                return _named_rows(path, header, rows, [*required, *optional])
     raise InputError(
         f"{path}: no header row with the columns {', '.join(required)}. Add one, and separate "
         "the cells with commas, semicolons or tabs."
@@ -75,30 +75,30 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
     raise InputError(f"{path}, line {line}: a cell does not end. Look for an unclosed quote.")
 
 
-def _records(
+def _named_rows(
     path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]], columns: list[str]
-) -> list[Record]:
+) -> list[TableRow]:
     problems = [
         f"{path}: two columns are named {column!r}. Rename or remove one."
         for column in columns
         if header.count(column) > 1
     ]
-    records = []
+    found = []
     for line, cells in rows:
         place = f"{path}, line {line}"
         named = dict(zip(header, cells, strict=False))
-        record = Record(place, {column: named.get(column, "") for column in columns})
+        row = TableRow(place, {column: named.get(column, "") for column in columns})
         if any(cells[len(header) :]):
             problems.append(
                 f"{place}: more cells than the header has. Put quotes around a value that "
                 "holds the separator."
             )
-        elif odd := next(filter(_CONTROL.search, record.cells.values()), None):
+        elif odd := next(filter(_CONTROL.search, row.cells.values()), None):
             problems.append(
                 f"{place}: {odd[:60]!r} holds a line break or control character. Remove it, or "
                 "look for an unclosed quote."
             )
-        records.append(record)
+        found.append(row)
     if problems:
         raise InputError(*problems)
-    return records
+    return found

@@ -7,6 +7,7 @@ import click
 
 import trocar
 from trocar.cli.base import REFUSED, home_option, json_option, main, space_arguments, sweep_argument
+from trocar_trainables.wording import counted
 
 
 @main.command()
@@ -72,7 +73,8 @@ def rollback(model: str, home: Path | None) -> None:
 @home_option
 def predict(model: str, source: Path, out: Path, home: Path | None) -> None:
     """Run a model on a frame, a folder or a video."""
-    click.echo(f"Wrote {len(trocar.predict(model, source, out, home=home))} files to {out}")
+    written = trocar.predict(model, source, out, home=home)
+    click.echo(f"Wrote {counted(len(written), 'file')} to {out}")
 
 
 @main.command()

@@ -16,6 +16,7 @@ from trocar.cli.base import (
     space_arguments,
     sweep_argument,
 )
+from trocar_trainables.wording import counted
 
 address_option = click.option(
     "--address", required=True, envvar="RAY_ADDRESS", help="The Jobs API, as http://HOST:8265."
@@ -146,7 +147,8 @@ def clean(name: str, yes: bool, home: Path | None) -> None:
     def approve(sizes: dict[Path, int]) -> bool:
         for path, size in sizes.items():
             click.echo(f"{size / 1e6:10.1f} MB  {path}")
-        click.echo(f"{len(sizes)} checkpoints, {sum(sizes.values()) / 1e6:.1f} MB, can be removed.")
+        total = f"{sum(sizes.values()) / 1e6:.1f} MB"
+        click.echo(f"{counted(len(sizes), 'checkpoint')}, {total}, can be removed.")
         if yes or not sizes:
             return True
         if sys.stdin.isatty():

@@ -9,18 +9,19 @@ from trocar.engine.allocation import Allocation
 from trocar.engine.connection import connect
 from trocar.engine.inspection import inspect_data, require_weights
 from trocar.home import Home, HomePath
-from trocar.search.planner import rungs
+from trocar.search.halving import rungs
 from trocar.terminal import say, show, table
 from trocar.tracking.server import Server
 from trocar_spaces import Space, load_space
 from trocar_spaces.overrides import Overrides
 from trocar_spaces.tree import count, dimensions
 from trocar_trainables import DataSummary, InputError
+from trocar_trainables.wording import counted
 
 
 def plan(space: Space) -> str:
-    trials = "trials" if math.isinf(space.trials) else f"{space.trials:.0f} trials"
-    text = f"{trials} of up to {space.budget.epochs} epochs"
+    trials = "trials" if math.isinf(space.trials) else counted(space.trials, "trial")
+    text = f"{trials} of up to {counted(space.budget.epochs, 'epoch')}"
     if hours := space.budget.hours:
         text += f" within {hours:g} h"
     if pauses := rungs(space)[:-1]:
@@ -49,8 +50,9 @@ def check(
     for note in summary.notes if summary else ():
         say(f"Note: {note}")
     size = count(loaded.tree)
-    configurations = "" if math.isinf(size) else f", {size:,.0f} configurations"
-    say(f"Search: {len(list(dimensions(loaded.tree)))} dimensions{configurations}; {plan(loaded)}.")
+    configurations = "" if math.isinf(size) else f", {counted(size, 'configuration')}"
+    searched = counted(len(list(dimensions(loaded.tree))), "dimension")
+    say(f"Search: {searched}{configurations}; {plan(loaded)}.")
     if not (server := Server(place)).is_own:
         with _collecting(problems):
             server.checked_client()

@@ -11,9 +11,11 @@ from rich.text import Text
 
 from trocar.record.record import Record
 from trocar.record.trial import Trial
-from trocar.search.planner import rungs
+from trocar.search.halving import rungs
 from trocar.summary import leaderboard
-from trocar.terminal import console, duration, number, plain
+from trocar.terminal import console, plain
+from trocar.values import duration, number
+from trocar_trainables.wording import counted
 
 
 class Display:
@@ -55,9 +57,10 @@ class Display:
         record = self._record
         total = "" if math.isinf(record.space.trials) else f" of {record.space.trials:.0f}"
         left = seconds_left(record, seconds, workers)
+        epochs = counted(sum(trial.epochs for trial in record.trials), "epoch")
         line = (
-            f"{record.space.name}: {len(record.searched)}{total} trials started, "
-            f"{sum(trial.epochs for trial in record.trials)} epochs done, {duration(seconds)} gone"
+            f"{record.space.name}: at trial {len(record.searched)}{total}, "
+            f"{epochs} done, {duration(seconds)} gone"
             + ("" if math.isinf(left) else f", about {duration(left)} left")
         )
         if self._live:

@@ -105,7 +105,8 @@ def _jobs(address: str) -> Iterator[JobSubmissionClient]:
     client = None
     # Ray prefers these variables to the address that it is given.
     with environment({"RAY_ADDRESS": address, "RAY_API_SERVER_ADDRESS": address}):
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+        for logger in ("dashboard.modules.dashboard_sdk", "_private.runtime_env.packaging"):
+            logging.getLogger(f"ray.{logger}").setLevel(logging.ERROR)
         try:
             client = JobSubmissionClient(address)
             yield client

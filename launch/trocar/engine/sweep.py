@@ -17,7 +17,7 @@ from trocar.home import Home, HomePath
 from trocar.record.journal import repair, sole_driver
 from trocar.record.record import Record
 from trocar.record.standings import winner
-from trocar.record.status import Status, summarise
+from trocar.record.status import Status, summarize
 from trocar.search.planner import Planner
 from trocar.summary import choices_line, command, tally, verdict
 from trocar.tracking.ledger import Ledger
@@ -57,7 +57,7 @@ def sweep(
     display.tell(f"Compare: {command(place, 'report', loaded.name)}  or  {command(place, 'ui')}")
     if hasattr(loaded.pipeline_class(), "export"):
         display.tell(f"Next: {command(place, 'promote', loaded.name, '--name', loaded.name)}")
-    return summarise(record, place.sweep(loaded.name))
+    return summarize(record, place.sweep(loaded.name))
 
 
 def _drive(space: Space, home: Home, display: Display, signals: Signals) -> Record:

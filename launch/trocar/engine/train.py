@@ -8,7 +8,8 @@ from trocar.engine.inspection import inspect_data
 from trocar.engine.signals import Signals
 from trocar.errors import RunError, disk_full
 from trocar.home import Home, HomePath
-from trocar.terminal import duration, number, say
+from trocar.terminal import say
+from trocar.values import duration, number
 from trocar_spaces import load_space
 from trocar_spaces.overrides import Overrides
 from trocar_spaces.tree import to_params

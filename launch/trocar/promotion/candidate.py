@@ -12,8 +12,8 @@ from trocar.record.record import Record
 from trocar.record.standings import finalists, is_feasible, ranked, winner
 from trocar.record.trial import Trial
 from trocar.summary import verdict
-from trocar.tracking.entries import flatten
 from trocar.tracking.ledger import Ledger
+from trocar.values import flatten
 from trocar_trainables import InputError
 from trocar_trainables.checkpoints import Checkpoint
 from trocar_trainables.recipe import add_code

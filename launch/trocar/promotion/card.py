@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from trocar.markup import markdown_table, markdown_text
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.gate import interval
-from trocar.terminal import number
+from trocar.values import number
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import Evaluation
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
-from trocar.terminal import number
+from trocar.values import number
 from trocar_trainables import Evaluation
 from trocar_trainables.exports import ModelInfo
 

@@ -142,6 +142,10 @@ class Record:
         ends = (trial.clock[-1] for trial in self.trials if trial.clock)
         return max([self.header.seconds, *ends])
 
+    @property
+    def phase(self) -> Literal["running", "paused", "finished"]:
+        return "finished" if self.header.finished else "running" if self.running else "paused"
+
     def state(self, trial: Trial) -> State:
         if trial.failure:
             return "diverged" if trial.failure.kind == "diverged" else "failed"

@@ -14,12 +14,13 @@ Status = dict[str, Any]
 def status(name: str, *, home: HomePath = None) -> Status:
     """A sweep's trials and its best one, as `trocar status --json` prints them."""
     folder = Home.at(home).existing_sweep(name)
-    return summarise(Record.read(folder), folder)
+    return summarize(Record.read(folder), folder)
 
 
-def summarise(record: Record, folder: SweepFolder) -> Status:
+def summarize(record: Record, folder: SweepFolder) -> Status:
     goal, ledger = record.goal, Ledger.read(folder)
     best, confirmed = winner(record), finalists(record)
+    front = pareto_front(record) if len(goal.directions) > 1 else []
     close = too_close(confirmed) if confirmed else []
 
     def describe(trial: Trial) -> dict[str, Any]:
@@ -41,11 +42,7 @@ def summarise(record: Record, folder: SweepFolder) -> Status:
 
     return {
         "name": record.space.name,
-        "state": "running"
-        if record.running
-        else "finished"
-        if record.header.finished
-        else "paused",
+        "state": record.phase,
         "objective": goal.objective,
         "direction": goal.directions[goal.objective],
         "seconds": record.seconds,
@@ -69,8 +66,6 @@ def summarise(record: Record, folder: SweepFolder) -> Status:
             }
             for finalist in confirmed
         ],
-        "pareto": [trial.number for trial in pareto_front(record)]
-        if len(goal.directions) > 1
-        else [],
+        "pareto": [trial.number for trial in front],
         "trials": [describe(trial) for trial in record.trials],
     }

@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from trocar.record.record import Record
 from trocar.record.standings import is_feasible, pareto_front, winner
 from trocar.reporting.effects import Analysis
-from trocar.search.planner import rungs
+from trocar.search.halving import rungs
 from trocar.terminal import plain
 
 P = ParamSpec("P")
@@ -66,7 +66,7 @@ def progress(records: Sequence[Record]) -> Figure:
     figure, axes = _figure(
         f"{unit} of training, over all workers", f"best {records[0].goal.objective}"
     )
-    for record, colour in zip(
+    for record, color in zip(
         records, itertools.cycle([_ACCENT, _BAD, _STRONG, "#e0a030", "#7b5ea7"])
     ):
         goal, spent, points = record.goal, 0.0, []
@@ -81,7 +81,7 @@ def progress(records: Sequence[Record]) -> Figure:
         if points:
             times, gains = np.array(points).T
             best = goal.sign * np.maximum.accumulate(gains)
-            axes.step(times, best, where="post", color=colour, label=record.space.name)
+            axes.step(times, best, where="post", color=color, label=record.space.name)
     if len(records) > 1 and axes.lines:
         axes.legend()
     return figure
@@ -98,13 +98,13 @@ def learning_curves(record: Record) -> Figure:
         if not trial.history:
             continue
         kind = "winner" if trial is best else record.state(trial)
-        colour = {"winner": _ACCENT, "completed": _STRONG}.get(
+        color = {"winner": _ACCENT, "completed": _STRONG}.get(
             kind, _BAD if trial.failure else _FAINT
         )
         axes.plot(
             range(1, trial.epochs + 1),
             [epoch.metrics[objective] for epoch in trial.history],
-            color=colour,
+            color=color,
             linewidth=2.2 if trial is best else 1,
             marker="o",
             markersize=3,
@@ -136,8 +136,8 @@ def effects(analysis: Analysis, objective: str) -> Figure:
     axes.axvline(0, color=_FAINT, linewidth=1)
     for row, (_, level) in enumerate(rows):
         if level:
-            colour = _ACCENT if level.is_clear else _FAINT
-            axes.errorbar(level.effect, row, xerr=level.margin, fmt="o", markersize=4, color=colour)
+            color = _ACCENT if level.is_clear else _FAINT
+            axes.errorbar(level.effect, row, xerr=level.margin, fmt="o", markersize=4, color=color)
     names = [f"{_label(lv.label)} ({lv.trials})" if lv else _label(f.name) for f, lv in rows]
     axes.set_yticks(range(len(rows)), names)
     for text, (_, level) in zip(axes.get_yticklabels(), rows, strict=True):
@@ -194,7 +194,7 @@ def confusion(details: dict[str, Any]) -> Figure:
     axes.invert_yaxis()
     for row, column in np.argwhere(shares >= 0.01):
         share = shares[row, column]
-        colour = "white" if share > 0.6 else "black"
+        color = "white" if share > 0.6 else "black"
         axes.text(
             centres[column],
             centres[row],
@@ -202,6 +202,6 @@ def confusion(details: dict[str, Any]) -> Figure:
             ha="center",
             va="center",
             size=size,
-            color=colour,
+            color=color,
         )
     return figure

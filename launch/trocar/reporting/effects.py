@@ -13,8 +13,8 @@ from scipy.special import stdtrit
 
 from trocar.record.record import Record
 from trocar.record.trial import Trial
-from trocar.search.planner import rungs
-from trocar.tracking.entries import brief
+from trocar.search.halving import rungs
+from trocar.values import brief
 from trocar_spaces.tree import Choice, Dimension, dimensions
 
 FEWEST_TRIALS = 4

@@ -16,8 +16,7 @@ from trocar.reporting import charts
 from trocar.reporting.effects import FEWEST_TRIALS, analyses
 from trocar.reporting.tables import ablation
 from trocar.summary import tally, verdict
-from trocar.terminal import duration, number
-from trocar.tracking.entries import brief
+from trocar.values import brief, duration, number
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import Table
 

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from trocar.record.record import Record
 from trocar.record.trial import Trial
-from trocar.terminal import number
-from trocar.tracking.entries import as_text, brief, flatten
+from trocar.values import as_text, brief, flatten, number
 from trocar_spaces.tree import Choice, combinations, dimensions
 from trocar_trainables import Table
 

@@ -16,8 +16,6 @@ from trocar.search.timetable import Timetable
 from trocar_spaces.space import DEFAULT_TRIALS
 from trocar_trainables.seeds import derive_seed
 
-__all__ = ["Planner", "rungs"]
-
 
 class Planner:
     """Keeps nothing but caches, so starting, resuming and extending are the same thing."""

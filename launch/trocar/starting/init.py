@@ -14,6 +14,7 @@ from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import InputError
 from trocar_trainables.images import open_image
 from trocar_trainables.segmentation.masks import mask_values
+from trocar_trainables.wording import counted
 
 _MOST_CLASSES = 100
 _WIDTH = 320
@@ -91,7 +92,8 @@ def init(
         raise InputError(f"cannot write to {target}: {error.strerror}. Give --out.") from None
     videos = list(dict.fromkeys(pair.video for pair in pairs))
     some = ", ".join(videos[:5]) + ", ..." * (len(videos) > 5)
-    say(f"Found {len(pairs)} frames of {len(videos)} videos ({some}), and {len(classes)} classes.")
+    found = f"{len(pairs)} frames of {len(videos)} videos ({some})"
+    say(f"Found {found}, and {counted(len(classes), 'class')}.")
     if ignore:
         notes.append("Pixels of 255 are taken as unlabelled; `data.ignore` in the space says so.")
     if (source / "Video01/Labels").is_dir():
@@ -123,8 +125,8 @@ def _classes(masks: Sequence[Path]) -> tuple[list[list[str]], list[int]]:
         raise InputError("the masks hold one value only, so there is nothing to segment.")
     if any(value.startswith("#") for value in values):
         # A mask that shows only black or grey reads as ids, but here those are colours too.
-        colours = sorted({v if v.startswith("#") else "#" + f"{int(v):02x}" * 3 for v in values})
-        return [[str(i), f"class {i}", colour] for i, colour in enumerate(colours)], []
+        colors = sorted({v if v.startswith("#") else "#" + f"{int(v):02x}" * 3 for v in values})
+        return [[str(i), f"class {i}", color] for i, color in enumerate(colors)], []
     ids = sorted(map(int, values))
     # Beside small ids, 255 marks unlabelled pixels. In 0/255 or 0/127/255, it is a class.
     ignore = [ids.pop()] if ids[-1] == 255 and 0 < ids[-2] < 3 * len(ids) + 50 else []

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from trocar_trainables import InputError
 from trocar_trainables.images import list_images
+from trocar_trainables.segmentation.manifest import SPLIT_NAMES
+from trocar_trainables.wording import counted
 
 _MASK_WORDS = {
     "mask",
@@ -22,8 +24,6 @@ _MASK_WORDS = {
     "truth",
 }
 _FRAME_WORDS = {"image", "img", "frame", "rgb", "raw", "left", "ground"}
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 _NAMED_VIDEO = r"(?i)(?<![a-z])((?:video|vid|seq|sequence|case|patient|surgery)[ _-]?\d+)"
 
 
@@ -109,7 +109,7 @@ def _mismatch(frames: list[Path], masks: list[Path]) -> str:
 
 
 def _named_split(folder: str) -> str:
-    return next((_SPLITS[word] for word in _words(folder) if word in _SPLITS), "")
+    return next((SPLIT_NAMES[word] for word in _words(folder) if word in SPLIT_NAMES), "")
 
 
 def _splits(images: tuple[Path, ...], videos: list[str]) -> list[str]:
@@ -141,8 +141,9 @@ def _videos(images: tuple[Path, ...], pattern: str | None) -> list[str]:
         if 1 < len(set(videos)) < len(videos):
             return videos
         raise InputError(
-            f"--video-pattern {pattern} finds {len(set(videos))} videos in {len(videos)} frames. "
-            "Its group must match what the frames of one video share, and differ between videos."
+            f"--video-pattern {pattern} finds {counted(len(set(videos)), 'video')} in "
+            f"{counted(len(videos), 'frame')}. Its group must match what the frames of one video "
+            "share, and differ between videos."
         )
     named = [re.findall(_NAMED_VIDEO, image.as_posix()) for image in images]
     for videos in ([found[0].lower() if found else "" for found in named], _by_folder(images)):

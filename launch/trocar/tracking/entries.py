@@ -1,13 +1,12 @@
 """What a sweep and its trials look like in MLflow."""
 
-import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from trocar.record.record import Record, State
 from trocar.record.standings import finalists, winner
 from trocar.record.trial import Trial
+from trocar.values import as_text, brief, flatten
 from trocar_spaces.tree import VARIANT
 from trocar_trainables.stages import digest
 
@@ -28,23 +27,6 @@ def legal_name(name: str) -> str:
         "_" + part if part.startswith("..") or part in ("", ".") else part for part in parts
     )
     return name if legal == name and len(name) <= 230 else f"{legal[:220]} {digest(name)[:4]}"
-
-
-def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted keys. A component's name stands for the component: `loss`, not `loss.name`."""
-    if not isinstance(value, dict) or not value:
-        yield name, value
-        return
-    for key, member in value.items():
-        yield from flatten(member, name if key == "name" and name else f"{name}.{key}".lstrip("."))
-
-
-def as_text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:6000]
-
-
-def brief(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else as_text(value)
 
 
 def run_name(trial: Trial) -> str:
@@ -81,8 +63,7 @@ def best_scores(record: Record, trial: Trial, within: int | None = None) -> dict
 
 
 def sweep_tags(record: Record) -> dict[str, str]:
-    state = "finished" if record.header.finished else "running" if record.running else "paused"
-    tags = {"trocar.state": state}
+    tags: dict[str, str] = {"trocar.state": record.phase}
     if best := winner(record):
         tags["trocar.best_trial"] = str(best.number)
         tags["trocar.confirmed"] = "yes" if finalists(record) else "no: one seed"

@@ -12,7 +12,7 @@ from trocar_trainables.accelerate import Precision, fused_adam
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.adversary import FRAMES_PER_DOMAIN, Adversary
 from trocar_trainables.reports.data import Frame
-from trocar_trainables.reports.params import Params
+from trocar_trainables.reports.params import ReportsParams
 from trocar_trainables.reports.portable.narrator import Narrator
 from trocar_trainables.reports.portable.smoothing import set_sigma
 from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
@@ -49,7 +49,7 @@ class CaptionTraining:
         narrator: Narrator,
         domain: str,
         examples: Sequence[Example],
-        params: Params,
+        params: ReportsParams,
         context: Context,
     ) -> None:
         self.epoch = self._steps = 0
@@ -79,7 +79,7 @@ class CaptionTraining:
         self._precision = Precision(torch.device(context.device))
         self._optimizer = fused_adam(trained.parameters(), betas=(0.9, 0.98))
 
-    def _adapt(self, params: Params, examples: Sequence[Example]) -> None:
+    def _adapt(self, params: ReportsParams, examples: Sequence[Example]) -> None:
         adaptation = params.adaptation
         self._own = self._target
         if adaptation.shots == "one":

@@ -27,7 +27,7 @@ from trocar_trainables.reports.extractor import (
     save_weights,
     score_extractor,
 )
-from trocar_trainables.reports.params import Params
+from trocar_trainables.reports.params import ReportsParams
 from trocar_trainables.reports.portable.boxes import cut_crops
 from trocar_trainables.reports.portable.captioner import Sizes
 from trocar_trainables.reports.portable.narrator import ARCHITECTURES, Narrator
@@ -37,12 +37,12 @@ from trocar_trainables.reports.resuming import forget_progress, train_resumably
 from trocar_trainables.seeds import seed_everything
 from trocar_trainables.stages import hash_files, stage
 
-_FORMAT = 1
+_FORMAT = 2
 _CHECKSUM = "checksum"
 
 
 class Chain:
-    def __init__(self, params: Params, context: Context) -> None:
+    def __init__(self, params: ReportsParams, context: Context) -> None:
         self.params, self.context = params, context
         self.dataset = read_dataset(context.data, context.cache, context.heartbeat)
 

@@ -13,7 +13,6 @@ from trocar_trainables.reports.portable.vocabulary import EOS, Vocabulary, token
 from trocar_trainables.settings import Settings
 
 DOMAINS = ("source", "target")
-SPLITS = ("train", "val", "test")
 
 
 class Domain(Settings):
@@ -27,7 +26,7 @@ class Domain(Settings):
     test: list[str] = []
 
 
-class Data(Settings):
+class ReportsData(Settings):
     format: Literal["frames", "precomputed", "synthetic"] = "frames"
     root: Path | None = None
     source: Domain = Domain()

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.images import hash_pixels, is_blank, list_images, natural_order, read_frame
+from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.annotations import Annotation, read_annotation
-from trocar_trainables.reports.data import DOMAINS, SPLITS, Data
+from trocar_trainables.reports.data import DOMAINS, ReportsData
 from trocar_trainables.reports.portable.boxes import fit_box
 
 FRAMES_FOLDER = "left_frames"
@@ -65,7 +66,7 @@ def check_frame(files: FrameFiles) -> tuple[Annotation, str | None] | None:
     return annotation, None if is_blank(pixels) else hash_pixels(pixels)
 
 
-def find_sequences(data: Data, problems: list[str]) -> Iterator[tuple[str, str, str, Path]]:
+def find_sequences(data: ReportsData, problems: list[str]) -> Iterator[tuple[str, str, str, Path]]:
     """The domain, split, name and folder of each sequence that the space lists."""
     assert data.root is not None
     listed: dict[Path, str] = {}

@@ -40,7 +40,9 @@ def write_illustrations(
     _draw_reliability(outcomes, directory)
     stages = [chain.stage("tsne", chain.features_key, lambda folder: _draw_tsne(chain, folder))]
     if not chain.dataset.precomputed:
-        stages.append(chain.stage("colours", None, lambda folder: _draw_histograms(chain, folder)))
+        stages.append(
+            chain.stage("histograms", None, lambda folder: _draw_histograms(chain, folder))
+        )
     for folder in stages:
         for picture in folder.iterdir():
             shutil.copyfile(picture, directory / picture.name)
@@ -86,7 +88,7 @@ def _draw_tsne(chain: Chain, folder: Path) -> None:
     points = tsne.fit_transform(np.stack(rows))
 
     palette = [colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))]
-    colours = {name: palette[i % len(palette)] for i, name in enumerate(sorted(set(names)))}
+    colors = {name: palette[i % len(palette)] for i, name in enumerate(sorted(set(names)))}
     figure = Figure((7, 4.4), layout="constrained")
     axes = figure.subplots()
     for domain, marker in _MARKERS.items():
@@ -95,18 +97,18 @@ def _draw_tsne(chain: Chain, folder: Path) -> None:
             points[own, 0],
             points[own, 1],
             s=16,
-            c=[colours[names[i]] for i in own],
+            c=[colors[names[i]] for i in own],
             marker=marker,
             alpha=0.7,
         )
     axes.set(xticks=[], yticks=[], title="t-SNE of the validation regions' features")
-    keys = [(name, colour, "s") for name, colour in colours.items()]
+    keys = [(name, color, "s") for name, color in colors.items()]
     keys += [(f"{domain} domain", (0.4, 0.4, 0.4, 1), mark) for domain, mark in _MARKERS.items()]
-    handles = [Line2D([], [], color=colour, marker=mark, linestyle="") for _, colour, mark in keys]
+    handles = [Line2D([], [], color=color, marker=mark, linestyle="") for _, color, mark in keys]
     legend = figure.legend(handles, [key[0] for key in keys], loc="outside right center")
     for text in legend.get_texts():
         text.set_parse_math(False)
-    figure.savefig(folder / "tsne.png")
+    figure.savefig(folder / "feature_space.png")
 
 
 def _draw_histograms(chain: Chain, folder: Path) -> None:
@@ -119,9 +121,9 @@ def _draw_histograms(chain: Chain, folder: Path) -> None:
             channels = read_frame(frames[i].path)[::2, ::2].reshape(-1, 3).T
             counts += [np.bincount(channel // 4, minlength=64) for channel in channels]
             chain.context.heartbeat()
-        for count, colour in zip(counts, ("red", "green", "blue"), strict=True):
-            axes.stairs(count / count.sum(), np.arange(0, 257, 4), color=f"tab:{colour}")
+        for count, color in zip(counts, ("red", "green", "blue"), strict=True):
+            axes.stairs(count / count.sum(), np.arange(0, 257, 4), color=f"tab:{color}")
         axes.set(title=f"{domain.capitalize()} training frames", xlabel="Red, green and blue level")
     # On a linear axis, an endoscope's black border would flatten everything else.
     panels[0].set(ylabel="Share of pixels", yscale="log", ylim=(1e-4, 1))
-    figure.savefig(folder / "histograms.png")
+    figure.savefig(folder / "colour_histograms.png")

@@ -163,7 +163,7 @@ class Decoding(Settings):
     max_length: PositiveInt = 20
 
 
-class Params(Settings):
+class ReportsParams(Settings):
     extractor: Extractor = Extractor()
     captioner: Captioning = Captioning()
     adaptation: Adaptation = Adaptation()

@@ -6,14 +6,14 @@ from pathlib import Path
 import torch
 
 from trocar_trainables.pipeline import Context, DataSummary, Evaluation, Split
-from trocar_trainables.reports import data, params
 from trocar_trainables.reports.calibration import CALIBRATION_SCORES
 from trocar_trainables.reports.chain import Chain
-from trocar_trainables.reports.data import DOMAINS
+from trocar_trainables.reports.data import DOMAINS, ReportsData
 from trocar_trainables.reports.evaluation import evaluate_export
 from trocar_trainables.reports.exporting import write_export
 from trocar_trainables.reports.illustration import write_illustrations
 from trocar_trainables.reports.meteor import wants_meteor
+from trocar_trainables.reports.params import Adaptation, ReportsParams
 from trocar_trainables.reports.prediction import write_predictions
 from trocar_trainables.reports.resuming import load_state
 from trocar_trainables.reports.scores import CAPTION_SCORES
@@ -25,7 +25,7 @@ _DIRECTIONS = dict.fromkeys((*CAPTION_SCORES, "meteor"), "max") | dict.fromkeys(
 )
 
 
-def last_stage(adaptation: params.Adaptation, objective: str) -> str:
+def last_stage(adaptation: Adaptation, objective: str) -> str:
     """The domain whose training `step` carries out.
 
     The paper scores the source domain before adaptation. So a search that asks only about the
@@ -38,8 +38,8 @@ def last_stage(adaptation: params.Adaptation, objective: str) -> str:
 
 
 class Reports:
-    Params = params.Params
-    Data = data.Data
+    Params = ReportsParams
+    Data = ReportsData
     metrics = {
         **{f"val/{d}/{name}": way for d in DOMAINS[::-1] for name, way in _DIRECTIONS.items()},
         "train/loss": "min",
@@ -49,7 +49,7 @@ class Reports:
     }
     stage_params = (("extractor.crop_size",), ("extractor",), ("extractor", "captioner"))
 
-    def __init__(self, params: params.Params, context: Context) -> None:
+    def __init__(self, params: ReportsParams, context: Context) -> None:
         self._chain = Chain(params, context)
         self._domain = last_stage(params.adaptation, context.objective)
         self._training = self._chain.new_training(self._domain)
@@ -58,7 +58,7 @@ class Reports:
         self._outcomes: dict[str, list[Outcome]] = {}
 
     @classmethod
-    def inspect(cls, data: data.Data, cache: Path) -> DataSummary:
+    def inspect(cls, data: ReportsData, cache: Path) -> DataSummary:
         return summarize(data, cache)
 
     def step(self) -> dict[str, float]:

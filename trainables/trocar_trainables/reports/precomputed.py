@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trocar_trainables.errors import InputError
+from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.annotations import caption_fault
-from trocar_trainables.reports.data import DOMAINS, SPLITS, Data, Frame
+from trocar_trainables.reports.data import DOMAINS, Frame, ReportsData
 
 
 def read_features(path: Path) -> NDArray[np.float32]:
@@ -28,7 +29,7 @@ def read_features(path: Path) -> NDArray[np.float32]:
     return np.asarray(features[features.any(1)])
 
 
-def list_precomputed(data: Data, problems: list[str]) -> Iterator[Frame]:
+def list_precomputed(data: ReportsData, problems: list[str]) -> Iterator[Frame]:
     assert data.root is not None
     splits: dict[str, tuple[str, str]] = {}
     for domain in DOMAINS:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.reports.data import Data, Dataset, Frame
+from trocar_trainables.reports.data import Dataset, Frame, ReportsData
 from trocar_trainables.reports.frames import FRAMES_FOLDER, check_frame, find_sequences, pair_files
 from trocar_trainables.reports.precomputed import list_precomputed, read_features
 from trocar_trainables.reports.synthetic import draw_dataset
@@ -18,7 +18,7 @@ Heartbeat = Callable[[], None]
 _FORMAT = 2
 
 
-def read_dataset(data: Data, cache: Path, heartbeat: Heartbeat = lambda: None) -> Dataset:
+def read_dataset(data: ReportsData, cache: Path, heartbeat: Heartbeat = lambda: None) -> Dataset:
     """Raises one `InputError` with every fault."""
     if data.format == "synthetic":
         data = draw_dataset(data.synthetic_frames, cache, heartbeat)
@@ -58,7 +58,7 @@ def _shared_content(files: Iterable[tuple[Path, str, str]]) -> Iterable[str]:
             yield f"{path} ({split}) is the same as {other} ({other_split}). Remove one of them."
 
 
-def _read_frames(data: Data, cache: Path, heartbeat: Heartbeat) -> Dataset:
+def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Dataset:
     problems: list[str] = []
     sequences = list(find_sequences(data, problems))
     listed = [
@@ -115,7 +115,7 @@ def _read_frames(data: Data, cache: Path, heartbeat: Heartbeat) -> Dataset:
     return Dataset(fingerprint, frames, notes, precomputed=False)
 
 
-def _read_precomputed(data: Data, cache: Path, heartbeat: Heartbeat) -> Dataset:
+def _read_precomputed(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Dataset:
     problems: list[str] = []
     frames = list(list_precomputed(data, problems))
     hashed = list(zip(frames, hash_files((frame.path for frame in frames), cache), strict=True))

@@ -3,15 +3,15 @@
 from collections import Counter
 from pathlib import Path
 
-from trocar_trainables.pipeline import DataSummary, Table
-from trocar_trainables.reports.data import DOMAINS, SPLITS, Data, Dataset
+from trocar_trainables.pipeline import SPLITS, DataSummary, Table
+from trocar_trainables.reports.data import DOMAINS, Dataset, ReportsData
 from trocar_trainables.reports.meteor import require_meteor
 from trocar_trainables.reports.portable.vocabulary import tokenize
 from trocar_trainables.reports.reading import read_dataset
 from trocar_trainables.reports.scores import CAPTION_SCORES, score_captions
 
 
-def summarize(data: Data, cache: Path) -> DataSummary:
+def summarize(data: ReportsData, cache: Path) -> DataSummary:
     dataset = read_dataset(data, cache)
     if data.official_meteor:
         require_meteor()

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from PIL import Image, ImageDraw
 
-from trocar_trainables.reports.data import DOMAINS, Data
+from trocar_trainables.reports.data import DOMAINS, ReportsData
 from trocar_trainables.reports.frames import FRAMES_FOLDER
 from trocar_trainables.stages import stage
 
@@ -30,7 +30,7 @@ _OLD_INSTRUMENTS = 3
 _SCENE_FRAMES = 2
 
 
-def draw_dataset(length: int, cache: Path, heartbeat: Callable[[], None]) -> Data:
+def draw_dataset(length: int, cache: Path, heartbeat: Callable[[], None]) -> ReportsData:
     """Draw sequences of `length` frames into the cache, and return how to read them."""
 
     def build(root: Path) -> None:
@@ -41,7 +41,7 @@ def draw_dataset(length: int, cache: Path, heartbeat: Callable[[], None]) -> Dat
 
     root = stage(cache, "reports-synthetic", [_FORMAT, length], build, heartbeat)
     splits = {split: [f"synthetic_{n}" for n in numbers] for split, numbers in _SEQUENCES.items()}
-    return Data.model_validate({"root": root, "source": splits, "target": splits})
+    return ReportsData.model_validate({"root": root, "source": splits, "target": splits})
 
 
 def _draw_sequence(folder: Path, domain: str, length: int) -> None:

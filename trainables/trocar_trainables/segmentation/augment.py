@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 from torchvision.transforms.v2.functional import gaussian_blur
 
-from trocar_trainables.colours import (
+from trocar_trainables.colors import (
     adjust_brightness,
     adjust_contrast,
     adjust_hue,

@@ -104,13 +104,11 @@ def task_classes(
 def _read_blacklist(path: Path, frames: set[str]) -> set[str]:
     flags = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
     listed, problems = {}, []
-    for record in read_table(path, ["img_path", "blacklisted"]):
-        flag = flags.get(record["blacklisted"].lower())
+    for row in read_table(path, ["img_path", "blacklisted"]):
+        flag = flags.get(row["blacklisted"].lower())
         if flag is None:
-            problems.append(
-                f"{record.place}: blacklisted is {record['blacklisted']!r}. Write 1 or 0."
-            )
-        listed[PureWindowsPath(record["img_path"]).stem] = flag
+            problems.append(f"{row.place}: blacklisted is {row['blacklisted']!r}. Write 1 or 0.")
+        listed[PureWindowsPath(row["img_path"]).stem] = flag
     if frames.isdisjoint(listed):
         problems.append(f"{path}: img_path names no frame of CaDIS. Use the authors' table.")
     if problems:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 IGNORED = 255
 """The label of pixels that neither train nor score. Other labels are positions in `classes`."""
-SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def write_export(network: Network, dataset: Dataset, directory: Path) -> None:
     # The archive format expects contiguous weights.
     model.to(memory_format=torch.contiguous_format)
     # The program keeps its example, so that must not be a patient's frame.
-    example = torch.from_numpy(predictor.colour_card(network.size))[None]
+    example = torch.from_numpy(predictor.color_card(network.size))[None]
     torch.export.save(torch.export.export(model, (example,)), directory / "network-0.pt2")
     classes = [
         {"id": each.id, "name": each.name, "color": color}
@@ -75,6 +75,6 @@ def _finish(
         classes=[each["name"] for each in classes],
         trained_videos=videos,
         requirements=["numpy", "pillow", "torch"],
-        example=[{"image": predictor.encode_png(predictor.colour_card((48, 32)))}],
+        example=[{"image": predictor.encode_png(predictor.color_card((48, 32)))}],
         probe=probe,
     ).write(directory)

@@ -17,7 +17,7 @@ from trocar_trainables.segmentation.catalogue import (
 from trocar_trainables.segmentation.data import parse_color, parse_id
 from trocar_trainables.tables import read_table
 
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     "train": "train",
     "training": "train",
     "val": "val",
@@ -45,8 +45,8 @@ def read_manifest(root: Path, ignore: Sequence[int | str]) -> Catalogue:
     classes, labels = assign_labels(values, [*ignore, *spellings])
     if not 2 <= len(classes) <= IGNORED:
         raise InputError(
-            f"{root / 'classes.csv'}: {len(classes)} classes are not ignored. "
-            f"List from 2 to {IGNORED}, the background included.",
+            f"{root / 'classes.csv'}: list from 2 to {IGNORED} classes that are not ignored, the "
+            f"background included. It has {len(classes)}.",
             *problems,
         )
     return Catalogue(classes, labels, frames, problems)
@@ -56,25 +56,25 @@ def _read_classes(path: Path) -> list[SemanticClass]:
     classes, problems = [], []
     seen: set[tuple[str, int | str]] = set()
     groups: dict[str, str] = {"rare": "rare"}
-    for record in read_table(path, ["id", "name"], ["group", "color", "colour"]):
-        color = record["color"] or record["colour"]
-        group = groups.setdefault(_folded(record["group"]), record["group"])
+    for row in read_table(path, ["id", "name"], ["group", "color", "colour"]):
+        color = row["color"] or row["colour"]
+        group = groups.setdefault(_folded(row["group"]), row["group"])
         try:
             each = SemanticClass(
-                parse_id(record["id"]),
-                record["name"],
+                parse_id(row["id"]),
+                row["name"],
                 (group,) if group else (),
                 color and parse_color(color),
             )
         except ValueError as error:
-            problems.append(f"{record.place}: {error}")
+            problems.append(f"{row.place}: {error}")
             continue
         if not each.name:
-            problems.append(f"{record.place}: class {each.id} has no name. Give it one.")
+            problems.append(f"{row.place}: class {each.id} has no name. Give it one.")
         for key in (("id", each.id), ("name", each.name), ("colour", each.color)):
             if key in seen and key[1] != "":
                 problems.append(
-                    f"{record.place}: the {key[0]} {key[1]!r} is taken. Give each class its own."
+                    f"{row.place}: the {key[0]} {key[1]!r} is taken. Give each class its own."
                 )
             seen.add(key)
         classes.append(each)
@@ -85,35 +85,35 @@ def _read_classes(path: Path) -> list[SemanticClass]:
 
 def _read_frames(root: Path) -> tuple[list[Frame], list[str]]:
     table = root / "frames.csv"
-    records = read_table(table, ["image", "mask", "video"], ["split"])
-    if not records:
+    rows = read_table(table, ["image", "mask", "video"], ["split"])
+    if not rows:
         raise InputError(f"{table}: no frames. List one in each row.")
-    has_splits = any(record["split"] for record in records)
+    has_splits = any(row["split"] for row in rows)
     locate = _locator(root)
     frames, problems = [], []
     videos: dict[str, str] = {}
     listed: set[Path] = set()
-    for record in records:
-        image, mask = locate(record["image"]), locate(record["mask"])
-        split = _SPLIT_NAMES.get(record["split"].lower(), "")
+    for row in rows:
+        image, mask = locate(row["image"]), locate(row["mask"])
+        split = SPLIT_NAMES.get(row["split"].lower(), "")
         faults = [
             f"the {column} is empty. Fill it in."
             for column in ("image", "mask", "video")
-            if not record[column]
+            if not row[column]
         ]
         faults += [
-            f"the {column} {record[column]} is missing. Restore it, or give its path from {root}."
+            f"the {column} {row[column]} is missing. Restore it, or give its path from {root}."
             for column, path in (("image", image), ("mask", mask))
-            if record[column] and path is None
+            if row[column] and path is None
         ]
         if has_splits and not split:
-            faults.append(f"the split is {record['split']!r}. Write train, val or test.")
+            faults.append(f"the split is {row['split']!r}. Write train, val or test.")
         if image in listed:
-            faults.append(f"{record['image']} is listed twice. Remove one of its rows.")
-        problems += [f"{record.place}: {fault}" for fault in faults]
+            faults.append(f"{row['image']} is listed twice. Remove one of its rows.")
+        problems += [f"{row.place}: {fault}" for fault in faults]
         if image and mask and not faults:
             listed.add(image)
-            video = videos.setdefault(_folded(record["video"]), record["video"])
+            video = videos.setdefault(_folded(row["video"]), row["video"])
             frames.append(Frame(image, mask, video, split))
     return frames, problems
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import load_predictor
 from trocar_trainables.files import write_atomically
-from trocar_trainables.segmentation.predictor import colour_card
+from trocar_trainables.segmentation.predictor import color_card
 
 _TOLERANCE = 1e-3
 """The largest difference between the two runtimes' probabilities."""
@@ -40,7 +40,7 @@ def write_onnx(export: Path, file: Path) -> None:
             "Promote and export the members one by one."
         )
     model = _MeanSoftmax(predictor.networks)
-    card = colour_card(predictor.sizes[0])[None]
+    card = color_card(predictor.sizes[0])[None]
     program = torch.onnx.export(
         model,
         (torch.from_numpy(card),),

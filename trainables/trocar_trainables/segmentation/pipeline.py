@@ -26,7 +26,7 @@ from trocar_trainables.segmentation.params import SMALLEST_SIDE, SegmentationPar
 from trocar_trainables.segmentation.prediction import write_predictions
 from trocar_trainables.segmentation.scores import iou_metrics
 from trocar_trainables.segmentation.store import Batch, FrameStore
-from trocar_trainables.segmentation.summary import summarise
+from trocar_trainables.segmentation.summary import summarize
 
 _CHECKPOINT = "checkpoint.pt"
 
@@ -78,7 +78,7 @@ class Segmentation:
 
     @classmethod
     def inspect(cls, data: SegmentationData, cache: Path) -> DataSummary:
-        return summarise(load_dataset(data, cache))
+        return summarize(load_dataset(data, cache))
 
     def step(self) -> dict[str, float]:
         self._ensure_weights()

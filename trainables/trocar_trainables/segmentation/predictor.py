@@ -39,7 +39,7 @@ def likeliest(scores: Tensor) -> Tensor:
     return scores.max(dim=-3).indices
 
 
-def colour_card(size: Sequence[int]) -> NDArray[np.uint8]:
+def color_card(size: Sequence[int]) -> NDArray[np.uint8]:
     """A fixed frame of coloured ramps."""
     rows, columns, channels = np.indices((size[1], size[0], 3))
     card: NDArray[np.uint8] = (rows * (1 + channels) + columns * (3 - channels)).astype(np.uint8)
@@ -49,7 +49,7 @@ def colour_card(size: Sequence[int]) -> NDArray[np.uint8]:
 def probe_network(network: Callable[[Tensor], Tensor], size: Sequence[int]) -> list[float]:
     """Every class's logit at a few places of the colour card."""
     with torch.no_grad():
-        logits = network(torch.from_numpy(colour_card(size))[None])
+        logits = network(torch.from_numpy(color_card(size))[None])
     return logits[..., :: size[1] // 3 + 1, :: size[0] // 3 + 1].flatten().tolist()
 
 

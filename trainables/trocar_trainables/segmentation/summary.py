@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from trocar_trainables.pipeline import DataSummary, Table
-from trocar_trainables.segmentation.catalogue import SPLITS
+from trocar_trainables.pipeline import SPLITS, DataSummary, Table
 from trocar_trainables.segmentation.dataset import Dataset
 from trocar_trainables.segmentation.samplers import PAPER_THRESHOLD, class_repeat_factors
 
 
-def summarise(dataset: Dataset) -> DataSummary:
+def summarize(dataset: Dataset) -> DataSummary:
     pixels = {split: dataset.pixels(split) for split in SPLITS if dataset.frames(split)}
     splits = Table(
         "Splits",

@@ -1,0 +1,34 @@
+"""Scores, times and parameters as text, alike in the terminal, in MLflow and in reports."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+
+def number(value: float) -> str:
+    return f"{value:.4f}" if 0.001 <= abs(value) < 1000 else f"{value:.4g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys. A component's name stands for the component: `loss`, not `loss.name`."""
+    if not isinstance(value, dict) or not value:
+        yield name, value
+        return
+    for key, member in value.items():
+        yield from flatten(member, name if key == "name" and name else f"{name}.{key}".lstrip("."))
+
+
+def as_text(value: Any) -> str:
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:6000]
+
+
+def brief(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else as_text(value)
