@@ -19,7 +19,7 @@ from search_replay.tasks import Task
 
 from trocar.record.record import Record
 from trocar.search.encoding import Floats
-from trocar.search.sampler import one_thread
+from trocar.search.gp import one_thread
 from trocar_spaces.tree import Choices
 
 RANDOM, ASHA, GP = "Random", "Random + ASHA", "Optuna's GP + ASHA"

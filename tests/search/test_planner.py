@@ -176,6 +176,36 @@ def test_an_extension_promotes_stopped_trials_and_repeats_nothing():
     assert sum(trial.epochs for trial in record.trials[:5]) > before
 
 
+@pytest.fixture(scope="module")
+def favours_high_x():
+    earlier = make_record(budget={"trials": 30, "epochs": 1}, search=RANDOM)
+    run(earlier, lambda params, epoch: params["x"])
+    return earlier
+
+
+def first_promoted(scores, earlier):
+    """Of trials that have had one epoch, given as {x: score}."""
+    record = make_record()
+    for x, score in scores.items():
+        train(record, record.add_trial({"x": x}, 1), score)
+    trial = Planner(record, earlier).next_leg([])
+    return trial.choices["x"] if trial.epochs else None
+
+
+def test_after_a_warm_start_the_better_of_two_goes_on(favours_high_x):
+    scores = {0.9: 0.5, 0.91: 0.4}
+    assert first_promoted(scores, []) is None
+    assert first_promoted(scores, [favours_high_x]) == 0.9
+
+
+def test_an_earlier_sweep_has_a_say_in_promotion_until_it_proves_wrong(favours_high_x):
+    close_call = {0.3: 0.51, 0.95: 0.5, 0.1: 0.1, 0.2: 0.2}
+    assert first_promoted(close_call, []) == 0.3
+    assert first_promoted(close_call, [favours_high_x]) == 0.95
+    contrary = {x / 20: -x for x in range(21)}
+    assert first_promoted(contrary, [favours_high_x]) == 0
+
+
 def test_a_trial_that_diverges_is_replaced():
     def curve(params, epoch):
         return None if params["x"] > 0.5 and epoch == 2 else params["x"]

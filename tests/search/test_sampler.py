@@ -15,6 +15,7 @@ from trocar.record.standings import pareto_front, winner
 from trocar.search.encoding import Encoding
 from trocar.search.gp import GaussianProcess
 from trocar.search.planner import Planner
+from trocar.search.proposals import Proposer
 from trocar.search.sampler import log_improvement
 from trocar.search.study import RankGPSampler
 from trocar_spaces.tree import sample
@@ -110,6 +111,19 @@ def test_parallel_proposals_keep_apart():
         busy.append(planner.next_leg(busy).number)
     points = [list(record.trials[number].choices.values()) for number in busy]
     assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) > 0.05
+
+
+def test_no_trial_all_but_repeats_another():
+    record = sweep(24, lambda p, epoch: -abs(p["x"] - 0.3) - p["y"], {"x": UNIT, "y": UNIT})
+    points = [list(trial.choices.values()) for trial in record.trials]
+    assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) >= 1 / 24
+
+
+def test_a_warm_start_knows_which_parameters_matter():
+    earlier = sweep(40, lambda p, epoch: p["x"], dict.fromkeys("xyz", UNIT), sampler="random")
+    prior = Proposer(make_record(dict.fromkeys("zyx", UNIT)), [earlier]).sampler.prior
+    assert prior.relevance.sum() == pytest.approx(1)
+    assert prior.relevance[2] > 2 * prior.relevance[:2].max()
 
 
 def test_a_warm_start_begins_where_the_earlier_sweep_did_well(by_chance):

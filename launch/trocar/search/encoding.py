@@ -40,6 +40,11 @@ def _options(node: Choice) -> Floats:
     return np.eye(size) - 1 / size
 
 
+def _numbers(node: Choice, labels: Sequence[Label]) -> list[int]:
+    numbers = {label: number for number, label in enumerate(node.options)}
+    return [numbers[label] for label in labels]
+
+
 class Encoding:
     """Each dimension has its own columns, in which a value is a vector of length 1 at most.
 
@@ -57,14 +62,25 @@ class Encoding:
         """[configurations, columns]"""
         return np.hstack([self._block(node, configurations) for node in self._dimensions])
 
+    def places(self, configurations: Sequence[Choices]) -> Floats:
+        """[configurations, dimensions]. A range spans 1, and any other difference is at least 1."""
+        found = np.full((len(configurations), len(self._dimensions)), -1.0)
+        for column, node in enumerate(self._dimensions):
+            rows = [row for row, choices in enumerate(configurations) if node.name in choices]
+            values = [configurations[row][node.name] for row in rows]
+            if isinstance(node, Range):
+                found[rows, column] = [position(node, value) for value in values]
+            else:
+                found[rows, column] = _numbers(node, values)
+        return found
+
     def _block(self, node: Dimension, configurations: Sequence[Choices]) -> Floats:
         present = np.array([node.name in choices for choices in configurations], dtype=bool)
         values = [choices[node.name] for choices in configurations if node.name in choices]
         if isinstance(node, Range):
             rows = _waves(np.array([position(node, value) for value in values]))
         else:
-            places = {label: place for place, label in enumerate(node.options)}
-            rows = self._options[node.name][[places[value] for value in values]]
+            rows = self._options[node.name][_numbers(node, values)]
         block = np.zeros((len(configurations), rows.shape[1] + 1))
         block[present, :-1] = rows
         block[~present, -1] = 0.5

@@ -4,9 +4,13 @@ The kernel is a sum of one term for each dimension, which can be learnt from a h
 and a smaller joint term for their interactions. Both weigh a dimension by its relevance.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
+from threadpoolctl import ThreadpoolController
 
 from trocar.search.encoding import Floats
 
@@ -22,6 +26,15 @@ _TRUST, _DOUBT = 1.0, 0.5
 _MOST_RESULTS = 300
 """Fitting is cubic in their number."""
 
+_POOLS = ThreadpoolController()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The driver shares its cores with the trials, and threads only slow matrices this small."""
+    with _POOLS.limit(limits=1):
+        yield
+
 
 class GaussianProcess:
     """Fitted on construction, to targets of about unit variance.
@@ -29,21 +42,35 @@ class GaussianProcess:
     A row holds an encoded configuration, whose columns belong to the dimensions `owners`, and then
     any number of hints: what earlier sweeps predict for it. Hints form the prior mean. The factor
     on each is inferred like everything else, so one that the targets contradict loses its say.
+    So is the `relevance` of each dimension, which starts out equal unless it is given.
     """
 
-    def __init__(self, owners: NDArray[np.intp], rows: Floats, targets: Floats) -> None:
+    def __init__(
+        self,
+        owners: NDArray[np.intp],
+        rows: Floats,
+        targets: Floats,
+        relevance: Floats | None = None,
+    ) -> None:
         kept = _thinned(targets)
         self._rows, self._owners = rows[kept], owners
         # Targets are ranks among these rows, so hints count only relative to theirs.
         self._centre = rows[:, len(owners) :].sum(axis=0) / max(len(rows), 1)
         residuals = targets[kept] - self._prior_mean(self._rows)
         dimensions = owners[-1] + 1
-        expected = np.array([*[_ADDITIVE / dimensions] * dimensions, _JOINT, _NOISE])
+        shares = np.full(dimensions, 1 / dimensions) if relevance is None else relevance
+        expected = np.array([*_ADDITIVE * shares, _JOINT, _NOISE])
         self._variances = expected
         for _ in range(_ROUNDS):
             self._solve(residuals)
             self._variances = self._reestimate(expected)
         self._solve(residuals)
+
+    @property
+    def relevance(self) -> Floats:
+        """Each dimension's share of what they explain."""
+        shares: Floats = self._variances[:-2] / self._variances[:-2].sum()
+        return shares
 
     def mean(self, rows: Floats) -> Floats:
         return self._prior_mean(rows) + self._kernel(rows, self._rows)[0] @ self._weights

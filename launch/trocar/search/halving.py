@@ -1,13 +1,23 @@
 """Pause-and-promote successive halving: which paused trials have earned more epochs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
+from scipy.special import ndtri
 
-from trocar.search.order import Indices, best_first
+from trocar.search.encoding import Floats
+from trocar.search.order import Indices, best_first, quantiles
 from trocar.search.scores import Mask, Scores
 from trocar_spaces import Space
+
+_HINTED = 1 / 6
+"""The part of full length by which a trial's own scores have replaced what was expected of it."""
+_FAITH = 4
+"""How many trials the belief that hints hold good is worth."""
+
+Hints = Callable[[Scores], Floats | None]
+"""What earlier sweeps expected of each trial, if there are any."""
 
 
 def rungs(space: Space) -> list[int]:
@@ -31,8 +41,9 @@ def _before(rung: int) -> int:
 class Halving:
     """Its methods yield legs: the row of a trial in `scores`, and the epoch to train it to."""
 
-    def __init__(self, space: Space, scores: Scores) -> None:
-        self._scores = scores
+    def __init__(self, space: Space, scores: Scores, hints: Hints) -> None:
+        self._scores, self._hints = scores, hints
+        self._is_warm = hints(scores) is not None
         self._rungs = rungs(space)
         self._reduction = space.search.reduction
         self._one_objective = len(space.objective) == 1
@@ -70,7 +81,9 @@ class Halving:
 
     def _quota(self, rung: int, above: int) -> int:
         """One in `reduction`, or more if the step to full length is a shorter one."""
-        quota = int(np.count_nonzero(self._scores.epochs >= rung)) * rung // above
+        reached = int(np.count_nonzero(self._scores.epochs >= rung))
+        # After a warm start the first trials are promising, so a rung need not fill up for them.
+        quota = (reached + (self._is_warm and above >= 2 * rung)) * rung // above
         # A learning sampler keeps bringing better trials. Were each that enters the quota promoted,
         # however many went before it, few epochs would be left for new ones. A front needs
         # the whole quota, though.
@@ -103,8 +116,20 @@ class Halving:
             floor = np.sort(merits[:, 1])[len(rows) // 4]
             gained = merits[:, 1] - np.maximum(scores.at(_before(rung))[rows, 1], floor)
             merits[:, 1] += np.maximum(gained, 0)
+        say = 1 - rung / (_HINTED * self._rungs[-1])
+        if self._one_objective and say > 0 and (hints := self._hints(scores)) is not None:
+            merits[:, 1] = _with_hints(merits[:, 1], hints[rows], say)
         # A leg changes one rung at most, so the others need no sorting.
         content = rows.tobytes() + merits.tobytes()
         if rung not in self._standings or self._standings[rung][0] != content:
             self._standings[rung] = content, rows[best_first(merits)]
         return self._standings[rung][1]
+
+
+def _with_hints(gains: Floats, hints: Floats, say: float) -> Floats:
+    """Early scores say little of final ones, so hints count too, as far as they have held good."""
+    standings = ndtri(quantiles(gains))
+    hints = hints - hints.sum() / max(len(hints), 1)
+    trust = (hints @ standings + _FAITH) / (hints @ hints + _FAITH)
+    blended: Floats = standings + say * np.clip(trust, 0, 1) * hints
+    return blended

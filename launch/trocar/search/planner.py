@@ -27,8 +27,8 @@ class Planner:
         self._rungs = rungs(record.space)
         self._full = self._rungs[-1]
         self._scores = Scores(record, marks(record.space))
-        self._halving = Halving(record.space, self._scores)
         self._proposer = proposer or Proposer(record, earlier)
+        self._halving = Halving(record.space, self._scores, self._proposer.hints)
         # The planner is asked only when a worker is free, so the busy ones tell how many there are.
         worked = sum(trial.seconds for trial in record.trials)
         self._workers = max(1, round(worked / record.seconds)) if record.seconds else 1

@@ -10,8 +10,10 @@ import optuna
 
 from trocar.record.record import Record
 from trocar.search.cost import Cost
+from trocar.search.encoding import Floats
+from trocar.search.gp import one_thread
 from trocar.search.order import best_first
-from trocar.search.sampler import Sampler, one_thread
+from trocar.search.sampler import Sampler
 from trocar.search.scores import Scores
 from trocar.search.warm import translate
 from trocar_spaces.tree import (
@@ -48,6 +50,13 @@ class Proposer:
     def sampler(self) -> Sampler:
         tree = self._space.tree
         return Sampler(tree, self._space.search.seed, [translate(r, tree) for r in self._earlier])
+
+    def hints(self, scores: Scores) -> Floats | None:
+        """What earlier sweeps expected of each trial; None without a warm start."""
+        space = self._space
+        if self._earlier and space.search.sampler == "gp" and count(space.tree) > 1:
+            return self.sampler.hints(scores.evidence()) if self.sampler.prior else None
+        return None
 
     def propose(self, scores: Scores) -> Choices | None:
         """None if the space is exhausted. The caller adds the proposal to the record."""

@@ -1,18 +1,17 @@
 """The default sampler: expected improvement, under a Gaussian process of the trials' ranks."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import compress
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr, ndtr, ndtri
-from threadpoolctl import ThreadpoolController
 
 from trocar.search.encoding import Encoding, Floats, position
 from trocar.search.evidence import Evidence
-from trocar.search.gp import GaussianProcess
+from trocar.search.gp import GaussianProcess, one_thread
 from trocar.search.order import quantiles
+from trocar.search.prior import Prior
 from trocar_spaces.tree import Choices, Dimension, Label, Node, Range, choose, sample
 from trocar_trainables.seeds import derive_seed
 
@@ -21,46 +20,30 @@ _STARTUP = 4
 _DRAWS, _NEIGHBOURS, _PARENTS = 400, 200, 10
 _MARGIN = 0.2
 """Improvements smaller than this, in standard deviations of the targets, are not sought."""
-
-_POOLS = ThreadpoolController()
+_APART = 0.05
+"""The part of a range within which two values are all but the same, in the first trials."""
 
 Seconds = Callable[[Sequence[Choices], Floats], Floats]
 """Predicts how long configurations would take, given also their encoding."""
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The driver shares its cores with the trials, and threads only slow matrices this small."""
-    with _POOLS.limit(limits=1):
-        yield
-
-
 class Sampler:
-    """`earlier` holds sweeps to learn from, in this tree's terms. Their choices may have gaps."""
+    """`earlier` holds sweeps to learn from, in this tree's terms."""
 
     def __init__(self, tree: Node, seed: int, earlier: Sequence[Evidence] = ()) -> None:
         self._tree, self._seed = tree, seed
         self.encoding = Encoding(tree)
-        self._earlier: list[GaussianProcess] = []
-        self._favourites: list[Choices] = []
-        for evidence in earlier:
-            self._learn(evidence)
+        self.prior = Prior(self.encoding, earlier, seed)
         self._tried = self.encode([])
-
-    @one_thread()
-    def _learn(self, evidence: Evidence) -> None:
-        known = list(compress(evidence.choices, evidence.known))
-        # Exponential scores stress the best trials, where the new sweep should begin.
-        targets = -np.log1p(-evidence.standings(random.Random(self._seed))) - 1
-        rows = self.encoding.encode(known)
-        # It has nothing to tell if its trials all scored alike, or look alike in this space.
-        if known and np.ptp(targets) and np.ptp(rows, axis=0).any():
-            self._earlier.append(GaussianProcess(self.encoding.owners, rows, targets))
-            self._favourites += [known[index] for index in np.argsort(-targets)[:_PARENTS]]
 
     def encode(self, configurations: Sequence[Choices]) -> Floats:
         features = self.encoding.encode(configurations)
-        return np.column_stack([features, *(model.mean(features) for model in self._earlier)])
+        return np.column_stack([features, *self.prior.hints(features)])
+
+    def hints(self, evidence: Evidence) -> Floats:
+        """What the earlier sweeps, on average, expected of each of its trials."""
+        expected: Floats = self.rows(evidence)[:, len(self.encoding.owners) :].mean(axis=1)
+        return expected
 
     def rows(self, evidence: Evidence) -> Floats:
         """The encoding of its trials. These only ever grow in number, so it is kept."""
@@ -82,13 +65,20 @@ class Sampler:
         def around(parents: list[Choices]) -> list[Choices]:
             return [self._neighbour(rng.choice(parents), rng) for _ in range(_NEIGHBOURS)]
 
-        found = [sample(self._tree, rng, known) for known in [*self._favourites, *[{}] * _DRAWS]]
+        favourites = self.prior.favourites
+        found = [sample(self._tree, rng, known) for known in [*favourites, *[{}] * _DRAWS]]
         if not self._is_informed(evidence):
             return found
         known = np.flatnonzero(evidence.known)
         best = known[np.argsort(-evidence.standings(self._rng(evidence, "weights")))[:_PARENTS]]
-        found = ordered(found + around([*self._favourites, *(evidence.choices[i] for i in best)]))
-        return ordered(found + around(found[:_PARENTS]))
+        found = ordered(found + around([*favourites, *(evidence.choices[i] for i in best)]))
+        return self._novel_first(ordered(found + around(found[:_PARENTS])), evidence.choices)
+
+    def _novel_first(self, candidates: list[Choices], tried: Sequence[Choices]) -> list[Choices]:
+        """All but repeating a trial would measure only noise. Longer sweeps may look closer."""
+        gaps = cdist(self.encoding.places(candidates), self.encoding.places(tried), "chebyshev")
+        repeats = (gaps < min(_APART, 1 / (len(tried) + 1))).any(axis=1)
+        return [candidates[index] for index in np.argsort(repeats, kind="stable")]
 
     def acquisition(self, evidence: Evidence) -> Callable[[Floats], Floats]:
         """For encoded candidates, the log of their expected improvement within the constraints."""
@@ -102,7 +92,7 @@ class Sampler:
             # However well a trial scored beyond a limit, it promises no more than the best within.
             allowed = targets[evidence.violations[known] == 0]
             targets = np.minimum(targets, allowed.max() if len(allowed) else targets.min())
-        model = GaussianProcess(owners, tried[known], targets)
+        model = GaussianProcess(owners, tried[known], targets, self.prior.relevance)
         # Trials without a result are taken at the model's word, which keeps proposals apart.
         pending = tried[~known]
         to_beat = max(model.mean(tried[~broken]), default=targets.min(initial=0)) + _MARGIN
@@ -132,7 +122,7 @@ class Sampler:
         return chance
 
     def _is_informed(self, evidence: Evidence) -> bool:
-        return bool(self._earlier) or int(evidence.known.sum()) >= _STARTUP
+        return bool(self.prior) or int(evidence.known.sum()) >= _STARTUP
 
     def _rng(self, evidence: Evidence, purpose: str) -> random.Random:
         return random.Random(derive_seed(self._seed, purpose, len(evidence.choices)))
