@@ -17,7 +17,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from tests.harness import REPOSITORY, Lab, end_tree
+from tests.harness import Lab
+from tests.programs import REPOSITORY, end_tree
 from trocar.environment import environment
 
 EPOCHS, EPOCH_SECONDS, CPUS_PER_NODE = 9, 0.2, 2

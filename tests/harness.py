@@ -2,68 +2,17 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
-import time
 from collections import Counter
-from contextlib import contextmanager, suppress
-from pathlib import Path
 
-import psutil
-import requests
 import yaml
 
 import trocar
+from tests.programs import REPOSITORY, end_tree
 from trocar.home import Home
 from trocar.record.record import Record
 from trocar.tracking.server import Server
-
-REPOSITORY = Path(__file__).parent.parent
-
-
-def wait_until(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return result
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def end_tree(process):
-    with suppress(psutil.NoSuchProcess):
-        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-    process.wait()
-
-
-@contextmanager
-def serving(command, url, **options):
-    """Run a server until the block ends."""
-
-    def answers():
-        assert process.poll() is None, f"{command} ended"
-        with suppress(requests.RequestException):
-            return requests.get(url, timeout=5).ok
-
-    process = subprocess.Popen([sys.executable, "-m", *map(str, command)], **options)
-    try:
-        wait_until(answers)
-        yield process
-    finally:
-        end_tree(process)
 
 
 class Lab:

@@ -28,7 +28,8 @@ class Features(torch.utils.data.Dataset):
         return len(self.frames)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
-        features, words = torch.tensor(np.load(self.frames[index].path)), self.words[index]
+        features = torch.tensor(np.load(self.frames[index].path), dtype=torch.float32)
+        words = self.words[index]
         return (
             F.pad(features, (0, 0, 0, self.regions - len(features))),
             torch.arange(self.regions) < len(features),

@@ -82,8 +82,7 @@ class PlainSegmentation:
         self.device, self.classes = context.device, len(dataset.classes)
         size = params.resolution or dataset.commonest_size()
         self.network = Network(params, self.classes, size).to(self.device)
-        if params.weights == "imagenet":
-            self.network.backbone.load_imagenet()
+        self.network.backbone.load(params.weights)
         # `Network` hands its backbone channels-last images, from which every layer would follow.
         self.network.backbone.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
         self.optimizer = torch.optim.Adam(self.network.parameters(), params.learning_rate)

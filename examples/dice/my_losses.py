@@ -1,19 +1,18 @@
-"""A loss of your own. Its constructor's arguments are its options in a space."""
+"""A loss of your own. trocar supplies `ignore_index`; the other arguments are its options."""
 
 import torch
 import torch.nn.functional as F
 
-IGNORED = 255
-
 
 class Dice(torch.nn.Module):
-    def __init__(self, smoothing: float = 1.0) -> None:
+    def __init__(self, ignore_index: int, smoothing: float = 1.0) -> None:
         super().__init__()
+        self.ignore_index = ignore_index
         self.smoothing = smoothing
 
     def forward(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """`logits` are batch × classes × height × width, and `labels` batch × height × width."""
-        counted = labels != IGNORED
+        counted = labels != self.ignore_index
         predicted = logits.float().softmax(1).movedim(1, -1)[counted]
         true = F.one_hot(labels[counted], logits.shape[1])
         overlap, total = (predicted * true).sum(0), (predicted + true).sum(0)

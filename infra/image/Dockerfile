@@ -2,7 +2,7 @@
 # PyTorch's wheels bring their own CUDA libraries, so the host needs only NVIDIA's driver.
 FROM python:3.11-slim-bookworm
 
-# torch.compile needs a compiler, and KubeRay's health probes need wget.
+# KubeRay's health probes need wget, and a user's pipeline needs g++ for torch.compile.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ wget \
     && rm -r /var/lib/apt/lists

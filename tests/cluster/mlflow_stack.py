@@ -4,14 +4,23 @@ import os
 import shutil
 import signal
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import requests
 
 from tests.infra.compose import SECRETS, services
-from tests.infra.programs import INFRA, background, free_ports, program, run, search_path, succeed
+from tests.programs import (
+    INFRA,
+    answers,
+    background,
+    free_ports,
+    program,
+    run,
+    search_path,
+    succeed,
+)
 
 LOGIN = ("admin", SECRETS["MLFLOW_ADMIN_PASSWORD"])
 LOGIN_VARIABLES = {"MLFLOW_TRACKING_USERNAME": LOGIN[0], "MLFLOW_TRACKING_PASSWORD": LOGIN[1]}
@@ -37,11 +46,6 @@ class Stack:
 
     def dump(self):
         return succeed(program("pg_dump"), "mlflow", env=self.database)
-
-
-def answers(url):
-    with suppress(requests.RequestException):
-        return requests.get(url, timeout=10).ok
 
 
 @contextmanager

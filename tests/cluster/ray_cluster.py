@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from tests.infra.programs import background, free_ports, search_path
+from tests.programs import background, free_ports, search_path
 
 TOKEN = secrets.token_hex(32)
 NODE = [sys.executable, Path(__file__).with_name("node.py")]

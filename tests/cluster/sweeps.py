@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 
 import trocar
-from tests.infra.programs import ROOT, background, run
+from tests.programs import REPOSITORY, background, run
 
 
 class Sweep:
@@ -15,8 +15,8 @@ class Sweep:
     def __init__(self, name, folder, home, environment):
         self.name, self.folder, self.home, self.environment = name, folder, home, environment
         self.gate, self.log, self.lab = folder / "gate", folder / "epochs.jsonl", folder / "lab"
-        shutil.copytree(ROOT / "tests/cluster/lab", self.lab)
-        shutil.copy(ROOT / "tests/toy.py", self.lab)
+        shutil.copytree(REPOSITORY / "tests/cluster/lab", self.lab)
+        shutil.copy(REPOSITORY / "tests/toy.py", self.lab)
         self.log.touch()
         space = {
             "name": name,

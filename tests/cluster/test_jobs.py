@@ -9,7 +9,7 @@ import requests
 from tests.cluster.mlflow_stack import LOGIN_VARIABLES
 from tests.cluster.ray_cluster import TOKEN
 from tests.infra.compose import SECRETS
-from tests.infra.programs import succeed
+from tests.programs import succeed
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.infra.programs import namespaces
+from tests.programs import namespaces
 
 pytestmark = pytest.mark.slow
 

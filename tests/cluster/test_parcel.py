@@ -3,7 +3,7 @@
 import sys
 
 from tests.cluster.sweeps import Sweep
-from tests.infra.programs import succeed
+from tests.programs import succeed
 
 PACK = """
 import pathlib, sys

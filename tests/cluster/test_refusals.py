@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.mlflow_stack import LOGIN_VARIABLES
-from tests.infra.programs import free_ports
+from tests.programs import free_ports
 
 pytestmark = pytest.mark.slow
 

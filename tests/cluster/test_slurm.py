@@ -8,8 +8,7 @@ import pytest
 
 from tests.cluster.ray_cluster import NODE, private_environment
 from tests.cluster.sweeps import Sweep
-from tests.harness import wait_until
-from tests.infra.programs import INFRA, program
+from tests.programs import INFRA, program, wait_until
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 
-from tests.infra.programs import INFRA, program, succeed
+from tests.programs import INFRA, program, succeed
 
 SECRETS = {
     name: secrets.token_hex(16)

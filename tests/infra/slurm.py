@@ -4,7 +4,7 @@ import socket
 import tempfile
 from pathlib import Path
 
-from tests.infra.programs import namespaces, program, search_path, succeed
+from tests.programs import namespaces, program, search_path, succeed
 
 CONFIG = """
 ClusterName=test

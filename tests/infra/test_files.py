@@ -11,7 +11,7 @@ from jsonschema import ValidationError
 
 from tests.infra import validators
 from tests.infra.compose import SECRETS, services
-from tests.infra.programs import INFRA, ROOT
+from tests.programs import INFRA, REPOSITORY
 
 # Each file, its validator, and typos as (right, wrong).
 FILES = {
@@ -83,10 +83,12 @@ def test_compose_has_no_default_password(secret):
 
 
 def test_kuberay_is_told_the_version_of_ray_that_the_image_installs():
-    (version,) = re.findall(r"^ray==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    (version,) = re.findall(
+        r"^ray==(\S+)", (REPOSITORY / "constraints.txt").read_text(), re.MULTILINE
+    )
     for name in ("cluster.yaml", "job.yaml"):
         assert f"rayVersion: {version}\n" in (INFRA / "kuberay" / name).read_text()
 
 
 def test_the_installer_passes_shellcheck():
-    validators.shell(ROOT / ".ci/install-services")
+    validators.shell(REPOSITORY / ".ci/install-services")

@@ -19,8 +19,8 @@ from dockerfile_parse import DockerfileParser
 
 import trocar.cli
 from tests.infra.compose import services
-from tests.infra.programs import INFRA, ROOT, program, succeed
 from tests.infra.slurm import dry_run
+from tests.programs import INFRA, REPOSITORY, program, succeed
 
 INSTRUCTIONS = {"CMD", "COMMENT", "COPY", "ENV", "FROM", "RUN", "USER", "WORKDIR"}
 
@@ -118,7 +118,7 @@ def launcher(path):
 
 
 def _holds_the_project(sources):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
     packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     needed = {"constraints.txt", "pyproject.toml", project["project"]["readme"]}
     assert set(sources) == needed | {package.split("/")[0] for package in packages}
@@ -140,7 +140,7 @@ def dockerfile(path):
     assert dict(instructions)["USER"] == "1000"
     assert json.loads(dict(instructions)["CMD"])
     shellcheck("\n".join(value for name, value in instructions if name == "RUN"))
-    assert not [source for source in _copied(path) if not (ROOT / source).exists()]
+    assert not [source for source in _copied(path) if not (REPOSITORY / source).exists()]
     if "pyproject.toml" in _copied(path):
         _holds_the_project(_copied(path))
 
@@ -155,7 +155,7 @@ def dockerignore(path):
 def compose(path):
     for service in services(path).values():
         assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}
-        assert "build" not in service or (ROOT / service["build"]["dockerfile"]).exists()
+        assert "build" not in service or (REPOSITORY / service["build"]["dockerfile"]).exists()
 
 
 def mlflow_login(path):

@@ -6,8 +6,10 @@ import sys
 import jsonschema
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 import trocar
+from tests.segmentation.scenes import write_scenes
 from trocar.cli import main
 from trocar.tracking.entries import legal_name
 from trocar_spaces.syntax import parse_yaml
@@ -62,6 +64,19 @@ def test_train_runs_the_defaults_and_resumes(lab):
 def test_exit_codes(lab, monkeypatch, words, code, message):
     monkeypatch.chdir(lab.folder)
     assert message in invoke(*words, "--home", lab.home, code=code)
+
+
+@pytest.mark.parametrize("command", ["check", "sweep", "train"])
+def test_damaged_frames_are_refused_by_name_before_anything_trains(lab, shared_ray, command):
+    root = write_scenes(lab.folder / "data")
+    (root / "masks/a0.png").unlink()
+    (root / "images/a1.png").write_bytes((root / "images/a1.png").read_bytes()[:300])
+    Image.new("L", (20, 10)).save(root / "masks/a2.png")
+    data = json.dumps({"root": str(root), "ignore": [255]})
+    refusal = invoke(command, "demo", f"data={data}", "--home", lab.home, code=2)
+    for part in ("a0.png is missing", "a1.png: not a whole image", "a2.png: 20×10 pixels"):
+        assert part in refusal
+    assert not list(lab.home.rglob("epoch-*"))
 
 
 def test_check_finds_the_faults_of_endoscapes(lab, reference, shared_ray):

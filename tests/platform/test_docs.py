@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.harness import REPOSITORY
+from tests.programs import REPOSITORY
 from trocar.cli import main
 from trocar_spaces import Space
 from trocar_spaces.space import Budget, Confirm, Resources, Search

@@ -10,7 +10,7 @@ import psutil
 import pytest
 import requests
 
-from tests.harness import free_port, is_alive, serving, wait_until
+from tests.programs import free_ports, is_alive, serving, wait_until
 
 SLOW_EPOCHS = {"x": {"uniform": [0, 1]}, "sleep": 0.3}
 
@@ -92,7 +92,7 @@ def test_a_killed_worker_a_second_driver_and_a_second_sweep(lab):
 @pytest.mark.slow
 def test_training_goes_on_while_mlflow_is_down(lab, monkeypatch):
     lab.define(trials=12)
-    port = free_port()
+    (port,) = free_ports(1)
     address = f"http://127.0.0.1:{port}"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://someone:hunter2@127.0.0.1:{port}")
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
@@ -105,14 +105,14 @@ def test_training_goes_on_while_mlflow_is_down(lab, monkeypatch):
     assert not lab.trained()
 
     (lab.faults / "holds").touch()
-    with serving(server, f"{address}/health"):
+    with serving(server, f"{address}/health", lab.folder / "server.log", dict(os.environ)):
         driver = start_training(lab)
     (lab.faults / "holds").unlink()
     assert driver.wait(300) == 0
     assert "MLflow is behind" in driver.output.read_text()
     assert "Resuming" in lab.run("sweep", lab.file, "budget.trials=13")
 
-    with serving(server, f"{address}/health"):
+    with serving(server, f"{address}/health", lab.folder / "server.log", dict(os.environ)):
         lab.run("status", "toy")
         lab.assert_mirrored()
     written = [
@@ -190,7 +190,7 @@ def test_a_local_sweep_keeps_to_loopback_by_itself(lab, monkeypatch):
 def test_the_ui_serves_the_home_and_leaves_nothing_behind(lab):
     lab.define(trials=1, epochs=1)
     lab.run("sweep", lab.file)
-    port = free_port()
+    (port,) = free_ports(1)
     ui = lab.start("ui", "--port", port)
     wait_until(lambda: f"http://127.0.0.1:{port}" in ui.output.read_text())
     query = {"run_id": lab.status()["run_id"], "path": "space.yaml"}

@@ -12,7 +12,7 @@ import requests
 from PIL import Image
 
 import trocar
-from tests.harness import REPOSITORY, free_port, serving
+from tests.programs import REPOSITORY, free_ports, serving
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +55,7 @@ def ask_served_model(lab, name, row):
     blocked.mkdir(exist_ok=True)
     for package in ("trocar", "trocar_spaces", "trocar_trainables"):
         (blocked / f"{package}.py").write_text("raise ImportError('trocar is not installed')")
-    port = free_port()
+    (port,) = free_ports(1)
     environment = os.environ | {
         "MLFLOW_TRACKING_URI": f"sqlite:///{lab.home}/mlflow.db",
         "PYTHONPATH": str(blocked),
@@ -71,9 +71,9 @@ def ask_served_model(lab, name, row):
         port,
         "--env-manager=local",
     ]
-    with serving(command, f"http://127.0.0.1:{port}/ping", env=environment, cwd=lab.folder):
-        url = f"http://127.0.0.1:{port}/invocations"
-        answer = requests.post(url, json={"dataframe_records": [row]}, timeout=120)
+    url = f"http://127.0.0.1:{port}"
+    with serving(command, f"{url}/ping", lab.folder / "server.log", environment, cwd=lab.folder):
+        answer = requests.post(f"{url}/invocations", json={"dataframe_records": [row]}, timeout=120)
     assert answer.ok, answer.text
     return answer.json()["predictions"][0]
 

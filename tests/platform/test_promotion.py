@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import trocar
-from tests.harness import REPOSITORY
+from tests.programs import REPOSITORY
 from trocar import InputError, RunError
 from trocar.promotion.registry import Registry
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import trocar
-from tests.harness import REPOSITORY
+from tests.programs import REPOSITORY
 
 STORED_PARAMS = {
     "variant": {

@@ -3,7 +3,6 @@ import math
 import random
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import optuna
@@ -14,6 +13,7 @@ from benchmarks.search_replay.replay import replay
 from benchmarks.search_replay.stock import Asha, Gp, Optuna, Tpe
 from benchmarks.search_replay.summary import curve, speedup
 from benchmarks.search_replay.tasks import Task
+from tests.programs import REPOSITORY
 from trocar.record.standings import ranked
 
 
@@ -103,7 +103,7 @@ def test_the_command_on_recorded_curves(reference, tmp_path):
     for folder, name in (("tasks", "qt_pnu.parquet"), ("earlier", "qt_flw.parquet")):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / name).symlink_to(reference / "data" / "curves" / folder / name)
-    script = Path(__file__).parents[2] / "benchmarks" / "search_efficiency.py"
+    script = REPOSITORY / "benchmarks" / "search_efficiency.py"
     arguments = ["--tasks", "tasks", "--earlier", "earlier", "--json", "--seeds", "1"]
     printed = subprocess.check_output([sys.executable, script, *arguments], cwd=tmp_path)
     speedups = json.loads(printed)

@@ -1,9 +1,8 @@
 """The tables in the manual say what the code does."""
 
-from pathlib import Path
-
 import yaml
 
+from tests.programs import REPOSITORY
 from trocar_trainables.segmentation.data import SegmentationData
 from trocar_trainables.segmentation.heads import Head
 from trocar_trainables.segmentation.losses import Loss
@@ -14,7 +13,7 @@ from trocar_trainables.settings import options_model
 
 
 def table(page, header):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+    text = (REPOSITORY / "docs" / page).read_text("utf-8")
     lines = text[text.index(header) :].split("\n\n")[0].splitlines()[2:]
     return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines]
 

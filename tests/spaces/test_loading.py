@@ -186,6 +186,12 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         pytest.param("data: " + "[" * 5000, "nested more than", id="deep"),
         pytest.param(BOMB, "more than 10,000 values", id="bomb"),
         pytest.param("#" * 300_000, "larger than 256 KiB", id="large"),
+        pytest.param(
+            f"params: {{loss: {[{'int': [1, 2]}] * 201}}}", "more than 200 searched", id="wide"
+        ),
+        pytest.param(
+            f"params: {{loss: {[{'grid': [1, 2]}] * 14}}}", "over 10,000 cells", id="grid"
+        ),
     ],
 )
 def test_mistakes_are_named(load, text, message):

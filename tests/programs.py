@@ -1,4 +1,4 @@
-"""Finding, running and ending the outside programs that the cluster and infra tests use."""
+"""Finding, running and ending the outside programs that tests use."""
 
 import os
 import shutil
@@ -11,11 +11,18 @@ from pathlib import Path
 
 import psutil
 import pytest
+import requests
 
-from tests.harness import wait_until
+REPOSITORY = Path(__file__).parents[1]
+INFRA = REPOSITORY / "infra"
 
-ROOT = Path(__file__).parents[2]
-INFRA = ROOT / "infra"
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
 
 
 def absent(what):
@@ -130,3 +137,30 @@ def background(command, log, env, **options):
         started.kill()
         # pytest shows this if the test fails.
         print(f"{log}:\n{started.output}")
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def end_tree(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
+
+
+def answers(url):
+    with suppress(requests.RequestException):
+        return requests.get(url, timeout=10).ok
+
+
+@contextmanager
+def serving(module, url, log, env, **options):
+    """Run `python -m MODULE...` from when it answers until the block ends."""
+    with background([sys.executable, "-m", *module], log, env, **options) as server:
+        server.until(lambda: answers(url))
+        yield
