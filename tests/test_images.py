@@ -20,7 +20,7 @@ def test_16_bit_frames_keep_their_shades(tmp_path, suffix):
     assert np.array_equal(read_frame(tmp_path / f"frame.{suffix}")[..., 0], GREY)
 
 
-@pytest.mark.parametrize("suffix", ["png", "webp"])
+@pytest.mark.parametrize("suffix", ["png", "webp", "tif"])
 def test_a_turned_picture_is_read_upright_but_never_matched_with_labels(tmp_path, suffix):
     path, exif = tmp_path / f"turned.{suffix}", Image.Exif()
     exif[ExifTags.Base.Orientation] = 3
@@ -31,6 +31,13 @@ def test_a_turned_picture_is_read_upright_but_never_matched_with_labels(tmp_path
     exif[ExifTags.Base.Orientation] = 1
     Image.fromarray(GREY).save(path, exif=exif, lossless=True)
     assert np.array_equal(read_frame(path)[..., 0], GREY)
+
+
+@pytest.mark.parametrize("block", [b"Exif\0\0garbage!garbage", b"Exif\0\0MM\0*\0"])
+@pytest.mark.parametrize("read", [read_frame, read_upright])
+def test_damaged_exif_is_passed_over(tmp_path, read, block):
+    Image.fromarray(GREY).save(tmp_path / "frame.png", exif=block)
+    assert np.array_equal(read(tmp_path / "frame.png")[..., 0], GREY)
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg"])

@@ -88,6 +88,8 @@ def parse_yaml(text: bytes | str, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Use spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+            hint += " The file holds no-break spaces, as text from a web page does. Use plain ones."
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         raise InputError(f"{source}{line}: {cause}.{hint}") from None
     except yaml.YAMLError as error:

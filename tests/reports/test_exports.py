@@ -1,5 +1,6 @@
 import base64
 import csv
+import io
 import json
 import math
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from PIL import ExifTags, Image
 
 from tests.reports.tiny import DATA, tiny, write_precomputed
 from trocar_trainables.errors import InputError
@@ -122,7 +124,11 @@ def test_predict_keeps_names_as_text_and_refuses_bad_input(trained, folder_data,
 
 def test_bad_rows_are_refused_with_their_cause(trained):
     predictor, (row,) = load_predictor(trained[0]), ModelInfo.read(trained[0]).example
+    turned, exif = io.BytesIO(), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.new("RGB", (48, 32)).save(turned, "JPEG", exif=exif)
     for change, cause in (
+        ({"image": base64.b64encode(turned.getvalue())}, "EXIF tag turns it"),
         ({"image": "bm90IGFuIGltYWdl"}, "whole image"),
         ({"boxes": "[]"}, "list of lists"),
         ({"boxes": "[[5, 5, 5, 9]]"}, "is empty"),

@@ -183,9 +183,9 @@ def favours_high_x():
     return earlier
 
 
-def first_promoted(scores, earlier):
+def first_promoted(scores, earlier, reduction=3):
     """Of trials that have had one epoch, given as {x: score}."""
-    record = make_record()
+    record = make_record(search={"reduction": reduction})
     for x, score in scores.items():
         train(record, record.add_trial({"x": x}, 1), score)
     trial = Planner(record, earlier).next_leg([])
@@ -196,6 +196,7 @@ def test_after_a_warm_start_the_better_of_two_goes_on(favours_high_x):
     scores = {0.9: 0.5, 0.91: 0.4}
     assert first_promoted(scores, []) is None
     assert first_promoted(scores, [favours_high_x]) == 0.9
+    assert first_promoted({0.9: 0.5}, [favours_high_x], reduction=2) is None
 
 
 def test_an_earlier_sweep_has_a_say_in_promotion_until_it_proves_wrong(favours_high_x):

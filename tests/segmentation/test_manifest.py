@@ -129,6 +129,12 @@ def test_every_fault_is_listed_at_once(root):
         assert part in problem
 
 
+def test_a_no_break_space_does_not_hide_a_video_in_two_splits(root):
+    rewrite(root / "frames.csv", ",a,train", ",case 1,train")
+    rewrite(root / "frames.csv", ",c,val", ",case\xa01,val")
+    assert "video 'case 1' is in train" in problems_of(root)[0]
+
+
 def test_a_fault_of_many_files_takes_one_line(root):
     [problem] = problems_of(root, ignore=[])
     assert "a2.png and 13 more: undeclared id 255" in problem

@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.segmentation.scenes import pipeline_of
 from trocar_trainables import InputError
-from trocar_trainables.pretrained import with_weights_tag
+from trocar_trainables.pretrained import load_weights, with_weights_tag
 from trocar_trainables.segmentation.backbones import Backbone
 from trocar_trainables.segmentation.convolutions import speed_up_convolutions
 from trocar_trainables.segmentation.network import Network
@@ -131,6 +131,16 @@ def test_a_convnext_classifier_loads_although_timm_renames_its_layers(tmp_path):
     backbone = Backbone("test_convnext", (64, 64), None, 32)
     backbone.load(tmp_path / "convnext.pt")
     assert torch.equal(backbone.model.stem_0.weight, classifier.stem[0].weight)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext", "repvit_m0_9"])
+def test_a_whole_classifier_fits_the_backbone_of_either_pipeline(tmp_path, name):
+    classifier = timm.create_model(name)
+    torch.save(classifier.state_dict(), tmp_path / "whole.pt")
+    for options in ({"features_only": True}, {"num_classes": 0}):
+        backbone = timm.create_model(name, **options)
+        load_weights(backbone, name, tmp_path / "whole.pt", **options)
+        assert torch.equal(next(backbone.parameters()), next(classifier.parameters()))
 
 
 class Trap:

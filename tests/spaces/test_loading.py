@@ -181,6 +181,7 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         ("resources: {gpus: 1.5}", "fraction from 0.01 to 1"),
         ("name: ../up", "must start with a letter"),
         ("params:\n\trate: 1", "Use spaces"),
+        ("name:\xa0a\nbudget: {}", "no-break spaces"),
         ("data: !!python/object/apply:os.getcwd []", "not supported"),
         ("data: &loop [*loop]", "nested more than"),
         pytest.param("data: " + "[" * 5000, "nested more than", id="deep"),

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +37,14 @@ def list_images(folder: Path, pattern: str = "*") -> list[Path]:
     return sorted(found, key=natural_order)
 
 
-def open_image(path: Path) -> Image.Image:
+def open_image(path: Path, labelled: bool = False) -> Image.Image:
     """Decode a whole image, or say what is wrong with it."""
     try:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
+            # Pillow turns a TIFF as it loads it, and drops the tag.
+            turned = image.format == "TIFF" and _is_turned(image)
             image.load()
     except FileNotFoundError:
         raise InputError(f"{path}: no such file. Restore it, or correct its name.") from None
@@ -49,23 +52,32 @@ def open_image(path: Path) -> Image.Image:
         raise InputError(f"{path}: over {MOST_PIXELS:,} pixels. Scale it down.") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{path}: not a whole image ({error}). Export it again.") from None
-    return image
-
-
-def read_frame(path: Path) -> NDArray[np.uint8]:
-    """A frame that has labels, as height × width × RGB."""
-    image = open_image(path)
-    if image.getexif().get(ExifTags.Base.Orientation) in _TURNED:
+    if labelled and (turned or _is_turned(image)):
         raise InputError(
             f"{path}: an EXIF tag turns or mirrors it. Only some labelling tools obey that, so its "
             "labels could lie either way. Save it without the tag, the same way up as its labels."
         )
-    return _to_rgb(image)
+    return image
+
+
+def _is_turned(image: Image.Image) -> bool:
+    # Pillow raises errors of many kinds on damaged EXIF, which viewers pass over.
+    with suppress(Exception):
+        return image.getexif().get(ExifTags.Base.Orientation) in _TURNED
+    return False
+
+
+def read_frame(path: Path) -> NDArray[np.uint8]:
+    """A frame that has labels, as height × width × RGB."""
+    return _to_rgb(open_image(path, labelled=True))
 
 
 def read_upright(path: Path) -> NDArray[np.uint8]:
     """A picture as viewers show it, as height × width × RGB."""
-    return _to_rgb(ImageOps.exif_transpose(open_image(path)))
+    image = open_image(path)
+    with suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
+    return _to_rgb(image)
 
 
 def _to_rgb(image: Image.Image) -> NDArray[np.uint8]:

@@ -3,6 +3,7 @@
 import difflib
 import pickle
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -76,13 +77,7 @@ def _load_file(model: nn.Module, name: str, path: Path) -> None:
             state[key] = found
         elif not key.endswith("num_batches_tracked"):
             misfits.append(f"{key} is {'missing' if found is None else 'of another shape'}")
-    # A deeper model of the same family has every key of a shallower one.
-    parts = tuple(f"{part}_" for part, _ in getattr(model, "model", model).named_children())
-    misfits += [
-        f"{key} is left over"
-        for key in given
-        if key.startswith(parts) and not key.startswith(_classifiers(name))
-    ]
+    misfits += [f"{key} is left over" for key in _left_over(given, model, name)]
     if misfits:
         raise InputError(
             f"{path}: does not fit {name}: {misfits[0]} ({counted(len(misfits), 'such tensor')}). "
@@ -96,9 +91,15 @@ def _flat(key: str) -> str:
     return key.replace(".", "_")
 
 
-def _classifiers(name: str) -> tuple[str, ...]:
-    layers = getattr(timm.get_pretrained_cfg(name), "classifier", None) or ()
-    return tuple(f"{_flat(layer)}_" for layer in ([layers] if isinstance(layers, str) else layers))
+def _left_over(unused: Iterable[str], model: nn.Module, name: str) -> list[str]:
+    """A deeper model of the same family has every key of a shallower one, and then these."""
+    children = getattr(model, "model", model).named_children()
+    parts = tuple(f"{part}_" for part, child in children if child.state_dict())
+    inside = {key for key in unused if key.startswith(parts)}
+    if inside:
+        # Layers that were cut off with the classifier are no sign of another model.
+        inside -= set(map(_flat, timm.create_model(name).state_dict()))
+    return sorted(inside)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -82,8 +82,9 @@ class Halving:
     def _quota(self, rung: int, above: int) -> int:
         """One in `reduction`, or more if the step to full length is a shorter one."""
         reached = int(np.count_nonzero(self._scores.epochs >= rung))
-        # After a warm start the first trials are promising, so a rung need not fill up for them.
-        quota = (reached + (self._is_warm and above >= 2 * rung)) * rung // above
+        # After a warm start the first trials are promising, so a rung waits for one fewer of them,
+        # as long as that leaves two to compare.
+        quota = (reached + (self._is_warm and above > 2 * rung)) * rung // above
         # A learning sampler keeps bringing better trials. Were each that enters the quota promoted,
         # however many went before it, few epochs would be left for new ones. A front needs
         # the whole quota, though.

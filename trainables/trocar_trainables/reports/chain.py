@@ -37,7 +37,7 @@ from trocar_trainables.reports.resuming import forget_progress, train_resumably
 from trocar_trainables.seeds import seed_everything
 from trocar_trainables.stages import hash_files, stage
 
-_FORMAT = 2
+_FORMAT = 1
 _CHECKSUM = "checksum"
 
 

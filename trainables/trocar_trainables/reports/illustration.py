@@ -38,7 +38,9 @@ def write_illustrations(
     ]
     (directory / "captions.json").write_text(json.dumps(captions, indent=1))
     _draw_reliability(outcomes, directory)
-    stages = [chain.stage("tsne", chain.features_key, lambda folder: _draw_tsne(chain, folder))]
+    stages = [
+        chain.stage("feature-space", chain.features_key, lambda folder: _draw_tsne(chain, folder))
+    ]
     if not chain.dataset.precomputed:
         stages.append(
             chain.stage("histograms", None, lambda folder: _draw_histograms(chain, folder))

@@ -119,7 +119,7 @@ def _read_frames(root: Path) -> tuple[list[Frame], list[str]]:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def _locator(root: Path) -> Callable[[str], Path | None]:

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,9 @@ def _decode(text: str) -> NDArray[np.uint8]:
         image: Image.Image = Image.open(io.BytesIO(base64.b64decode(text)), formats=_FORMATS)
         if image.width * image.height > _MOST_PIXELS:
             raise ValueError(f"over {_MOST_PIXELS:,} pixels")
-        image = ImageOps.exif_transpose(image)
+        image.load()
+        with suppress(Exception):  # Viewers pass over damaged EXIF too.
+            ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I;16"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return np.array(image.convert("RGB"))

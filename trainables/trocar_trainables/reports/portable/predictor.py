@@ -4,13 +4,14 @@ import base64
 import io
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -106,8 +107,18 @@ def _decode(row: dict[str, Any]) -> NDArray[np.uint8]:
         image: Image.Image = Image.open(content, formats=("PNG", "JPEG", "BMP", "TIFF", "WEBP"))
         if image.width * image.height > _MOST_PIXELS:
             raise Image.DecompressionBombError(f"over {_MOST_PIXELS:,} pixels")
+        if _is_turned(image):
+            raise ValueError("an EXIF tag turns it, so its boxes could lie either way")
         if image.mode.startswith("I;16"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return np.array(image.convert("RGB"))
     except (KeyError, TypeError, ValueError, OSError, Image.DecompressionBombError) as error:
         raise ValueError(f"`image` must be a whole image file in base64 ({error})") from error
+
+
+def _is_turned(image: Image.Image) -> bool:
+    if image.format != "TIFF":  # Loading a TIFF drops its tag.
+        image.load()
+    with suppress(Exception):  # Viewers pass over damaged EXIF too.
+        return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+    return False
