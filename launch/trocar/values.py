@@ -6,7 +6,7 @@ from typing import Any
 
 
 def number(value: float) -> str:
-    return f"{value:.4f}" if 0.001 <= abs(value) < 1000 else f"{value:.4g}"
+    return f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"
 
 
 def duration(seconds: float) -> str:
