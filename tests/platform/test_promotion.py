@@ -1,7 +1,6 @@
 """The registry's rules, on the example pipeline, which is quick to export."""
 
 import shutil
-import signal
 
 import pytest
 
@@ -66,9 +65,12 @@ def test_gate_force_and_rollback(swept):
 
 
 def test_an_interrupted_promotion_changes_nothing_and_can_be_finished(swept, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
     trocar.promote("poor", "n", home=swept.home)
     with monkeypatch.context() as patch:
-        patch.setattr(Registry, "crown", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(Registry, "crown", interrupt)
         with pytest.raises(KeyboardInterrupt):
             trocar.promote("phase", "n", home=swept.home)
     assert aliases(swept, "n") == {"champion": 1}

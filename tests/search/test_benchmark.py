@@ -100,12 +100,15 @@ def test_the_replay_spends_its_epochs_and_can_be_reversed(task):
 
 
 def test_the_command_on_recorded_curves(reference, tmp_path):
-    for folder, name in (("tasks", "qt_pnu.parquet"), ("earlier", "qt_flw.parquet")):
+    # On the small tables all strategies end level, so which leads in a short run is chance.
+    tables = {"tasks": "ts_patch32_gru128_bs128", "earlier": "ts_patch32_gru64_avg_bs128"}
+    for folder, table in tables.items():
+        name = f"{table}.parquet"
         (tmp_path / folder).mkdir()
         (tmp_path / folder / name).symlink_to(reference / "data" / "curves" / folder / name)
     script = REPOSITORY / "benchmarks" / "search_efficiency.py"
-    arguments = ["--tasks", "tasks", "--earlier", "earlier", "--json", "--seeds", "1"]
+    arguments = ["--tasks", "tasks", "--earlier", "earlier", "--json", "--seeds", "3"]
     printed = subprocess.check_output([sys.executable, script, *arguments], cwd=tmp_path)
     speedups = json.loads(printed)
     assert speedups.keys() == {"cold_speedup", "warm_speedup"}
-    assert max(speedups.values()) >= 1
+    assert min(speedups.values()) > 1
