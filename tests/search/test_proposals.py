@@ -3,6 +3,8 @@ from collections import Counter
 import pytest
 
 from tests.search.simulation import UNIT, are_distinct, extend, make_record, run
+from trocar.search.proposals import Proposer
+from trocar.search.scores import Scores
 
 SAMPLERS = ["gp", "tpe", "random"]
 CLASHING = {"a": {"choice": ["clash", "calm"]}, "b": {"choice": ["clash", "calm"]}}
@@ -64,6 +66,14 @@ def test_a_grid_runs_each_valid_cell_once_in_full_and_with_the_same_draws():
     extend(record, trials=9)
     run(record)
     assert list(Counter(trial.params["x"] for trial in record.trials).values()) == [3, 3, 3]
+
+
+def test_an_earlier_sweep_has_no_say_in_a_grid():
+    grid = make_record({"x": {"grid": [0.1, 0.9]}}, search={"early_stopping": True})
+    run(grid, legs=2)
+    earlier = make_record(grid.space.params, budget={"epochs": 1})
+    run(earlier)
+    assert Proposer(grid, [earlier]).hints(Scores(grid)) is None
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

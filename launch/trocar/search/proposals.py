@@ -47,15 +47,19 @@ class Proposer:
         self._listed = combinations(self._space.tree)
 
     @cached_property
+    def _uses_gp(self) -> bool:
+        space = self._space
+        return space.search.sampler == "gp" and not space.is_grid and count(space.tree) > 1
+
+    @cached_property
     def sampler(self) -> Sampler:
         tree = self._space.tree
         return Sampler(tree, self._space.search.seed, [translate(r, tree) for r in self._earlier])
 
     def hints(self, scores: Scores) -> Floats | None:
         """What earlier sweeps expected of each trial; None without a warm start."""
-        space = self._space
-        if self._earlier and space.search.sampler == "gp" and count(space.tree) > 1:
-            return self.sampler.hints(scores.evidence()) if self.sampler.prior else None
+        if self._uses_gp and self.sampler.prior:
+            return self.sampler.hints(scores.evidence())
         return None
 
     def propose(self, scores: Scores) -> Choices | None:
@@ -77,7 +81,7 @@ class Proposer:
         if space.is_grid:
             return
         seed = derive_seed(space.search.seed, "proposal", len(scores.trials))
-        if space.search.sampler == "gp" and count(space.tree) > 1:
+        if self._uses_gp:
             yield from self._gp(scores)
         if space.search.sampler == "tpe":
             yield from self._tpe(scores, seed)
