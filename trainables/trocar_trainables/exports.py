@@ -17,7 +17,7 @@ from trocar_trainables.pipeline import Row
 from trocar_trainables.settings import Settings
 from trocar_trainables.stages import digest
 
-FORMAT = 1
+FORMAT = 2
 
 
 class ModelInfo(Settings):
@@ -26,7 +26,10 @@ class ModelInfo(Settings):
     format: int = FORMAT
     classes: list[str]
     """Models are compared only if these agree."""
-    trained_videos: list[str]
+    trained_videos: list[str] = []
+    """By name. Whoever has the model can read them, so prefer `trained_frames`."""
+    trained_frames: list[str] = []
+    """A digest of each training frame's pixels. Leave out blank frames, which videos share."""
     requirements: list[str]
     """Names of the distributions that `predictor.py` imports."""
     example: list[Row]

@@ -67,9 +67,7 @@ class Leg:
         report(Progress(dict(enumerate(history, 1)), damaged))
         if len(history) >= self.until:
             return
-        pipeline = self.recipe.build(device, heartbeat)
-        if latest:
-            pipeline.load(latest.state)
+        pipeline = self.recipe.build(device, heartbeat, latest.state if latest else None)
         report(Progress(setup_seconds=time.monotonic() - started))
 
         def commit(draft: Checkpoint, gpu_memory: float) -> None:

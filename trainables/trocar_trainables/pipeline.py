@@ -34,6 +34,12 @@ class Context:
     """The metrics by which trials are compared or constrained, comma-joined, the main one first."""
     heartbeat: Callable[[], None] = lambda: None
     """Call this during long work to show that the trial has not hung. It is cheap."""
+    checkpoint: Path | None = None
+    """The folder that `load` will be given next, if any. What it holds need not be built."""
+    metrics_version: int | None = None
+    """The pipeline's `metrics_version` when the sweep began. None means the present one."""
+    left_out: frozenset[str] = frozenset()
+    """The videos that `evaluate` should not score, by name."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,17 @@ class DataSummary:
     """Changes with the content, labels and splits, and not with the folder's place or dates."""
     tables: Sequence[Table] = ()
     notes: Sequence[str] = ()
+    metrics: Sequence[str] | None = None
+    """The names that the patterns in the pipeline's `metrics` stand for, on this data."""
+
+
+@dataclass(frozen=True)
+class DiskUse:
+    """An estimate of the bytes that one configuration writes."""
+
+    checkpoint: int
+    cache: Mapping[str, int] = field(default_factory=dict)
+    """For each cached stage. Configurations that share a stage give it the same key."""
 
 
 @dataclass(frozen=True)
@@ -62,19 +79,29 @@ class Evaluation:
     without_video: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each metric, its value with each of the videos it covers left out in turn."""
     by_class: dict[str, float] = field(default_factory=dict)
-    """A score between 0 and 1 for each class name, higher being better."""
+    """A score between 0 and 1 for each class name, higher being better.
+
+    Also give each as a metric whose name ends in `/CLASS`, and the gate allows for its noise.
+    """
+    frames: dict[str, list[str]] = field(default_factory=dict)
+    """For each video, digests of its frames, as in `ModelInfo.trained_frames`."""
 
 
 class Pipeline(Protocol):
     """Enough to be swept.
 
-    Three further members are used where they exist:
+    These further members are used where they exist:
 
     - `Data`, a pydantic model that validates the space's `data`;
     - `inspect(data, cache) -> DataSummary`, a class method that reads all the data before anything
       trains and raises one `InputError` with every fault;
     - `illustrate(directory)`, which writes pictures or text about the epoch just validated. It is
-      called when that epoch is the trial's best so far, and the files go to MLflow.
+      called when that epoch is the trial's best so far, and the files go to MLflow;
+    - `disk_use(params, context) -> DiskUse`, a class method that trains nothing;
+    - `max_gpus`, the most GPUs that one trial can use;
+    - `exclusive_metrics`, the names of metrics that can be measured only with a whole GPU;
+    - `metrics_version`, a number that is raised when a metric's definition changes. It is 1 if
+      left out. A sweep keeps the one that it began with; see `Context.metrics_version`.
     """
 
     Params: ClassVar[Any]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ class Recipe:
     goal: Goal
     cache: Path
     code: list[str]
+    metrics_version: int | None = field(default=None, repr=False)
 
     def pipeline_class(self) -> type[Pipeline]:
         add_code(self.code)
@@ -45,14 +46,23 @@ class Recipe:
             cache=self.cache,
             objective=",".join(self.goal.metrics),
             heartbeat=heartbeat,
+            metrics_version=self.metrics_version,
         )
 
-    def build(self, device: str, heartbeat: Callable[[], None] = lambda: None) -> Pipeline:
-        pipeline = self.pipeline_class()
+    def build(
+        self,
+        device: str,
+        heartbeat: Callable[[], None] = lambda: None,
+        checkpoint: Path | None = None,
+    ) -> Pipeline:
+        """Construct the pipeline and, given a checkpoint's `state` folder, load that."""
+        pipeline_class = self.pipeline_class()
         seed_everything(self.seed, "build")
-        return pipeline(
-            pipeline.Params.model_validate(self.params), self.context(device, heartbeat)
-        )
+        context = replace(self.context(device, heartbeat), checkpoint=checkpoint)
+        pipeline = pipeline_class(pipeline_class.Params.model_validate(self.params), context)
+        if checkpoint:
+            pipeline.load(checkpoint)
+        return pipeline
 
 
 def best_device() -> str:

@@ -76,8 +76,8 @@ class Candidate:
         space, exports = self.record.space, []
         for trial in self.trials:
             checkpoint = self._checkpoint(trial, registry, scratch / f"checkpoint-{trial.number}")
-            pipeline: Any = space.recipe(trial.params, trial.seed, self.home.cache).build("cpu")
-            pipeline.load(checkpoint.state)
+            recipe = space.recipe(trial.params, trial.seed, self.home.cache)
+            pipeline: Any = recipe.build("cpu", checkpoint=checkpoint.state)
             exports.append(scratch / f"member-{trial.number}")
             exports[-1].mkdir()
             pipeline.export(exports[-1])

@@ -12,7 +12,7 @@ from trocar.promotion.candidate import Candidate
 from trocar.promotion.card import on_test, score_line, write_card
 from trocar.promotion.gate import Gate, Verdict, interval, obstacle
 from trocar.promotion.packaging import Unwrapped, promotable, rehearse, wrap
-from trocar.promotion.registry import CHALLENGER, CHAMPION, Registry, checked
+from trocar.promotion.registry import CHAMPION, LONGEST_TEXT, Registry, checked
 from trocar.summary import command
 from trocar.terminal import say
 from trocar.tracking.entries import legal_name
@@ -21,10 +21,6 @@ from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import Split
 from trocar_trainables.recipe import best_device
-
-_CARD = "model_card.md"
-_LONGEST_TEXT = 4900
-"""MLflow's columns for descriptions and tags hold 5,000 characters."""
 
 
 @dataclass(frozen=True)
@@ -72,13 +68,14 @@ def promote(
 
 class _Promoter:
     def __init__(self, registry: Registry, candidate: Candidate, name: str, scratch: Path) -> None:
-        self._registry, self._client = registry, registry.client
+        self._registry = registry
         self._candidate, self._name, self._scratch = candidate, name, scratch
         self._space = candidate.record.space
 
     def run(self, gate: Gate, force: bool) -> Promotion:
         champion = self._registry.alias(self._name, CHAMPION)
-        version = self._registry.version_of(self._name, self._candidate.origin)
+        alike = self._registry.versions_tagged(self._name, "trocar.origin", self._candidate.origin)
+        version = next(iter(alike), None)
         if version and champion and version.version == champion.version:
             return Promotion(int(version.version), True, "It is the champion already.")
         self._require_same_data()
@@ -97,7 +94,7 @@ class _Promoter:
         test = self._evaluate(export, "test")
         tags = self._tags(validation, test, metric)
         tags["trocar.gate"] = "forced" if forced else "passed" if verdict.passed else "refused"
-        tags["trocar.gate_reason"] = decision[:_LONGEST_TEXT]
+        tags["trocar.gate_reason"] = decision[:LONGEST_TEXT]
         card = write_card(self._name, self._candidate, decision, metric, validation, test)
         tags |= {"trocar.forced": "yes"} if forced else {}
         was_champion = version is not None and version.tags.get("trocar.gate") != "refused"
@@ -107,7 +104,7 @@ class _Promoter:
         if verdict.passed or force:
             self._registry.crown(version, champion)
         else:
-            self._client.set_registered_model_alias(self._name, CHALLENGER, version.version)
+            self._registry.set_challenger(version)
         return Promotion(int(version.version), verdict.passed or force, decision)
 
     def _require_same_data(self) -> None:
@@ -172,31 +169,15 @@ class _Promoter:
         self, version: ModelVersion | None, export: Path, card: str, tags: dict[str, str]
     ) -> ModelVersion:
         """A version exists only once its model has been fetched back and has passed rehearsal."""
-        client, run_id = (
-            self._client,
-            self._candidate.run_id(self._candidate.trials[0], self._registry),
-        )
-        source = str(version.source) if version else self._log(export, run_id)
-        model_id = source.removeprefix("models:/")
-        (self._scratch / _CARD).write_text(card, encoding="utf-8")
-        client.log_model_artifact(model_id, str(self._scratch / _CARD))
-        rehearse(self._registry.download(source, self._scratch / "logged"))
-        description = card[:_LONGEST_TEXT]
+        registry = self._registry
+        run_id = self._candidate.run_id(self._candidate.trials[0], registry)
         if version:
-            for key, value in tags.items():
-                client.set_model_version_tag(self._name, version.version, key, value)
-            return client.update_model_version(self._name, version.version, description)
-        if not self._registry.exists(self._name):
-            client.create_registered_model(self._name)
-        return client.create_model_version(
-            self._name, source, run_id, tags, description=description, model_id=model_id
-        )
-
-    def _log(self, export: Path, run_id: str | None) -> str:
-        model = self._scratch / "model"
-        wrap(export, self._space, model)
-        experiment = self._registry.server.experiment(self._client, self._space.name)
-        logged = self._client.create_logged_model(experiment, "model", run_id)
-        self._client.log_model_artifacts(logged.model_id, str(model))
-        self._client.finalize_logged_model(logged.model_id, "READY")
-        return f"models:/{logged.model_id}"
+            source = str(version.source)
+        else:
+            wrap(export, self._space, self._scratch / "model")
+            source = registry.upload(self._name, self._scratch / "model", self._space.name, run_id)
+        rehearse(registry.download(source, self._scratch / "logged"))
+        version = version or registry.add_version(self._name, source, run_id, tags)
+        registry.set_tags(version, tags)
+        registry.set_card(version, card)
+        return version

@@ -1,6 +1,7 @@
 """A registered model's versions and aliases."""
 
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ from trocar_trainables import InputError
 from trocar_trainables.wording import suggest
 
 CHAMPION, CHALLENGER = "champion", "challenger"
+LONGEST_TEXT = 4900
+"""MLflow's columns for descriptions and tags hold 5,000 characters."""
 _REPLACED = "trocar.replaced"
 
 
@@ -58,10 +61,42 @@ class Registry:
         hint = suggest(name, known) if known else "it has none. Promote a sweep, or check --home."
         raise InputError(f"no model {name!r} in {self.server.name}: {hint}")
 
-    def version_of(self, name: str, origin: str) -> ModelVersion | None:
-        """The version that was made from the same checkpoints, if there is one."""
-        query = f"name = '{checked(name)}' and tags.`trocar.origin` = '{origin}'"
-        return next(iter(self.client.search_model_versions(query)), None)
+    def versions_tagged(self, name: str, tag: str, digest: str) -> list[ModelVersion]:
+        """The versions that have this digest as a tag's value, newest first."""
+        query = f"name = '{checked(name)}' and tags.`{tag}` = '{digest}'"
+        return sorted(self.client.search_model_versions(query), key=lambda v: -int(v.version))
+
+    def upload(self, name: str, model: Path, sweep: str, run_id: str | None) -> str:
+        """Store a model's folder for a coming version of `name`, and return its URI."""
+        experiment = self.server.experiment(self.client, sweep)
+        logged = self.client.create_logged_model(experiment, "model", run_id)
+        self.client.log_model_artifacts(logged.model_id, str(model))
+        self.client.finalize_logged_model(logged.model_id, "READY")
+        return f"models:/{logged.model_id}"
+
+    def add_version(
+        self, name: str, source: str, run_id: str | None, tags: dict[str, str]
+    ) -> ModelVersion:
+        """Register what `upload` stored."""
+        if not self.exists(name):
+            self.client.create_registered_model(name)
+        model_id = source.removeprefix("models:/")
+        return self.client.create_model_version(name, source, run_id, tags, model_id=model_id)
+
+    def set_tags(self, version: ModelVersion, tags: dict[str, str]) -> None:
+        for key, value in tags.items():
+            self.client.set_model_version_tag(version.name, version.version, key, value)
+
+    def set_card(self, version: ModelVersion, card: str) -> None:
+        """Give a version its model card, as its description and as a file."""
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, "model_card.md")
+            file.write_text(card, encoding="utf-8")
+            self.client.log_model_artifact(str(version.source).removeprefix("models:/"), str(file))
+        self.client.update_model_version(version.name, version.version, card[:LONGEST_TEXT])
+
+    def set_challenger(self, version: ModelVersion) -> None:
+        self.client.set_registered_model_alias(version.name, CHALLENGER, version.version)
 
     def download(self, model: str, into: Path) -> Path:
         """Fetch a registered name's champion, or whatever an MLflow URI or a path points to."""
