@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ def test_a_corrected_mask_brings_its_frame_back(cadis, tmp_path):
     blacklist = tmp_path / "data.csv"
     blacklist.write_text(
         ",img_path,blacklisted\n0,Video01/Images/Video1_frame000090.png,1\n"
-        "1,Video01\\Images\\Video1_frame000100.png,1\n2,Video03/Images/Video3_frame000090.png,0\n"
+        "1,Video01\\Images\\Video1_frame000100.png,1\n2,Video03/Images/Video3_frame000090.png,2\n"
     )
     assert len(load(cadis, blacklist=blacklist).frames("train")) == 36
     (tmp_path / "corrected").mkdir()
@@ -78,10 +79,18 @@ def test_frame_counts_match_golden(golden, tmp_path):
             for path in frame_paths(tmp_path, name):
                 path.touch()
     blacklist, corrected = tmp_path / "data.csv", tmp_path / "corrected"
-    blacklist.write_text("img_path,blacklisted\n" + ",1\n".join([*recorded["blacklisted"], ""]))
+    # As published: 1 for a mislabelled frame, 2 for any other that has a corrected mask.
+    values = dict.fromkeys(recorded["relabelled"], 2) | dict.fromkeys(recorded["blacklisted"], 1)
+    rows = [
+        f"{number},{path.relative_to(tmp_path)},{values.get(path.name, 0)}"
+        for number, path in enumerate(tmp_path.glob("*/Images/*"))
+    ]
+    assert Counter(row[-1] for row in rows) == {"0": 4470, "1": 179, "2": 21}
+    blacklist.write_text("\n".join([",img_path,blacklisted", *rows]))
     corrected.mkdir()
     for name in recorded["relabelled"]:
         (corrected / name).touch()
+    sizes = {}
     for case, settings in {
         "unfiltered": {},
         "blacklist": {"blacklist": blacklist},
@@ -90,7 +99,10 @@ def test_frame_counts_match_golden(golden, tmp_path):
         data = SegmentationData(format="cadis", root=tmp_path, **settings)
         splits = [frame.split for frame in read_cadis(tmp_path, data).frames]
         expected = golden("repeat_factors")["frame_counts"][case]
-        assert all(splits.count(split) == expected[split] for split in ("train", "val", "test"))
+        sizes[case] = [splits.count(split) for split in ("train", "val", "test")]
+        assert sizes[case] == [expected[split] for split in ("train", "val", "test")]
+    assert sizes["blacklist"] == [3490, 511, 490]
+    assert sizes["blacklist_and_relabelled"] == [3505, 515, 490]
 
 
 def test_faults_and_partial_copies_are_named(cadis, tmp_path):

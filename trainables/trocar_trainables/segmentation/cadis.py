@@ -102,12 +102,16 @@ def task_classes(
 
 
 def _read_blacklist(path: Path, frames: set[str]) -> set[str]:
-    flags = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+    # The authors' 2 marks a frame that is kept, and for which they publish a corrected mask.
+    flags = {"0": False, "1": True, "2": False, "false": False, "true": True}
     listed, problems = {}, []
     for row in read_table(path, ["img_path", "blacklisted"]):
-        flag = flags.get(row["blacklisted"].lower())
+        flag = flags.get(row["blacklisted"].lower().removesuffix(".0"))
         if flag is None:
-            problems.append(f"{row.place}: blacklisted is {row['blacklisted']!r}. Write 1 or 0.")
+            problems.append(
+                f"{row.place}: blacklisted is {row['blacklisted']!r}. Write 1 to leave the frame "
+                "out, and 0 or 2 to keep it."
+            )
         listed[PureWindowsPath(row["img_path"]).stem] = flag
     if frames.isdisjoint(listed):
         problems.append(f"{path}: img_path names no frame of CaDIS. Use the authors' table.")
