@@ -1,8 +1,11 @@
+import os
 import shutil
 import tracemalloc
 import unicodedata
 
 import numpy as np
+import psutil
+import pyarrow as pa
 import pytest
 from PIL import Image
 from pydantic import ValidationError
@@ -94,6 +97,7 @@ def test_a_second_look_decodes_nothing(root):
 def test_checking_and_caching_hold_few_frames_in_memory(root):
     for path in root.glob("*/*.png"):
         Image.open(path).resize((500, 360), Image.Resampling.NEAREST).save(path)
+    pa.array([b""])  # Arrow imports pandas for its first array.
     tracemalloc.start()
     FrameStore(load(root), "train", (500, 360), root.parent / "cache", lambda: None)
     peak = tracemalloc.get_traced_memory()[1]
@@ -167,6 +171,17 @@ def test_blank_frames_and_missing_classes_are_only_notes(root):
     assert summary.notes[1] == f"No test frame shows {NAMES[1]}, {NAMES[2]}."
     assert summary.tables[0].rows == [["train", 8, 2, 1], ["val", 6, 3, 0], ["test", 2, 1, 2]]
     assert summary.tables[1].rows[2][:3] == [9, NAMES[2], 87.5]
+
+
+def test_huge_files_are_refused_unread_beside_the_other_faults(root):
+    for name in ("images/a0.png", "masks/c1.png"):
+        os.truncate(root / name, 6 << 30)
+    (root / "images/b0.png").write_text("nothing")
+    before = psutil.Process().io_counters().read_chars
+    huge, other = problems_of(root)
+    assert psutil.Process().io_counters().read_chars - before < 1 << 27
+    assert f"{root}/images/a0.png, {root}/masks/c1.png: over 500 MB" in huge
+    assert "b0.png: not a whole image" in other
 
 
 def test_without_a_split_column_the_seed_deals_whole_videos(root):

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from trocar_trainables.errors import InputError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 MOST_PIXELS = 50_000_000
+MOST_BYTES = 500_000_000
+"""Leaves room for `MOST_PIXELS` of uncompressed 16-bit RGBA."""
 
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
 _TURNED = range(2, 9)
@@ -37,8 +40,23 @@ def list_images(folder: Path, pattern: str = "*") -> list[Path]:
     return sorted(found, key=natural_order)
 
 
+def refuse_huge(paths: Iterable[Path]) -> None:
+    """Name every file that is too large to be an image. Call this before reading or hashing."""
+    problems = []
+    for path in paths:
+        with suppress(OSError):  # Whoever opens the file reports that it is missing.
+            if path.stat().st_size > MOST_BYTES:
+                problems.append(
+                    f"{path}: over {MOST_BYTES // 10**6} MB, too large for one frame or mask. "
+                    "Replace it with a single image."
+                )
+    if problems:
+        raise InputError(*problems)
+
+
 def open_image(path: Path, labelled: bool = False) -> Image.Image:
     """Decode a whole image, or say what is wrong with it."""
+    refuse_huge([path])
     try:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MOST_PIXELS:

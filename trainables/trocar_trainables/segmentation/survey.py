@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.images import hash_pixels, is_blank, read_frame
+from trocar_trainables.images import hash_pixels, is_blank, read_frame, refuse_huge
 from trocar_trainables.segmentation.catalogue import Catalogue, Frame
 from trocar_trainables.segmentation.masks import read_mask
 from trocar_trainables.stages import hash_files, stage
@@ -40,9 +40,10 @@ def survey(
     """The sound frames with their facts, and the faults of the others."""
     samples: list[Sample] = []
     problems: list[str] = []
+    frames, refused = _fit_to_hash(catalogue.frames)
 
     def build(folder: Path) -> None:
-        for frame in catalogue.frames:
+        for frame in frames:
             heartbeat()
             try:
                 samples.append((frame, _examine(frame, catalogue)))
@@ -53,17 +54,31 @@ def survey(
             raise InputError(*problems)
         (folder / "facts.json").write_text(json.dumps([asdict(facts) for _, facts in samples]))
 
-    paths = [path for frame in catalogue.frames for path in (frame.image, frame.mask)]
-    if closed := [path for path in paths if not os.access(path, os.R_OK)]:
-        problems += [f"{path}: cannot be read. Check its permissions." for path in closed]
-        return [], list(_merge_alike(problems))
+    paths = [path for frame in frames for path in (frame.image, frame.mask)]
     key = {"format": 2, "files": hash_files(paths, cache), "labels": catalogue.labels}
     try:
         folder = stage(cache, "surveys", key, build, heartbeat)
     except InputError:
-        return samples, list(_merge_alike(problems))
+        return samples, list(_merge_alike(refused + problems))
     found = (Facts(**facts) for facts in json.loads((folder / "facts.json").read_bytes()))
-    return list(zip(catalogue.frames, found, strict=True)), []
+    return list(zip(frames, found, strict=True)), list(_merge_alike(refused))
+
+
+def _fit_to_hash(frames: list[Frame]) -> tuple[list[Frame], list[str]]:
+    """The frames whose files may be read and are not huge, and the faults of the others."""
+    fit, problems = [], []
+    for frame in frames:
+        paths = (frame.image, frame.mask)
+        closed = [path for path in paths if not os.access(path, os.R_OK)]
+        faults = [f"{path}: cannot be read. Check its permissions." for path in closed]
+        try:
+            refuse_huge(paths)
+        except InputError as error:
+            faults += error.problems
+        problems += faults
+        if not faults:
+            fit.append(frame)
+    return fit, problems
 
 
 def _examine(frame: Frame, catalogue: Catalogue) -> Facts:
