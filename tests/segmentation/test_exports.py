@@ -1,9 +1,11 @@
 import base64
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from fractions import Fraction
 
 import av
@@ -15,7 +17,7 @@ from PIL import ExifTags, Image
 from tests.segmentation.scenes import IDS, NAMES, context_of, pipeline_of, rewrite
 from trocar_trainables import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
-from trocar_trainables.images import read_frame
+from trocar_trainables.images import hash_pixels, read_frame
 from trocar_trainables.segmentation.pipeline import Segmentation
 from trocar_trainables.segmentation.predictor import encode_png
 
@@ -71,6 +73,50 @@ def test_leaving_a_video_out_equals_scoring_without_it(context, export, root):
     assert Segmentation.evaluate(export, context, "val").without_video["val/miou"]["c"] == rest
 
 
+def test_videos_that_are_left_out_are_not_scored(context, export):
+    whole = Segmentation.evaluate(export, context, "val")
+    rest = Segmentation.evaluate(export, replace(context, left_out=frozenset("c")), "val")
+    assert rest.metrics == {name: each["c"] for name, each in whole.without_video.items()}
+    assert set(rest.frames) == set(rest.without_video["val/miou"]) == {"d", "e"}
+    assert Segmentation.evaluate(export, replace(context, left_out=frozenset("f")), "test") is None
+
+
+def test_a_training_video_is_known_by_its_frames_under_any_name(export, root):
+    digests = sorted(hash_pixels(read_frame(path)) for path in root.glob("images/[ab]*"))
+    assert ModelInfo.read(export).trained_frames == digests
+    rewrite(root / "frames.csv", "a,train", "renamed,test")
+    Image.new("RGB", (50, 36)).save(root / "images/a0.png")
+    frames = Segmentation.evaluate(export, context_of(root), "test").frames
+    assert {video: len(each) for video, each in frames.items()} == {"renamed": 3, "f": 2}
+    assert set(frames["renamed"]) < set(digests)
+    assert set(frames["f"]).isdisjoint(digests)
+
+
+@pytest.mark.parametrize("version", [None, 1])
+def test_the_labels_fix_the_classes_except_in_a_sweep_of_version_1(root, tmp_path, version):
+    for path in root.glob("masks/[cde]*"):
+        Image.open(path).point(lambda value: 0 if value == 9 else value).save(path)
+    context = context_of(root, metrics_version=version)
+    pipeline = pipeline_of(context)
+    metrics = [pipeline.step() for _ in range(8)][-1]
+    pipeline.illustrate(tmp_path)
+    pipeline.export(tmp_path / "export")
+    evaluation = Segmentation.evaluate(tmp_path / "export", context, "val")
+    details = json.loads((tmp_path / "details.json").read_text())
+    assert np.sum(details["confusion"], axis=0)[2] > 0
+
+    scored = NAMES if version == 1 else NAMES[:2]
+    assert list(evaluation.by_class) == scored
+    assert metrics["val/miou"] == np.mean([metrics[f"val/iou/{name}"] for name in scored])
+    assert details["iou"] == [metrics.get(f"val/iou/{name}") for name in NAMES]
+    expected = {name: value for name, value in metrics.items() if "iou" in name}
+    assert evaluation.metrics == pytest.approx(expected, abs=1e-3)
+    assert set(evaluation.without_video) == set(expected)
+    promised = Segmentation.inspect(context.data, context.cache).metrics
+    only_predicted = {"val/miou/instruments", f"val/iou/{NAMES[2]}"} if version == 1 else set()
+    assert set(promised) == set(metrics) - {"train/loss"} - only_predicted
+
+
 def test_evaluation_matches_classes_by_name(context, export, root):
     expected = Segmentation.evaluate(export, context, "test").metrics
     assert "test/miou" in expected
@@ -100,7 +146,7 @@ def test_an_export_runs_without_trocar(ensemble):
     output = subprocess.run(command, cwd=ensemble, capture_output=True, check=True).stdout
     info = ModelInfo.read(ensemble)
     assert json.loads(output) == pytest.approx(info.probe, abs=1e-4)
-    assert (info.classes, info.trained_videos) == (NAMES, ["a", "b"])
+    assert (info.classes, info.trained_videos, len(info.trained_frames)) == (NAMES, [], 8)
 
 
 def test_rows_give_masks_of_the_frames_size_in_the_users_ids(context, export):
@@ -176,11 +222,13 @@ def test_prediction_refuses_bad_sources_and_never_overwrites_one(context, export
         shutil.copy(context.data.root / "images/c0.png", source / name)
     for name in ("notes.txt", "cut.png", "cut.mp4"):
         (tmp_path / name).write_text("nothing")
+    os.truncate(shutil.copy(source / "x.mask.png", tmp_path / "huge.png"), 6 << 30)
     for given, out, cause in [
         (source, source, "the folder of the frames"),
         (source, tmp_path, "an input would be overwritten"),
         (tmp_path / "notes.txt", source, "nothing to segment"),
         (tmp_path / "cut.png", source, "not a whole image"),
+        (tmp_path / "huge.png", source, "over 500 MB"),
         (tmp_path / "cut.mp4", source, "not a whole video"),
     ]:
         with pytest.raises(InputError, match=cause):

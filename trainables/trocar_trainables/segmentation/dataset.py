@@ -43,6 +43,14 @@ class Dataset:
     def videos(self, split: str) -> list[str]:
         return list(dict.fromkeys(frame.video for frame in self.frames(split)))
 
+    def digests(self, split: str) -> dict[str, list[str]]:
+        """For each video, its frames' digests, without blank frames, which videos share."""
+        found: dict[str, set[str]] = {video: set() for video in self.videos(split)}
+        for frame, facts in self.samples:
+            if frame.split == split and not facts.blank:
+                found[frame.video].add(facts.image_hash)
+        return {video: sorted(digests) for video, digests in found.items()}
+
     def pixels(self, split: str) -> NDArray[np.int64]:
         """Pixel counts, frames × classes."""
         return np.array([facts.pixels for facts in self.facts(split)], np.int64)

@@ -75,7 +75,7 @@ class Validation:
     loss: float
     confusion: NDArray[np.int64]
     frame_miou: NDArray[np.float64]
-    """NaN for a frame with no labelled pixel."""
+    """Over the classes that the frame's labels hold; NaN if they hold none."""
 
 
 @torch.no_grad()
@@ -100,8 +100,9 @@ def validate(
             predicted = likeliest(scale_logits(each, truth.shape))
             confusion = confusion_matrix(predicted, truth, len(each))
             total = confusion + total
-            hits = confusion.diagonal()
-            frame_miou.append((hits / (confusion.sum(0) + confusion.sum(1) - hits)).nanmean())
+            hits, labelled = confusion.diagonal(), confusion.sum(1)
+            iou = hits / (confusion.sum(0) + labelled - hits)
+            frame_miou.append(iou.where(labelled > 0, torch.nan).nanmean())
     return Validation(
         torch.stack(losses).sum().item() / len(frame_miou),
         total.cpu().numpy(),

@@ -41,7 +41,8 @@ def write_export(network: Network, dataset: Dataset, directory: Path) -> None:
         for each, color in zip(dataset.classes, class_colors(dataset.classes), strict=True)
     ]
     networks = [{"file": "network-0.pt2", "size": network.size}]
-    _finish(directory, classes, networks, dataset.videos("train"), probe)
+    frames = {digest for video in dataset.digests("train").values() for digest in video}
+    _finish(directory, classes, networks, frames, probe)
 
 
 def write_ensemble(exports: list[Path], directory: Path) -> None:
@@ -56,16 +57,16 @@ def write_ensemble(exports: list[Path], directory: Path) -> None:
             file = f"network-{len(networks)}.pt2"
             shutil.copyfile(export / network["file"], directory / file)
             networks.append(network | {"file": file})
-    videos = dict.fromkeys(video for info in infos for video in info.trained_videos)
+    frames = {digest for info in infos for digest in info.trained_frames}
     probe = [value for info in infos for value in info.probe]
-    _finish(directory, description["classes"], networks, list(videos), probe)
+    _finish(directory, description["classes"], networks, frames, probe)
 
 
 def _finish(
     directory: Path,
     classes: list[dict[str, Any]],
     networks: list[dict[str, Any]],
-    videos: list[str],
+    frames: set[str],
     probe: list[float],
 ) -> None:
     description = {"classes": classes, "networks": networks}
@@ -73,7 +74,7 @@ def _finish(
     shutil.copyfile(predictor.__file__, directory / "predictor.py")
     ModelInfo(
         classes=[each["name"] for each in classes],
-        trained_videos=videos,
+        trained_frames=sorted(frames),
         requirements=["numpy", "pillow", "torch"],
         example=[{"image": predictor.encode_png(predictor.color_card((48, 32)))}],
         probe=probe,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
@@ -12,7 +13,6 @@ from trocar_trainables.segmentation.dataset import Dataset
 from trocar_trainables.segmentation.epochs import Validation
 from trocar_trainables.segmentation.pictures import LINE, class_colors, font, legend, overlay, stack
 from trocar_trainables.segmentation.predictor import likeliest, scale_logits
-from trocar_trainables.segmentation.scores import class_iou
 
 _FRAMES_SHOWN = 3
 _PANEL_WIDTH = 288
@@ -23,6 +23,7 @@ def write_illustrations(
     directory: Path,
     dataset: Dataset,
     validation: Validation,
+    iou: NDArray[np.float64],
     segment: Callable[[Sequence[int]], Iterable[tuple[Tensor, Tensor, Tensor]]],
 ) -> None:
     """`segment` gives the frame, truth and logits of each validation frame that it is asked for."""
@@ -51,7 +52,7 @@ def write_illustrations(
     details = {
         "classes": dataset.names,
         "frequency": (pixels / pixels.sum()).tolist(),
-        "iou": [None if np.isnan(iou) else iou for iou in class_iou(validation.confusion)],
+        "iou": [None if np.isnan(each) else each for each in iou],
         "confusion": validation.confusion.tolist(),
     }
     (directory / "details.json").write_text(json.dumps(details))

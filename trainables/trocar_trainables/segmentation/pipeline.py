@@ -24,7 +24,7 @@ from trocar_trainables.segmentation.network import Network, to_images
 from trocar_trainables.segmentation.onnx_export import write_onnx
 from trocar_trainables.segmentation.params import SMALLEST_SIDE, SegmentationParams
 from trocar_trainables.segmentation.prediction import write_predictions
-from trocar_trainables.segmentation.scores import iou_metrics
+from trocar_trainables.segmentation.scores import iou_metrics, scored_iou
 from trocar_trainables.segmentation.store import Batch, FrameStore
 from trocar_trainables.segmentation.summary import summarize
 
@@ -42,6 +42,9 @@ class Segmentation:
         "train/loss": "min",
         "latency_ms": "min",
     }
+    metrics_version = 2
+    exclusive_metrics = ("latency_ms",)
+    max_gpus = 1
     ensemble_by = "head"
 
     def __init__(self, params: SegmentationParams, context: Context) -> None:
@@ -96,9 +99,8 @@ class Segmentation:
         )
         self._epoch += 1
         self._validation = validation = self._validate()
-        scores = iou_metrics(
-            validation.confusion, self._dataset.names, self._dataset.groups(), "val"
-        )
+        iou = scored_iou(validation.confusion, self._context.metrics_version)
+        scores = iou_metrics(iou, self._dataset.names, self._dataset.groups(), "val")
         if not math.isfinite(loss + validation.loss):
             scores = dict.fromkeys(scores, math.nan)
         if "latency" in self._context.objective:
@@ -128,7 +130,9 @@ class Segmentation:
                 yield from zip(batch.frames, batch.truths, logits, strict=True)
 
         self._ensure_weights()
-        write_illustrations(directory, self._dataset, self._validation or self._validate(), segment)
+        validation = self._validation or self._validate()
+        iou = scored_iou(validation.confusion, self._context.metrics_version)
+        write_illustrations(directory, self._dataset, validation, iou, segment)
 
     def export(self, directory: Path) -> None:
         self._ensure_weights()

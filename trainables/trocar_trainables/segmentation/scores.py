@@ -27,14 +27,19 @@ def class_iou(confusion: NDArray[np.int64]) -> NDArray[np.float64]:
     return iou
 
 
-def iou_metrics(
-    confusion: NDArray[np.int64],
-    names: Sequence[str],
-    groups: Mapping[str, Sequence[int]],
-    split: str,
-) -> dict[str, float]:
-    """Overall, by group and by class. Classes with an empty union are left out."""
+def scored_iou(confusion: NDArray[np.int64], version: int | None) -> NDArray[np.float64]:
+    """Each class's IoU; NaN for one that is not labelled, so that all models get the same classes.
+
+    `version` is `Context.metrics_version`. Version 1 scored 0 for a class that was only predicted.
+    """
     iou = class_iou(confusion)
+    return iou if version == 1 else np.where(confusion.any(axis=1), iou, np.nan)
+
+
+def iou_metrics(
+    iou: NDArray[np.float64], names: Sequence[str], groups: Mapping[str, Sequence[int]], split: str
+) -> dict[str, float]:
+    """Overall, by group and by class, without the classes whose IoU is NaN."""
     members: dict[str, Sequence[int]] = {"miou": range(len(names))}
     members |= {f"miou/{group}": labels for group, labels in groups.items()}
     members |= {f"iou/{name}": [label] for label, name in enumerate(names)}

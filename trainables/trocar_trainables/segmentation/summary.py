@@ -5,6 +5,7 @@ import numpy as np
 from trocar_trainables.pipeline import SPLITS, DataSummary, Table
 from trocar_trainables.segmentation.dataset import Dataset
 from trocar_trainables.segmentation.samplers import PAPER_THRESHOLD, class_repeat_factors
+from trocar_trainables.segmentation.scores import iou_metrics
 
 
 def summarize(dataset: Dataset) -> DataSummary:
@@ -39,7 +40,9 @@ def summarize(dataset: Dataset) -> DataSummary:
             f"Frames differ in size. They are scaled to params.resolution, by default "
             f"{width}×{height}, and scored at their own size."
         )
-    return DataSummary(dataset.fingerprint(), [splits, classes], notes)
+    perfect = np.where(pixels["val"].any(axis=0), 1.0, np.nan)
+    metrics = ["val/loss", *iou_metrics(perfect, dataset.names, dataset.groups(), "val")]
+    return DataSummary(dataset.fingerprint(), [splits, classes], notes, metrics)
 
 
 def _blanks(dataset: Dataset, split: str) -> int:
