@@ -7,12 +7,14 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
 from tests.reports.tiny import DATA, tiny, write_precomputed
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
+from trocar_trainables.images import hash_pixels, read_frame
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.pipeline import Reports
 from trocar_trainables.reports.prediction import Line, format_report
@@ -42,8 +44,9 @@ def trained(cache, tmp_path_factory):
     return folder / "export", metrics
 
 
-def evaluate(export, data, cache, split="val"):
-    return Reports.evaluate(export, Context(data, "cpu", 0, 1, cache), split)
+def evaluate(export, data, cache, split="val", left_out=()):
+    context = Context(data, "cpu", 0, 1, cache, left_out=frozenset(left_out))
+    return Reports.evaluate(export, context, split)
 
 
 def table(out):
@@ -59,7 +62,56 @@ def test_an_export_runs_without_trocar(trained):
     assert set(answer) == {"caption", "confidence"}
     assert 0 < answer["confidence"] <= 1
     assert info.classes == ["forceps", "scissors", "suction", "tissue", "clipper", "dissector"]
-    assert len(info.trained_videos) == 12
+
+
+def test_an_export_knows_its_training_frames_by_content_alone(folder_data, cache, tmp_path):
+    def digests(pattern):
+        frames = map(read_frame, folder_data.root.glob(f"{pattern}/left_frames/*"))
+        return sorted(hash_pixels(frame) for frame in frames if frame.any())
+
+    for number in (1, 10):
+        blank = folder_data.root / f"source/synthetic_{number}/left_frames/frame000.png"
+        Image.new("RGB", (128, 96)).save(blank)
+    export = tmp_path / "export"
+    tiny(cache, folder_data).export(export)
+    info = ModelInfo.read(export)
+    assert (info.trained_frames, info.trained_videos) == (digests("*/synthetic_[1-6]"), [])
+    assert len(info.trained_frames) == 47
+    content = b"".join(path.read_bytes() for path in export.iterdir())
+    for private in ("synthetic_", "frame00", tmp_path.parent):
+        assert str(private).encode() not in content
+
+    evaluation = evaluate(export, folder_data, cache, "test")
+    videos = [
+        *evaluation.without_video["test/source/ece"],
+        *evaluation.without_video["test/target/ece"],
+    ]
+    assert evaluation.frames == {video: digests(video) for video in videos}
+
+
+def test_precomputed_frames_are_known_by_their_values(cache, tmp_path):
+    data, export = write_precomputed(tmp_path / "data"), tmp_path / "export"
+    tiny(cache, data).export(export)
+    trained_on = np.load(data.root / "source/seq_1/f2_node_features.npy")
+    padded = np.asfortranarray(np.pad(trained_on, ((0, 2), (0, 0))), np.float32)
+    np.save(data.root / "target/seq_3/f0_node_features.npy", padded)
+    known = set(ModelInfo.read(export).trained_frames)
+    frames = evaluate(export, data, cache).frames
+    shared = {video: len(known.intersection(found)) for video, found in frames.items()}
+    assert shared == {"source/seq_3": 0, "source/seq_4": 0, "target/seq_3": 1, "target/seq_4": 0}
+
+
+def test_left_out_sequences_are_not_scored(trained, cache):
+    whole = evaluate(trained[0], DATA, cache)
+    rest = evaluate(trained[0], DATA, cache, left_out={"target/synthetic_7"})
+    assert set(whole.frames) - set(rest.frames) == {"target/synthetic_7"}
+    assert list(rest.without_video["val/target/ece"]) == [
+        "target/synthetic_8",
+        "target/synthetic_9",
+    ]
+    expected = whole.without_video["val/target/loss"]["target/synthetic_7"]
+    assert rest.metrics["val/target/loss"] == pytest.approx(expected, abs=1e-5)
+    assert evaluate(trained[0], DATA, cache, left_out=whole.frames) is None
 
 
 def test_evaluate_gives_the_scores_of_the_epoch(trained, cache):

@@ -2,8 +2,10 @@ import itertools
 from dataclasses import replace
 
 import pytest
+import timm
 import torch
 
+from trocar_trainables.reports.extractor import undo_zero_init_last
 from trocar_trainables.reports.params import Extractor, Smoothing
 from trocar_trainables.reports.portable.beam import beam_search
 from trocar_trainables.reports.portable.captioner import Sizes
@@ -47,6 +49,25 @@ def test_the_default_extractor_has_the_papers_size_and_blurs_in_17_places():
     with torch.profiler.profile() as profile:
         assert encoder.embed(torch.zeros(1, 3, 16, 16, dtype=torch.uint8)).shape == (1, 512)
     assert sum(event.name == "aten::conv2d" for event in profile.events()) == 20 + 17
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *(
+            (name, {"zero_init_last": False})
+            for name in ("test_resnet", "test_byobnet", "regnetx_002", "cs3darknet_focus_s")
+        ),
+        ("convnextv2_atto", {}),  # Its zeros have another purpose, and stay.
+    ],
+)
+def test_undoing_zero_init_last_equals_timms_own_switch(name, options):
+    torch.manual_seed(0)
+    expected = timm.create_model(name, **options)
+    torch.manual_seed(0)
+    backbone = timm.create_model(name)
+    undo_zero_init_last(backbone)
+    torch.testing.assert_close(backbone.state_dict(), expected.state_dict(), atol=0, rtol=0)
 
 
 def test_cbs_matches_the_authors(golden):

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 from importlib.resources import files
 
 import pytest
@@ -46,6 +47,24 @@ def test_step_returns_the_declared_metrics_and_their_floors(cache):
     declared = {name for name in Reports.metrics if not name.endswith("/meteor")}
     floors = {f"val/{d}/{name}/floor" for d in ("source", "target") for name in CAPTION_SCORES}
     assert set(tiny(cache).step()) == declared | floors
+
+
+@pytest.mark.parametrize("kind", ["new classes", "no new classes", "precomputed"])
+def test_the_summary_lists_the_metrics_that_exist_on_the_data(kind, folder_data, cache, tmp_path):
+    data = write_precomputed(tmp_path / "data") if kind == "precomputed" else folder_data
+    if kind == "no new classes":
+        for xml in data.root.glob("target/*/xml/*"):
+            xml.write_text(re.sub("<name>(clipper|dissector)", "<name>forceps", xml.read_text()))
+    listed = {name for name in Reports.inspect(data, cache).metrics if "/meteor/" not in f"{name}/"}
+    assert listed == set(tiny(cache, data).step())
+    assert ("extractor/accuracy_new" in listed) == (kind == "new classes")
+
+
+@pytest.mark.parametrize(("given", "scale"), [({}, 1), ({"zero_init_last": True}, 0)])
+def test_residual_blocks_start_at_scale_one_unless_asked(given, scale, cache, tmp_path):
+    checkpoint = saved(tiny(cache, extractor={"method": "frozen", **given}), tmp_path / "state")
+    weights = load_file(checkpoint / "extractor/encoder.safetensors")
+    assert weights["backbone.layer1.0.bn2.weight"].unique().tolist() == [scale]
 
 
 def test_the_chain_learns_new_instruments_and_beats_the_floor(cache):

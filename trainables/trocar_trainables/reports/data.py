@@ -1,6 +1,7 @@
 """A space's `data`, and what is read from it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -70,10 +71,17 @@ class Frame:
     classes: list[str]
     """Of each region. Precomputed features have neither these nor boxes."""
     boxes: list[list[float]]
+    digest: str | None = None
+    """Of the pixels, or of the precomputed features. A blank frame has none."""
 
     @property
     def name(self) -> str:
         return f"{self.sequence}/{self.path.stem}"
+
+
+def list_digests(frames: Iterable[Frame]) -> list[str]:
+    """What identifies these frames without naming them. Sorting hides their order and sequences."""
+    return sorted({frame.digest for frame in frames if frame.digest})
 
 
 @dataclass(frozen=True)

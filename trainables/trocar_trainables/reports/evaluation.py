@@ -11,7 +11,7 @@ from trocar_trainables.exports import load_predictor
 from trocar_trainables.images import read_frame
 from trocar_trainables.pipeline import Context, Evaluation, Split
 from trocar_trainables.reports.captioning import Example
-from trocar_trainables.reports.data import DOMAINS, Frame
+from trocar_trainables.reports.data import DOMAINS, Frame, list_digests
 from trocar_trainables.reports.meteor import wants_meteor
 from trocar_trainables.reports.precomputed import read_features
 from trocar_trainables.reports.reading import read_dataset
@@ -30,7 +30,8 @@ def precomputed_regions(predictor: Any, path: Path) -> torch.Tensor:
 
 def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation | None:
     dataset = read_dataset(context.data, context.cache, context.heartbeat)
-    if not dataset.select(split):
+    scored = [frame for frame in dataset.select(split) if frame.sequence not in context.left_out]
+    if not scored:
         return None
     predictor = load_predictor(export)
     predictor.move_to(context.device)
@@ -46,19 +47,20 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
 
     evaluation, meteor = Evaluation({}), wants_meteor(context)
     for domain in DOMAINS:
-        if not (frames := dataset.select(split, domain)):
+        if not (frames := [frame for frame in scored if frame.domain == domain]):
             continue
         outcomes = run_captioner(predictor.narrator, list(map(example, frames)), context.heartbeat)
         commonest = dataset.commonest_caption(domain)
-        left_out = {}
+        without = {}
         for sequence in dict.fromkeys(frame.sequence for frame in frames):
             rest = [outcome for outcome in outcomes if outcome.frame.sequence != sequence]
-            left_out[sequence] = score_outcomes(rest, commonest, meteor) if rest else {}
+            without[sequence] = score_outcomes(rest, commonest, meteor) if rest else {}
+            evaluation.frames[sequence] = list_digests(f for f in frames if f.sequence == sequence)
         for name, value in score_outcomes(outcomes, commonest, meteor).items():
             metric = f"{split}/{domain}/{name}"
             evaluation.metrics[metric] = value
             # Without a domain's only sequence there is nothing to score.
             evaluation.without_video[metric] = {
-                sequence: scores.get(name, math.nan) for sequence, scores in left_out.items()
+                sequence: scores.get(name, math.nan) for sequence, scores in without.items()
             }
     return evaluation

@@ -12,6 +12,7 @@ from PIL import Image
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import Row
 from trocar_trainables.reports.chain import Chain
+from trocar_trainables.reports.data import list_digests
 from trocar_trainables.reports.extractor import ENCODER_FILE, load_encoder, save_weights
 from trocar_trainables.reports.portable import predictor
 from trocar_trainables.reports.portable.narrator import Narrator
@@ -38,7 +39,7 @@ def write_export(directory: Path, chain: Chain, narrator: Narrator) -> None:
     (directory / "networks.json").write_text(json.dumps(recipe, indent=1))
     ModelInfo(
         classes=dataset.classes,
-        trained_videos=list(dict.fromkeys(frame.sequence for frame in dataset.select("train"))),
+        trained_frames=list_digests(dataset.select("train")),
         requirements=["numpy", "pillow", "safetensors", "timm", "torch"],
         example=[_image_row() if encoder else {"features": str([[1.0] * chain.sizes.features])}],
         probe=predictor.probe(encoder, narrator, params.extractor.crop_size, chain.sizes.features),

@@ -1,5 +1,6 @@
 """Making the feature extractor, and measuring how well its features tell instruments apart."""
 
+import inspect
 from pathlib import Path
 
 import torch
@@ -33,9 +34,22 @@ def load_encoder(settings: Extractor, folder: Path, device: str) -> Encoder:
     return encoder.to(device)
 
 
+def undo_zero_init_last(backbone: nn.Module) -> None:
+    """Give the scale 1 to the last norm of each residual block, where timm starts it at 0.
+
+    The result is that of timm's `zero_init_last=False`, which only some of its models accept.
+    """
+    if "zero_init_last" in inspect.signature(type(backbone)).parameters:
+        for name, parameter in backbone.named_parameters():
+            if name.endswith(".weight") and parameter.ndim == 1 and not parameter.any():
+                nn.init.ones_(parameter)
+
+
 def _initial_encoder(settings: Extractor) -> tuple[Encoder, int]:
     """The encoder before training, and the number of its features."""
     encoder = Encoder(**settings.architecture)
+    if not settings.zero_init_last:
+        undo_zero_init_last(encoder.backbone)
     name = settings.architecture["backbone"]
     load_weights(encoder.backbone, name, settings.weights, num_classes=0)
     size = settings.crop_size

@@ -46,6 +46,7 @@ class Extractor(Settings):
     backbone: BackboneName = "resnet18"
     weights: Weights = "none"
     stem: Literal["auto", "small", "standard"] = "auto"
+    zero_init_last: bool = False
     crop_size: Annotated[int, Field(ge=16, le=1024)] = 224
     epochs: PositiveInt = 50
     batch_size: Annotated[int, Field(ge=2)] = 20
@@ -96,6 +97,9 @@ class Extractor(Settings):
     def in_effect(self) -> dict[str, Any]:
         """The values that shape the result, so that the others do not split the cache."""
         idle = {"backbone", "stem"}
+        if self.zero_init_last:
+            # Stages that were cached before this parameter existed were all trained with it on.
+            idle.add("zero_init_last")
         if self.method == "frozen":
             idle |= {"loss", "augment", "supcon_temperature"}
         else:

@@ -48,6 +48,7 @@ class Reports:
         **{f"extractor/{name}": "min" for name in CALIBRATION_SCORES},
     }
     stage_params = (("extractor.crop_size",), ("extractor",), ("extractor", "captioner"))
+    max_gpus = 1
 
     def __init__(self, params: ReportsParams, context: Context) -> None:
         self._chain = Chain(params, context)

@@ -3,10 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trocar_trainables.errors import InputError
+from trocar_trainables.images import hash_pixels
 from trocar_trainables.reports.data import Dataset, Frame, ReportsData
 from trocar_trainables.reports.frames import FRAMES_FOLDER, check_frame, find_sequences, pair_files
 from trocar_trainables.reports.precomputed import list_precomputed, read_features
@@ -15,7 +17,7 @@ from trocar_trainables.stages import digest, hash_files, stage
 
 Heartbeat = Callable[[], None]
 
-_FORMAT = 2
+_FORMAT = 3
 
 
 def read_dataset(data: ReportsData, cache: Path, heartbeat: Heartbeat = lambda: None) -> Dataset:
@@ -87,7 +89,7 @@ def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
                 if not (found := check_frame(files)):
                     continue
                 annotation, picture = found
-                kept.append([i, annotation.caption, annotation.classes, annotation.boxes])
+                kept.append([i, annotation.caption, annotation.classes, annotation.boxes, picture])
                 if picture:
                     contents.append((files.images[0], split, picture))
             except InputError as error:
@@ -104,9 +106,9 @@ def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
 
     findings = _checked(check, fingerprint, problems, cache, heartbeat)
     frames = []
-    for i, caption, classes, boxes in findings["kept"]:
+    for i, *content in findings["kept"]:
         domain, split, sequence, files = listed[i]
-        frames.append(Frame(domain, split, sequence, files.images[0], caption, classes, boxes))
+        frames.append(Frame(domain, split, sequence, files.images[0], *content))
     notes = []
     if skipped := len(listed) - len(frames):
         notes.append(f"Frames without a caption, which are left out: {skipped}.")
@@ -121,12 +123,14 @@ def _read_precomputed(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> D
     hashed = list(zip(frames, hash_files((frame.path for frame in frames), cache), strict=True))
     fingerprint = digest([[f.domain, f.split, f.name, f.caption, content] for f, content in hashed])
 
-    def check() -> None:
-        widths = {}
+    def check() -> list[str]:
+        widths, digests = {}, []
         for frame in frames:
             heartbeat()
             try:
-                widths[frame.path] = read_features(frame.path).shape[1]
+                features = read_features(frame.path)
+                widths[frame.path] = features.shape[1]
+                digests.append(hash_pixels(features.ravel().view("uint8")))
             except InputError as error:
                 problems.extend(error.problems)
         for usual, _ in Counter(widths.values()).most_common(1):
@@ -137,6 +141,8 @@ def _read_precomputed(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> D
                 if width != usual
             )
         problems.extend(_shared_content((f.path, f.split, content) for f, content in hashed))
+        return digests
 
-    _checked(check, fingerprint, problems, cache, heartbeat)
+    digests = _checked(check, fingerprint, problems, cache, heartbeat)
+    frames = [replace(frame, digest=found) for frame, found in zip(frames, digests, strict=True)]
     return Dataset(fingerprint, frames, [], precomputed=True)

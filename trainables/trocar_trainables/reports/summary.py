@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from trocar_trainables.pipeline import SPLITS, DataSummary, Table
+from trocar_trainables.reports.calibration import CALIBRATION_SCORES
 from trocar_trainables.reports.data import DOMAINS, Dataset, ReportsData
 from trocar_trainables.reports.meteor import require_meteor
 from trocar_trainables.reports.portable.vocabulary import tokenize
@@ -61,7 +62,20 @@ def summarize(data: ReportsData, cache: Path) -> DataSummary:
             "No model can say these validation words, which training captions hold less than "
             f"twice: {', '.join(unknown)}."
         )
-    return DataSummary(dataset.fingerprint, tables, notes)
+    return DataSummary(dataset.fingerprint, tables, notes, _metric_names(dataset))
+
+
+def _metric_names(dataset: Dataset) -> list[str]:
+    """What an epoch can measure on this data. The official METEOR is computed if asked for."""
+    captions = [name + suffix for name in (*CAPTION_SCORES, "meteor") for suffix in ("", "/floor")]
+    scores = (*captions, *CALIBRATION_SCORES, "loss")
+    names = ["train/loss", *(f"val/{domain}/{name}" for domain in DOMAINS for name in scores)]
+    shown = {name for frame in dataset.select("val") for name in frame.classes}
+    if known := shown.intersection(dataset.classes):
+        kinds = {"old" if name in dataset.old_classes else "new" for name in known}
+        names += [f"extractor/accuracy_{kind}" for kind in sorted(kinds)]
+        names += [f"extractor/{name}" for name in CALIBRATION_SCORES]
+    return names
 
 
 def _floors(dataset: Dataset) -> Table:
