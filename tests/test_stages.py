@@ -66,9 +66,20 @@ def test_a_killed_builder_blocks_nobody_and_leaves_nothing_half_written(start, t
 
 def test_the_next_builder_is_handed_the_unfinished_work(start, tmp_path):
     start("building").kill()
-    found = []
-    stage(tmp_path, "work", {"size": 1}, lambda folder: found.extend(folder.iterdir()))
-    assert [path.name for path in found] == ["first half"]
+    (draft,) = tmp_path.glob("work/*.unfinished")
+    (draft / "progress").touch()
+    assert finish(start("building")) == ["['first half', 'progress', 'second half']"]
+
+
+def test_losing_the_race_to_publish_keeps_the_winners_stage(tmp_path):
+    def build(draft):
+        """Meanwhile another node's stage comes into view, as it can on NFS."""
+        (draft / "result").write_text("ours")
+        draft.with_suffix("").mkdir()
+        (draft.with_suffix("") / "result").write_text("theirs")
+
+    assert (stage(tmp_path, "work", 1, build) / "result").read_text() == "theirs"
+    assert not list(tmp_path.glob("work/*.unfinished"))
 
 
 def test_a_builder_that_raises_publishes_nothing(tmp_path):

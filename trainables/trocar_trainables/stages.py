@@ -1,14 +1,19 @@
 """Work that trials share: built once, and found again by what went into it."""
 
+import errno
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from trocar_trainables.files import publish, write_atomically
+from trocar_trainables.sources import code_behind, hash_source
 
 
 def digest(value: Any) -> str:
@@ -25,9 +30,14 @@ def hash_files(paths: Iterable[Path], cache: Path) -> list[str]:
     memo = cache / "hashes" / digest(listing)
     if not memo.exists():
         memo.parent.mkdir(parents=True, exist_ok=True)
-        hashes = (hashlib.sha256(path.read_bytes()).hexdigest()[:20] for path, _ in files)
-        write_atomically(memo, "\n".join(hashes).encode())
+        write_atomically(memo, "\n".join(hash_file(path) for path, _ in files).encode())
     return memo.read_text().split()
+
+
+def hash_file(path: Path) -> str:
+    """A short hash of a file's content, which is never all in memory."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
 
 
 def stage(
@@ -39,11 +49,20 @@ def stage(
 ) -> Path:
     """Return the folder that `build` fills for this `key`, building it unless someone has.
 
-    `key` holds everything that shapes the result, a format number included. Callers with the same
-    key wait for one builder. The lock is the operating system's, so a builder that dies blocks
-    nobody. The next one is handed its unfinished folder, and may carry on from files that were
-    written there atomically.
+    Callers with the same key wait for one builder. The lock is the operating system's, so a builder
+    that dies blocks nobody. The next one is handed its unfinished folder, and may carry on from
+    files that were written there atomically.
+
+    Args:
+        cache: The context's cache folder.
+        name: Names the kind of stage, and its folder in the cache.
+        key: Everything that shapes the result, as JSON can hold it. If `build` is the user's, the
+            stage is also built anew when its code changes, or a file whose path is in the key.
+        build: Fills the folder that it is given.
+        heartbeat: Called while waiting for another builder.
     """
+    if code := code_behind(build):
+        key = [key, list(map(hash_source, code)), hash_files(_named_files(key), cache)]
     final = cache / name / digest(key)
     if final.exists():
         return final
@@ -55,11 +74,34 @@ def stage(
         except Timeout:
             heartbeat()
     try:
-        if not final.exists():
+        if not _exists_now(final):
             draft = final.with_suffix(".unfinished")
             draft.mkdir(exist_ok=True)
             build(draft)
-            publish(draft, final)
+            try:
+                publish(draft, final)
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+                # Another node had finished it unseen, and others may be using that one.
+                shutil.rmtree(draft, ignore_errors=True)
     finally:
         lock.release()
     return final
+
+
+def _exists_now(path: Path) -> bool:
+    """An NFS client remembers "no such file" until the folder changes, so change the folder."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".look-"):
+        return path.exists()
+
+
+def _named_files(key: Any) -> Iterator[Path]:
+    if isinstance(key, dict):
+        key = [key[name] for name in sorted(key)]
+    if isinstance(key, list | tuple):
+        for member in key:
+            yield from _named_files(member)
+    # Unlike `Path.is_file`, this takes any text, however long.
+    elif isinstance(key, str) and os.path.isfile(key):  # noqa: PTH113
+        yield Path(key)

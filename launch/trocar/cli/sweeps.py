@@ -21,14 +21,20 @@ from trocar_trainables.wording import counted
 address_option = click.option(
     "--address", required=True, envvar="RAY_ADDRESS", help="The Jobs API, as http://HOST:8265."
 )
+accept_option = click.option(
+    "--accept-changes",
+    is_flag=True,
+    help="Carry on although your code or weights have changed, as when you only mended a crash.",
+)
 
 
 @main.command()
 @space_arguments
+@accept_option
 @home_option
-def sweep(space: str, overrides: tuple[str, ...], home: Path | None) -> None:
+def sweep(space: str, overrides: tuple[str, ...], accept_changes: bool, home: Path | None) -> None:
     """Run a sweep. The same command resumes it; a larger budget extends it."""
-    trocar.sweep(space, overrides, home=home)
+    trocar.sweep(space, overrides, home=home, accept_changes=accept_changes)
 
 
 @main.command()
@@ -78,12 +84,18 @@ def schema() -> None:
 @space_arguments
 @address_option
 @click.option("--follow", is_flag=True, help="Print the job's log until it ends.")
+@accept_option
 @home_option
 def submit(
-    space: str, overrides: tuple[str, ...], address: str, follow: bool, home: Path | None
+    space: str,
+    overrides: tuple[str, ...],
+    address: str,
+    follow: bool,
+    accept_changes: bool,
+    home: Path | None,
 ) -> None:
     """Run a sweep as a detached Ray job."""
-    job = trocar.submit(space, overrides, address=address, home=home)
+    job = trocar.submit(space, overrides, address=address, home=home, accept_changes=accept_changes)
     if follow:
         raise click.exceptions.Exit(trocar.follow(job, address=address))
 

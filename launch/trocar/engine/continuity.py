@@ -1,11 +1,11 @@
 """Opening a sweep's record, and refusing a space or data that does not belong in it."""
 
 import json
-import platform
 import shlex
-from importlib.metadata import version
+from dataclasses import replace
 from typing import Any
 
+from trocar.engine.environments import InputFiles
 from trocar.home import SweepFolder
 from trocar.record.journal import open_storage
 from trocar.record.record import Record
@@ -13,11 +13,19 @@ from trocar_spaces import Space
 from trocar_spaces.paths import data_paths
 from trocar_trainables import InputError
 
-_LIBRARIES = ("trocar", "torch", "torchvision", "timm", "numpy", "ray", "optuna", "mlflow")
 
+def find_record(
+    folder: SweepFolder,
+    space: Space,
+    fingerprint: str | None,
+    files: InputFiles,
+    accept_changes: bool,
+) -> Record | None:
+    """The record to carry on with, or None to start one.
 
-def find_record(folder: SweepFolder, space: Space, fingerprint: str | None) -> Record | None:
-    """The record to carry on with, or None to start one."""
+    Raises `InputError` if new trials could not be compared with those in the record. Changes to
+    `files` are let through with `accept_changes`.
+    """
     record = Record.open(open_storage(folder))
     if record is None:
         return None
@@ -26,16 +34,20 @@ def find_record(folder: SweepFolder, space: Space, fingerprint: str | None) -> R
     changes = _differences(_essence(record.space, movable), _essence(space, movable), "")
     if fingerprint != record.header.fingerprint:
         changes.append(f"the data's content: {record.header.fingerprint} -> {fingerprint}")
-    if not changes:
+    edited = [] if accept_changes else files.changed_since(record.header.environments[-1])
+    if not (changes or edited):
         return record
     if not any(trial.history for trial in record.trials):
         # There is nothing to lose, and the change is likely the cure.
         return None
+    lines = [*changes, *(f"{files.paths[name]} has changed" for name in edited)]
     raise InputError(
         f"the sweep {space.name!r} exists, and these changes would make its trials incomparable:\n"
-        + "".join(f"  {change}\n" for change in changes)
+        + "".join(f"  {line}\n" for line in lines)
         + "Undo them to resume it, or start another with name=... (and, to learn from this one, "
         f"search.warm_start={shlex.quote(space.name)})."
+        + " If you only mended a crash, and no result changes, add --accept-changes."
+        * (not changes)
     )
 
 
@@ -46,12 +58,18 @@ def is_done(record: Record, space: Space) -> bool:
 
 
 def begin_run(
-    record: Record | None, folder: SweepFolder, space: Space, fingerprint: str | None
+    record: Record | None,
+    folder: SweepFolder,
+    space: Space,
+    fingerprint: str | None,
+    files: InputFiles,
 ) -> Record:
-    versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    """Create the record, or note in it that a new run begins."""
+    environment = files.environment()
     if record is None:
-        return Record.create(open_storage(folder), space, fingerprint, versions)
-    record.update(space=space.model_dump(mode="json"), versions=versions, finished=False)
+        return Record.create(open_storage(folder), space, fingerprint, environment)
+    accepted = files.changed_since(record.header.environments[-1])
+    record.begin_run(space, replace(environment, accepted=accepted))
     return record
 
 

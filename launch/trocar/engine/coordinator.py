@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from trocar.engine.allocation import Allocation
 from trocar.engine.cluster import Share
 from trocar.engine.display import Display
+from trocar.engine.environments import InputFiles
 from trocar.engine.streak import Streak
-from trocar.errors import disk_full
+from trocar.errors import RunError, disk_full
 from trocar.home import Home
 from trocar.record.record import Record
 from trocar.record.trial import Trial
@@ -32,10 +33,16 @@ class Assignment:
 
 class Coordinator:
     def __init__(
-        self, record: Record, home: Home, planner: Planner, allocation: Allocation, display: Display
+        self,
+        record: Record,
+        home: Home,
+        planner: Planner,
+        allocation: Allocation,
+        files: InputFiles,
+        display: Display,
     ) -> None:
         self._record, self._home, self._planner = record, home, planner
-        self._allocation, self._display = allocation, display
+        self._allocation, self._files, self._display = allocation, files, display
         self._folder = home.sweep(record.space.name)
         self._started = time.monotonic() - record.seconds
         self._losses: Counter[int] = Counter()
@@ -70,8 +77,18 @@ class Coordinator:
         if trial is None:
             self._stale = False
             return None
+        if edited := self._files.edited():
+            # A new worker would read the edited file. The legs that are out have read the old one.
+            self._stale = False
+            if self.out:
+                return None
+            raise RunError(
+                f"{edited} changed while the sweep ran, so it has stopped. Undo the change and run "
+                "the same command, or add --accept-changes if no result changes."
+            )
+        self._record.begin_leg(trial)
         leg = Leg(
-            self._record.space.recipe(trial.params, trial.seed, self._home.cache),
+            self._record.recipe(trial, self._home.cache),
             self._record.checkpoints(self._folder, trial),
             trial.target,
             self._timeout(),

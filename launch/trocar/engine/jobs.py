@@ -26,11 +26,17 @@ from trocar_trainables import InputError
 
 
 def submit(
-    space: str | Path, overrides: Overrides = (), *, address: str, home: HomePath = None
+    space: str | Path,
+    overrides: Overrides = (),
+    *,
+    address: str,
+    home: HomePath = None,
+    accept_changes: bool = False,
 ) -> str:
     """Start a sweep on a cluster, and return the job's id. Submitting it again resumes it.
 
     The home and the data are paths on the cluster. Your own modules are sent along.
+    `accept_changes` is as for `sweep`.
     """
     loaded, place = load_space(space, overrides), Home.at(home)
     tracking = os.environ.get("MLFLOW_TRACKING_URI", "")
@@ -46,6 +52,7 @@ def submit(
             )
         pack(loaded, Path(parcel))
         command = ["python", "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place.root)]
+        command += ["--accept-changes"] * accept_changes
         # Ray would kill a stopped job after 3 s, before the driver has closed its MLflow runs.
         variables = {"PYTHONUNBUFFERED": "1", "RAY_JOB_STOP_WAIT_TIME_S": "120"}
         if tracking:

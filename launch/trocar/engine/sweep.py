@@ -8,6 +8,7 @@ from trocar.engine.connection import connect
 from trocar.engine.continuity import begin_run, find_record, is_done
 from trocar.engine.coordinator import Coordinator
 from trocar.engine.display import Display
+from trocar.engine.environments import InputFiles
 from trocar.engine.inspection import inspect_data, require_weights
 from trocar.engine.signals import Signals
 from trocar.engine.streak import explain
@@ -29,9 +30,16 @@ from trocar_trainables.failures import is_disk_full
 
 
 def sweep(
-    space: str | Path, overrides: Overrides = (), *, home: HomePath = None, quiet: bool = False
+    space: str | Path,
+    overrides: Overrides = (),
+    *,
+    home: HomePath = None,
+    quiet: bool = False,
+    accept_changes: bool = False,
 ) -> Status:
     """Run a space until its budget is spent, carrying on from whatever its record holds.
+
+    `accept_changes` carries on although your code or a weights file has changed, and records that.
 
     Returns the sweep's status. Raises `InputError` before anything trains, `RunError` if the sweep
     cannot go on or ends without a winner, and `Interrupted` on Ctrl-C or SIGTERM.
@@ -40,7 +48,7 @@ def sweep(
     with signals.handled():
         loaded = load_space(space, overrides)
         try:
-            record = _drive(loaded, place, display, signals)
+            record = _drive(loaded, place, display, signals, accept_changes)
         except OSError as error:
             if is_disk_full(error, place.root):
                 raise disk_full(place.root) from None
@@ -60,7 +68,9 @@ def sweep(
     return summarize(record, place.sweep(loaded.name))
 
 
-def _drive(space: Space, home: Home, display: Display, signals: Signals) -> Record:
+def _drive(
+    space: Space, home: Home, display: Display, signals: Signals, accept_changes: bool
+) -> Record:
     folder, server = home.sweep(space.name), Server(home)
     # An address that has worked before may be down for now, and that stops no training.
     if not server.is_own and Ledger.read(folder).server != server.name:
@@ -75,7 +85,8 @@ def _drive(space: Space, home: Home, display: Display, signals: Signals) -> Reco
         if repair(folder):
             display.tell("The record was cut off; resuming from the part that is whole.")
         fingerprint = summary.fingerprint if summary else None
-        record = find_record(folder, space, fingerprint)
+        files = InputFiles(space, home.cache)
+        record = find_record(folder, space, fingerprint, files, accept_changes)
         if record and is_done(record, space):
             display.tell(f"{space.name} has spent its budget. A larger one extends it.")
             catch_up(server, record, folder, display.tell)
@@ -83,23 +94,23 @@ def _drive(space: Space, home: Home, display: Display, signals: Signals) -> Reco
         # Ray installs a SIGTERM handler of its own, hence ours once more.
         with connect(), signals.handled():
             allocation = Allocation(space, home)
-            record = begin_run(record, folder, space, fingerprint)
+            record = begin_run(record, folder, space, fingerprint, files)
             verb = "Resuming" if record.trials else "Starting"
             display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
             with mirroring(server, record, folder, display.tell):
-                _search(record, home, Planner(record, earlier), allocation, display, signals)
+                planner = Planner(record, earlier)
+                coordinator = Coordinator(record, home, planner, allocation, files, display)
+                _search(record, home, coordinator, display, signals)
     return record
 
 
 def _search(
     record: Record,
     home: Home,
-    planner: Planner,
-    allocation: Allocation,
+    coordinator: Coordinator,
     display: Display,
     signals: Signals,
 ) -> None:
-    coordinator = Coordinator(record, home, planner, allocation, display)
     scratch = home.sweep(record.space.name).root / "ray-tune"
     try:
         with signals.handled(defer=True), display.following(record):

@@ -4,20 +4,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trocar.engine.environments import InputFiles
 from trocar.engine.inspection import inspect_data
 from trocar.engine.signals import Signals
 from trocar.errors import RunError, disk_full
 from trocar.home import Home, HomePath
+from trocar.record.defaults import FormerDefaults
 from trocar.terminal import say
 from trocar.values import duration, number
-from trocar_spaces import load_space
+from trocar_spaces import Space, load_space
 from trocar_spaces.overrides import Overrides
 from trocar_spaces.tree import to_params
 from trocar_trainables import InputError
 from trocar_trainables.checkpoints import Checkpoints, Epoch
 from trocar_trainables.failures import Failure
 from trocar_trainables.leg import Leg, Progress
-from trocar_trainables.recipe import best_device
+from trocar_trainables.pipeline import BUILT_IN
+from trocar_trainables.recipe import Recipe, best_device
 from trocar_trainables.stages import digest
 
 _NO_TIMEOUT = 10**8
@@ -26,19 +29,15 @@ _NO_TIMEOUT = 10**8
 def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None) -> dict[str, Any]:
     """Train a space's default configuration to full length. The same call again resumes it.
 
+    After a change to your code or weights, it starts afresh in another folder.
+
     Returns its `params`, its `history` of metrics, and its best `epoch`, `value` and `checkpoint`.
     """
     loaded, place = load_space(space, overrides), Home.at(home)
     summary = inspect_data(loaded, place)
     goal, epochs = loaded.goal, loaded.budget.epochs
     params = to_params(loaded.tree, loaded.default_choices())
-    recipe = loaded.recipe(params, loaded.search.seed, place.cache)
-    identity = digest(
-        [repr(replace(recipe, code=[], cache=Path())), summary and summary.fingerprint]
-    )
-    checkpoints = Checkpoints(
-        place.root / "trainings" / f"{loaded.name}-{identity[:8]}", identity, goal
-    )
+    recipe, checkpoints = _find_training(loaded, params, place, summary and summary.fingerprint)
     checkpoints.directory.mkdir(parents=True, exist_ok=True)
     history: dict[int, Epoch] = {}
     failures: list[Failure] = []
@@ -53,7 +52,6 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
 
     device = "cpu" if loaded.resources.gpus == 0 else best_device()
     say(f"Training {loaded.name} on {device}, in {checkpoints.directory}")
-    say("(Delete that folder to start afresh, for instance after changing your code.)")
     with Signals().handled():
         Leg(recipe, checkpoints, epochs, _NO_TIMEOUT).run(device, report)
     for failure in failures:
@@ -73,3 +71,25 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
         "value": value,
         "checkpoint": checkpoints.path(best),
     }
+
+
+def _find_training(
+    space: Space, params: dict[str, Any], home: Home, fingerprint: object
+) -> tuple[Recipe, Checkpoints]:
+    """The recipe, and its folder, which is named after everything that shapes the result."""
+    recipe = space.recipe(params, space.search.seed, home.cache)
+
+    def checkpoints(*parts: Any) -> Checkpoints:
+        identity = digest([repr(replace(recipe, code=[], cache=Path())), fingerprint, *parts])
+        folder = home.root / "trainings" / f"{space.name}-{identity[:8]}"
+        return Checkpoints(folder, identity, space.goal)
+
+    if (format_1 := checkpoints()).directory.exists():
+        former = FormerDefaults(space, [], began_as=1).restore(params)
+        return replace(recipe, params=former, metrics_version=1), format_1
+    return recipe, checkpoints(
+        InputFiles(space, home.cache).hashes,
+        getattr(space.pipeline_class(), "metrics_version", 1),
+        # The defaults of the user's own pipeline are in its files.
+        space.resolve(params) if space.pipeline in BUILT_IN else None,
+    )

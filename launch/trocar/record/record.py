@@ -6,7 +6,9 @@ Optuna's finished trials cannot be changed.
 """
 
 import uuid
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import optuna
@@ -19,6 +21,8 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, TrialState
 
 from trocar.home import SweepFolder
+from trocar.record.defaults import FormerDefaults
+from trocar.record.header import Environment, Header
 from trocar.record.journal import is_running, open_storage
 from trocar.record.trial import Trial
 from trocar_spaces import Space
@@ -27,29 +31,16 @@ from trocar_trainables import InputError
 from trocar_trainables.checkpoints import Checkpoints, Epoch
 from trocar_trainables.failures import Failure
 from trocar_trainables.goal import Goal
+from trocar_trainables.recipe import Recipe
 from trocar_trainables.stages import digest
-
-FORMAT = 1
 
 State = Literal["running", "paused", "stopped", "completed", "diverged", "failed"]
 
 _STUDY = "sweep"
+_FORMAT_1_PARAMS = "format_1_params"
+"""The resolved parameters of format-1 trials. The study holds them, as finished trials cannot."""
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
-
-
-@dataclass(frozen=True)
-class Header:
-    """What is known of the sweep as a whole. It is rewritten when a run starts and ends."""
-
-    id: str
-    space: dict[str, Any]
-    directions: dict[str, str]
-    fingerprint: str | None
-    versions: dict[str, str]
-    finished: bool = False
-    seconds: float = 0
-    format: int = FORMAT
 
 
 def distribution(dimension: Dimension) -> BaseDistribution:
@@ -67,12 +58,11 @@ class Record:
         self._study = study
         self._storage = study._storage
         self.running = running
-        header = study.user_attrs["header"]
-        if header["format"] > FORMAT:
-            raise InputError("this sweep was recorded by a newer trocar. Upgrade to open it.")
-        self._adopt(Header(**header))
+        self._adopt(Header.read(study.user_attrs["header"]))
         frozen = study.get_trials(deepcopy=False)
         self.trials = [_read_trial(trial) for trial in frozen]
+        for number, resolved in study.user_attrs.get(_FORMAT_1_PARAMS, {}).items():
+            self.trials[int(number)].resolved = resolved
         self.changed: list[int] = []
         """The number of the trial behind each change since opening, for whoever keeps a cache."""
         self._ids = [trial._trial_id for trial in frozen]
@@ -92,7 +82,7 @@ class Record:
         storage: optuna.storages.BaseStorage,
         space: Space,
         fingerprint: str | None = None,
-        versions: dict[str, str] | None = None,
+        environment: Environment | None = None,
     ) -> "Record":
         directions = dict(space.goal.directions)
         # A sweep that is defined anew keeps its id, by which its runs in MLflow are found.
@@ -107,7 +97,12 @@ class Record:
             directions=["maximize" if way == "max" else "minimize" for way in directions.values()],
         )
         header = Header(
-            sweep_id, space.model_dump(mode="json"), directions, fingerprint, versions or {}
+            sweep_id,
+            space.model_dump(mode="json"),
+            directions,
+            fingerprint,
+            [environment or Environment({}, {})],
+            getattr(space.pipeline_class(), "metrics_version", 1),
         )
         study.set_user_attr("header", asdict(header))
         return Record(study)
@@ -161,6 +156,52 @@ class Record:
         identity = digest([trial.identity, *setting])
         return Checkpoints(folder.trial(trial.number), identity, self.goal)
 
+    def recipe(self, trial: Trial, cache: Path) -> Recipe:
+        """What trains a trial, with the defaults and metrics that the sweep began with."""
+        recipe = self.space.recipe(self._with_former_defaults(trial), trial.seed, cache)
+        return replace(recipe, metrics_version=self.header.metrics_version)
+
+    def resolved(self, trial: Trial) -> dict[str, Any]:
+        """All of a trial's parameters. If the record lacks them, this needs the pipeline."""
+        if trial.resolved is not None:
+            return trial.resolved
+        return self.space.resolve(self._with_former_defaults(trial))
+
+    def _with_former_defaults(self, trial: Trial) -> dict[str, Any]:
+        return self._former_defaults.restore(trial.params)
+
+    @cached_property
+    def _former_defaults(self) -> FormerDefaults:
+        stored = [(trial.params, trial.resolved) for trial in self.trials if trial.resolved]
+        return FormerDefaults(self.space, stored, self.header.began_as)
+
+    def begin_run(self, space: Space, environment: Environment) -> None:
+        """Carry the sweep on under this space. A format-1 record is migrated first."""
+        if self.header.began_as == 1 and _FORMAT_1_PARAMS not in self._study.user_attrs:
+            self.space = space
+            for trial in self.trials:
+                trial.resolved = self.resolved(trial)
+            resolved = {str(trial.number): trial.resolved for trial in self.trials}
+            self._study.set_user_attr(_FORMAT_1_PARAMS, resolved)
+        known = self.header.environments
+        is_new = replace(known[-1], accepted=[]) != environment
+        self.update(
+            space=space.model_dump(mode="json"),
+            environments=[*known, environment] if is_new else known,
+            finished=False,
+        )
+
+    def begin_leg(self, trial: Trial) -> None:
+        """Store what a trial is about to be trained with."""
+        if trial.resolved is None:
+            self.note(trial, resolved=self.resolved(trial))
+        if (present := len(self.header.environments) - 1) not in trial.environments:
+            self.note(trial, environments=[*trial.environments, present])
+
+    def environments(self, trial: Trial) -> list[Environment]:
+        """Those that a trial was trained in, oldest first."""
+        return [self.header.environments[index] for index in trial.environments]
+
     def update(self, **changes: Any) -> None:
         header = replace(self.header, **changes)
         self._study.set_user_attr("header", asdict(header))
@@ -183,8 +224,8 @@ class Record:
         self.trials.append(trial)
         return trial
 
-    def note(self, trial: Trial, **facts: float) -> None:
-        """Set `target`, `setup_seconds` or `gpu_memory`."""
+    def note(self, trial: Trial, **facts: Any) -> None:
+        """Set plain fields of a trial, such as `target` or `setup_seconds`."""
         for key, value in facts.items():
             self._write(trial, key, value)
             setattr(trial, key, value)
@@ -239,6 +280,9 @@ def _read_trial(frozen: FrozenTrial) -> Trial:
     while epoch := facts.get(f"epoch:{trial.epochs + 1}"):
         trial.history.append(Epoch(epoch["metrics"], epoch["seconds"], epoch["ended"]))
         trial.clock.append(epoch["clock"])
+    if trial.history and not trial.environments:
+        # Format 1 knew one environment only.
+        trial.environments = [0]
     if facts.get("failure"):
         trial.failure = Failure(**facts["failure"])
     return trial

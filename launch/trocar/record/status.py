@@ -1,5 +1,6 @@
 """A sweep's status as plain data."""
 
+from dataclasses import asdict
 from typing import Any
 
 from trocar.home import Home, HomePath, SweepFolder
@@ -29,6 +30,8 @@ def summarize(record: Record, folder: SweepFolder) -> Status:
             "number": trial.number,
             "state": record.state(trial),
             "params": trial.params,
+            "resolved_params": trial.resolved,
+            "environments": [asdict(each) for each in record.environments(trial)],
             "choices": trial.choices,
             "seed": trial.seed,
             "confirms": trial.confirms,

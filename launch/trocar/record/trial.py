@@ -29,6 +29,10 @@ class Trial:
     """The longest that constructing its pipeline took, stages included."""
     gpu_memory: float = 0
     failure: Failure | None = None
+    resolved: dict[str, Any] | None = None
+    """`params` with every default filled in, once it has been sent to train."""
+    environments: list[int] = field(default_factory=list)
+    """Those that it was trained in, as indices into the header's."""
 
     @property
     def epochs(self) -> int:
