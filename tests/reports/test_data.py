@@ -1,8 +1,10 @@
 import json
+import os
 import re
 import shutil
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 from pydantic import ValidationError
@@ -169,6 +171,24 @@ def test_faults_of_the_precomputed_form_come_at_once(tmp_path):
         "entry 3 lacks",
     ):
         assert cause in found
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "synthetic_1/left_frames/frame000.png",
+        "synthetic_1/xml/frame000.xml",
+        "seq_1/f0_node_features.npy",
+        "captions_val.json",
+    ],
+)
+def test_a_huge_file_is_refused_without_being_read(name, folder_data, tmp_path):
+    data = folder_data if name.startswith("synthetic") else write_precomputed(tmp_path / "data")
+    os.truncate(data.root / "source" / name, 6 * 10**9)
+    before = psutil.Process().io_counters().read_chars
+    (problem,) = problems(data, tmp_path)
+    assert re.search(f"{name}: .*over", problem)
+    assert psutil.Process().io_counters().read_chars - before < 10**8
 
 
 def test_missing_settings_are_named():

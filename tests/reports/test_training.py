@@ -9,7 +9,7 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from tests.reports.tiny import DATA, SIZES, built, tiny, write_precomputed
+from tests.reports.tiny import DATA, SIZES, built, saved, tiny, write_precomputed
 from trocar_trainables.errors import InputError
 from trocar_trainables.reports.incremental import draw_per_class, plan_phases, region_labels
 from trocar_trainables.reports.params import Extractor
@@ -18,12 +18,6 @@ from trocar_trainables.reports.reading import read_dataset
 from trocar_trainables.reports.scores import CAPTION_SCORES
 
 TABLE_1 = yaml.safe_load((files("trocar_spaces") / "shipped/endovis-table1.yaml").read_bytes())
-
-
-def saved(pipeline, folder):
-    folder.mkdir()
-    pipeline.save(folder)
-    return folder
 
 
 @pytest.mark.parametrize("row", TABLE_1["params"]["variant"]["grid"], ids=lambda row: row["name"])
@@ -65,6 +59,25 @@ def test_residual_blocks_start_at_scale_one_unless_asked(given, scale, cache, tm
     checkpoint = saved(tiny(cache, extractor={"method": "frozen", **given}), tmp_path / "state")
     weights = load_file(checkpoint / "extractor/encoder.safetensors")
     assert weights["backbone.layer1.0.bn2.weight"].unique().tolist() == [scale]
+
+
+def test_the_small_stem_is_drawn_like_the_other_convolutions(cache, tmp_path):
+    pipeline = tiny(cache, extractor={"method": "frozen", "backbone": "resnet10t"})
+    weights = load_file(saved(pipeline, tmp_path / "state") / "extractor/encoder.safetensors")
+    he_fan_out = math.sqrt(2 / (64 * 3 * 3))
+    assert weights["backbone.conv1.weight"].std().item() == pytest.approx(he_fan_out, rel=0.1)
+
+
+def test_zero_init_last_alone_finds_the_stages_of_the_first_release(tmp_path):
+    """The names are those that b8c871f gives its stages."""
+    released = ["f24d0bed558c27a168de", "ec079cd0fbac5b2634b5"]
+    tiny(tmp_path, extractor={"zero_init_last": True})
+    found = [*built(tmp_path, "crops"), *built(tmp_path, "extractor")]
+    assert [folder.name for folder in found] == released
+    tiny(tmp_path)
+    assert [len(built(tmp_path, name)) for name in ("extractor", "features", "captioner")] == [
+        2
+    ] * 3
 
 
 def test_the_chain_learns_new_instruments_and_beats_the_floor(cache):
@@ -195,11 +208,6 @@ def test_the_incremental_steps_see_what_the_paper_says(cache):
     )
     assert [phase.distilled for phase in (first, second, balanced)] == [0, old, 6]
     assert [phase.first_cbs_epoch for phase in (first, second, balanced)] == [0, 50, None]
-
-
-@pytest.mark.parametrize("stage", ["extractor", "captioner", "adaptation"])
-def test_divergence_gives_nan_and_no_exception(stage, cache):
-    assert math.isnan(tiny(cache, **{stage: {"learning_rate": 1e30}}).step()["val/target/cider"])
 
 
 def test_precomputed_features_skip_the_extractor(tmp_path):

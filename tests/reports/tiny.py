@@ -33,10 +33,28 @@ SIZES = {
 }
 
 
-def tiny(cache, data=DATA, objective="val/target/cider", seed=0, heartbeat=lambda: None, **changes):
+def arguments(
+    cache,
+    data=DATA,
+    objective="val/target/cider",
+    seed=0,
+    heartbeat=lambda: None,
+    checkpoint=None,
+    **changes,
+):
     params = {stage: sizes | changes.get(stage, {}) for stage, sizes in SIZES.items()}
-    context = Context(data, "cpu", seed, 3, cache, objective, heartbeat)
-    return Reports(Reports.Params.model_validate(params), context)
+    context = Context(data, "cpu", seed, 3, cache, objective, heartbeat, checkpoint)
+    return Reports.Params.model_validate(params), context
+
+
+def tiny(*given, **named):
+    return Reports(*arguments(*given, **named))
+
+
+def saved(pipeline, folder):
+    folder.mkdir()
+    pipeline.save(folder)
+    return folder
 
 
 def built(cache, stage):

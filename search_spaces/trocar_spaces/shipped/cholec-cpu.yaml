@@ -4,6 +4,7 @@ pipeline: reports
 data:
   format: frames
   source: {train: [68, 74], val: [70]}
+  # Five videos leave none for a test split, so no winner here can pass the gate against a champion.
   target: {train: [73], val: [75]}
 objective: val/target/cider
 budget: {trials: 24, epochs: 16}

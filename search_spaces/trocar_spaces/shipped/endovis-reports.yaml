@@ -6,6 +6,8 @@ data:
   source:
     train: [2, 3, 4, 6, 7, 9, 10, 11, 12, 14, 15]
     val: [1, 5, 16]
+  # The paper has no test split. To challenge a champion, move three or more of the target's
+  # sequences from `val` to `test` before either model is searched for.
   target:
     train: [14, 15, 16, 17, 18, 19, 21, 22]
     val: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 20, 23]

@@ -1,7 +1,8 @@
 """Training a captioner on region features that stay on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -41,27 +42,37 @@ def warmup_rate(step: int, peak: float, warmup: int) -> float:
     return peak * min(step / warmup, float((warmup / step) ** 0.5))
 
 
+def feature_width(state: dict[str, Any]) -> int:
+    """The number of features of a region, from the state of a `CaptionTraining`."""
+    return int(state["networks"]["0.input.linear.weight"].shape[1])
+
+
 class CaptionTraining:
-    """One domain's stage: the source's, with its adversary if it has one, or the target's."""
+    """One domain's stage: the source's, with its adversary if it has one, or the target's.
+
+    `regions` gives the features of each of `frames`. It is not called before the first epoch, so
+    that a model can be loaded and exported without them.
+    """
 
     def __init__(
         self,
         narrator: Narrator,
         domain: str,
-        examples: Sequence[Example],
+        frames: Sequence[Frame],
+        regions: Callable[[], Sequence[Tensor]],
         params: ReportsParams,
         context: Context,
     ) -> None:
         self.epoch = self._steps = 0
         self.narrator = narrator
         self._domain, self._settings, self._context = domain, params.captioner, context
-        self._features, self._mask = narrator.pad_regions([e.regions for e in examples])
-        words = narrator.pad_words([example.frame.caption for example in examples])
+        self._regions = regions
+        words = narrator.pad_words([frame.caption for frame in frames])
         self._words = words.to(context.device)
         # Lengths stay on the host, so that trimming a batch's padding needs no sync.
-        self._lengths, self._counts = (words != PAD).sum(1), self._mask.sum(1).cpu()
+        self._lengths = (words != PAD).sum(1)
 
-        in_source = torch.tensor([example.frame.domain == "source" for example in examples])
+        in_source = torch.tensor([frame.domain == "source" for frame in frames])
         self._source, self._target = in_source.nonzero()[:, 0], (~in_source).nonzero()[:, 0]
         self._schedule = params.captioner if domain == "source" else params.adaptation
         self._label_smoothing = params.captioner.label_smoothing
@@ -69,7 +80,7 @@ class CaptionTraining:
         self._adversary = None
         trained = nn.ModuleList([narrator.captioner])
         if domain == "target":
-            self._adapt(params, examples)
+            self._adapt(params, frames)
         elif params.captioner.adversary != "none":
             seed_everything(context.seed, "adversary")
             self._adversary = Adversary(params.captioner, narrator.captioner.levels)
@@ -79,11 +90,17 @@ class CaptionTraining:
         self._precision = Precision(torch.device(context.device))
         self._optimizer = fused_adam(trained.parameters(), betas=(0.9, 0.98))
 
-    def _adapt(self, params: ReportsParams, examples: Sequence[Example]) -> None:
+    @cached_property
+    def _padded(self) -> tuple[Tensor, Tensor, Tensor]:
+        """All frames' features and mask on the device, and their numbers of regions on the host."""
+        features, mask = self.narrator.pad_regions(self._regions())
+        return features, mask, mask.sum(1).cpu()
+
+    def _adapt(self, params: ReportsParams, frames: Sequence[Frame]) -> None:
         adaptation = params.adaptation
         self._own = self._target
         if adaptation.shots == "one":
-            captions = [examples[row].frame.caption for row in self._target.tolist()]
+            captions = [frames[row].caption for row in self._target.tolist()]
             self._own = self._target[cover_words(captions)]
         if adaptation.label_smoothing is not None:
             self._label_smoothing = adaptation.label_smoothing
@@ -92,6 +109,8 @@ class CaptionTraining:
 
     def train_epoch(self) -> float:
         """Returns the mean caption loss."""
+        # Before seeding, because building the features draws random numbers.
+        features, masks, _ = self._padded
         seed_everything(self._context.seed, "captioner", self._domain, self.epoch)
         set_sigma(self._trained, self._settings.cbs.sigma_at(self.epoch))
         self._trained.train()
@@ -116,8 +135,8 @@ class CaptionTraining:
                 loss = self._caption_loss(batch, on_host)
                 total += loss.detach() * len(batch)
                 if self._adversary is not None:
-                    mask = self._mask[both]
-                    encoded = self.narrator.captioner.encode(self._features[both], mask)[0]
+                    mask = masks[both]
+                    encoded = self.narrator.captioner.encode(features[both], mask)[0]
                     loss = loss + self._adversary(encoded, mask)
             self._precision.descend(loss, self._optimizer)
             self._context.heartbeat()
@@ -125,8 +144,9 @@ class CaptionTraining:
         return total.item() / len(rows)
 
     def _caption_loss(self, batch: Tensor, on_host: Tensor) -> Tensor:
-        regions, length = int(self._counts[on_host].max()), int(self._lengths[on_host].max())
-        features, mask = self._features[batch, :regions], self._mask[batch, :regions]
+        features, mask, counts = self._padded
+        regions, length = int(counts[on_host].max()), int(self._lengths[on_host].max())
+        features, mask = features[batch, :regions], mask[batch, :regions]
         words = self._words[batch, :length]
         features = F.dropout(features, self._settings.feature_dropout)
         logits = self.narrator.captioner(features, mask, words[:, :-1])

@@ -12,27 +12,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.images import read_frame
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.captioning import CaptionTraining, Example
+from trocar_trainables.reports.crops import read_crops, write_crops
+from trocar_trainables.reports.data import Dataset
+from trocar_trainables.reports.divergence import build_finite, require_finite
 from trocar_trainables.reports.extractor import (
     ENCODER_FILE,
     build_extractor,
     load_encoder,
+    save_tensors,
     save_weights,
     score_extractor,
 )
-from trocar_trainables.reports.params import ReportsParams
-from trocar_trainables.reports.portable.boxes import cut_crops
+from trocar_trainables.reports.params import Captioning, ReportsParams
 from trocar_trainables.reports.portable.captioner import Sizes
 from trocar_trainables.reports.portable.narrator import ARCHITECTURES, Narrator
 from trocar_trainables.reports.precomputed import read_features
-from trocar_trainables.reports.reading import read_dataset
 from trocar_trainables.reports.resuming import forget_progress, train_resumably
 from trocar_trainables.seeds import seed_everything
 from trocar_trainables.stages import hash_files, stage
@@ -42,32 +42,29 @@ _CHECKSUM = "checksum"
 
 
 class Chain:
-    def __init__(self, params: ReportsParams, context: Context) -> None:
-        self.params, self.context = params, context
-        self.dataset = read_dataset(context.data, context.cache, context.heartbeat)
+    def __init__(self, params: ReportsParams, context: Context, dataset: Dataset) -> None:
+        self.params, self.context, self.dataset = params, context, dataset
 
     def stage(self, name: str, key: Any, build: Callable[[Path], None]) -> Path:
-        """A stage that depends on this data and on `key`."""
-        key = [_FORMAT, self.dataset.fingerprint, key]
-        return stage(self.context.cache, f"reports-{name}", key, build, self.context.heartbeat)
+        """A stage that depends on this data and on `key`. Raises `DivergedError` if it diverged."""
+        folder = stage(
+            self.context.cache,
+            f"reports-{name}",
+            [_FORMAT, self.dataset.fingerprint, key],
+            lambda draft: build_finite(draft, name, build),
+            self.context.heartbeat,
+        )
+        # An earlier release cached diverged stages as finished.
+        require_finite(folder, name)
+        return folder
 
     @cached_property
     def _crops(self) -> torch.Tensor:
-        """Every searched region, mapped from the disk so that a node's trials share one copy."""
         size, frames = self.params.extractor.crop_size, self.dataset.searched
-
-        def build(folder: Path) -> None:
-            shape = sum(len(frame.boxes) for frame in frames), 3, size, size
-            crops = np.lib.format.open_memmap(folder / "crops.npy", "w+", np.uint8, shape)
-            start = 0
-            for frame in frames:
-                end = start + len(frame.boxes)
-                crops[start:end] = cut_crops(read_frame(frame.path), frame.boxes, size)
-                start = end
-                self.context.heartbeat()
-            crops.flush()
-
-        return torch.from_numpy(np.load(self.stage("crops", size, build) / "crops.npy", "c"))
+        beat = self.context.heartbeat
+        return read_crops(
+            self.stage("crops", size, lambda new: write_crops(new, frames, size, beat))
+        )
 
     @cached_property
     def _extractor_key(self) -> dict[str, Any]:
@@ -94,12 +91,11 @@ class Chain:
         _link_files(self.extractor, folder)
 
     def with_extractor(self, folder: Path) -> "Chain":
-        """The chain on a checkpoint's extractor, which is this one unless the cache was rebuilt."""
+        """The chain on a checkpoint's extractor, which it never trains."""
+        chain = Chain(self.params, self.context, self.dataset)
+        # The cache holds on to the files, because a checkpoint is removed once it is superseded.
         checksum = (folder / _CHECKSUM).read_text()
-        if checksum == (self.extractor / _CHECKSUM).read_text():
-            return self
-        chain = Chain(self.params, self.context)
-        chain.extractor = self.stage("extractor", checksum, lambda new: _link_files(folder, new))
+        chain.extractor = self.stage("restored", checksum, lambda new: _link_files(folder, new))
         return chain
 
     @cached_property
@@ -120,7 +116,7 @@ class Chain:
                 features = encoder.embed(self._crops, context.heartbeat)
                 counts = [len(frame.boxes) for frame in frames]
                 scores = score_extractor(self.extractor, features, self.dataset, settings, context)
-            save_file({"features": features.cpu()}, folder / "features.safetensors")
+            save_tensors({"features": features}, folder / "features.safetensors")
             (folder / "features.json").write_text(json.dumps({"counts": counts, "scores": scores}))
 
         return self.stage("features", self.features_key, build)
@@ -143,41 +139,52 @@ class Chain:
             if example.frame.split == split and domain in (None, example.frame.domain)
         ]
 
-    @cached_property
-    def sizes(self) -> Sizes:
-        settings = self.params.captioner
-        return Sizes(
-            features=self._examples[0].regions.shape[1],
-            words=len(self.dataset.vocabulary.words),
-            width=settings.width,
-            layers=settings.layers,
-            heads=settings.heads,
-            feed_forward=settings.feed_forward,
-            memory_slots=settings.memory_slots,
-            dropout=settings.dropout,
-            cbs=settings.cbs.enabled,
-        )
+    @property
+    def feature_width(self) -> int:
+        return self._examples[0].regions.shape[1]
 
-    def new_training(self, domain: str) -> CaptionTraining:
-        """An untrained captioner, set up to learn this domain."""
-        settings, sizes = self.params.captioner, self.sizes
+    def new_training(self, domain: str, feature_width: int) -> CaptionTraining:
+        """An untrained captioner, set up to learn this domain. This builds no stage."""
+        settings = self.params.captioner
+        sizes = captioner_sizes(settings, self.dataset, feature_width)
         seed_everything(self.context.seed, "captioner")
         captioner = ARCHITECTURES[settings.architecture](sizes).to(self.context.device)
         decoding = dict(self.params.decoding)
         narrator = Narrator(captioner, self.dataset.vocabulary, settings.max_regions, **decoding)
-        return CaptionTraining(narrator, domain, self.examples("train"), self.params, self.context)
+        return CaptionTraining(
+            narrator,
+            domain,
+            self.dataset.select("train"),
+            lambda: [example.regions for example in self.examples("train")],
+            self.params,
+            self.context,
+        )
 
     def source_weights(self) -> dict[str, torch.Tensor]:
         """The captioner after its last source epoch."""
 
         def build(folder: Path) -> None:
-            training = self.new_training("source")
-            train_resumably(training, self.params.captioner.epochs, folder)
+            training = self.new_training("source", self.feature_width)
+            train_resumably(training, "source captioner", self.params.captioner.epochs, folder)
             save_weights(training.narrator.captioner, folder / "captioner.safetensors")
             forget_progress(folder)
 
         key = [self.features_key, self.params.captioner.in_effect(), self.context.seed]
         return load_file(self.stage("captioner", key, build) / "captioner.safetensors")
+
+
+def captioner_sizes(settings: Captioning, dataset: Dataset, feature_width: int) -> Sizes:
+    return Sizes(
+        features=feature_width,
+        words=len(dataset.vocabulary.words),
+        width=settings.width,
+        layers=settings.layers,
+        heads=settings.heads,
+        feed_forward=settings.feed_forward,
+        memory_slots=settings.memory_slots,
+        dropout=settings.dropout,
+        cbs=settings.cbs.enabled,
+    )
 
 
 def _link_files(source: Path, folder: Path) -> None:

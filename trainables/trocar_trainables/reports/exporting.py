@@ -11,7 +11,7 @@ from PIL import Image
 
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import Row
-from trocar_trainables.reports.chain import Chain
+from trocar_trainables.reports.chain import Chain, captioner_sizes
 from trocar_trainables.reports.data import list_digests
 from trocar_trainables.reports.extractor import ENCODER_FILE, load_encoder, save_weights
 from trocar_trainables.reports.portable import predictor
@@ -20,6 +20,7 @@ from trocar_trainables.reports.portable.narrator import Narrator
 
 def write_export(directory: Path, chain: Chain, narrator: Narrator) -> None:
     params, dataset = chain.params, chain.dataset
+    width = narrator.captioner.get_parameter("input.linear.weight").shape[1]
     directory.mkdir(parents=True, exist_ok=True)
     for module in Path(predictor.__file__).parent.glob("[!_]*.py"):
         shutil.copyfile(module, directory / module.name)
@@ -32,7 +33,7 @@ def write_export(directory: Path, chain: Chain, narrator: Narrator) -> None:
         "encoder": params.extractor.architecture if encoder else None,
         "crop_size": params.extractor.crop_size,
         "architecture": params.captioner.architecture,
-        "sizes": asdict(chain.sizes),
+        "sizes": asdict(captioner_sizes(params.captioner, dataset, width)),
         "vocabulary": asdict(narrator.vocabulary),
         "narrator": {"max_regions": narrator.max_regions, **dict(params.decoding)},
     }
@@ -41,8 +42,8 @@ def write_export(directory: Path, chain: Chain, narrator: Narrator) -> None:
         classes=dataset.classes,
         trained_frames=list_digests(dataset.select("train")),
         requirements=["numpy", "pillow", "safetensors", "timm", "torch"],
-        example=[_image_row() if encoder else {"features": str([[1.0] * chain.sizes.features])}],
-        probe=predictor.probe(encoder, narrator, params.extractor.crop_size, chain.sizes.features),
+        example=[_image_row() if encoder else {"features": str([[1.0] * width])}],
+        probe=predictor.probe(encoder, narrator, params.extractor.crop_size, width),
     ).write(directory)
 
 

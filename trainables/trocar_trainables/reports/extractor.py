@@ -1,10 +1,11 @@
 """Making the feature extractor, and measuring how well its features tell instruments apart."""
 
 import inspect
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from trocar_trainables.errors import InputError
@@ -15,7 +16,7 @@ from trocar_trainables.reports.data import Dataset
 from trocar_trainables.reports.incremental import IncrementalTraining, region_labels, region_rows
 from trocar_trainables.reports.params import Extractor
 from trocar_trainables.reports.portable.encoder import Encoder
-from trocar_trainables.reports.resuming import forget_progress, train_resumably
+from trocar_trainables.reports.resuming import forget_progress, train_or_diverge, train_resumably
 from trocar_trainables.seeds import seed_everything
 
 ENCODER_FILE = "encoder.safetensors"
@@ -24,8 +25,13 @@ HEAD_FILE = "head.safetensors"
 _PROJECTION = 128
 
 
+def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    # On a full disk, safetensors' own writer raises an error without the error number.
+    path.write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
+
+
 def save_weights(network: nn.Module, path: Path) -> None:
-    save_file({name: t.cpu().contiguous() for name, t in network.state_dict().items()}, path)
+    save_tensors(network.state_dict(), path)
 
 
 def load_encoder(settings: Extractor, folder: Path, device: str) -> Encoder:
@@ -50,6 +56,11 @@ def _initial_encoder(settings: Extractor) -> tuple[Encoder, int]:
     encoder = Encoder(**settings.architecture)
     if not settings.zero_init_last:
         undo_zero_init_last(encoder.backbone)
+        # The authors draw the stem like the other convolutions. With `zero_init_last` it keeps
+        # PyTorch's default, so that sweeps which began that way repeat their numbers.
+        if settings.architecture["small_stem"]:
+            stem = encoder.backbone.get_parameter("conv1.weight")
+            nn.init.kaiming_normal_(stem, mode="fan_out", nonlinearity="relu")
     name = settings.architecture["backbone"]
     load_weights(encoder.backbone, name, settings.weights, num_classes=0)
     size = settings.crop_size
@@ -74,7 +85,7 @@ def build_extractor(
         network = nn.Sequential(encoder, head)
         network.to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         training = IncrementalTraining(network, crops, dataset, settings, context)
-        train_resumably(training, len(training.epochs), folder)
+        train_resumably(training, "extractor", len(training.epochs), folder)
         if settings.loss == "cross_entropy":
             save_weights(head, folder / HEAD_FILE)
     save_weights(encoder, folder / ENCODER_FILE)
@@ -92,7 +103,7 @@ def score_extractor(
     else:
         training = IncrementalTraining(head, features, dataset, settings, context)
         for _ in training.epochs:
-            training.train_epoch()
+            train_or_diverge(training, "linear classifier")
 
     rows, labels = region_rows(dataset, "val"), region_labels(dataset)
     rows = rows[labels[rows] >= 0]

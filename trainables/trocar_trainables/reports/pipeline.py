@@ -3,19 +3,20 @@
 import math
 from pathlib import Path
 
-import torch
-
-from trocar_trainables.pipeline import Context, DataSummary, Evaluation, Split
+from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
 from trocar_trainables.reports.calibration import CALIBRATION_SCORES
+from trocar_trainables.reports.captioning import CaptionTraining, feature_width
 from trocar_trainables.reports.chain import Chain
 from trocar_trainables.reports.data import DOMAINS, ReportsData
+from trocar_trainables.reports.disk import estimate_disk_use
 from trocar_trainables.reports.evaluation import evaluate_export
 from trocar_trainables.reports.exporting import write_export
 from trocar_trainables.reports.illustration import write_illustrations
 from trocar_trainables.reports.meteor import wants_meteor
 from trocar_trainables.reports.params import Adaptation, ReportsParams
 from trocar_trainables.reports.prediction import write_predictions
-from trocar_trainables.reports.resuming import load_state
+from trocar_trainables.reports.reading import read_dataset
+from trocar_trainables.reports.resuming import dump_state, read_state
 from trocar_trainables.reports.scores import CAPTION_SCORES
 from trocar_trainables.reports.summary import summarize
 from trocar_trainables.reports.validation import Outcome, run_captioner, score_outcomes
@@ -51,16 +52,29 @@ class Reports:
     max_gpus = 1
 
     def __init__(self, params: ReportsParams, context: Context) -> None:
-        self._chain = Chain(params, context)
+        dataset = read_dataset(context.data, context.cache, context.heartbeat)
+        self._chain = Chain(params, context, dataset)
         self._domain = last_stage(params.adaptation, context.objective)
-        self._training = self._chain.new_training(self._domain)
-        if self._domain == "target" and params.adaptation.method == "fine_tune":
-            self._training.narrator.captioner.load_state_dict(self._chain.source_weights())
         self._outcomes: dict[str, list[Outcome]] = {}
+        # A checkpoint holds the extractor and the captioner, so `load` needs no trained stage.
+        if context.checkpoint is None:
+            self._training = self._first_training()
+
+    def _first_training(self) -> CaptionTraining:
+        """The captioner before the trial's first epoch. This builds the stages that lead to it."""
+        chain = self._chain
+        training = chain.new_training(self._domain, chain.feature_width)
+        if self._domain == "target" and chain.params.adaptation.method == "fine_tune":
+            training.narrator.captioner.load_state_dict(chain.source_weights())
+        return training
 
     @classmethod
     def inspect(cls, data: ReportsData, cache: Path) -> DataSummary:
         return summarize(data, cache)
+
+    @classmethod
+    def disk_use(cls, params: ReportsParams, context: Context) -> DiskUse:
+        return estimate_disk_use(params, context, last_stage(params.adaptation, context.objective))
 
     def step(self) -> dict[str, float]:
         loss = self._training.train_epoch()
@@ -82,16 +96,16 @@ class Reports:
 
     def save(self, directory: Path) -> None:
         # The platform makes a checkpoint atomic, so it is written in place.
-        torch.save(self._training.state_dict(), directory / "training.pt")
+        (directory / "training.pt").write_bytes(dump_state(self._training))
         if not self._chain.dataset.precomputed:
             self._chain.keep_extractor(directory / "extractor")
 
     def load(self, directory: Path) -> None:
         if not self._chain.dataset.precomputed:
-            chain = self._chain.with_extractor(directory / "extractor")
-            if chain is not self._chain:
-                self._chain, self._training = chain, chain.new_training(self._domain)
-        load_state(self._training, directory / "training.pt")
+            self._chain = self._chain.with_extractor(directory / "extractor")
+        state = read_state(directory / "training.pt")
+        self._training = self._chain.new_training(self._domain, feature_width(state))
+        self._training.load_state_dict(state)
 
     def illustrate(self, directory: Path) -> None:
         write_illustrations(directory, self._chain, self._outcomes)

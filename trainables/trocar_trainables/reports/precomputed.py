@@ -12,10 +12,15 @@ from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.annotations import caption_fault
 from trocar_trainables.reports.data import DOMAINS, Frame, ReportsData
 
+MOST_BYTES = 100_000_000
+"""Of a listing, or of one frame's features."""
+
 
 def read_features(path: Path) -> NDArray[np.float32]:
     """Regions × features, without rows of zeros, which are padding."""
     try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path}: over {MOST_BYTES:,} bytes. Keep one frame to a file.")
         # Unlike np.load, this reads nothing but plain arrays, and trusts no size in the header.
         stored = np.lib.format.open_memmap(path, mode="r")
         features = stored.astype(np.float32, casting="same_kind", subok=False)
@@ -55,6 +60,8 @@ def list_precomputed(data: ReportsData, problems: list[str]) -> Iterator[Frame]:
 def _read_listing(path: Path, problems: list[str]) -> Iterator[tuple[PurePosixPath, str]]:
     remedy = 'Give a list of {"id_path": "SEQUENCE/FRAME.npy", "caption": "..."}.'
     try:
+        if path.stat().st_size > MOST_BYTES:
+            raise ValueError(f"over {MOST_BYTES:,} bytes")
         entries = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         problems.append(f"{path}: cannot be read ({error}). {remedy}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.images import hash_pixels
+from trocar_trainables.images import MOST_BYTES, hash_pixels
 from trocar_trainables.reports.data import Dataset, Frame, ReportsData
 from trocar_trainables.reports.frames import FRAMES_FOLDER, check_frame, find_sequences, pair_files
 from trocar_trainables.reports.precomputed import list_precomputed, read_features
@@ -51,6 +51,12 @@ def _checked(
     return json.loads((folder / "findings.json").read_bytes())
 
 
+def _hash_contents(paths: list[Path], cache: Path) -> dict[Path, str]:
+    """Each file's hash. One that is too large for any of the readers to accept is not read."""
+    small = [path for path in paths if path.stat().st_size <= MOST_BYTES]
+    return dict.fromkeys(paths, "huge") | dict(zip(small, hash_files(small, cache), strict=True))
+
+
 def _shared_content(files: Iterable[tuple[Path, str, str]]) -> Iterable[str]:
     """A problem for each (path, split, hash) whose content another split holds too."""
     first: dict[str, tuple[Path, str]] = {}
@@ -69,8 +75,7 @@ def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
         for files in pair_files(folder)
     ]
     groups = [[*files.images, *filter(None, [files.xml])] for _, _, _, files in listed]
-    paths = [path for group in groups for path in group]
-    hashes = dict(zip(paths, hash_files(paths, cache), strict=True))
+    hashes = _hash_contents([path for group in groups for path in group], cache)
     fingerprint = digest(
         [
             [place[:3] for place in sequences],
@@ -120,7 +125,8 @@ def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
 def _read_precomputed(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Dataset:
     problems: list[str] = []
     frames = list(list_precomputed(data, problems))
-    hashed = list(zip(frames, hash_files((frame.path for frame in frames), cache), strict=True))
+    hashes = _hash_contents([frame.path for frame in frames], cache)
+    hashed = [(frame, hashes[frame.path]) for frame in frames]
     fingerprint = digest([[f.domain, f.split, f.name, f.caption, content] for f, content in hashed])
 
     def check() -> list[str]:
@@ -140,7 +146,8 @@ def _read_precomputed(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> D
                 for path, width in widths.items()
                 if width != usual
             )
-        problems.extend(_shared_content((f.path, f.split, content) for f, content in hashed))
+        readable = ((f.path, f.split, content) for f, content in hashed if f.path in widths)
+        problems.extend(_shared_content(readable))
         return digests
 
     digests = _checked(check, fingerprint, problems, cache, heartbeat)

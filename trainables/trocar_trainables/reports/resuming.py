@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
+from trocar_trainables.failures import DivergedError
 from trocar_trainables.files import write_atomically
 
 
@@ -21,23 +22,31 @@ class Training(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-def save_state(training: Training, path: Path) -> None:
+def dump_state(training: Training) -> bytes:
+    """For Python to write, since PyTorch's own writer does not say that the disk is full."""
     content = io.BytesIO()
     torch.save(training.state_dict(), content)
-    write_atomically(path, content.getvalue())
+    return content.getvalue()
 
 
-def load_state(training: Training, path: Path) -> None:
-    training.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+def read_state(path: Path) -> dict[str, Any]:
+    return dict(torch.load(path, map_location="cpu", weights_only=True))
 
 
-def train_resumably(training: Training, epochs: int, folder: Path) -> None:
-    """Train until `epochs` are done or the loss is lost. Call `forget_progress` once it is kept."""
+def train_or_diverge(training: Training, name: str) -> None:
+    """Train one epoch of the network that messages call `name`."""
+    if not math.isfinite(loss := training.train_epoch()):
+        raise DivergedError(f"the {name}'s loss is {loss} in its epoch {training.epoch}")
+
+
+def train_resumably(training: Training, name: str, epochs: int, folder: Path) -> None:
+    """Train until `epochs` are done. Call `forget_progress` once the result is kept."""
     progress = folder / "progress.pt"
     if progress.exists():
-        load_state(training, progress)
-    while training.epoch < epochs and math.isfinite(training.train_epoch()):
-        save_state(training, progress)
+        training.load_state_dict(read_state(progress))
+    while training.epoch < epochs:
+        train_or_diverge(training, name)
+        write_atomically(progress, dump_state(training))
 
 
 def forget_progress(folder: Path) -> None:
