@@ -6,6 +6,7 @@ from PIL import Image
 
 import trocar
 from trocar import InputError
+from trocar_trainables.pipeline import SPLITS
 
 IDS = np.tile(np.array([0, 1, 2, 255], np.uint8).repeat(16), (64, 1))
 
@@ -43,6 +44,7 @@ def test_layouts(tmp_path, frame, mask, video):
 
     found = rows(tmp_path / "frames.csv")
     assert len(found) == 16
+    assert found[0].pop("split") in SPLITS
     assert found[0] == {
         "image": frame.format(v=1, n=0),
         "mask": mask.format(v=1, n=0),
@@ -73,6 +75,45 @@ def test_the_users_splits_are_kept(tmp_path):
     trocar.init(tmp_path)
     splits = {row["video"]: row["split"] for row in rows(tmp_path / "frames.csv")}
     assert splits == {"case1": "test", "case2": "val", "case3": "train", "case4": "train"}
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ({"all": 2}, [1, 1, 0]),
+        ({"all": 5}, [3, 1, 1]),
+        ({"all": 6}, [2, 1, 3]),
+        ({"all": 10}, [5, 2, 3]),
+        ({"all": 40}, [26, 8, 6]),
+        ({"train": 4, "val": 2}, [4, 2, 0]),
+        ({"train": 5, "val": 2}, [2, 2, 3]),
+        ({"train": 6, "val": 30}, [3, 30, 3]),
+        ({"train": 10, "test": 4}, [8, 2, 4]),
+        ({"train": 9, "val": 1, "test": 2}, [9, 1, 2]),
+    ],
+    ids=str,
+)
+def test_three_videos_go_to_test_wherever_the_data_allows(tmp_path, capsys, folders, expected):
+    for name in folders:
+        video = f"case{len(name)}0{{v}}"
+        draw(tmp_path / name, f"{video}/{{n}}.png", f"{video}/{{n}}_mask.png", videos=folders[name])
+    trocar.init(tmp_path)
+
+    found = rows(tmp_path / "frames.csv")
+    videos = {(row["video"], row["split"]) for row in found}
+    assert [sum(split == each for _, split in videos) for each in SPLITS] == expected
+    assert all(row["image"].startswith(("all", "train", row["split"])) for row in found)
+    said = " ".join("".join(capsys.readouterr()).split())
+    assert "{} train, {} val, {} test".format(*expected) in said
+    assert ("gate needs 3 test videos" in said) == (expected[2] < 3)
+
+
+def test_a_rare_class_reaches_every_split(tmp_path):
+    names = ("images/video{v}_{n}.png", "masks/video{v}_{n}.png")
+    draw(tmp_path, *names, IDS % 2, videos=20)
+    draw(tmp_path, *names, IDS % 3, videos=3)
+    trocar.init(tmp_path)
+    assert {row["split"] for row in rows(tmp_path / "frames.csv")[:12]} == set(SPLITS)
 
 
 def test_it_asks_for_a_pattern_and_never_splits_by_frame(tmp_path):

@@ -14,7 +14,7 @@ from tests.segmentation.scenes import NAMES, rewrite
 from trocar_trainables import InputError
 from trocar_trainables.segmentation.data import SegmentationData
 from trocar_trainables.segmentation.dataset import load_dataset
-from trocar_trainables.segmentation.splits import deal_videos
+from trocar_trainables.segmentation.splits import deal_videos, default_sizes
 from trocar_trainables.segmentation.store import FrameStore
 from trocar_trainables.segmentation.summary import summarize
 
@@ -189,13 +189,18 @@ def test_without_a_split_column_the_seed_deals_whole_videos(root):
     dealt = [tuple(load(root, seed=seed).videos("val")) for seed in (0, 0, 1, 2)]
     assert dealt[0] == dealt[1]
     assert len(set(dealt)) > 1
-    assert [len(load(root).videos(split)) for split in ("train", "val", "test")] == [3, 2, 1]
+    # Stored sweeps were scored on this deal.
+    assert ["".join(load(root).videos(split)) for split in ("train", "val", "test")] == [
+        "bce",
+        "df",
+        "a",
+    ]
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_rare_classes_reach_every_split(seed):
     shows = {str(video): video // 3 == np.arange(4) for video in range(40)}
-    dealt = deal_videos(shows, seed)
+    dealt = deal_videos(shows, default_sizes(40), seed)
     assert len(dealt) == 40
     for label in range(4):
         assert {dealt[video] for video in shows if shows[video][label]} == {"train", "val", "test"}

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from trocar.starting.dealing import deal
 from trocar.starting.pairing import pair_up
 from trocar.terminal import say
 from trocar_spaces.syntax import dump_yaml
@@ -67,12 +68,16 @@ def init(
     ]:
         raise InputError(f"{target} already has {', '.join(existing)}. Move them, or give --out.")
     pairs, notes = pair_up(source, video_pattern, masks)
-    classes, ignore = _classes([source / pair.mask for pair in pairs])
+    values = _read_values([source / pair.mask for pair in pairs])
+    classes, ignore = _classes(set().union(*values))
+    pairs, on_splits = deal(pairs, [each - set(map(str, ignore)) for each in values])
+    notes += on_splits
     way = Path(os.path.relpath(source, target))
     frames = [
         [(way / p.image).as_posix(), (way / p.mask).as_posix(), p.video, p.split] for p in pairs
     ]
     width, height = open_image(source / pairs[0].image).size
+    training = sum(pair.split == "train" for pair in pairs)
     scale = min(1, _WIDTH / width)
     contents = {
         "frames.csv": _csv(["image", "mask", "video", "split"], frames),
@@ -81,7 +86,7 @@ def init(
             name=dump_yaml({"name": "-".join(re.findall(r"[^\W_]+", source.name))[:60] or "mine"}),
             ignore=ignore,
             resolution=[max(1, round(side * scale / 32)) * 32 for side in (width, height)],
-            batch_size=min(8, max(2, len(pairs) // 8)),
+            batch_size=min(8, max(2, len(pairs) // 8), max(2, training)),
         ),
     }
     try:
@@ -105,13 +110,15 @@ def init(
     return target / "space.yaml"
 
 
-def _classes(masks: Sequence[Path]) -> tuple[list[list[str]], list[int]]:
-    """The rows of `classes.csv`, and the ids to ignore."""
+def _read_values(masks: Sequence[Path]) -> list[set[str]]:
+    """The ids, or else the colours, that each mask holds."""
+    held: list[set[str]] = []
     values: set[str] = set()
     problems: list[str] = []
     for mask in masks:
         try:
-            values.update(mask_values(mask))
+            held.append(set(mask_values(mask)))
+            values |= held[-1]
         except InputError as error:
             problems += error.problems
         if len(values) > _MOST_CLASSES:
@@ -125,8 +132,14 @@ def _classes(masks: Sequence[Path]) -> tuple[list[list[str]], list[int]]:
         raise InputError("the masks hold one value only, so there is nothing to segment.")
     if any(value.startswith("#") for value in values):
         # A mask that shows only black or grey reads as ids, but here those are colours too.
-        colors = sorted({v if v.startswith("#") else "#" + f"{int(v):02x}" * 3 for v in values})
-        return [[str(i), f"class {i}", color] for i, color in enumerate(colors)], []
+        return [{v if v[0] == "#" else "#" + f"{int(v):02x}" * 3 for v in each} for each in held]
+    return held
+
+
+def _classes(values: set[str]) -> tuple[list[list[str]], list[int]]:
+    """The rows of `classes.csv`, and the ids to ignore."""
+    if any(value.startswith("#") for value in values):
+        return [[str(i), f"class {i}", color] for i, color in enumerate(sorted(values))], []
     ids = sorted(map(int, values))
     # Beside small ids, 255 marks unlabelled pixels. In 0/255 or 0/127/255, it is a class.
     ignore = [ids.pop()] if ids[-1] == 255 and 0 < ids[-2] < 3 * len(ids) + 50 else []

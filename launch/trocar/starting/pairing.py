@@ -66,7 +66,7 @@ def pair_up(
         raise InputError(*problems)
     images, masks = zip(*((frame, mask) for [frame], [mask] in places), strict=True)
     videos = _videos(images, video_pattern)
-    pairs = list(map(Pair, images, masks, videos, _splits(images, videos)))
+    pairs = list(map(Pair, images, masks, videos, _splits(images)))
     return pairs, [f"Left out {path}, whose frames have no masks." for path in sorted(unlabelled)]
 
 
@@ -112,8 +112,8 @@ def _named_split(folder: str) -> str:
     return next((SPLIT_NAMES[word] for word in _words(folder) if word in SPLIT_NAMES), "")
 
 
-def _splits(images: tuple[Path, ...], videos: list[str]) -> list[str]:
-    """The user's own are kept. If they have a test split only, every fifth video validates."""
+def _splits(images: tuple[Path, ...]) -> list[str]:
+    """The split that each frame's folders name; all empty if they name none."""
     shared = _shared_depth([image.parent.parts for image in images])
     splits = [next(filter(None, map(_named_split, i.parent.parts[shared:])), "") for i in images]
     if any(splits) and not all(splits):
@@ -121,18 +121,7 @@ def _splits(images: tuple[Path, ...], videos: list[str]) -> list[str]:
             f"{images[splits.index('')]} is in no folder named train, val or test, though other "
             "frames are. Move it into one."
         )
-    if "val" in splits:
-        return splits
-    if "test" not in splits:
-        return [""] * len(splits)
-    others = list(
-        dict.fromkeys(v for v, split in zip(videos, splits, strict=True) if split != "test")
-    )
-    held_out = set(others[-1::-5])
-    return [
-        split if split == "test" else "val" if video in held_out else "train"
-        for video, split in zip(videos, splits, strict=True)
-    ]
+    return splits
 
 
 def _videos(images: tuple[Path, ...], pattern: str | None) -> list[str]:

@@ -13,7 +13,7 @@ from trocar_trainables.segmentation.cadis import read_cadis
 from trocar_trainables.segmentation.catalogue import Catalogue, Frame, SemanticClass
 from trocar_trainables.segmentation.data import SegmentationData
 from trocar_trainables.segmentation.manifest import read_manifest
-from trocar_trainables.segmentation.splits import deal_videos
+from trocar_trainables.segmentation.splits import deal_videos, default_sizes
 from trocar_trainables.segmentation.survey import Facts, Sample, survey
 from trocar_trainables.segmentation.synthetic import draw_scenes
 from trocar_trainables.stages import digest
@@ -114,7 +114,7 @@ def _deal(samples: list[Sample], seed: int) -> list[Sample]:
     shows: dict[str, NDArray[np.bool_]] = {}
     for frame, facts in samples:
         shows[frame.video] = (np.array(facts.pixels) > 0) | shows.get(frame.video, False)
-    splits = deal_videos(shows, seed)
+    splits = deal_videos(shows, default_sizes(len(shows)), seed)
     return [(replace(frame, split=splits[frame.video]), facts) for frame, facts in samples]
 
 

@@ -58,7 +58,7 @@ def _read_classes(path: Path) -> list[SemanticClass]:
     groups: dict[str, str] = {"rare": "rare"}
     for row in read_table(path, ["id", "name"], ["group", "color", "colour"]):
         color = row["color"] or row["colour"]
-        group = groups.setdefault(_folded(row["group"]), row["group"])
+        group = groups.setdefault(folded(row["group"]), row["group"])
         try:
             each = SemanticClass(
                 parse_id(row["id"]),
@@ -113,12 +113,13 @@ def _read_frames(root: Path) -> tuple[list[Frame], list[str]]:
         problems += [f"{row.place}: {fault}" for fault in faults]
         if image and mask and not faults:
             listed.add(image)
-            video = videos.setdefault(_folded(row["video"]), row["video"])
+            video = videos.setdefault(folded(row["video"]), row["video"])
             frames.append(Frame(image, mask, video, split))
     return frames, problems
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """The same for names that differ only in case, spacing or the encoding of accents."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
@@ -129,7 +130,7 @@ def _locator(root: Path) -> Callable[[str], Path | None]:
     def entries(folder: Path) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
         for path in folder.glob("*"):
-            found.setdefault(_folded(path.name), []).append(path)
+            found.setdefault(folded(path.name), []).append(path)
         return found
 
     def locate(text: str) -> Path | None:
@@ -139,7 +140,7 @@ def _locator(root: Path) -> Callable[[str], Path | None]:
             return path
         path = root
         for part in written.parts:
-            matches = entries(path).get(_folded(part), [])
+            matches = entries(path).get(folded(part), [])
             if len(matches) != 1:
                 return None
             path = matches[0]

@@ -8,12 +8,17 @@ from numpy.typing import NDArray
 from trocar_trainables.seeds import derive_seed
 
 
-def deal_videos(shows: Mapping[str, NDArray[np.bool_]], seed: int) -> dict[str, str]:
+def default_sizes(videos: int) -> dict[str, int]:
+    """The videos in each split of a manifest without a `split` column. Stored sweeps rely on it."""
+    val, test = max(round(0.2 * videos), min(3, videos // 3), 1), round(0.15 * videos)
+    return {"train": videos - val - test, "val": val, "test": test}
+
+
+def deal_videos(
+    shows: Mapping[str, NDArray[np.bool_]], sizes: Mapping[str, int], seed: int
+) -> dict[str, str]:
     """Each video's split, given which classes it shows. Rare classes are placed first."""
-    count = len(shows)
-    # Promotion needs three validation videos, so small sets give more than a fifth.
-    val, test = max(round(0.2 * count), min(3, count // 3), 1), round(0.15 * count)
-    room = {"train": count - val - test, "val": val, "test": test}
+    room = dict(sizes)
     waiting = sorted(shows, key=lambda video: derive_seed(seed, "split", video))
     dealt: dict[str, str] = {}
 
