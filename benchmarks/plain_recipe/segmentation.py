@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from trocar_trainables import Context
+from trocar_trainables.segmentation.assembly import build_network, load_backbone
 from trocar_trainables.segmentation.catalogue import IGNORED
 from trocar_trainables.segmentation.dataset import Dataset, load_dataset
-from trocar_trainables.segmentation.network import Network
 from trocar_trainables.segmentation.params import SegmentationParams
 
 
@@ -81,8 +81,8 @@ class PlainSegmentation:
         dataset = load_dataset(context.data, context.cache)
         self.device, self.classes = context.device, len(dataset.classes)
         size = params.resolution or dataset.commonest_size()
-        self.network = Network(params, self.classes, size).to(self.device)
-        self.network.backbone.load(params.weights)
+        self.network = build_network(params, self.classes, size).to(self.device)
+        load_backbone(self.network.backbone, params.weights)
         # `Network` hands its backbone channels-last images, from which every layer would follow.
         self.network.backbone.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
         self.optimizer = torch.optim.Adam(self.network.parameters(), params.learning_rate)

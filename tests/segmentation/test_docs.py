@@ -4,9 +4,8 @@ import yaml
 
 from tests.programs import REPOSITORY
 from trocar_trainables.segmentation.data import SegmentationData
-from trocar_trainables.segmentation.heads import Head
 from trocar_trainables.segmentation.losses import Loss
-from trocar_trainables.segmentation.params import SegmentationParams
+from trocar_trainables.segmentation.params import Head, SegmentationParams
 from trocar_trainables.segmentation.samplers import Sampler
 from trocar_trainables.segmentation.schedules import Schedule
 from trocar_trainables.settings import options_model

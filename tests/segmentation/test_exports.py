@@ -14,7 +14,8 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from tests.segmentation.scenes import IDS, NAMES, context_of, pipeline_of, rewrite
+from tests.programs import REPOSITORY
+from tests.segmentation.scenes import IDS, NAMES, contents, context_of, pipeline_of, rewrite
 from trocar_trainables import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.images import hash_pixels, read_frame
@@ -133,9 +134,12 @@ def test_evaluation_matches_classes_by_name(context, export, root):
     assert Segmentation.evaluate(export, context_of(root), "test") is None
 
 
-@pytest.mark.parametrize("head", ["deeplabv3plus", "hrnetv2"])
-def test_the_other_heads_export_too(context, tmp_path, head):
-    train_and_export(context, tmp_path, 1, head={"name": head, "width": 8})
+@pytest.mark.parametrize(
+    ("backbone", "head"),
+    [("test_convnext", "deeplabv3plus"), ("hrnet_w18_small", "hrnetv2"), ("test_vit", "upernet")],
+)
+def test_other_networks_export_too(context, tmp_path, backbone, head):
+    train_and_export(context, tmp_path, 1, backbone=backbone, head={"name": head, "width": 8})
     assert load_predictor(tmp_path).probe() == pytest.approx(
         ModelInfo.read(tmp_path).probe, abs=1e-4
     )
@@ -147,6 +151,26 @@ def test_an_export_runs_without_trocar(ensemble):
     info = ModelInfo.read(ensemble)
     assert json.loads(output) == pytest.approx(info.probe, abs=1e-4)
     assert (info.classes, info.trained_videos, len(info.trained_frames)) == (NAMES, [], 8)
+
+
+def test_one_checkpoint_gives_the_same_bytes_and_they_name_no_file(context, root, tmp_path):
+    rewrite(root / "frames.csv", ",a,", ",record-4711,")
+    trained = pipeline_of(context_of(root))
+    trained.step()
+    trained.save(tmp_path)
+    trained.export(tmp_path / "first")
+    loaded, threads = pipeline_of(replace(context, seed=5)), torch.get_num_threads()
+    loaded.load(tmp_path)
+    torch.set_num_threads(threads + 1)
+    loaded.export(tmp_path / "second")
+    torch.set_num_threads(threads)
+    files = contents(tmp_path / "first")
+    assert files == contents(tmp_path / "second")
+    assert {name.suffix for name in files} == {".json", ".py", ".safetensors"}
+    for private in ("record-4711", "a0.png", tmp_path, REPOSITORY, sys.prefix):
+        assert not any(str(private).encode() in content for content in files.values())
+    requirements = ModelInfo.read(tmp_path / "first").requirements
+    assert requirements == ["numpy", "pillow", "pydantic", "safetensors", "timm", "torch"]
 
 
 def test_rows_give_masks_of_the_frames_size_in_the_users_ids(context, export):
@@ -193,6 +217,8 @@ def test_onnx_gives_pytorchs_labels(context, ensemble, tmp_path):
     assert (labels == load_predictor(ensemble).segment(frame).numpy()).mean() > 0.999
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
     assert [each["id"] for each in classes] == IDS.tolist()
+    content = (tmp_path / "model.onnx").read_bytes()
+    assert not any(str(path).encode() in content for path in (ensemble, sys.prefix, REPOSITORY))
 
 
 def test_onnx_without_its_packages_says_what_to_install(export, tmp_path, monkeypatch):

@@ -11,9 +11,8 @@ from torch import nn
 from tests.segmentation.scenes import pipeline_of
 from trocar_trainables import InputError
 from trocar_trainables.pretrained import load_weights, with_weights_tag
-from trocar_trainables.segmentation.backbones import Backbone
+from trocar_trainables.segmentation.assembly import build_backbone, build_network, load_backbone
 from trocar_trainables.segmentation.convolutions import speed_up_convolutions
-from trocar_trainables.segmentation.network import Network
 from trocar_trainables.segmentation.params import SegmentationParams
 
 PAPER_BACKBONES = [
@@ -23,7 +22,7 @@ PAPER_BACKBONES = [
 
 
 def network(classes=3, size=(50, 36), **params):
-    return Network(SegmentationParams(**params), classes, size)
+    return build_network(SegmentationParams(**params), classes, size)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +45,7 @@ def test_parameter_counts_are_the_papers(head, backbone, stride, counts):
 def test_the_papers_backbones_dilate_and_start_from_torchvisions_weights(name):
     assert with_weights_tag(name) == f"{name}.tv_in1k"
     with torch.device("meta"):
-        assert Backbone(name, (64, 64), 16, 8).strides == [4, 8, 16, 16]
+        assert build_backbone(name, (64, 64), 16, 8).strides == [4, 8, 16, 16]
 
 
 @pytest.mark.parametrize(
@@ -70,9 +69,9 @@ def test_other_timm_families_train_at_any_size(backbone, head):
 
 def test_hrnet_gives_its_four_branches_and_refuses_dilation():
     with torch.device("meta"):
-        assert Backbone("hrnet_w48", (64, 64), None, 32).channels == [48, 96, 192, 384]
+        assert build_backbone("hrnet_w48", (64, 64), None, 32).channels == [48, 96, 192, 384]
         with pytest.raises(InputError, match="output stride 8"):
-            Backbone("hrnet_w18_small", (64, 64), 8, 32)
+            build_backbone("hrnet_w18_small", (64, 64), 8, 32)
 
 
 @pytest.mark.parametrize(
@@ -112,24 +111,24 @@ def test_a_weights_file_is_where_training_starts(context, tmp_path, form):
 def test_cached_imagenet_weights_load_without_the_hub(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    backbone = Backbone("test_resnet", (64, 64), 8, 32)
+    backbone = build_backbone("test_resnet", (64, 64), 8, 32)
     with pytest.raises(InputError, match="cannot get ImageNet weights"):
-        backbone.load("imagenet")
+        load_backbone(backbone, "imagenet")
     repository = tmp_path / "models--timm--test_resnet.r160_in1k"
     for folder in ("refs", "snapshots/abc"):
         (repository / folder).mkdir(parents=True, exist_ok=True)
     (repository / "refs/main").write_text("abc")
     state = timm.create_model("test_resnet").state_dict()
     save_file(state, repository / "snapshots/abc/model.safetensors")
-    backbone.load("imagenet")
+    load_backbone(backbone, "imagenet")
     assert all(torch.equal(each, state[key]) for key, each in backbone.model.state_dict().items())
 
 
 def test_a_convnext_classifier_loads_although_timm_renames_its_layers(tmp_path):
     classifier = timm.create_model("test_convnext")
     torch.save({"model": classifier.state_dict()}, tmp_path / "convnext.pt")
-    backbone = Backbone("test_convnext", (64, 64), None, 32)
-    backbone.load(tmp_path / "convnext.pt")
+    backbone = build_backbone("test_convnext", (64, 64), None, 32)
+    load_backbone(backbone, tmp_path / "convnext.pt")
     assert torch.equal(backbone.model.stem_0.weight, classifier.stem[0].weight)
 
 
@@ -159,16 +158,16 @@ def test_weights_that_do_not_fit_are_errors(tmp_path):
         "is left over": state | {"layer1.5.conv1.weight": torch.zeros(1)},
         "plain tensors": state | {"trap": Trap(tmp_path / "sprung")},
     }
-    backbone = Backbone("test_resnet", (64, 64), None, 32)
+    backbone = build_backbone("test_resnet", (64, 64), None, 32)
     path = tmp_path / "weights.pth"
     with pytest.raises(InputError, match="no such file"):
-        backbone.load(path)
+        load_backbone(backbone, path)
     for cause, content in files.items():
         torch.save(content, path)
         with pytest.raises(InputError, match=rf"weights\.pth: .*{cause}"):
-            backbone.load(path)
+            load_backbone(backbone, path)
     assert not (tmp_path / "sprung").exists()
     for damaged in (path.read_bytes()[:5000], b"", b"hello"):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match="not a whole file"):
-            backbone.load(path)
+            load_backbone(backbone, path)

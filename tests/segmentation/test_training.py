@@ -1,9 +1,13 @@
+import errno
 import gc
 import json
 import math
+import os
 import threading
+import time
 import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +15,10 @@ import torch
 from PIL import Image
 from pydantic import ValidationError
 
-from tests.segmentation.scenes import NAMES, context_of, pipeline_of
+from tests.segmentation.scenes import NAMES, TINY, context_of, pipeline_of
 from trocar_trainables import InputError
-from trocar_trainables.segmentation.heads import Head
+from trocar_trainables.segmentation.latency import measure_latency
+from trocar_trainables.segmentation.params import Head
 from trocar_trainables.segmentation.pipeline import Segmentation
 from trocar_trainables.segmentation.samplers import Sampler
 
@@ -96,14 +101,73 @@ def test_divergence_gives_nan(context):
     assert math.isnan(pipeline.step()["val/miou"])
 
 
-def test_latency_is_measured_once_and_only_on_request(context, tmp_path):
-    timed = replace(context, objective="val/miou,latency_ms")
-    first = pipeline_of(timed)
+def test_equal_networks_share_one_latency(context):
+    def latency(seed=0, width=8, auxiliary_weight=0.4, **params):
+        head = {"name": "ocr", "width": width, "auxiliary_weight": auxiliary_weight}
+        timed = replace(context, objective="val/miou,latency_ms", seed=seed)
+        return pipeline_of(timed, head=head, **params).step()["latency_ms"]
+
+    first = latency()
+    assert latency(seed=1, auxiliary_weight=0.1, loss="ohem", output_stride=8) == first > 0
+    assert len(list(context.cache.glob("latency/*/latency.json"))) == 1
+    latency(width=9), latency(resolution=[64, 32])
+    assert len(list(context.cache.glob("latency/*/latency.json"))) == 3
+
+
+def test_latency_is_the_cpu_time_of_one_thread(context, monkeypatch):
+    network, threads, seen = pipeline_of(context).network, torch.get_num_threads(), []
+    network.register_forward_hook(lambda *_: seen.append(torch.get_num_threads()))
+    monkeypatch.setattr(time, "thread_time", lambda: len(seen) / 8)
+    torch.set_num_threads(2)
+    try:
+        assert measure_latency(network, torch.device("cpu"), lambda: None) == 125
+        assert (set(seen), torch.get_num_threads()) == ({1}, 2)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_a_trial_keeps_its_latency_unless_the_definition_differs(root, tmp_path):
+    old = context_of(root, objective="latency_ms", metrics_version=1)
+    first = pipeline_of(old)
     latency = first.step()["latency_ms"]
     first.save(tmp_path)
-    second = pipeline_of(timed)
-    second.load(tmp_path)
-    assert second.step()["latency_ms"] == latency > 0
+    assert not (old.cache / "latency").exists()
+    for version in (1, None):
+        resumed = pipeline_of(replace(old, metrics_version=version))
+        resumed.load(tmp_path)
+        assert (resumed.step()["latency_ms"] == latency) == (version == 1)
+
+
+def test_a_class_named_latency_is_not_a_request_for_it(context):
+    assert "latency_ms" not in pipeline_of(replace(context, objective="val/iou/latency_ms")).step()
+
+
+@pytest.mark.parametrize("params", [{}, {"head": "hrnetv2", "resolution": [96, 64]}], ids=str)
+def test_disk_use_is_what_training_writes(root, tmp_path, params):
+    context = context_of(root)
+    given = Segmentation.Params(**TINY | params | {"weights": "imagenet"})
+    use = Segmentation.disk_use(given, context)
+    assert not (context.cache / "frames").exists()
+    pipeline = pipeline_of(context, **params)
+    pipeline.step()
+    pipeline.save(tmp_path)
+    assert use.checkpoint == pytest.approx((tmp_path / "checkpoint.pt").stat().st_size, rel=0.02)
+    files = context.cache.glob("frames/*/frames.arrow")
+    written = {f"frames/{file.parent.name}": file.stat().st_size for file in files}
+    assert use.cache == pytest.approx(written, rel=0.02)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_while_frames_are_cached_is_an_error_that_passes(root):
+    context = context_of(root)
+    training, _ = Segmentation.disk_use(Segmentation.Params(**TINY), context).cache
+    draft = context.cache / f"{training}.unfinished"
+    draft.mkdir(parents=True)
+    (draft / "frames.arrow").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)) as caught:
+        pipeline_of(context).step()
+    assert caught.value.errno == errno.ENOSPC
+    assert math.isfinite(pipeline_of(context).step()["val/miou"])
 
 
 def test_a_leg_beats_and_leaves_nothing_behind(context):

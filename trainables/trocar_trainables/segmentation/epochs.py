@@ -1,7 +1,5 @@
 """One pass of training, and one of validation. The host waits for the device only at the end."""
 
-import statistics
-import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -108,15 +106,3 @@ def validate(
         total.cpu().numpy(),
         torch.stack(frame_miou).double().cpu().numpy(),
     )
-
-
-def measure_latency(network: Network, precision: Precision, device: torch.device) -> float:
-    """Milliseconds from one frame on the device to its labels on the host: a median of five."""
-    width, height = network.size
-    frame = torch.zeros((1, height, width, 3), dtype=torch.uint8, device=device)
-    seconds = []
-    for _ in range(7):
-        start = time.perf_counter()
-        likeliest(infer(network, precision, frame)).cpu()
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds[2:])

@@ -3,63 +3,115 @@
 import copy
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from safetensors.torch import save
+from torch import Tensor
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo
-from trocar_trainables.segmentation import predictor
+from trocar_trainables.segmentation import portable, predictor
+from trocar_trainables.segmentation.architecture import Architecture, describe_network
 from trocar_trainables.segmentation.dataset import Dataset
-from trocar_trainables.segmentation.network import Network, to_images
+from trocar_trainables.segmentation.isolation import fault_in_isolation
+from trocar_trainables.segmentation.network import Network
+from trocar_trainables.segmentation.params import Head
 from trocar_trainables.segmentation.pictures import class_colors
 
-
-class _FromFrames(nn.Module):
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, frames: Tensor) -> Tensor:
-        logits: Tensor = self.network(to_images(frames))[0]
-        return logits
+_REQUIREMENTS = {"numpy", "pillow", "pydantic", "safetensors", "timm", "torch"}
+"""What `predictor.py` and the built-in networks import."""
 
 
-def write_export(network: Network, dataset: Dataset, directory: Path) -> None:
-    directory.mkdir(parents=True, exist_ok=True)
-    model = _FromFrames(copy.deepcopy(network)).cpu().eval().requires_grad_(False)
-    probe = predictor.probe_network(model, network.size)
-    # The archive format expects contiguous weights.
-    model.to(memory_format=torch.contiguous_format)
-    # The program keeps its example, so that must not be a patient's frame.
-    example = torch.from_numpy(predictor.color_card(network.size))[None]
-    torch.export.save(torch.export.export(model, (example,)), directory / "network-0.pt2")
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Run PyTorch's CPU operations on the calling thread alone."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def write_export(network: Network, head: Head, dataset: Dataset, directory: Path) -> None:
+    network = copy.deepcopy(network).cpu()
+    architecture = describe_network(network, head, len(dataset.classes))
+    _write_network(network, architecture, directory / "network-0")
+    # The number of threads changes the last digits, and with them the export's bytes.
+    with one_thread():
+        probe = predictor.probe_network(portable.FromFrames(network), network.size)
     classes = [
         {"id": each.id, "name": each.name, "color": color}
         for each, color in zip(dataset.classes, class_colors(dataset.classes), strict=True)
     ]
-    networks = [{"file": "network-0.pt2", "size": network.size}]
+    networks = [{"folder": "network-0", "loader": portable.__name__, "size": network.size}]
     frames = {digest for video in dataset.digests("train").values() for digest in video}
-    _finish(directory, classes, networks, frames, probe)
+    requirements = _REQUIREMENTS | _distributions(architecture.code.libraries - _REQUIREMENTS)
+    _finish(directory, classes, networks, frames, requirements, probe)
+    if head.name not in Head.built_in:
+        _check_own_head(head, architecture, directory)
 
 
 def write_ensemble(exports: list[Path], directory: Path) -> None:
     infos = [ModelInfo.read(export) for export in exports]
     if any(info.classes != infos[0].classes for info in infos):
         raise InputError("these models have different classes. Ensemble models of one data set.")
-    directory.mkdir(parents=True, exist_ok=True)
+    if any(info.format == 1 for info in infos):
+        raise InputError("a model of export format 1 cannot join an ensemble. Export it again.")
     networks: list[dict[str, Any]] = []
     for export in exports:
         description = json.loads((export / predictor.DESCRIPTION).read_bytes())
         for network in description["networks"]:
-            file = f"network-{len(networks)}.pt2"
-            shutil.copyfile(export / network["file"], directory / file)
-            networks.append(network | {"file": file})
+            folder = f"network-{len(networks)}"
+            shutil.copytree(
+                export / network["folder"],
+                directory / folder,
+                ignore=shutil.ignore_patterns("__pycache__"),
+                dirs_exist_ok=True,
+            )
+            networks.append(network | {"folder": folder})
     frames = {digest for info in infos for digest in info.trained_frames}
+    requirements = {name for info in infos for name in info.requirements}
     probe = [value for info in infos for value in info.probe]
-    _finish(directory, description["classes"], networks, frames, probe)
+    _finish(directory, description["classes"], networks, frames, requirements, probe)
+
+
+def _write_network(network: Network, architecture: Architecture, folder: Path) -> None:
+    state = network.state_dict() | portable.unsaved_buffers(network)
+    if others := [name for name, each in state.items() if not isinstance(each, Tensor)]:
+        raise InputError(
+            f"params.head: {others[0]} is not a tensor, and an export stores only tensors. Have "
+            "`get_extra_state` return one."
+        )
+    architecture.code.write(folder)
+    (folder / portable.ARCHITECTURE).write_text(json.dumps(architecture.description, indent=2))
+    # safetensors takes neither channels-last tensors nor ones that share memory.
+    own = {name: each.clone(memory_format=torch.contiguous_format) for name, each in state.items()}
+    (folder / portable.WEIGHTS).write_bytes(save(own))
+
+
+def _distributions(libraries: set[str]) -> set[str]:
+    """What installs these top-level modules. One that is not installed is an optional import."""
+    known = packages_distributions() if libraries else {}
+    return {name.lower() for each in libraries for name in known.get(each, ())}
+
+
+def _check_own_head(head: Head, architecture: Architecture, export: Path) -> None:
+    if fault := fault_in_isolation(export, architecture.code.packages):
+        omitted = ", ".join(f"params.head.{option}" for option in architecture.omitted)
+        raise InputError(
+            f"params.head: {head.name} cannot be exported: {fault}. An export holds the modules "
+            "that `import` statements reach, and the head's options, parameters and buffers. Keep "
+            "any other tensor that it needs with `register_buffer(..., persistent=False)`, and "
+            "let it build without the `trocar` package and without reading files."
+            + f" No path or object is stored, so it must also build without {omitted}."
+            * bool(omitted)
+        )
 
 
 def _finish(
@@ -67,6 +119,7 @@ def _finish(
     classes: list[dict[str, Any]],
     networks: list[dict[str, Any]],
     frames: set[str],
+    requirements: set[str],
     probe: list[float],
 ) -> None:
     description = {"classes": classes, "networks": networks}
@@ -75,7 +128,7 @@ def _finish(
     ModelInfo(
         classes=[each["name"] for each in classes],
         trained_frames=sorted(frames),
-        requirements=["numpy", "pillow", "torch"],
+        requirements=sorted(requirements),
         example=[{"image": predictor.encode_png(predictor.color_card((48, 32)))}],
         probe=probe,
     ).write(directory)

@@ -13,8 +13,6 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from trocar_trainables.settings import Component
-
 
 def _block(
     inputs: int, outputs: int, kernel: int, dilation: int = 1, bias: bool = False
@@ -155,14 +153,3 @@ class HRNetV2(nn.Module):
         stacked = torch.cat([resize(level, features[0].shape[2:]) for level in features], dim=1)
         logits: Tensor = self.classifier(self.mix(stacked))
         return logits
-
-
-class Head(Component):
-    kind = "head"
-    built_in = {
-        "ocr": OCRNet,
-        "upernet": UPerNet,
-        "deeplabv3plus": DeepLabV3Plus,
-        "hrnetv2": HRNetV2,
-    }
-    supplied = ("channels", "strides", "classes")

@@ -6,7 +6,14 @@ from torch import Tensor, nn
 
 from trocar_trainables.segmentation.backbones import Backbone
 from trocar_trainables.segmentation.heads import resize
-from trocar_trainables.segmentation.params import SMALLEST_SIDE, SegmentationParams
+
+_MULTIPLE = 32
+"""Strided layers stay aligned on sides that are multiples of this."""
+
+
+def padded_size(size: tuple[int, int]) -> tuple[int, int]:
+    """The size of the images that the backbone is given."""
+    return size[0] + -size[0] % _MULTIPLE, size[1] + -size[1] % _MULTIPLE
 
 
 def to_images(frames: Tensor) -> Tensor:
@@ -15,23 +22,14 @@ def to_images(frames: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
-    """Randomly initialised, for images of `size`, which is width and height."""
+    """For images of `size`, which is width and height."""
 
-    def __init__(self, params: SegmentationParams, classes: int, size: tuple[int, int]) -> None:
+    def __init__(self, backbone: Backbone, head: nn.Module, size: tuple[int, int]) -> None:
         super().__init__()
-        self.size = size
-        # Strided layers stay aligned on multiples of 32: CaDIS gains two rows above and two below.
-        wide, tall = (-side % SMALLEST_SIDE for side in size)
+        self.backbone, self.head, self.size = backbone, head, size
+        # CaDIS gains two rows above and two below.
+        wide, tall = (padded - side for padded, side in zip(padded_size(size), size, strict=True))
         self._padding = (wide // 2, wide - wide // 2, tall // 2, tall - tall // 2)
-        self.backbone = Backbone(
-            params.backbone,
-            (size[0] + wide, size[1] + tall),
-            params.output_stride,
-            getattr(params.head.target, "output_stride", 32),
-        )
-        self.head = params.head.build(
-            channels=self.backbone.channels, strides=self.backbone.strides, classes=classes
-        )
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """The logits, followed in training by any auxiliary logits."""

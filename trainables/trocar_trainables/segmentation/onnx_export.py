@@ -21,7 +21,7 @@ class _MeanSoftmax(nn.Module):
     def __init__(self, networks: list[nn.Module]) -> None:
         super().__init__()
         self.networks = nn.ModuleList(networks)
-        self.training = False  # Exported programs refuse `eval()`.
+        self.training = False  # The networks of a format-1 export refuse `eval()`.
 
     def forward(self, frame: Tensor) -> Tensor:
         return torch.stack([network(frame).softmax(dim=1) for network in self.networks]).mean(0)
@@ -50,6 +50,8 @@ def write_onnx(export: Path, file: Path) -> None:
     )
     assert program is not None
     program.model.metadata_props["classes"] = json.dumps(predictor.classes)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     content = program.model_proto.SerializeToString()
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

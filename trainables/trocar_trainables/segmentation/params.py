@@ -6,15 +6,26 @@ from pydantic import Field, PositiveFloat
 
 from trocar_trainables.pretrained import BackboneName, Weights
 from trocar_trainables.segmentation.augment import Augmentation
-from trocar_trainables.segmentation.heads import Head
+from trocar_trainables.segmentation.heads import DeepLabV3Plus, HRNetV2, OCRNet, UPerNet
 from trocar_trainables.segmentation.losses import Loss
 from trocar_trainables.segmentation.samplers import Sampler
 from trocar_trainables.segmentation.schedules import Schedule
-from trocar_trainables.settings import Settings
+from trocar_trainables.settings import Component, Settings
 
 SMALLEST_SIDE = 32
 
 Side = Annotated[int, Field(ge=SMALLEST_SIDE, le=8192)]
+
+
+class Head(Component):
+    kind = "head"
+    built_in = {
+        "ocr": OCRNet,
+        "upernet": UPerNet,
+        "deeplabv3plus": DeepLabV3Plus,
+        "hrnetv2": HRNetV2,
+    }
+    supplied = ("channels", "strides", "classes")
 
 
 class SegmentationParams(Settings):

@@ -11,21 +11,25 @@ from torch import Tensor
 
 from trocar_trainables.accelerate import Precision, fused_adam
 from trocar_trainables.errors import InputError
-from trocar_trainables.pipeline import Context, DataSummary, Evaluation, Split
+from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
 from trocar_trainables.seeds import derive_seed, seed_everything
 from trocar_trainables.segmentation import epochs, exporting
+from trocar_trainables.segmentation.architecture import describe_network
+from trocar_trainables.segmentation.assembly import build_network, load_backbone
 from trocar_trainables.segmentation.augment import augment
 from trocar_trainables.segmentation.convolutions import speed_up_convolutions
 from trocar_trainables.segmentation.data import SegmentationData
-from trocar_trainables.segmentation.dataset import load_dataset
+from trocar_trainables.segmentation.dataset import Dataset, load_dataset
+from trocar_trainables.segmentation.disk import checkpoint_bytes
 from trocar_trainables.segmentation.evaluation import evaluate_export
 from trocar_trainables.segmentation.illustration import write_illustrations
-from trocar_trainables.segmentation.network import Network, to_images
+from trocar_trainables.segmentation.latency import shared_latency, version_1_latency
+from trocar_trainables.segmentation.network import to_images
 from trocar_trainables.segmentation.onnx_export import write_onnx
 from trocar_trainables.segmentation.params import SMALLEST_SIDE, SegmentationParams
 from trocar_trainables.segmentation.prediction import write_predictions
 from trocar_trainables.segmentation.scores import iou_metrics, scored_iou
-from trocar_trainables.segmentation.store import Batch, FrameStore
+from trocar_trainables.segmentation.store import Batch, FrameStore, cache_use
 from trocar_trainables.segmentation.summary import summarize
 
 _CHECKPOINT = "checkpoint.pt"
@@ -58,14 +62,12 @@ class Segmentation:
                 f"params.batch_size: {params.batch_size} is more than the {len(pixels)} training "
                 "frames. Lower it."
             )
-        width, height = params.resolution or self._dataset.commonest_size()
-        size = (max(width, SMALLEST_SIDE), max(height, SMALLEST_SIDE))
         classes = len(self._dataset.classes)
         if self._device.type == "cuda":
             torch.backends.cudnn.benchmark = True
 
         seed_everything(context.seed, "start")
-        self.network = Network(params, classes, size)
+        self.network = build_network(params, classes, _input_size(params, self._dataset))
         self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         speed_up_convolutions(self.network)
         self._loss = params.loss.create(classes).to(self._device)
@@ -73,6 +75,7 @@ class Segmentation:
         self._precision = Precision(self._device)
         self._sampler = params.sampler.build(pixels=pixels, batch_size=params.batch_size)
         self._schedule = params.schedule.build(epochs=context.epochs)
+        self._metrics_version = context.metrics_version or self.metrics_version
         self._epoch = 0
         self._has_weights = False
         self._latency: float | None = None
@@ -82,6 +85,15 @@ class Segmentation:
     @classmethod
     def inspect(cls, data: SegmentationData, cache: Path) -> DataSummary:
         return summarize(load_dataset(data, cache))
+
+    @classmethod
+    def disk_use(cls, params: SegmentationParams, context: Context) -> DiskUse:
+        dataset = load_dataset(context.data, context.cache, context.heartbeat)
+        size = _input_size(params, dataset)
+        return DiskUse(
+            checkpoint_bytes(params, len(dataset.classes), size),
+            cache_use(dataset, "train", size) | cache_use(dataset, "val", size),
+        )
 
     def step(self) -> dict[str, float]:
         self._ensure_weights()
@@ -103,23 +115,24 @@ class Segmentation:
         scores = iou_metrics(iou, self._dataset.names, self._dataset.groups(), "val")
         if not math.isfinite(loss + validation.loss):
             scores = dict.fromkeys(scores, math.nan)
-        if "latency" in self._context.objective:
-            self._latency = scores["latency_ms"] = self._latency or epochs.measure_latency(
-                self.network, self._precision, self._device
-            )
+        if "latency_ms" in self._context.objective.split(","):
+            self._latency = scores["latency_ms"] = self._latency or self._measure_latency()
         return {"train/loss": loss, "val/loss": validation.loss, **scores}
 
     def save(self, directory: Path) -> None:
         self._ensure_weights()
         state = {name: part.state_dict() for name, part in self._stateful().items()}
         state |= {"epoch": self._epoch, "latency": self._latency}
+        state["metrics_version"] = self._metrics_version
         torch.save(state, directory / _CHECKPOINT)
 
     def load(self, directory: Path) -> None:
         state = torch.load(directory / _CHECKPOINT, map_location="cpu", weights_only=True)
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
-        self._epoch, self._latency = state["epoch"], state["latency"]
+        self._epoch = state["epoch"]
+        same_definition = state.get("metrics_version", 1) == self._metrics_version
+        self._latency = state["latency"] if same_definition else None
         self._has_weights = True
         self._validation = None
 
@@ -136,7 +149,7 @@ class Segmentation:
 
     def export(self, directory: Path) -> None:
         self._ensure_weights()
-        exporting.write_export(self.network, self._dataset, directory)
+        exporting.write_export(self.network, self._params.head, self._dataset, directory)
 
     @classmethod
     def evaluate(cls, export: Path, context: Context, split: Split) -> Evaluation | None:
@@ -159,8 +172,14 @@ class Segmentation:
     def _ensure_weights(self) -> None:
         """Pretrained weights wait until now, since every leg but the first loads a checkpoint."""
         if not self._has_weights:
-            self.network.backbone.load(self._params.weights)
+            load_backbone(self.network.backbone, self._params.weights)
             self._has_weights = True
+
+    def _measure_latency(self) -> float:
+        if self._metrics_version == 1:
+            return version_1_latency(self.network, self._precision, self._device)
+        architecture = describe_network(self.network, self._params.head, len(self._dataset.classes))
+        return shared_latency(self.network, architecture, self._context)
 
     def _stateful(self) -> dict[str, Any]:
         parts = {
@@ -201,3 +220,8 @@ class Segmentation:
     def _validate(self) -> epochs.Validation:
         batches = self._in_order(range(len(self._dataset.frames("val"))))
         return epochs.validate(self.network, self._loss, self._precision, batches)
+
+
+def _input_size(params: SegmentationParams, dataset: Dataset) -> tuple[int, int]:
+    width, height = params.resolution or dataset.commonest_size()
+    return max(width, SMALLEST_SIDE), max(height, SMALLEST_SIDE)

@@ -1,8 +1,12 @@
 """Runs an exported segmentation model. Each export holds a copy, so this never imports trocar."""
 
 import base64
+import importlib
 import io
 import json
+import sys
+import types
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +17,10 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-from torch import Tensor
-from torch.export.passes import move_to_device_pass
+from torch import Tensor, nn
 
 DESCRIPTION = "segmentation.json"
-"""Lists the `classes` (id, name, color) and the `networks` (file, size as width and height)."""
+"""Lists the `classes` (id, name, color) and the `networks` (folder, loader, size)."""
 
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
 _MOST_PIXELS = 50_000_000
@@ -75,6 +78,21 @@ def _decode(text: str) -> NDArray[np.uint8]:
         raise ValueError(f"`image` must be a whole image file in base64 ({error}).") from error
 
 
+def _load_network(folder: Path, loader: str) -> nn.Module:
+    """Import a network's modules under a name of their own, so that models load side by side."""
+    package = types.ModuleType(f"trocar_network_{uuid.uuid4().hex}")
+    package.__path__ = [str(folder.resolve())]
+    sys.modules[package.__name__] = package
+    # Compiled files would change the export, and they hold its absolute path.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        module = importlib.import_module(f".{loader}", package.__name__)
+        network: nn.Module = module.load_network(folder, package.__name__)
+    finally:
+        sys.dont_write_bytecode = before
+    return network
+
+
 class Predictor:
     """One network, or the mean of several networks' softmax outputs."""
 
@@ -84,16 +102,15 @@ class Predictor:
         ids = [each["id"] for each in self.classes]
         self.ids = np.array(ids, np.uint8 if max(ids) < 256 else np.uint16)
         self.sizes: list[list[int]] = [each["size"] for each in description["networks"]]
-        self._programs = [
-            torch.export.load(directory / each["file"]) for each in description["networks"]
+        self.networks = [
+            _load_network(directory / each["folder"], each["loader"])
+            for each in description["networks"]
         ]
-        self.networks = [program.module() for program in self._programs]
         self._device = "cpu"
 
     def move_to(self, device: str) -> None:
-        if device != self._device:
-            self.networks = [move_to_device_pass(each, device).module() for each in self._programs]
-            self._device = device
+        self.networks = [network.to(device) for network in self.networks]
+        self._device = device
 
     @torch.no_grad()
     def segment(self, frame: NDArray[np.uint8]) -> Tensor:

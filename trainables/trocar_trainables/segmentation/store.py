@@ -17,9 +17,11 @@ from trocar_trainables.images import read_frame
 from trocar_trainables.segmentation.dataset import Dataset
 from trocar_trainables.segmentation.masks import read_mask
 from trocar_trainables.segmentation.predictor import scale_frame
-from trocar_trainables.stages import stage
+from trocar_trainables.stages import digest, stage
 
 _SCHEMA = pa.schema([(column, pa.large_binary()) for column in ("frame", "labels", "truth")])
+_ROW_OVERHEAD = 350
+"""About the bytes that Arrow adds to each frame."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,38 @@ class Batch:
     """N × height × width."""
     truths: list[Tensor]
     """Each frame's labels at their stored size; empty for the training split."""
+
+
+def cache_use(dataset: Dataset, split: str, size: tuple[int, int]) -> dict[str, int]:
+    """The bytes of a `FrameStore`'s file, under a name that its other users give it too."""
+    stored = [facts.size[0] * facts.size[1] * (split != "train") for facts in dataset.facts(split)]
+    total = sum(4 * size[0] * size[1] + truth + _ROW_OVERHEAD for truth in stored)
+    return {f"frames/{digest(_key(dataset, split, size))}": total}
+
+
+def _key(dataset: Dataset, split: str, size: tuple[int, int]) -> dict[str, object]:
+    content = [(facts.image_hash, facts.mask_hash) for facts in dataset.facts(split)]
+    return {"format": 1, "content": content, "size": size, "scored": split != "train"}
+
+
+def _write(
+    file: Path, dataset: Dataset, split: str, size: tuple[int, int], heartbeat: Callable[[], None]
+) -> None:
+    try:
+        # Plain writes raise OSError on a full disk, where a memory map would kill the process.
+        with file.open("wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
+            for frame in dataset.frames(split):
+                heartbeat()
+                truth = read_mask(frame.mask, dataset.labels)
+                row = (
+                    scale_frame(read_frame(frame.image), size).tobytes(),
+                    Image.fromarray(truth).resize(size, Image.Resampling.NEAREST).tobytes(),
+                    b"" if split == "train" else truth.tobytes(),
+                )
+                writer.write_batch(pa.record_batch([[cell] for cell in row], schema=_SCHEMA))
+    except OSError:
+        file.unlink(missing_ok=True)  # It cannot be continued, and would keep the disk full.
+        raise
 
 
 class FrameStore:
@@ -50,20 +84,9 @@ class FrameStore:
         self._scored = split != "train"
 
         def build(folder: Path) -> None:
-            with pa.ipc.new_file(str(folder / "frames.arrow"), _SCHEMA) as writer:
-                for frame in dataset.frames(split):
-                    heartbeat()
-                    truth = read_mask(frame.mask, dataset.labels)
-                    row = (
-                        scale_frame(read_frame(frame.image), size).tobytes(),
-                        Image.fromarray(truth).resize(size, Image.Resampling.NEAREST).tobytes(),
-                        truth.tobytes() if self._scored else b"",
-                    )
-                    writer.write_batch(pa.record_batch([[cell] for cell in row], schema=_SCHEMA))
+            _write(folder / "frames.arrow", dataset, split, size, heartbeat)
 
-        content = [(facts.image_hash, facts.mask_hash) for facts in self._facts]
-        key = {"format": 1, "content": content, "size": size, "scored": self._scored}
-        folder = stage(cache, "frames", key, build, heartbeat)
+        folder = stage(cache, "frames", _key(dataset, split, size), build, heartbeat)
         with pa.memory_map(str(folder / "frames.arrow")) as source:
             self._table = pa.ipc.open_file(source).read_all()
 
