@@ -73,11 +73,14 @@ class Phase:
         ).write(directory)
 
     @classmethod
-    def evaluate(cls, export: Path, context: Context, split: str) -> Evaluation:
+    def evaluate(cls, export: Path, context: Context, split: str) -> Evaluation | None:
         predictor, right = load_predictor(export), {}
         for video in VIDEOS[split]:
-            tools, phases = read_video(video)
-            right[str(video)] = predictor.logits(tools).argmax(1) == phases
+            if str(video) not in context.left_out:
+                tools, phases = read_video(video)
+                right[str(video)] = predictor.logits(tools).argmax(1) == phases
+        if len(right) < 2:
+            return None
         without_video = {
             left_out: float(np.mean([hits for video, hits in right.items() if video != left_out]))
             for left_out in right

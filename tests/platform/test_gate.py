@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.gate_error_rates import evaluation, promotion_rate
-from trocar.promotion.gate import Gate, interval, obstacle
+from benchmarks.gate_error_rates import evaluation, rate
+from trocar.promotion.gate import Gate, interval
+from trocar.promotion.videos import seen_in_training
 from trocar_trainables import Evaluation
 from trocar_trainables.exports import ModelInfo
 
@@ -41,26 +44,50 @@ def test_two_videos_cannot_decide():
     assert verdict.reason.startswith("Cannot decide")
 
 
-def test_models_that_cannot_be_compared():
-    def model(classes, videos):
-        return ModelInfo(
-            classes=classes, trained_videos=videos, requirements=[], example=[], probe=[]
-        )
+def test_each_further_challenger_needs_more_evidence():
+    pair = scored([0.52, 0.53, 0.545]), scored([0.5] * 3)
+    assert [Gate().judge(*pair, "score", 1, n).passed for n in (1, 2)] == [True, False]
 
-    ours, validation = model(["a", "b"], ["9"]), scored([0.1, 0.2, 0.3])
-    assert obstacle(ours, ours, validation) is None
-    assert "classes differ (b, c)" in obstacle(ours, model(["a", "c"], []), validation).reason
-    leaked = model(["a", "b"], ["1"])
-    assert (
-        "champion was trained on validation videos (1)" in obstacle(ours, leaked, validation).reason
-    )
-    assert "challenger was trained" in obstacle(leaked, ours, validation).reason
+
+def test_a_class_may_wobble_but_not_fall():
+    def fallen(*knife):
+        shown, frames = [~np.isnan(knife)], np.ones(len(knife))
+        pair = (evaluation(frames, frames, [np.nan_to_num(k)], shown) for k in (knife, frames / 2))
+        return Gate().fallen_classes(*pair)
+
+    assert not fallen(0.1, 0.6, 0.5, 0.4, 0.45)
+    assert fallen(0.41, 0.42, 0.4, 0.41, 0.4)
+    # In one or two videos, only a collapse can be told from noise.
+    assert not fallen(0.35, np.nan, np.nan, np.nan, np.nan)
+    assert not fallen(0.35, 0.4, *[np.nan] * 8)
+    assert fallen(0.1, np.nan, np.nan, np.nan, np.nan)
+
+
+def test_a_score_that_rests_on_one_video_cannot_decide():
+    frames, shown = np.ones(5), [np.arange(5) == 0]
+    pair = (evaluation(frames, frames, [frames * iou], shown) for iou in (0.9, 0.1))
+    assert Gate().judge(*pair, "iou/0", 1).reason.startswith("Cannot decide")
+
+
+def test_a_training_video_is_known_by_a_frame_or_by_name():
+    def model(**trained):
+        return ModelInfo(classes=[], requirements=[], example=[], probe=[], **trained)
+
+    test = replace(scored([0.1, 0.2, 0.3]), frames={"0": ["aa", "bb"], "1": ["cc"], "2": ["dd"]})
+    assert seen_in_training(model(trained_frames=["bb", "zz"]), test) == {"0"}
+    assert seen_in_training(model(trained_videos=["2", "9"]), test) == {"2"}
 
 
 @pytest.mark.parametrize("videos", [3, 10])
-def test_an_equal_model_is_seldom_promoted(videos):
-    assert promotion_rate("equal", videos) <= 0.07
+@pytest.mark.parametrize("case", ["equal", "best_of_50"])
+def test_an_equal_model_is_seldom_promoted(case, videos):
+    assert rate(case, videos) <= 0.06
+
+
+@pytest.mark.parametrize("videos", [3, 10])
+def test_retrying_does_not_wear_the_gate_down(videos):
+    assert rate("any_of_10", videos, runs=500) <= 0.15
 
 
 def test_a_better_model_is_usually_promoted():
-    assert promotion_rate("better", 10) >= 0.8
+    assert rate("better", 10, runs=2000) >= 0.8

@@ -1,12 +1,18 @@
 """The registry's rules, on the example pipeline, which is quick to export."""
 
+import re
 import shutil
+import sys
+import tempfile
+from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import trocar
 from tests.programs import REPOSITORY
 from trocar import InputError, RunError
+from trocar.home import Home
 from trocar.promotion.registry import Registry
 
 EXAMPLE = REPOSITORY / "examples/phase"
@@ -80,17 +86,160 @@ def test_an_interrupted_promotion_changes_nothing_and_can_be_finished(swept, mon
     assert promotion.reason.startswith("Better")
 
 
-def test_a_model_that_differs_from_its_checkpoint_is_not_registered(swept, tmp_path):
-    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "phase.py").rename(tmp_path / "skewed.py")
-    predictor = tmp_path / "predictor.py"
-    predictor.write_text(predictor.read_text().replace("tools @ self", "2 * tools @ self"))
-    overrides = ["name=skewed", "pipeline=skewed:Phase", "confirm=null", "budget.trials=1"]
-    trocar.sweep(tmp_path / "space.yaml", overrides, home=swept.home)
+class Copy:
+    """A copy of the example under a module name of its own, to edit."""
 
-    with pytest.raises(RunError, match="outputs differ"):
-        trocar.promote("skewed", "skewed", home=swept.home)
+    def __init__(self, lab, folder, name, *edits):
+        self.lab, self.folder, self.name = lab, folder / name, name
+        shutil.copytree(EXAMPLE, self.folder, ignore=shutil.ignore_patterns("__pycache__"))
+        self.file = (self.folder / "phase.py").rename(self.folder / f"{name}.py")
+        for edit in edits:
+            self.edit(*edit)
+
+    def edit(self, old, new, file=None):
+        file = self.folder / file if file else self.file
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+        shutil.rmtree(self.folder / "__pycache__", ignore_errors=True)
+        sys.modules.pop(self.name, None)
+
+    def sweep(self, *overrides):
+        words = [f"name={self.name}", f"pipeline={self.name}:Phase", "confirm=null"]
+        words += ["budget={trials: 1, epochs: 3}", *overrides]
+        return trocar.sweep(self.folder / "space.yaml", words, home=self.lab.home)
+
+    def promote(self, model, sweep=None, **options):
+        return trocar.promote(sweep or self.name, model, home=self.lab.home, **options)
+
+
+@pytest.fixture(scope="module")
+def copy(swept, tmp_path_factory):
+    """One copy with a good sweep and a poor one. A test must undo its edits."""
+    made = Copy(swept, tmp_path_factory.mktemp("patients"), "copied")
+    made.sweep()
+    made.sweep("name=copied-poor", "params={learning_rate: 1e-9}")
+    return made
+
+
+@contextmanager
+def edited(copy, old, new, file=None):
+    copy.edit(old, new, file)
+    try:
+        yield
+    finally:
+        copy.edit(new, old, file)
+
+
+def test_a_model_that_differs_from_its_checkpoint_is_not_registered(swept, copy):
+    doubled = edited(copy, "tools @ self", "2 * tools @ self", "predictor.py")
+    with doubled, pytest.raises(RunError, match="outputs differ"):
+        copy.promote("skewed")
     assert not versions(swept, "skewed")
+
+
+def test_an_export_must_score_what_was_recorded(swept, copy):
+    copy.promote("broken", "copied-poor")
+    load = 'np.load(directory / "weights.npy")'
+    with edited(copy, load, f"{load}[:, ::-1]"):
+        for name in ("broken", "broken first"):
+            with pytest.raises(RunError, match=r"recorded at val/accuracy 0\.8.*scores 0\.[0-4]"):
+                copy.promote(name, force=True)
+    assert (list(versions(swept, "broken")), versions(swept, "broken first")) == ([1], {})
+
+    assert copy.promote("broken").is_champion
+    scores = trocar.evaluate(
+        "broken", copy.folder / "space.yaml", ["pipeline=copied:Phase"], home=swept.home
+    )
+    assert scores["val/accuracy"] == swept.status("copied")["best"]["value"]
+
+
+def test_a_stored_version_that_has_gone_bad_is_not_crowned(swept, copy):
+    copy.promote("altered", "copied-poor")
+    assert not copy.promote("altered", confidence=1 - 1e-12).is_champion
+    model_id = versions(swept, "altered")[2].source.removeprefix("models:/")
+    (weights,) = swept.home.glob(f"**/{model_id}/**/weights.npy")
+    np.save(weights, np.load(weights)[:, ::-1])
+
+    promotion = copy.promote("altered")
+    assert (promotion.version, promotion.is_champion) == (3, True)
+
+
+def test_a_version_is_its_content(swept, copy):
+    dated = '(directory / "date").write_text(str(__import__("time").time()))'
+    with edited(copy, "self.save(directory)", f"self.save(directory); {dated}"):
+        assert [copy.promote("dated").version for _ in range(2)] == [1, 1]
+    with edited(copy, '{"phase": self', '{"step": 1, "phase": self', "predictor.py"):
+        assert copy.promote("dated").version == 2
+
+
+def test_challengers_are_counted_once_each(swept):
+    trocar.promote("phase", "counted", home=swept.home)
+    attempts = [("poor", None), ("phase", 0), ("phase", 0)]
+    reasons = [trocar.promote(s, "counted", trial=n, home=swept.home).reason for s, n in attempts]
+    assert [re.search(r"met (\d) challenger", reason)[1] for reason in reasons] == ["1", "2", "2"]
+    assert all("test/accuracy" in reason for reason in reasons)
+    assert "with 95% confidence" in reasons[0]
+    assert "with 98.23% confidence" in reasons[1]
+    assert "has met 2 challengers" in versions(swept, "counted")[3].description
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("range(14, 18)", "range(14, 16)", "it takes 3 test videos"),
+        ("range(14, 18)", "range(6, 10)", "trained or validated on 4 test videos"),
+        (
+            "predictor, right =",
+            'if split == "test": return None\n        predictor, right =',
+            "no test videos",
+        ),
+    ],
+)
+def test_without_three_untouched_test_videos_there_is_only_a_challenger(copy, old, new, message):
+    name = message[:20].strip()
+    with edited(copy, old, new):
+        assert copy.promote(name, "copied-poor").is_champion
+        refused = copy.promote(name)
+        assert not refused.is_champion
+        assert message in refused.reason
+        assert copy.promote(name, force=True).is_champion
+
+
+def test_videos_that_chose_the_champion_are_left_out(swept, copy, capsys):
+    copy.promote("moved on", "copied-poor")
+    splits = '"val": range(8, 14), "test": range(14, 18)'
+    with edited(copy, splits, '"val": range(20, 26), "test": range(12, 18)'):
+        copy.sweep("name=copied-later")
+        promotion = copy.promote("moved on", "copied-later")
+    assert promotion.is_champion
+    assert "over 4 test videos" in promotion.reason
+    assert "champion was validated on test videos: 12, 13." in capsys.readouterr().out
+
+
+def test_a_model_holds_no_path_and_runs_without_its_code_folder(swept, tmp_path, monkeypatch):
+    moved = Copy(
+        swept,
+        tmp_path,
+        "moved",
+        ("    weight_decay: f", "    start: Path | None = None\n    weight_decay: f"),
+    )
+    moved.sweep("params.start=" + str(moved.folder / "space.yaml"))
+    (tmp_path / "uv.lock").write_text("version = 1")
+    (tmp_path / "pyproject.toml").write_text("[project]\nname = 'private'")
+    monkeypatch.chdir(tmp_path)
+    moved.promote("moved")
+    model = Registry(Home.at(swept.home)).download("moved", tmp_path / "model")
+    files = [file for file in model.rglob("*") if file.is_file()]
+    assert not {"uv.lock", "pyproject.toml"} & {file.name for file in files}
+    assert "model_card.md" in {file.name for file in files}
+    for file in files:
+        for folder in (tempfile.gettempdir(), REPOSITORY):
+            assert f"{folder}/".encode() not in file.read_bytes(), file
+
+    shutil.rmtree(moved.folder)
+    (tmp_path / "tools.csv").write_text("grasper,hook,clipper,bag\n0,0,0,1\n")
+    swept.run("predict", "moved", tmp_path / "tools.csv", "--out", tmp_path / "out")
+    assert (tmp_path / "out/phases.txt").read_text() == "closure\n"
 
 
 def test_a_model_outlives_its_sweep(swept, tmp_path):

@@ -21,14 +21,14 @@ from trocar_trainables.wording import counted
     type=click.FloatRange(0.5, 1, max_open=True),
     default=0.95,
     show_default=True,
-    help="How sure the gate must be that the challenger is better.",
+    help="How sure the gate must be of the champion's first challenger. Later ones need more.",
 )
 @click.option(
     "--margin",
     type=click.FloatRange(0, 1),
     default=0.05,
     show_default=True,
-    help="The most that any class's score may fall.",
+    help="The most that any class's score may fall, unless noise explains it.",
 )
 @home_option
 def promote(

@@ -8,13 +8,14 @@ from typing import Any
 from trocar.home import Home
 from trocar.promotion.packaging import promotable
 from trocar.promotion.registry import Registry
+from trocar.promotion.scoring import Scorer
 from trocar.record.record import Record
 from trocar.record.standings import finalists, is_feasible, ranked, winner
 from trocar.record.trial import Trial
 from trocar.summary import verdict
 from trocar.tracking.ledger import Ledger
 from trocar.values import flatten
-from trocar_trainables import InputError
+from trocar_trainables import Evaluation, InputError
 from trocar_trainables.checkpoints import Checkpoint
 from trocar_trainables.recipe import add_code
 from trocar_trainables.stages import digest
@@ -50,7 +51,7 @@ class Candidate:
 
     @property
     def origin(self) -> str:
-        """The same for the same checkpoints, so that promoting twice makes one version."""
+        """The same for the same checkpoints."""
         goal = self.record.goal
         parts = [(t.number, t.identity, t.revision, t.best_epoch(goal)) for t in self.trials]
         return digest([self.record.header.id, sorted(parts)])
@@ -72,21 +73,23 @@ class Candidate:
         ledger = Ledger.read(self.home.sweep(self.record.space.name))
         return ledger.run_id(trial) if ledger.server == registry.server.name else None
 
-    def export(self, registry: Registry, scratch: Path) -> Path:
-        space, exports = self.record.space, []
+    def export(self, registry: Registry, scratch: Path) -> tuple[Path, Evaluation]:
+        """The export and its validation scores. Each trial must score what the record says."""
+        scorer, exports = Scorer(self.record, self.home), []
         for trial in self.trials:
             checkpoint = self._checkpoint(trial, registry, scratch / f"checkpoint-{trial.number}")
-            recipe = space.recipe(trial.params, trial.seed, self.home.cache)
+            recipe = self.record.recipe(trial, self.home.cache)
             pipeline: Any = recipe.build("cpu", checkpoint=checkpoint.state)
             exports.append(scratch / f"member-{trial.number}")
             exports[-1].mkdir()
             pipeline.export(exports[-1])
+            validation = scorer.require_recorded_score(exports[-1], trial)
         export = scratch / "export"
         if len(exports) == 1:
-            return exports[0].rename(export)
+            return exports[0].rename(export), validation
         export.mkdir()
         pipeline.ensemble(exports, export)
-        return export
+        return export, scorer.validate(export)
 
     def _checkpoint(self, trial: Trial, registry: Registry, into: Path) -> Checkpoint:
         """From the sweep's folder or, after `trocar clean`, from MLflow."""
@@ -119,7 +122,7 @@ def _best_of_each_kind(record: Record, best: Trial) -> list[Trial]:
     leaders = ranked(record.searched, record.goal)
     for trial in [best, *sorted(leaders, key=lambda trial: record.state(trial) != "completed")]:
         if is_feasible(trial, record.goal):
-            params = dict(flatten(record.space.resolve(trial.params)))
+            params = dict(flatten(record.resolved(trial)))
             members.setdefault(str(params[pipeline.ensemble_by]), trial)
     if len(members) < 2:
         raise InputError(

@@ -1,17 +1,25 @@
 """The model card that a version carries."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 from trocar.markup import markdown_table, markdown_text
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.gate import interval
+from trocar.promotion.scoring import on_test
 from trocar.values import number
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import Evaluation
 
 
-def on_test(metric: str) -> str:
-    return metric.replace("val/", "test/", 1)
+def _without_folders(value: Any) -> Any:
+    """Each absolute path's last part only, since folders' names can identify people."""
+    if isinstance(value, dict):
+        return {key: _without_folders(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(item) for item in value]
+    return Path(value).name if isinstance(value, str) and value.startswith("/") else value
 
 
 def score_line(evaluation: Evaluation, metric: str) -> str:
@@ -45,7 +53,7 @@ def write_card(
         f"Gate: {decision}",
         *scores,
         f"Data fingerprint: {record.header.fingerprint or 'unknown'}.",
-        f"Versions: {', '.join(' '.join(pair) for pair in record.header.versions.items())}.",
+        *_environment_lines(candidate),
     ]
     sections = [
         f"# {markdown_text(name)}",
@@ -56,11 +64,24 @@ def write_card(
         rows = _class_rows(validation, test)
         sections += ["## Scores by class", markdown_table(["class", "validation", "test"], rows)]
     for trial in candidate.trials:
-        config = {"seed": trial.seed, "params": record.space.resolve(trial.params)}
+        config = {"seed": trial.seed, "params": _without_folders(record.resolved(trial))}
         # Indented rather than fenced, so that no value can end the block.
         block = "\n".join(f"    {line}" for line in dump_yaml(config).splitlines())
         sections += [f"## Configuration of trial {trial.number}", block]
     return "\n\n".join(sections) + "\n"
+
+
+def _environment_lines(candidate: Candidate) -> list[str]:
+    lines = []
+    for trial in candidate.trials:
+        for each in candidate.record.environments(trial):
+            lines.append(
+                f"Versions: {', '.join(' '.join(pair) for pair in each.versions.items())}."
+            )
+            if each.accepted:
+                files = ", ".join(_without_folders(each.accepted))
+                lines.append(f"Trained after a change to {files}, accepted as changing no result.")
+    return list(dict.fromkeys(lines))
 
 
 def _class_rows(validation: Evaluation, test: Evaluation | None) -> Iterable[Sequence[str]]:

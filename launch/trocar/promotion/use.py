@@ -4,13 +4,13 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from trocar.engine.inspection import inspect_data
 from trocar.home import Home, HomePath
-from trocar.promotion.gate import seen_in_training
-from trocar.promotion.packaging import Unwrapped
+from trocar.promotion.packaging import Unwrapped, promotable
 from trocar.promotion.registry import Registry
+from trocar.promotion.videos import seen_in_training
 from trocar.terminal import warn
 from trocar_spaces import load_space
 from trocar_spaces.overrides import Overrides
@@ -37,8 +37,8 @@ def predict(
         raise InputError(f"{source}: no such file or folder.")
     if Path(out).is_file():
         raise InputError(f"--out {out} is a file. Give a folder.")
-    with _fetched(model, Home.at(home)) as found:
-        pipeline = found.pipeline("predict")
+    place = Home.at(home)
+    with _fetched(model, place) as found, found.pipeline(place, "predict") as pipeline:
         Path(out).mkdir(parents=True, exist_ok=True)
         return pipeline.predict(found.export, Path(source), Path(out))
 
@@ -60,11 +60,12 @@ def evaluate(
                 f"{model} is a {found.pipeline_name} model, and {space} is not for one."
             )
         inspect_data(loaded, place)
+        pipeline = promotable(loaded.pipeline, "evaluate")
         context = loaded.recipe({}, loaded.search.seed, place.cache).context(best_device())
         for name in (name for name in get_args(Split) if split in (None, name)):
-            if evaluation := found.pipeline("evaluate").evaluate(found.export, context, name):
+            if evaluation := pipeline.evaluate(found.export, context, name):
                 scores |= evaluation.metrics
-                if seen := seen_in_training(ModelInfo.read(found.export), evaluation):
+                if seen := sorted(seen_in_training(ModelInfo.read(found.export), evaluation)):
                     warn(f"The {name} scores flatter it: it trained on videos {', '.join(seen)}.")
     if not scores:
         raise InputError(f"the data of {space} has no {split or 'val or test'} split.")
@@ -74,8 +75,8 @@ def evaluate(
 def export(model: str, out: str | Path, *, home: HomePath = None) -> Path:
     """Write a model as ONNX, once its output has been checked against PyTorch's."""
     file = Path(out) / "model.onnx" if Path(out).is_dir() else Path(out)
-    with _fetched(model, Home.at(home)) as found:
-        pipeline: Any = found.pipeline("to_onnx")
+    place = Home.at(home)
+    with _fetched(model, place) as found, found.pipeline(place, "to_onnx") as pipeline:
         file.parent.mkdir(parents=True, exist_ok=True)
-        pipeline.to_onnx(found.export, file)
+        cast(Any, pipeline).to_onnx(found.export, file)
     return file

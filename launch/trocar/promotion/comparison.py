@@ -1,0 +1,123 @@
+"""Putting a challenger and the champion to the gate, on videos that chose neither."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mlflow.entities.model_registry import ModelVersion
+
+from trocar.promotion.gate import FEWEST_VIDEOS, Gate, Verdict, differences_without_video
+from trocar.promotion.packaging import Unwrapped
+from trocar.promotion.registry import LONGEST_TEXT, Registry
+from trocar.promotion.scoring import Scorer, on_test
+from trocar.promotion.videos import seen_in_training, video_digests, videos_among
+from trocar.terminal import say
+from trocar_trainables import Evaluation, InputError
+from trocar_trainables.exports import ModelInfo
+from trocar_trainables.wording import counted
+
+_MET = "trocar.met."
+"""A champion has a tag for each challenger: this prefix and its content, with the videos' ids."""
+_ID_LENGTH = 8
+
+
+class _IncomparableError(Exception):
+    """The models cannot be compared. The message goes on the card, so it names no video or path."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A challenger's comparison with the champion of the same name."""
+
+    registry: Registry
+    scorer: Scorer
+    gate: Gate
+    champion: ModelVersion
+    challenger: Unwrapped
+    scratch: Path
+
+    def run(self, test: Evaluation | None, metric: str) -> Verdict:
+        """Given the challenger's scores on the test split, and the metric's name in validation."""
+        try:
+            return self._judge(test, metric)
+        except _IncomparableError as error:
+            return Verdict(False, f"Cannot compare: {error}")
+
+    def _judge(self, test: Evaluation | None, metric: str) -> Verdict:
+        rival, name = self._fetch_champion(), on_test(metric)
+        if test is None or name not in test.metrics:
+            raise _IncomparableError(
+                f"the data has no test videos with a {name}, and the validation videos chose the "
+                f"challenger. Give it a test split of at least {FEWEST_VIDEOS} videos that neither "
+                "model was trained or validated on."
+            )
+        used = self._used_videos(test, rival)
+        ours = self.scorer.test(self.challenger.export, used) if used else test
+        if ours is None or name not in ours.metrics or used & video_digests(ours).keys():
+            raise _IncomparableError(
+                f"one of the models was trained or validated on {counted(len(used), 'test video')}"
+                f". Give the data a test split of at least {FEWEST_VIDEOS} others."
+            )
+        theirs = self._score_champion(rival, used, name)
+        sign = 1 if self.scorer.record.space.direction(metric) == "max" else -1
+        if differences_without_video(ours, theirs, name) is None:
+            verdict, note = self.gate.judge(ours, theirs, name, sign), ""
+        else:
+            attempt = self._count_challenger(ours)
+            verdict = self.gate.judge(ours, theirs, name, sign, attempt)
+            note = f" The champion has met {counted(attempt, 'challenger')} on these videos."
+        if used:
+            note += f" Left out: {counted(len(used), 'video')} that trained or chose a model."
+        return replace(verdict, reason=verdict.reason + note)
+
+    def _fetch_champion(self) -> Unwrapped:
+        try:
+            folder = self.registry.download(str(self.champion.source), self.scratch / "champion")
+        except InputError as error:
+            say(f"Error: {error}")
+            raise _IncomparableError("the champion cannot be fetched.") from None
+        rival = Unwrapped.of(folder)
+        if rival is None or rival.pipeline_name != self.challenger.pipeline_name:
+            raise _IncomparableError("the champion comes from another pipeline.")
+        ours, theirs = (ModelInfo.read(each.export).classes for each in (self.challenger, rival))
+        if ours != theirs:
+            differing = ", ".join(sorted(set(ours) ^ set(theirs))) or "in their order"
+            raise _IncomparableError(f"the models' classes differ ({differing}).")
+        return rival
+
+    def _used_videos(self, test: Evaluation, rival: Unwrapped) -> set[str]:
+        """The test videos that either model was trained or validated on."""
+        used: set[str] = set()
+        for role, model in (("champion", rival), ("challenger", self.challenger)):
+            trained = seen_in_training(ModelInfo.read(model.export), test)
+            validated = videos_among(test, model.validation_digests)
+            for verb, videos in (("trained", trained), ("validated", validated)):
+                if videos:
+                    say(f"The {role} was {verb} on test videos: {', '.join(sorted(videos))}.")
+            used |= trained | validated
+        return used
+
+    def _score_champion(self, rival: Unwrapped, left_out: set[str], metric: str) -> Evaluation:
+        try:
+            theirs = self.scorer.test(rival.export, left_out)
+        except Exception as error:
+            # A champion that no longer runs must not stand in the way of --force.
+            say(f"The champion fails: {error}")
+            raise _IncomparableError("the champion fails on this data.") from None
+        if theirs is None or metric not in theirs.metrics:
+            raise _IncomparableError(f"the champion has no {metric}.")
+        return theirs
+
+    def _count_challenger(self, scored: Evaluation) -> int:
+        """Note this challenger on the champion, and count those that it met on any of the videos.
+
+        Promoting the same model again adds nothing, as it gives the same scores.
+        """
+        videos = video_digests(scored).values()
+        present = {digest[:_ID_LENGTH] for digests in videos for digest in digests}
+        met = {k: v.split() for k, v in self.champion.tags.items() if k.startswith(_MET)}
+        own = _MET + self.challenger.content
+        # One frame stands for each video.
+        ids = sorted({*met.pop(own, ()), *(digests[0][:_ID_LENGTH] for digests in videos)})
+        text = " ".join(ids[: LONGEST_TEXT // (_ID_LENGTH + 1)])
+        self.registry.set_tags(self.champion, {own: text})
+        return 1 + sum(not present.isdisjoint(earlier) for earlier in met.values())

@@ -1,0 +1,89 @@
+"""Scoring exports on a sweep's data, and checking them against its record."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trocar.errors import RunError
+from trocar.home import Home
+from trocar.promotion.packaging import promotable
+from trocar.record.record import Record
+from trocar.record.trial import Trial
+from trocar.values import number
+from trocar_trainables import Evaluation, InputError
+from trocar_trainables.pipeline import Split
+from trocar_trainables.recipe import best_device
+
+_CPU_TOLERANCE = (0.002, 0.0005)
+"""Relative and absolute. Another batch size or processor rounds otherwise, and flips near ties."""
+_GPU_TOLERANCE = (0.05, 0.005)
+"""A GPU validates in 16 bits, where an export runs in 32."""
+
+
+def on_test(metric: str) -> str:
+    return metric.replace("val/", "test/", 1)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    record: Record
+    home: Home
+
+    def test(self, export: Path, left_out: Iterable[str] = ()) -> Evaluation | None:
+        """On the test split, if there is one, by the present definition of each metric."""
+        return self._evaluate(export, "test", None, left_out)
+
+    def validate(self, export: Path) -> Evaluation:
+        """On the validation split, by the definitions that the sweep used."""
+        if found := self._evaluate(export, "val", self.record.header.metrics_version):
+            return found
+        raise InputError(f"{self.record.space.pipeline}.evaluate gave no validation scores.")
+
+    def metric(self, validation: Evaluation) -> str:
+        """The objective, unless it is one that only training yields, such as a loss."""
+        space = self.record.space
+        for metric in (*space.objective, *space.pipeline_class().metrics):
+            if metric in validation.metrics:
+                return metric
+        raise InputError(f"{space.pipeline}.evaluate gave none of the pipeline's metrics.")
+
+    def require_recorded_score(self, export: Path, trial: Trial) -> Evaluation:
+        """Validate a trial's export, and raise `RunError` unless it scores what the trial did."""
+        validation, recorded = self.validate(export), trial.best_metrics(self.record.goal)
+        if metric := self.first_difference(validation, recorded, [trial]):
+            raise RunError(
+                f"trial {trial.number} was recorded at {metric} {number(recorded[metric])}, but "
+                f"its export scores {number(validation.metrics[metric])}, so nothing was "
+                "registered. Check that `save`, `load` and `export` keep the whole model, and "
+                "that `evaluate` scores it as `step` does."
+            )
+        return validation
+
+    def first_difference(
+        self, validation: Evaluation, expected: Mapping[str, float], trials: Iterable[Trial]
+    ) -> str | None:
+        """A deciding metric that is further from `expected` than precision and device explain."""
+        deciding = [self.metric(validation), *self.record.goal.metrics]
+        shared = [name for name in validation.metrics if name in expected]
+        if not shared:
+            raise InputError(
+                f"{self.record.space.pipeline}.evaluate gave none of the metrics that `step` gave, "
+                "so its export cannot be checked. Name them alike."
+            )
+        # A time is measured anew, and never repeats.
+        timed = getattr(self.record.space.pipeline_class(), "exclusive_metrics", ())
+        on_gpu = best_device() == "cuda" or any(trial.gpu_memory for trial in trials)
+        relative, absolute = _GPU_TOLERANCE if on_gpu else _CPU_TOLERANCE
+        for name in [name for name in deciding if name in shared] or shared:
+            allowed = relative * abs(expected[name]) + absolute
+            if name not in timed and not abs(validation.metrics[name] - expected[name]) <= allowed:
+                return name
+        return None
+
+    def _evaluate(
+        self, export: Path, split: Split, metrics_version: int | None, left_out: Iterable[str] = ()
+    ) -> Evaluation | None:
+        space = self.record.space
+        context = space.recipe({}, space.search.seed, self.home.cache).context(best_device())
+        context = replace(context, metrics_version=metrics_version, left_out=frozenset(left_out))
+        return promotable(space.pipeline).evaluate(export, context, split)
