@@ -1,17 +1,21 @@
 """A sweep's standing in words and tables, for the terminal."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from rich.table import Table
 
 from trocar.home import Home, HomePath
 from trocar.record.record import Record
-from trocar.record.standings import finalists, pareto_front, ranked, too_close, winner
+from trocar.record.standings import finalists, pareto_front, ranked, winner
+from trocar.record.ties import Contest, contest
 from trocar.record.trial import Trial
 from trocar.terminal import say, show, table
 from trocar.values import brief, duration, number
 from trocar_trainables.wording import counted
+
+_MOST_LISTED = 8
 
 
 def choices_line(trial: Trial) -> str:
@@ -45,42 +49,90 @@ def tally(record: Record) -> str:
     return f"{record.space.name}: {counts}; {epochs} in {duration(record.seconds)}."
 
 
+def trials_text(trials: Iterable[Trial]) -> str:
+    """As in `trial 3` and `trials 0, 1 and 4`."""
+    numbers = [str(number) for number in sorted(trial.number for trial in trials)]
+    if len(numbers) > _MOST_LISTED + 1:
+        numbers[_MOST_LISTED:] = [f"{len(numbers) - _MOST_LISTED} more"]
+    *firsts, last = numbers
+    return f"trials {', '.join(firsts)} and {last}" if firsts else f"trial {last}"
+
+
 def verdict(record: Record) -> list[str]:
     """What won and how sure that is, a sentence to a line."""
-    goal, best = record.goal, winner(record)
-    if best is None:
+    best, outcome = winner(record), contest(record)
+    if best is None or outcome is None:
         scored = any(trial.scored for trial in record.trials)
         return ["No trial meets the constraints." if scored else "No trial has a score."]
-    score = f"{goal.objective} {number(best.value(goal))} at epoch {best.best_epoch(goal)}"
-    if (floor := best.best_metrics(goal).get(f"{goal.objective}/floor")) is not None:
-        score += f", against {number(floor)} for a constant answer"
-    so_far = "" if record.header.finished else " so far"
-    if confirmed := finalists(record):
-        first = confirmed[0]
-        lines = [
-            f"Winner{so_far}: trial {first.trial.number}, with {goal.objective} "
-            f"{number(first.mean)} ± {number(first.spread)} over {len(first.values)} fresh seeds.",
-            f"Its median seed ships: trial {best.number}, {score}.",
-        ]
-        lines += [
-            f"Trial {other.trial.number} ({number(other.mean)} ± {number(other.spread)}) cannot "
-            "be told apart from it."
-            for other in too_close(confirmed)
-        ]
-        lines += [
-            f"Trial {other.trial.number} is ranked down: {other.lost} of its seeds diverged or "
-            "broke a constraint."
-            for other in confirmed
-            if other.lost
-        ]
-    else:
-        lines = [f"Best{so_far}: trial {best.number}, {score} (one seed)."]
-    if len(goal.directions) > 1:
+    lines = (_on_fresh_seeds if outcome.confirmed else _on_one_seed)(record, best, outcome)
+    copies: dict[Trial, list[Trial]] = defaultdict(list)
+    for twin, first in outcome.twins.items():
+        copies[first].append(twin)
+    lines += [
+        f"The learning curves of {trials_text([first, *twins])} are identical: what differs "
+        f"between them did not change {record.goal.objective}."
+        for first, twins in list(copies.items())[:_MOST_LISTED]
+    ]
+    if len(record.goal.directions) > 1:
         front = ", ".join(str(trial.number) for trial in pareto_front(record))
         lines.append(f"Pareto front: trials {front}.")
     if failed := record.failed:
         lines.append(f"Running the sweep again retries what failed ({len(failed)} of its trials).")
     return lines
+
+
+def _on_one_seed(record: Record, best: Trial, outcome: Contest) -> list[str]:
+    score = f"trial {best.number}, {_score(record, best)} (one seed)."
+    if not record.space.is_grid:
+        return [f"Best{_so_far(record)}: {score}"]
+    lines = [_tie(record, outcome)] if outcome.tied else []
+    lines.append(f"Highest ranked{_so_far(record)}: {score}")
+    advice = "" if record.space.confirm else " Set `confirm` to repeat the leading cells."
+    return [*lines, f"One seed cannot show that a cell is better than another.{advice}"]
+
+
+def _on_fresh_seeds(record: Record, best: Trial, outcome: Contest) -> list[str]:
+    first, *others = finalists(record)
+    lead = (
+        f"trial {first.trial.number}, with {record.goal.objective} {number(first.mean)} ± "
+        f"{number(first.spread)} over {len(first.values)} fresh seeds."
+    )
+    lines = [_tie(record, outcome)] if outcome.tied else []
+    lines.append(f"{'Highest ranked' if outcome.tied else 'Winner'}{_so_far(record)}: {lead}")
+    lines.append(f"Its median seed ships: trial {best.number}, {_score(record, best)}.")
+    lines += [
+        f"Trial {other.trial.number} ({number(other.mean)} ± {number(other.spread)}) cannot "
+        "be told apart from it."
+        for other in others
+        if other.trial in outcome.tied
+    ]
+    repeated = {other.trial for other in others}
+    if once := [trial for trial in outcome.tied if trial not in repeated]:
+        lines.append(
+            f"On one seed, {trials_text(once)} cannot be told apart from it. "
+            "A larger `confirm.finalists` repeats more cells."
+        )
+    return lines + [
+        f"Trial {other.trial.number} is ranked down: {other.lost} of its seeds diverged or "
+        "broke a constraint."
+        for other in (first, *others)
+        if other.lost
+    ]
+
+
+def _tie(record: Record, outcome: Contest) -> str:
+    return f"Tied for best{_so_far(record)}: {trials_text([outcome.leader, *outcome.tied])}."
+
+
+def _score(record: Record, trial: Trial) -> str:
+    goal = record.goal
+    score = f"{goal.objective} {number(trial.value(goal))} at epoch {trial.best_epoch(goal)}"
+    floor = trial.best_metrics(goal).get(f"{goal.objective}/floor")
+    return score if floor is None else f"{score}, against {number(floor)} for a constant answer"
+
+
+def _so_far(record: Record) -> str:
+    return "" if record.header.finished else " so far"
 
 
 def command(home: Home, *words: str) -> str:

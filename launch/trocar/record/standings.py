@@ -1,16 +1,14 @@
 """Who leads, and how sure that is."""
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from trocar.record.noise import Sample, indistinct
 from trocar.record.record import Record
 from trocar.record.trial import Trial
 from trocar_trainables.goal import Goal
-
-CONFIDENCE = 0.95
 
 
 def ranked(trials: Iterable[Trial], goal: Goal) -> list[Trial]:
@@ -44,13 +42,17 @@ class Finalist:
     trial: Trial
     repeats: list[Trial]
     """Those that completed within the constraints, best first."""
-    values: list[float]
+    sample: Sample
     lost: int
     """Repeats that diverged or broke a constraint."""
 
     @property
+    def values(self) -> list[float]:
+        return self.sample.values
+
+    @property
     def mean(self) -> float:
-        return statistics.fmean(self.values)
+        return self.sample.mean
 
     @property
     def spread(self) -> float:
@@ -89,33 +91,20 @@ def finalists(record: Record) -> list[Finalist]:
         finished = (repeat for repeat in own if record.state(repeat) == "completed")
         good = ranked((r for r in finished if is_feasible(r, record.goal)), record.goal)
         if good and ended >= record.space.confirm.seeds:
-            values = [repeat.value(record.goal) for repeat in good]
             # A failure is as likely the machine's fault, and the next run tries it again.
             lost = ended - states.count("failed") - len(good)
-            found.append(Finalist(record.trials[number], good, values, lost))
+            found.append(Finalist(record.trials[number], good, Sample.of(good, record.goal), lost))
     return sorted(found, key=lambda finalist: (finalist.lost, -record.goal.sign * finalist.mean))
 
 
 def too_close(found: list[Finalist]) -> list[Finalist]:
-    """The runners-up that cannot be told from the winner, by a t interval with pooled variance."""
-    from scipy.special import stdtrit
-
-    freedom = sum(len(finalist.values) - 1 for finalist in found)
-    if not freedom:
-        return found[1:]
-    variance = sum((len(f.values) - 1) * f.spread**2 for f in found) / freedom
-    quantile = stdtrit(freedom, (1 + CONFIDENCE) / 2)
-    first = found[0]
-    return [
-        other
-        for other in found[1:]
-        if abs(first.mean - other.mean)
-        <= quantile * math.sqrt(variance * (1 / len(first.values) + 1 / len(other.values)))
-    ]
+    """The runners-up that cannot be told apart from the first."""
+    family = [finalist.sample for finalist in found]
+    return [other for other in found[1:] if indistinct(family[0], other.sample, family)]
 
 
 def winner(record: Record) -> Trial | None:
-    """The trial that ships: the confirmed winner's median seed, or else the best single trial."""
+    """The trial that ships, tied or not: the first finalist's median seed, or else the best."""
     if found := finalists(record):
         return found[0].median_seed
     leaders = ranked(record.searched, record.goal)

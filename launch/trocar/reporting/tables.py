@@ -8,6 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from trocar.record.record import Record
+from trocar.record.standings import finalists, is_feasible, ranked
+from trocar.record.ties import Contest, contest
 from trocar.record.trial import Trial
 from trocar.values import as_text, brief, flatten, number
 from trocar_spaces.tree import Choice, combinations, dimensions
@@ -30,6 +32,7 @@ def trials_table(records: Sequence[Record]) -> pa.Table:
                     "epochs": trial.epochs,
                     "seconds": trial.seconds,
                     "best_epoch": trial.best_epoch(record.goal) if trial.scored else None,
+                    "metrics_version": record.header.metrics_version,
                     "value": best.get(record.goal.objective),
                     **{f"params.{key}": value for key, value in flatten(trial.params) if key},
                     **{f"choices.{key}": value for key, value in trial.choices.items()},
@@ -69,7 +72,7 @@ def _arrow(rows: list[dict[str, Any]]) -> pa.Table:
 
 
 def ablation(record: Record) -> Table | None:
-    """A row for each cell of a grid: mean ± standard deviation over its full-length runs."""
+    """A row for each cell of a grid: its standing, and mean ± deviation of its full-length runs."""
     space, goal = record.space, record.goal
     if not space.is_grid:
         return None
@@ -85,19 +88,46 @@ def ablation(record: Record) -> Table | None:
         if name.startswith("val/") and not any(part in name for part in ("loss", "/iou/", "/floor"))
     )
     metrics = list(dict.fromkeys([*goal.metrics, *headline]))
-    rows = []
+    rows, outcome = [], contest(record)
+    lost = {finalist.trial for finalist in finalists(record) if finalist.lost}
     for cell in combinations(space.tree, grid_only=True):
-        best = [t.best_metrics(goal) for t in runs[tuple(cell.get(key, ...) for key in keys)]]
+        own = runs[tuple(cell.get(key, ...) for key in keys)]
+        best = [trial.best_metrics(goal) for trial in own]
         scores = (_mean_and_spread([b[name] for b in best if name in b]) for name in metrics)
-        rows.append([*(brief(cell[k]) if k in cell else "" for k in keys), *scores, str(len(best))])
+        standing = _standing(record, outcome, own, lost) if outcome else ""
+        labels = (brief(cell[key]) if key in cell else "" for key in keys)
+        rows.append([*labels, *scores, str(len(best)), standing])
     some = next((cell[0].best_metrics(goal) for cell in runs.values() if cell), {})
     if any(floors := [some.get(f"{name}/floor") is not None for name in metrics]):
         scores = (
             number(some[f"{n}/floor"]) if has else ""
             for n, has in zip(metrics, floors, strict=True)
         )
-        rows.append(["a constant answer", *[""] * (len(keys) - 1), *scores, ""])
-    return Table(space.name, [*keys, *metrics, "runs"], rows)
+        rows.append(["a constant answer", *[""] * (len(keys) - 1), *scores, "", ""])
+    return Table(space.name, [*keys, *metrics, "runs", "standing"], rows)
+
+
+def _standing(record: Record, outcome: Contest, runs: list[Trial], lost: set[Trial]) -> str:
+    """What the verdict says of a cell, in words that need no legend beside the table."""
+    own = ranked((run for run in runs if run.confirms is None), record.goal)
+    if not own:
+        return ""
+    top = [outcome.leader, *outcome.tied]
+    shown = next((trial for trial in top if trial in own), own[0])
+    if shown not in top:
+        text = "loses seeds" if shown in lost else "behind"
+    elif any(trial not in own for trial in top):
+        text = "tied for best"
+    else:
+        text = "winner" if outcome.confirmed else "ahead"
+    if not is_feasible(shown, record.goal):
+        text = "breaks a constraint"
+    elif not outcome.confirmed:
+        text += " (one seed)"
+    if (twin := outcome.twins.get(shown)) and twin not in own:
+        differing = {k: v for k, v in twin.choices.items() if shown.choices.get(k, ...) != v}
+        text += f"; identical to {' '.join(f'{k}={brief(v)}' for k, v in differing.items())}"
+    return text
 
 
 def _mean_and_spread(values: list[float]) -> str:
