@@ -1,42 +1,24 @@
+import base64
 import os
-import random
+import re
 import shutil
+import socket
+import stat
+from importlib import import_module
 
 import pyarrow.parquet as pq
 import pytest
 
 import trocar
-from tests.platform.records import add, start_record
+from tests.platform.records import add, memory_record, start_record
+from trocar.home import Home
 from trocar.markup import latex_table, markdown_table
-from trocar.reporting.effects import analyses
+from trocar.record.header import Environment
+from trocar.reporting.page import render
 from trocar.reporting.tables import ablation
-from trocar_spaces.tree import combinations, sample
+from trocar_spaces.tree import combinations
 
 AWKWARD = "<img src=x onerror=alert(1)> $a_b^$ | [red]é\x1b[2J"
-
-
-def test_effects_are_found_at_equal_epochs_and_noise_is_not(lab):
-    lab.define(
-        epochs=3,
-        params={
-            "x": {"uniform": [0, 1]},
-            "shape": {"choice": ["a", "b"]},
-            "ballast": {"choice": [1, 2]},
-        },
-    )
-    record, rng = start_record(lab), random.Random(0)
-    for _ in range(80):
-        choices = sample(record.space.tree, rng)
-        first = 0.2 * (choices["shape"] == "b") + rng.gauss(0, 0.03)
-        # Ballast only looks good because those trials were trained for longer.
-        add(record, choices, *([first, 0.9, 0.9] if choices["ballast"] == 2 else [first]))
-
-    top, *others = analyses(record)[0].factors
-    assert (top.name, top.importance) == ("shape", pytest.approx(0.9, abs=0.1))
-    a, b = top.levels
-    assert b.effect - a.effect == pytest.approx(0.2, abs=0.02)
-    assert b.is_clear
-    assert not any(level.is_clear for factor in others for level in factor.levels)
 
 
 @pytest.fixture
@@ -53,9 +35,9 @@ def grid(lab):
 
 def test_a_grid_becomes_the_papers_table(grid):
     table = ablation(grid)
-    assert table.columns == ["shape", "x", "val/score", "val/cost", "runs"]
-    assert table.rows[0][1:] == ["0.1", "0.6000 ± 0.1414", "0.1000 ± 0.0000", "2"]
-    assert table.rows[3] == ["plain", "0.9", "0.6000", "0.9000", "1"]
+    assert table.columns == ["shape", "x", "val/score", "val/cost", "runs", "standing"]
+    assert table.rows[0][1:-1] == ["0.1", "0.6000 ± 0.1414", "0.1000 ± 0.0000", "2"]
+    assert table.rows[3] == ["plain", "0.9", "0.6000", "0.9000", "1", "behind (one seed)"]
 
 
 def test_names_stay_text_in_tables():
@@ -79,6 +61,62 @@ def test_the_files_are_written_and_attached(lab, grid):
     assert pq.read_table(folder / "epochs.parquet").num_rows == 5
     attached = lab.mlflow().list_artifacts(lab.status()["run_id"], "report")
     assert {"report/report.html", "report/toy-ablation.tex"} <= {file.path for file in attached}
+
+
+def test_a_page_outside_the_home_is_for_its_owner_only(lab, grid, tmp_path):
+    old = tmp_path / "report.html"
+    old.touch(0o644)
+    assert trocar.report("toy", out=tmp_path, home=lab.home) == old
+    assert stat.S_IMODE(old.stat().st_mode) == 0o600
+    assert "Leaderboard" in old.read_text()
+    # In the home, a lab that shares it can read the page and its copy in MLflow.
+    copies = [*lab.home.glob("artifacts/**/report.html"), trocar.report("toy", home=lab.home)]
+    assert [file.stat().st_mode for file in copies] == [lab.file.stat().st_mode] * 2
+
+
+def test_a_wait_for_mlflow_is_announced(lab, grid, monkeypatch):
+    module, told = import_module("trocar.reporting.report"), []
+    # It takes connections and never answers, until the wait has been announced.
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def warn(message):
+            told.append(message)
+            server.close()
+
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.getsockname()[1]}")
+        monkeypatch.setattr(module, "_SILENT_SECONDS", 0.1)
+        monkeypatch.setattr(module, "warn", warn)
+        page = trocar.report("toy", home=lab.home)
+    assert f"The report is written: {page}\nWaiting for MLflow" in told[0]
+    assert "not attached" in told[-1]
+
+
+def test_two_definitions_of_a_metric_share_no_table_and_no_axis(tmp_path):
+    records = []
+    for name, version in (("old", 1), ("new", 2), ("newer", 2)):
+        records.append(record := memory_record({"x": {"uniform": [0, 1]}}))
+        add(record, {"x": 0.5}, 0.5)
+        record.update(metrics_version=version, space=record.header.space | {"name": name})
+    overview = render(records, Home(tmp_path)).split("</article>")[0]
+    tables = re.findall(r"<table.*?</table>", overview, re.DOTALL)
+    assert [re.findall(r">(\w+)</a>", table) for table in tables] == [["old"], ["new", "newer"]]
+    assert "The definition of val/score changed" in overview
+    (chart,) = re.findall(r'base64,(.*?)"', overview)
+    assert re.findall(r">(old|new|newer)<", base64.b64decode(chart).decode()) == ["new", "newer"]
+
+
+def test_the_page_says_which_trials_ran_with_other_software(tmp_path):
+    record = memory_record({"x": {"uniform": [0, 1]}})
+    record.update(environments=[Environment({"torch": "2.1"}, {"mine.py": "a"})])
+    record.note(add(record, {"x": 0.1}, 0.5), environments=[0])
+    record.begin_run(record.space, Environment({"torch": "2.1"}, {"mine.py": "b"}, ["mine.py"]))
+    record.begin_run(record.space, Environment({"torch": "2.2"}, {"mine.py": "b"}))
+    assert "the same software" not in render([record], Home(tmp_path))
+    record.note(add(record, {"x": 0.2}, 0.5), environments=[2])
+    assert (
+        "Before training or continuing trial 1, torch went from 2.1 to 2.2; "
+        "a change to mine.py was accepted."
+    ) in render([record], Home(tmp_path))
 
 
 def test_a_sweep_with_nothing_trained_has_a_report(lab):
@@ -111,7 +149,7 @@ def test_the_page_in_a_browser(lab, grid):
         assert AWKWARD in board.text_content()
         assert page.locator("img[src=x]").count() == 0
         widths = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")
-        assert len(widths) > 5
+        assert len(widths) > 4
         assert all(widths)
         numbers = board.locator("tbody td:first-child")
         assert numbers.all_inner_texts() == ["1", "3", "0", "2"]

@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -12,17 +13,22 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from trocar.record.record import Record
 from trocar.record.standings import is_feasible, pareto_front, winner
-from trocar.reporting.effects import Analysis
+from trocar.reporting.effects import Analysis, Finding
+from trocar.reporting.shapes import Parameter
 from trocar.search.halving import rungs
 from trocar.terminal import plain
+from trocar.values import brief
+from trocar_spaces.tree import Choice
 
 P = ParamSpec("P")
 
 _ACCENT, _STRONG, _FAINT, _BAD = "#0b7a75", "#3d5a80", "#b4bcc6", "#c8553d"
+_SHADE = "#dcefed"
+_PANELS_ACROSS = 4
 _STYLE: Any = {
     # Users' names are not TeX, and the browser has fonts for scripts that matplotlib lacks.
     "text.parse_math": False,
@@ -52,8 +58,8 @@ def _figure(x: str, y: str, height: float = 3.6) -> tuple[Figure, Axes]:
     return figure, figure.add_subplot(xlabel=_label(x), ylabel=_label(y))
 
 
-def _label(text: str) -> str:
-    return plain(text if len(text) <= 40 else f"{text[:39]}…")
+def _label(text: str, most: int = 40) -> str:
+    return plain(text if len(text) <= most else f"{text[: most - 1]}…")
 
 
 @_chart
@@ -97,10 +103,9 @@ def learning_curves(record: Record) -> Figure:
     for trial in sorted(record.trials, key=lambda trial: (trial is best, trial.epochs)):
         if not trial.history:
             continue
-        kind = "winner" if trial is best else record.state(trial)
-        color = {"winner": _ACCENT, "completed": _STRONG}.get(
-            kind, _BAD if trial.failure else _FAINT
-        )
+        kind = f"trial {trial.number}" if trial is best else record.state(trial)
+        others = _STRONG if kind == "completed" else _BAD if trial.failure else _FAINT
+        color = _ACCENT if trial is best else others
         axes.plot(
             range(1, trial.epochs + 1),
             [epoch.metrics[objective] for epoch in trial.history],
@@ -120,32 +125,58 @@ def learning_curves(record: Record) -> Figure:
 
 
 @_chart
-def importance(analysis: Analysis) -> Figure:
-    factors = analysis.factors
-    figure, axes = _figure("% of the variation between trials", "", 1 + 0.3 * len(factors))
-    axes.barh(range(len(factors)), [100 * f.importance for f in factors], 0.6, color=_ACCENT)
-    axes.set_yticks(range(len(factors)), [_label(factor.name) for factor in factors])
-    axes.invert_yaxis()
+def scores_by_parameter(analysis: Analysis, objective: str) -> Figure:
+    """A panel for each parameter, findings first. Only they get a colour and a fitted effect."""
+    findings = {finding.parameter: finding for finding in analysis.findings}
+    parameters = list(dict.fromkeys([*findings, *analysis.parameters]))
+    rows = math.ceil(len(parameters) / _PANELS_ACROSS)
+    figure = Figure((11.5, 2.6 * rows))
+    panels = figure.subplots(rows, _PANELS_ACROSS, sharey=True, squeeze=False)
+    for axes in panels[:, 0]:
+        axes.set_ylabel(_label(objective))
+    for axes, parameter in zip(panels.flat, parameters, strict=False):
+        _panel(axes, parameter, analysis, findings.get(parameter))
+    for axes in panels.flat[len(parameters) :]:
+        axes.set_axis_off()
     return figure
 
 
-@_chart
-def effects(analysis: Analysis, objective: str) -> Figure:
-    rows = [(factor, level) for factor in analysis.factors for level in (None, *factor.levels)]
-    figure, axes = _figure(f"change in {objective}", "", 0.8 + 0.21 * len(rows))
-    axes.axvline(0, color=_FAINT, linewidth=1)
-    for row, (_, level) in enumerate(rows):
-        if level:
-            color = _ACCENT if level.is_clear else _FAINT
-            axes.errorbar(level.effect, row, xerr=level.margin, fmt="o", markersize=4, color=color)
-    names = [f"{_label(lv.label)} ({lv.trials})" if lv else _label(f.name) for f, lv in rows]
-    axes.set_yticks(range(len(rows)), names)
-    for text, (_, level) in zip(axes.get_yticklabels(), rows, strict=True):
-        text.set_fontweight("normal" if level else "bold")
-    axes.tick_params(left=False)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-    return figure
+def _panel(axes: Axes, parameter: Parameter, analysis: Analysis, finding: Finding | None) -> None:
+    node, scores = parameter.node, analysis.values[parameter.active]
+    color = _ACCENT if finding else _FAINT
+    share = f" ({finding.importance:.0%})" if finding else ""
+    axes.set_title(_label(node.name) + share, size=9, weight="bold" if finding else "normal")
+    axes.tick_params(labelsize=8)
+    if isinstance(node, Choice):
+        options, places = parameter.options, parameter.positions
+        # Spread sideways, so that equal scores do not hide each other.
+        jitter = np.random.default_rng(0).uniform(-0.15, 0.15, len(places))
+        axes.plot(places + jitter, scores, "o", markersize=3.5, color=color)
+        names = [_label(brief(option), 18) for option in options]
+        axes.set_xticks(range(len(names)), names)
+        if len(names) * max(map(len, names)) > 36:
+            axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
+        axes.set_xlim(-0.5, len(names) - 0.5)
+        if finding:
+            axes.hlines(finding.fitted, places - 0.3, places + 0.3, color=_STRONG)
+            for option, _ in finding.best:
+                place = options.index(option)
+                axes.axvspan(place - 0.5, place + 0.5, color=_SHADE, zorder=0)
+        return
+    values = np.array(parameter.values, float)
+    axes.plot(values, scores, "o", markersize=3.5, color=color)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=node.integer))
+    if node.log:
+        axes.set_xscale("log")
+        if values.max() < 30 * values.min():
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    if finding:
+        order = values.argsort()
+        axes.plot(values[order], finding.fitted[order], color=_STRONG)
+        for low, high in np.array(finding.best, float):
+            axes.axvspan(low, high, color=_SHADE, zorder=0)
 
 
 @_chart

@@ -1,121 +1,183 @@
-"""What each choice did to the objective, among trials trained for equally long.
+"""What matters most: the parameters whose effect holds, among trials trained for equally long."""
 
-A search tries good values together, so plain averages would credit each with the others' gains. An
-additive model holds the others still. It is a ridge regression with a conjugate prior, which gives
-t intervals even when there are fewer trials than options, and shrinks small groups towards zero.
-"""
-
+import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from trocar.record.record import Record
 from trocar.record.trial import Trial
+from trocar.reporting.selection import Remainder, Terms, outlier_limit, robust_fit, select, without
+from trocar.reporting.shapes import Parameter, curves
+from trocar.search.encoding import Floats, position
+from trocar.search.gp import one_thread
 from trocar.search.halving import rungs
 from trocar.values import brief
-from trocar_spaces.tree import Choice, Dimension, dimensions
+from trocar_spaces.tree import Choice, Label, Range, dimensions
+from trocar_trainables.goal import Goal
 
 FEWEST_TRIALS = 4
 _FEWEST_SURVIVORS = 10
+_BEST_EPOCHS = 3
+FALSE_FINDINGS = 0.04
+"""The share of sweeps in which a parameter is named although none matters, all rungs together."""
+_LATER_SHARE = 0.2
+"""The part of that share which goes to the later rung. It has fewer trials, so less to gain."""
+_NEAR_TOP = 0.1
+"""A value is among a curve's best if it lies within this part of the curve's height of its top."""
+_POSSIBLE = 0.1
+"""The probability of that from which a value belongs to the best range."""
 
 
 @dataclass(frozen=True)
-class Level:
-    """An option, or a part of a range."""
-
-    label: str
-    trials: int
-    effect: float
-    """On the objective, against the average level of its dimension."""
-    margin: float
-    """Half the width of the effect's 95% interval."""
-
-    @property
-    def is_clear(self) -> bool:
-        return abs(self.effect) > self.margin
-
-
-@dataclass(frozen=True)
-class Factor:
-    name: str
+class Finding:
+    parameter: Parameter
     importance: float
     """The share of the variation between trials that it accounts for."""
-    levels: list[Level]
+    fitted: Floats
+    """The objective that it predicts for each trial that has it, other findings being average."""
+    best: list[tuple[Label, Label]]
+    """The options, or the parts of a range, that may be the best: each from one value to another.
+
+    Empty if no value can be ruled out.
+    """
+
+    @property
+    def name(self) -> str:
+        return self.parameter.node.name
+
+    @property
+    def best_text(self) -> str:
+        return " or ".join(" to ".join(dict.fromkeys(map(brief, span))) for span in self.best)
 
 
 @dataclass(frozen=True)
 class Analysis:
     epoch: int
-    trials: int
     survivors_only: bool
-    factors: list[Factor]
+    values: Floats
+    """Each trial's objective, over its best epochs."""
+    parameters: list[Parameter]
+    """Those that differ between the trials."""
+    findings: list[Finding]
     """The most important first."""
 
 
+@one_thread()
 def analyses(record: Record) -> list[Analysis]:
     """At the first rung, which every trial reaches, and at the last one that enough did."""
     steps = rungs(record.space)
-    reached = {
-        rung: [trial for trial in record.searched if trial.scored and trial.epochs >= rung]
-        for rung in steps
-    }
+    reached = {rung: _outcomes(record, rung) for rung in steps}
     later = [rung for rung in steps[1:] if len(reached[rung]) >= _FEWEST_SURVIVORS]
-    return [
-        Analysis(rung, len(reached[rung]), rung != steps[0], factors)
-        for rung in (steps[0], *later[-1:])
-        if len(reached[rung]) >= FEWEST_TRIALS and (factors := _fit(record, reached[rung], rung))
-    ]
+    shares = {steps[0]: 1 - _LATER_SHARE, later[-1]: _LATER_SHARE} if later else {steps[0]: 1}
+    found = []
+    for rung, share in shares.items():
+        values = np.array(list(reached[rung].values()))
+        if len(values) < FEWEST_TRIALS or not np.ptp(values):
+            continue
+        choices = [trial.choices for trial in reached[rung]]
+        sampled = (Parameter.sampled(node, choices) for node, _ in dimensions(record.space.tree))
+        if parameters := [parameter for parameter in sampled if len(set(parameter.values)) > 1]:
+            findings = _findings(parameters, values, record.goal.sign, share * FALSE_FINDINGS)
+            found.append(Analysis(rung, rung != steps[0], values, parameters, findings))
+    return found
 
 
-def _fit(record: Record, trials: list[Trial], epoch: int) -> list[Factor]:
+def _outcomes(record: Record, rung: int) -> dict[Trial, float]:
+    """Each trial's score up to a rung. One that diverged on its way counts as the worst."""
     goal = record.goal
-    values = np.array([trial.best_metrics(goal, epoch)[goal.objective] for trial in trials])
-    values = values - values.mean()
-    levels = {node.name: _levels(node, trials) for node, _ in dimensions(record.space.tree)}
-    levels = {name: found for name, found in levels.items() if len(found) > 1}
-    if not (levels and values.any()):
+    trials = [trial for trial in record.searched if trial.epochs >= rung]
+    if record.space.is_grid:
+        # Cells that differ in a setting without effect are one run, which is evidence only once.
+        runs: dict[tuple[float, ...], Trial] = {}
+        for trial in trials:
+            runs.setdefault(tuple(e.metrics[goal.objective] for e in trial.history[:rung]), trial)
+        trials = list(runs.values())
+    values = {trial: _score(trial, goal, rung) for trial in trials}
+    if not values:
+        return {}
+    worst = min(values.values(), key=lambda value: goal.sign * value)
+    diverged = (trial for trial in record.searched if record.state(trial) == "diverged")
+    return values | {trial: worst for trial in diverged if trial.epochs < rung <= trial.target}
+
+
+def _score(trial: Trial, goal: Goal, rung: int) -> float:
+    """The mean of its best few epochs, which is less noisy than the single best."""
+    epochs = sorted((epoch.metrics for epoch in trial.history[:rung]), key=goal.merit, reverse=True)
+    best = epochs[: min(_BEST_EPOCHS, math.ceil(rung / 2))]
+    return statistics.fmean(metrics[goal.objective] for metrics in best)
+
+
+def _findings(
+    parameters: Sequence[Parameter], values: Floats, sign: int, level: float
+) -> list[Finding]:
+    gains = sign * values
+    terms = select(parameters, gains, level)
+    if not terms:
         return []
-    # trials × levels. Centred among the trials in which a dimension is active, so that a
-    # conditional dimension does not stand in for the choice that activates it.
-    blocks = [np.array(list(found.values()), float).T for found in levels.values()]
-    shares = [block.sum(0) / block.sum() for block in blocks]
-    blocks = [b - b.sum(1, keepdims=True) * s for b, s in zip(blocks, shares, strict=True)]
-    design = np.hstack(blocks)
-    covariance = np.linalg.inv(design.T @ design + np.eye(design.shape[1]))
-    weights = covariance @ design.T @ values
-    noise = values @ (values - design @ weights) / (len(trials) - 1)
-    quantile = stdtrit(len(trials) - 1, 0.975)
-    factors, start = [], 0
-    for (name, found), block, share in zip(levels.items(), blocks, shares, strict=True):
-        part = slice(start, start := start + len(found))
-        contrasts = np.eye(len(found)) - share
-        errors = np.sqrt(noise * np.diag(contrasts @ covariance[part, part] @ contrasts.T))
-        rows = zip(found.items(), contrasts @ weights[part], quantile * errors, strict=True)
-        factors.append(
-            Factor(
-                name,
-                min(1.0, float(np.sum((block @ weights[part]) ** 2) / (values @ values))),
-                [Level(label, int(hits.sum()), *numbers) for (label, hits), *numbers in rows],
-            )
-        )
-    return sorted(factors, key=lambda factor: -factor.importance)
-
-
-def _levels(node: Dimension, trials: list[Trial]) -> dict[str, NDArray[np.bool_]]:
-    """Which trials have each level. A range is cut into up to three equally full parts."""
-    chosen = [trial.choices.get(node.name, ...) for trial in trials]
-    if isinstance(node, Choice):
-        members = {brief(label): np.array([c == label for c in chosen]) for label in node.options}
-        return {label: hits for label, hits in members.items() if hits.any()}
-    numbers = np.array([np.nan if value is ... else value for value in chosen], float)
-    distinct = np.unique(numbers[~np.isnan(numbers)])
-    parts = np.array_split(distinct, min(len(distinct), 2 if 3 < len(distinct) < 9 else 3) or 1)
-    return {
-        " to ".join(dict.fromkeys(brief(float(end)) for end in (part[0], part[-1]))): np.isin(
-            numbers, part
-        )
-        for part in parts
-        if len(part)
+    remainders = {p: Remainder(gains, without(terms, p)) for p in terms}
+    # For a range, the likeliest curve alone: it is what the best range is read from.
+    shapes = {
+        p: term if isinstance(p.node, Choice) else remainders[p].term(p)[:, :1]
+        for p, term in terms.items()
     }
+    mean, effects = _effects(shapes, values)
+    residuals = values - mean - sum(effects.values())
+    limit = outlier_limit(residuals)
+    variation = sum(effect.var() for effect in effects.values())
+    variation += residuals.clip(-limit, limit).var()
+    findings = [
+        Finding(
+            parameter,
+            float(effect.var() / variation) if variation else 0,
+            mean + effect[parameter.active],
+            _best_parts(parameter, parameter.node, remainders[parameter])
+            if isinstance(parameter.node, Range)
+            else _best_options(parameter, remainders[parameter]),
+        )
+        for parameter, effect in effects.items()
+    ]
+    return sorted(findings, key=lambda finding: -finding.importance)
+
+
+def _effects(terms: Terms, values: Floats) -> tuple[float, dict[Parameter, Floats]]:
+    """An additive model: the mean, and what each parameter adds to each trial."""
+    fit = robust_fit(np.column_stack([np.ones(len(values)), *terms.values()]), values)
+    ends = np.cumsum([term.shape[1] for term in terms.values()])
+    parts = zip(terms.items(), np.split(fit[1:], ends[:-1]), strict=True)
+    return float(fit[0]), {parameter: term @ part for (parameter, term), part in parts}
+
+
+def _best_options(parameter: Parameter, remainder: Remainder) -> list[tuple[Label, Label]]:
+    """Those that no other beats in a one-sided t test at 95%, with Bonferroni's correction."""
+    options, held = parameter.options, remainder.held
+    columns = parameter.columns()
+    columns -= held @ (held.T @ columns)
+    solver = np.linalg.pinv(columns, 1e-9)
+    levels = solver @ remainder.scores
+    freedom = max(1, len(held) - held.shape[1] - len(options) + 1)
+    noise = np.sqrt(np.sum((remainder.scores - columns @ levels) ** 2) / freedom)
+    errors = noise * np.linalg.norm(solver[:, None] - solver, axis=2)
+    margins = stdtrit(freedom, 1 - 0.05 / (len(options) - 1)) * errors + 1e-9
+    beaten = (levels - levels[:, None] > margins).any(axis=1)
+    best = [(options[i], options[i]) for i in np.argsort(-levels, kind="stable") if not beaten[i]]
+    return best if beaten.any() else []
+
+
+def _best_parts(
+    parameter: Parameter, node: Range, remainder: Remainder
+) -> list[tuple[Label, Label]]:
+    """Where, within what was tried, the curves that fit the trials are near their tops."""
+    tried = parameter.positions
+    values = sorted({node.at(place) for place in np.linspace(tried.min(), tried.max(), 101)})
+    weights = remainder.curve_weights(parameter)
+    heights = curves(np.array([position(node, value) for value in values])) * np.sign(weights)
+    chances = (heights >= heights.max(axis=0) - _NEAR_TOP * np.ptp(heights, axis=0)) @ abs(weights)
+    possible = chances >= _POSSIBLE
+    groups = groupby(zip(values, possible, strict=True), key=lambda pair: pair[1])
+    parts = [[value for value, _ in group] for is_possible, group in groups if is_possible]
+    return [] if possible.all() else [(part[0], part[-1]) for part in parts]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,8 +13,10 @@ from trocar.home import Home
 from trocar.markup import latex_table, markdown_table
 from trocar.record.record import Record
 from trocar.record.standings import finalists, pareto_front, ranked, winner
+from trocar.record.ties import contest
 from trocar.reporting import charts
-from trocar.reporting.effects import FEWEST_TRIALS, analyses
+from trocar.reporting.changes import changes
+from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
 from trocar.reporting.tables import ablation
 from trocar.summary import tally, verdict
 from trocar.values import brief, duration, number
@@ -30,13 +33,20 @@ def render(records: Sequence[Record], home: Home) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"number": number, "duration": duration, "brief": brief}
-    # Only sweeps with the same objective share an axis.
-    by_objective: dict[str, list[Record]] = {}
-    for record in records:
-        by_objective.setdefault(record.goal.objective, []).append(record)
+    sweeps = [_sweep(record, home) for record in records]
+    # Only sweeps with the same objective, defined in the same way, share a table or an axis.
+    groups: dict[tuple[str, int], list[dict[str, Any]]] = {}
+    for record, sweep in zip(records, sweeps, strict=True):
+        groups.setdefault((record.goal.objective, record.header.metrics_version), []).append(sweep)
+    definitions = Counter(objective for objective, _ in groups)
     return templates.get_template("report.html").render(
-        sweeps=[_sweep(record, home) for record in records],
-        comparisons=[charts.progress(group) for group in by_objective.values() if len(group) > 1],
+        sweeps=sweeps,
+        groups=[
+            (*key, group, len(group) > 1 and charts.progress([sweep["record"] for sweep in group]))
+            for key, group in groups.items()
+        ],
+        redefined=[objective for objective, count in definitions.items() if count > 1],
+        false_findings=FALSE_FINDINGS,
         same_data=len({record.header.fingerprint for record in records}) == 1,
         fewest_trials=FEWEST_TRIALS,
     )
@@ -54,12 +64,15 @@ def _sweep(record: Record, home: Home) -> dict[str, Any]:
     epochs = sum(trial.epochs for trial in record.searched)
     stopped = [trial for trial in record.searched if record.state(trial) == "stopped"]
     spared = {trial: record.space.budget.epochs - trial.epochs for trial in stopped}
-    grid = ablation(record)
+    grid, outcome = ablation(record), contest(record)
     return {
         "record": record,
         "name": record.space.name,
         "goal": goal,
         "best": best,
+        "contest": outcome,
+        "on_top": [outcome.leader, *outcome.tied] if outcome else [],
+        "changes": changes(record),
         "verdict": verdict(record),
         "tally": tally(record),
         "finalists": finalists(record),
@@ -74,8 +87,7 @@ def _sweep(record: Record, home: Home) -> dict[str, Any]:
         "progress": leaders and charts.progress([record]),
         "curves": leaders and charts.learning_curves(record),
         "analyses": [
-            (found, charts.importance(found), charts.effects(found, goal.objective))
-            for found in analyses(record)
+            (found, charts.scores_by_parameter(found, goal.objective)) for found in analyses(record)
         ],
         "front": pareto_front(record) if len(goal.directions) > 1 else [],
         "trade_offs": [charts.trade_off(record, other) for other in goal.metrics[1:] if leaders],
