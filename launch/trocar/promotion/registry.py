@@ -1,9 +1,8 @@
 """A registered model's versions and aliases."""
 
 import re
-import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,16 +10,17 @@ from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.home import Home, HomePath
-from trocar.tracking.server import Server, explain
+from trocar.terminal import warn
+from trocar.tracking.entries import LONGEST_TEXT as LONGEST_TEXT
+from trocar.tracking.server import Server, explain, is_denied
+from trocar.tracking.timeouts import transferring
+from trocar.tracking.versions import Versions
 from trocar_trainables import InputError
 from trocar_trainables.wording import suggest
 
 CHAMPION, CHALLENGER = "champion", "challenger"
-LONGEST_TEXT = 4900
-"""MLflow's columns for descriptions and tags hold 5,000 characters."""
 _REPLACED = "trocar.replaced"
 
 
@@ -28,20 +28,21 @@ class Registry:
     def __init__(self, home: Home) -> None:
         self.server = Server(home)
         self.client = self.server.checked_client()
+        self._versions = Versions(self.server, self.client)
+        try:
+            self._versions.protect(warn)
+        except MlflowException as error:
+            raise InputError(f"cannot use MLflow at {self.server.name}: {explain(error)}") from None
 
     @contextmanager
     def changing(self) -> Iterator[None]:
         """One change at a time in a home, and MLflow's errors as ours."""
 
         try:
-            with FileLock(self.server.home.root / "registry.lock"), self._as_default():
+            with FileLock(self.server.home.root / "registry.lock"), self.server.as_default():
                 yield
         except MlflowException as error:
             raise RunError(f"MLflow at {self.server.name}: {explain(error)}") from None
-
-    def _as_default(self) -> AbstractContextManager[None]:
-        """MLflow resolves model URIs through its default client, whichever client is asked."""
-        return environment({"MLFLOW_TRACKING_URI": self.server.uri})
 
     def exists(self, name: str) -> bool:
         return bool(self.client.search_registered_models(f"name = '{checked(name)}'"))
@@ -50,7 +51,7 @@ class Registry:
         if not self.exists(name):
             return None
         version = self.client.get_registered_model(name).aliases.get(alias)
-        return self.client.get_model_version(name, str(version)) if version else None
+        return self._versions.get(name, str(version)) if version else None
 
     def champion(self, name: str) -> ModelVersion:
         if found := self.alias(name, CHAMPION):
@@ -62,26 +63,29 @@ class Registry:
         raise InputError(f"no model {name!r} in {self.server.name}: {hint}")
 
     def versions_tagged(self, name: str, tag: str, digest: str) -> list[ModelVersion]:
-        """The versions that have this digest as a tag's value, newest first."""
+        """The versions that have this digest as a tag's value, newest first.
+
+        One that has been copied counts as its copy, and one whose files are gone is left out.
+        """
         query = f"name = '{checked(name)}' and tags.`{tag}` = '{digest}'"
-        return sorted(self.client.search_model_versions(query), key=lambda v: -int(v.version))
+        found = {
+            int(v.version): v for v in map(self._versions.current, self._versions.search(query))
+        }
+        return [
+            found[n] for n in sorted(found, reverse=True) if not self._versions.is_gone(found[n])
+        ]
 
     def upload(self, name: str, model: Path, sweep: str, run_id: str | None) -> str:
         """Store a model's folder for a coming version of `name`, and return its URI."""
-        experiment = self.server.experiment(self.client, sweep)
-        logged = self.client.create_logged_model(experiment, "model", run_id)
-        self.client.log_model_artifacts(logged.model_id, str(model))
-        self.client.finalize_logged_model(logged.model_id, "READY")
-        return f"models:/{logged.model_id}"
+        return self._versions.upload(model, run_id, {"trocar.model": name, "trocar.sweep": sweep})
 
     def add_version(
         self, name: str, source: str, run_id: str | None, tags: dict[str, str]
     ) -> ModelVersion:
-        """Register what `upload` stored."""
+        """Register what `upload` stored. The version links to the run that was given there."""
         if not self.exists(name):
             self.client.create_registered_model(name)
-        model_id = source.removeprefix("models:/")
-        return self.client.create_model_version(name, source, run_id, tags, model_id=model_id)
+        return self._versions.register(name, source, tags)
 
     def set_tags(self, version: ModelVersion, tags: dict[str, str]) -> None:
         for key, value in tags.items():
@@ -89,10 +93,7 @@ class Registry:
 
     def set_card(self, version: ModelVersion, card: str) -> None:
         """Give a version its model card, as its description and as a file."""
-        with tempfile.TemporaryDirectory() as scratch:
-            file = Path(scratch, "model_card.md")
-            file.write_text(card, encoding="utf-8")
-            self.client.log_model_artifact(str(version.source).removeprefix("models:/"), str(file))
+        self._versions.files(version).write("model_card.md", card)
         self.client.update_model_version(version.name, version.version, card[:LONGEST_TEXT])
 
     def set_challenger(self, version: ModelVersion) -> None:
@@ -100,15 +101,37 @@ class Registry:
 
     def download(self, model: str, into: Path) -> Path:
         """Fetch a registered name's champion, or whatever an MLflow URI or a path points to."""
-
-        uri = model if re.search(r"[:/]", model) else self.champion(model).source
         into.mkdir()
         try:
-            with self._as_default():
+            uri = model
+            if version := self._version_at(model):
+                self._require_files(version)
+                uri = self._versions.location(version)
+            with self.server.as_default(), transferring():
                 path = download_artifacts(uri, dst_path=str(into))
         except (MlflowException, OSError) as error:
             raise InputError(f"cannot fetch the model {model}: {explain(error)}") from None
         return Path(path)
+
+    def _require_files(self, version: ModelVersion) -> None:
+        if self._versions.is_gone(version):
+            raise InputError(
+                f"the files of version {version.version} of {version.name} are gone from MLflow. "
+                "Promote another model in its place, with --force."
+            )
+
+    def _version_at(self, model: str) -> ModelVersion | None:
+        """The version that a name or a URI stands for, if any, or else that version's copy."""
+        if not re.search(r"[:/]", model):
+            return self.champion(model)
+        if found := re.fullmatch(r"models:/([^/@]+)/(\d+)", model):
+            return self._versions.get(found[1], found[2])
+        if found := re.fullmatch(r"models:/([^/@]+)@([\w-]+)", model):
+            return self._versions.current(self.client.get_model_version_by_alias(*found.groups()))
+        if re.fullmatch(r"models:/m-\w+", model):
+            versions = self._versions.search(f"source_path = '{model}'")
+            return next(map(self._versions.current, versions), None)
+        return None
 
     def crown(self, version: ModelVersion, replaced: ModelVersion | None) -> None:
         """Moving the alias is the one step that counts; all before it can be repeated."""
@@ -120,9 +143,17 @@ class Registry:
         self.set_champion(name, version.version)
 
     def set_champion(self, name: str, version: str) -> None:
+        chosen = self._versions.get(name, version)
+        self._require_files(chosen)
+        version = chosen.version
         self.client.set_registered_model_alias(name, CHAMPION, version)
         if (challenger := self.alias(name, CHALLENGER)) and int(challenger.version) == int(version):
-            self.client.delete_registered_model_alias(name, CHALLENGER)
+            try:
+                self.client.delete_registered_model_alias(name, CHALLENGER)
+            except MlflowException as error:
+                # On a shared server only the model's owner may. The next refusal moves the alias.
+                if not is_denied(error):
+                    raise
 
 
 def checked(name: str) -> str:
@@ -144,4 +175,4 @@ def rollback(model: str, *, home: HomePath = None) -> int:
             raise InputError(f"version {champion.version} of {model} replaced no champion.")
         registry.set_champion(model, previous)
         registry.client.set_model_version_tag(model, champion.version, "trocar.rolled_back", "yes")
-    return int(previous)
+        return int(registry.champion(model).version)

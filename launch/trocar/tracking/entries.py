@@ -8,7 +8,11 @@ from trocar.record.standings import finalists, winner
 from trocar.record.trial import Trial
 from trocar.values import as_text, brief, flatten
 from trocar_spaces.tree import VARIANT
+from trocar_trainables import InputError
 from trocar_trainables.stages import digest
+
+LONGEST_TEXT = 4900
+"""MLflow's columns for descriptions and tags hold 5,000 characters."""
 
 STATUSES: dict[State, str] = {
     "running": "RUNNING",
@@ -38,9 +42,17 @@ def run_name(trial: Trial) -> str:
     return " ".join([f"{trial.number:03d}", *words])[:80]
 
 
-def trial_params(trial: Trial, resolved: dict[str, Any]) -> dict[str, str]:
+def resolved(record: Record, trial: Trial) -> dict[str, Any]:
+    try:
+        return record.resolved(trial)
+    except InputError:
+        # The record lacks them, and this machine lacks the user's pipeline.
+        return trial.params
+
+
+def trial_params(record: Record, trial: Trial) -> dict[str, str]:
     variants = {key: value for key, value in trial.choices.items() if key.endswith(VARIANT)}
-    flat = dict(flatten(resolved)) if resolved else {}
+    flat = dict(flatten(params)) if (params := resolved(record, trial)) else {}
     return {legal_name(key): as_text(value) for key, value in (flat | variants).items()}
 
 
@@ -51,6 +63,34 @@ def provenance(record: Record) -> dict[str, str]:
         "trocar.data_fingerprint": record.header.fingerprint or "unknown",
         "mlflow.source.name": f"trocar sweep {record.space.name}",
         **{f"trocar.version.{name}": version for name, version in record.header.versions.items()},
+    }
+
+
+def trial_tags(record: Record, trial: Trial) -> dict[str, str]:
+    """What a trial was trained with, oldest first, and why it failed."""
+    environments = record.environments(trial) or record.header.environments[-1:]
+    tags = {}
+    for library in {name for each in environments for name in each.versions}:
+        versions = (each.versions[library] for each in environments if library in each.versions)
+        tags[legal_name(f"trocar.version.{library}")] = ", ".join(dict.fromkeys(versions))
+    if accepted := sorted({file for each in environments for file in each.accepted}):
+        tags["trocar.accepted_changes"] = ", ".join(accepted)
+    if trial.failure:
+        tags["trocar.error"] = trial.failure.cause
+    return {
+        key: value.encode(errors="backslashreplace").decode()[:LONGEST_TEXT]
+        for key, value in tags.items()
+    }
+
+
+def trial_config(record: Record, trial: Trial) -> dict[str, Any]:
+    """A space that trains this trial again."""
+    kept = {"pipeline", "data", "objective", "constraints", "code"}
+    return {
+        **record.space.model_dump(mode="json", include=kept),
+        "budget": {"epochs": record.space.budget.epochs},
+        "search": {"seed": trial.seed},
+        "params": resolved(record, trial),
     }
 
 

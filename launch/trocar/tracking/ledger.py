@@ -1,10 +1,17 @@
-"""What MLflow is known to have of a sweep. Losing this file costs a replay and nothing else."""
+"""What MLflow was last seen to have of a sweep.
+
+Runs can be deleted there at any time, so nothing is removed on this file's word. Losing it costs
+a replay and nothing else.
+"""
 
 import json
+import os
 from dataclasses import dataclass, field
 
-from trocar.home import SweepFolder
+from trocar.home import Home, HomePath, SweepFolder
+from trocar.record.journal import is_running
 from trocar.record.trial import Trial
+from trocar.tracking.server import Server, sqlite_path, sqlite_uri
 from trocar_trainables.files import write_atomically
 
 
@@ -20,7 +27,11 @@ class MirroredRun:
     state: str = ""
     status: str = ""
     uploaded: int = 0
-    """The epoch whose checkpoint MLflow has."""
+    """The epoch whose checkpoint was last sent, even in part."""
+    pictures: int = 0
+    """The epoch whose pictures were last sent."""
+    texts: str = ""
+    """A digest of what `config.yaml` and `traceback.txt` were last written from."""
 
 
 @dataclass
@@ -39,15 +50,40 @@ class Ledger:
         except (FileNotFoundError, ValueError):
             return Ledger()
         runs = {key: MirroredRun(**run) for key, run in saved.pop("runs").items()}
+        server = _server_of(folder)
+        if saved.pop("is_own") if "is_own" in saved else _was_own(saved["server"], server):
+            # The home may have been moved since.
+            saved["server"] = sqlite_uri(server.database)
         return Ledger(**saved, runs=runs)
 
     def is_behind(self, folder: SweepFolder) -> bool:
         return self.journal_size != folder.journal.stat().st_size
 
     def write(self, folder: SweepFolder) -> None:
-        runs = {key: vars(run) for key, run in self.runs.items()}
-        write_atomically(folder.mirror, json.dumps(vars(self) | {"runs": runs}).encode())
+        runs = {key: vars(run) for key, run in list(self.runs.items())}
+        is_own = self.server == sqlite_uri(_server_of(folder).database)
+        saved = vars(self) | {"runs": runs, "is_own": is_own}
+        write_atomically(folder.mirror, json.dumps(saved).encode())
 
     def run_id(self, trial: Trial) -> str | None:
         run = self.runs.get(run_key(trial))
         return run.run_id if run else None
+
+
+def is_behind(home: Home | HomePath, name: str) -> bool:
+    """Whether a sweep that is not running has results that MLflow lacks. MLflow is not asked."""
+    folder = (home if isinstance(home, Home) else Home.at(home)).existing_sweep(name)
+    return Ledger.read(folder).is_behind(folder) and not is_running(folder)
+
+
+def _server_of(folder: SweepFolder) -> Server:
+    return Server(Home(folder.root.parents[1]))
+
+
+def _was_own(uri: str, server: Server) -> bool:
+    """Whether a URI is that of the home's database, for a ledger that does not say so itself."""
+    path = sqlite_path(uri)
+    if uri == server.name or not (path and path.is_absolute() and path.name == "mlflow.db"):
+        return False
+    # `Path.exists` raises for a folder of another user's.
+    return os.path.exists(path.parent / "sweeps") or not os.path.exists(path)  # noqa: PTH110

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
@@ -12,25 +11,30 @@ from filelock import FileLock
 from trocar.home import Home, HomePath, SweepFolder
 from trocar.record.journal import is_running
 from trocar.record.record import Record
-from trocar.record.trial import Trial
-from trocar.tracking.ledger import Ledger
+from trocar.tracking.ledger import Ledger, is_behind
+from trocar.tracking.refusals import Refusals
 from trocar.tracking.server import Server, explain
 
 if TYPE_CHECKING:
-    from trocar.tracking.runs import Runs
+    from trocar.tracking.sender import Sender
+
+__all__ = ["catch_up", "is_behind", "mirroring", "sync"]
 
 Tell = Callable[[str], None]
+
+PROGRESS_SECONDS = 5.0
 
 
 class _Mirror:
     def __init__(self, server: Server, record: Record, folder: SweepFolder, tell: Tell) -> None:
         self._server, self._record, self._folder, self._tell = server, record, folder, tell
         self._ledger = Ledger(server.name)
+        self._refusals = Refusals(tell)
+        self._sender: Sender | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(
             target=self._follow_alone, name="mlflow-mirror", daemon=True
         )
-        self._troubled: set[int] = set()
         self._written = 0.0
         self._down = False
 
@@ -40,60 +44,64 @@ class _Mirror:
     def close(self, patience: float | None = None) -> None:
         """Send the rest. If MLflow is down, or outlasts `patience`, a later command will."""
         self._closing.set()
-        self._thread.join(patience)
+        began, total = time.monotonic(), len(self._record.trials)
+        self._thread.join(PROGRESS_SECONDS)
+        while self._thread.is_alive() and not (patience and time.monotonic() - began > patience):
+            done = total - len(self._sender.waiting) if self._sender else 0
+            self._tell(f"Bringing MLflow up to date: {done} of {total} trials.")
+            self._thread.join(PROGRESS_SECONDS)
         if self._ledger.is_behind(self._folder):
             self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")
+        if self._sender and not patience:
+            from trocar.tracking.versions import Versions
+
+            # Not in the thread, because this changes the environment for a while.
+            with suppress(Exception):
+                Versions(self._server, self._server.client()).protect(self._tell)
 
     def _follow_alone(self) -> None:
         """Another command may be catching up, and two mirrors would create runs twice."""
         with suppress(OSError), FileLock(self._folder.mirror.with_suffix(".lock")):
             known = Ledger.read(self._folder)
             if known.server == self._server.name:
-                self._ledger = replace(known, journal_size=0)
+                self._ledger = known
             self._write_ledger()
-            self._follow()
+            try:
+                self._follow()
+            finally:
+                self._ledger.write(self._folder)
 
     def _follow(self) -> None:
-        from trocar.tracking.runs import Runs
+        from trocar.tracking.sender import RunsDeletedError, Sender
 
-        runs, last_tries, pause = None, 2, 0.0
+        last_tries, pause = 2, 0.0
         while last_tries:
             closing = self._closing.wait(pause)
             size = self._folder.journal.stat().st_size
             try:
-                if runs is None:
-                    runs = Runs(self._server, self._record, self._folder, self._ledger)
-                    runs.update_sweep()
-                # A trial that MLflow refuses goes last, so that it holds up no other.
-                for trial in sorted(self._record.trials, key=lambda t: t.number in self._troubled):
-                    if not runs.is_current(trial):
-                        self._update(runs, trial)
-                if closing:
-                    runs.update_sweep()
-                    self._ledger.journal_size = size
-                    self._ledger.write(self._folder)
-                    return
+                self._sender = self._sender or Sender(
+                    self._server, self._record, self._folder, self._ledger, self._refusals
+                )
+                self._sender.send(closing, self._rest)
             except Exception as error:
-                runs, pause = None, min(2 * pause + 1, 15)
+                self._sender, pause = None, min(2 * pause + 1, 15)
                 last_tries -= closing
-                # A checkpoint may be superseded while it is being sent.
-                if not (self._down or isinstance(error, FileNotFoundError)):
+                if not (self._down or isinstance(error, RunsDeletedError)):
                     self._tell(f"MLflow is not taking updates: {explain(error)}")
                     self._down = True
-            else:
-                if self._down:
-                    self._tell("MLflow is back, and up to date.")
-                self._down, pause = False, 1
-                self._write_ledger()
+                continue
+            if self._down:
+                self._tell("MLflow is back.")
+            if closing:
+                self._ledger.journal_size = 0 if self._refusals.outstanding else size
+                return
+            self._down, pause = False, 1
+            self._write_ledger()
 
-    def _update(self, runs: "Runs", trial: Trial) -> None:
-        started = time.thread_time()
-        self._troubled.add(trial.number)
-        runs.update_trial(trial)
-        self._troubled.remove(trial.number)
+    def _rest(self, seconds_worked: float) -> None:
+        """This thread shares the interpreter with the driver's loop, so it takes a tenth of it."""
         self._write_ledger()
-        # This thread shares the interpreter with the driver's loop, so it takes little at a time.
-        self._closing.wait(min(1, 9 * (time.thread_time() - started)))
+        self._closing.wait(min(1, 9 * seconds_worked))
 
     def _write_ledger(self) -> None:
         if time.monotonic() - self._written > 2:
@@ -127,10 +135,9 @@ def catch_up(server: Server, record: Record, folder: SweepFolder, tell: Tell) ->
 
 
 def sync(name: str, *, home: HomePath = None, tell: Tell = lambda message: None) -> None:
-    """Bring MLflow up to date with a sweep whose driver could not, if it can be reached now."""
+    """Send MLflow what it lacks of a sweep, or has lost, if it can be reached now."""
     place = Home.at(home)
     folder, server = place.existing_sweep(name), Server(place)
-    ledger = Ledger.read(folder)
     # Results go only where the sweep was sending them.
-    if ledger.server in ("", server.name) and ledger.is_behind(folder) and not is_running(folder):
+    if Ledger.read(folder).server in ("", server.name) and not is_running(folder):
         catch_up(server, Record.read(folder), folder, tell)

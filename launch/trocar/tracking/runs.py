@@ -1,62 +1,90 @@
 """Bringing MLflow's runs up to date with the record. Every step can be repeated safely."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from trocar.home import SweepFolder
 from trocar.record.record import Record
 from trocar.record.standings import winner
 from trocar.record.trial import Trial
 from trocar.tracking import entries
+from trocar.tracking.artifacts import Artifacts
+from trocar.tracking.checkpoint_copy import FOLDER
+from trocar.tracking.experiments import experiment_id
 from trocar.tracking.ledger import Ledger, MirroredRun, run_key
-from trocar.tracking.server import Server
+from trocar.tracking.server import Server, every, is_missing
 from trocar_spaces.syntax import dump_yaml
-from trocar_trainables import InputError
+
+_LAST_METRIC = "epoch_seconds"
+"""Sent after an epoch's other metrics, so its last step tells how many epochs MLflow has."""
+
+
+def runs_of(
+    client: MlflowClient, record: Record, experiments: list[str], view: int = ViewType.ACTIVE_ONLY
+) -> Iterator[Run]:
+    # The id is ours and hexadecimal, so no text of the user's reaches the query.
+    query = f"tags.`trocar.sweep_id` = '{record.header.id}'"
+    return every(client.search_runs, experiments, query, view, order_by=["start_time"])
+
+
+def live_run(client: MlflowClient, run_id: str | None) -> Run | None:
+    try:
+        run = client.get_run(run_id) if run_id else None
+    except MlflowException as error:
+        if is_missing(error):
+            return None
+        raise
+    return run if run and run.info.lifecycle_stage == "active" else None
 
 
 class Runs:
-    """One connection's view. It starts by finding the runs that exist, so none is made twice."""
+    """One connection's view. It starts by asking MLflow what it has, and corrects the ledger."""
 
-    def __init__(self, server: Server, record: Record, folder: SweepFolder, ledger: Ledger) -> None:
-        self._client = server.client()
-        self._record, self._folder, self._ledger = record, folder, ledger
-        self._experiment = server.experiment(self._client, record.space.name)
-        known = ledger.runs
-        wanted = {run_key(trial) for trial in record.trials} | {"sweep"}
-        found: dict[str, str] = {}
-        for run in self._search():
-            key = run.data.tags["trocar.run"]
-            if key in wanted and key not in found:
-                found[key] = run.info.run_id
-            else:
-                self._retire(run.info.run_id)
-        ledger.parent = found.pop("sweep", None) or self._create(record.space.name, "sweep", {})
-        ledger.runs = {
-            key: known[key] if key in known and known[key].run_id == run_id else MirroredRun(run_id)
-            for key, run_id in found.items()
-        }
+    def __init__(self, server: Server, record: Record, ledger: Ledger) -> None:
+        self._server, self._client = server, server.client()
+        self._record, self._ledger = record, ledger
+        self._artifact_uris: dict[str, str] = {}
+        self._has_params: set[str] = set()
+        self._lost = {key: run.run_id for key, run in ledger.runs.items()}
+        if parent := live_run(self._client, ledger.parent):
+            self._experiment = parent.info.experiment_id
+        else:
+            self._experiment = experiment_id(server, self._client, record.space.name)
+            self._lost["sweep"] = ledger.parent or ""
+        found = self._find()
+        parent = found.pop("sweep", None)
+        ledger.parent = parent.info.run_id if parent else self._create(record.space.name, "sweep")
+        ledger.runs = {key: self._adopt(run, ledger.runs.get(key)) for key, run in found.items()}
+
+    def artifacts(self, run_id: str) -> Artifacts:
+        return Artifacts(self._server, self._artifact_uris[run_id])
+
+    def still_has(self, trial: Trial | None) -> bool:
+        """Whether the sweep's run and this trial's are alive. Raises if MLflow does not answer."""
+        run_ids = filter(None, [self._ledger.parent, trial and self._ledger.run_id(trial)])
+        return all(live_run(self._client, run_id) for run_id in run_ids)
 
     def update_sweep(self) -> None:
         record, run_id = self._record, str(self._ledger.parent)
         ends = (trial.history[-1].ended for trial in record.trials if trial.history)
         ended = int(max(ends, default=time.time()) * 1000)
         metrics = []
-        if not record.running and (best := winner(record)):
-            scores = entries.best_scores(record, best)
-            epochs = sum(trial.epochs for trial in record.trials)
-            metrics = [Metric(entries.legal_name(k), v, ended, epochs) for k, v in scores.items()]
-        self._log(run_id, metrics, {}, entries.provenance(record) | entries.sweep_tags(record))
-        self._client.log_text(run_id, dump_yaml(record.header.space), "space.yaml")
         if record.running:
             self._client.update_run(run_id, "RUNNING")
         else:
-            done = "FINISHED" if winner(record) else "FAILED"
+            if best := winner(record):
+                epochs = sum(trial.epochs for trial in record.trials)
+                scores = entries.best_scores(record, best).items()
+                metrics = [Metric(entries.legal_name(k), v, ended, epochs) for k, v in scores]
+            done = "FINISHED" if best else "FAILED"
             self._client.set_terminated(run_id, done if record.header.finished else "KILLED", ended)
+        self._log(run_id, metrics, {}, entries.provenance(record) | entries.sweep_tags(record))
+        self.artifacts(run_id).write("space.yaml", dump_yaml(record.header.space))
 
     def is_current(self, trial: Trial) -> bool:
         run = self._ledger.runs.get(run_key(trial))
@@ -65,37 +93,51 @@ class Runs:
         )
 
     def update_trial(self, trial: Trial) -> None:
+        """Send a trial's results. Its run gets its status even if some of them are refused."""
         # The state is read first: if it is final, so is the history read after it.
         state, status = self._state(trial)
         key = run_key(trial)
         trial = replace(trial, history=list(trial.history))
-        history = trial.history
         run = self._ledger.runs.get(key) or self._open(trial, key)
-        params = {} if run.state else self._describe(trial, run.run_id)
-        tags = {"trocar.state": state}
+        try:
+            self._send_results(trial, run, state)
+        finally:
+            if status != run.status:
+                self._set_status(trial, run, status)
+
+    def _send_results(self, trial: Trial, run: MirroredRun, state: str) -> None:
         metrics = [
             Metric(entries.legal_name(name), value, int(epoch.ended * 1000), number)
-            for number, epoch in enumerate(history[run.epochs :], run.epochs + 1)
+            for number, epoch in enumerate(trial.history[run.epochs :], run.epochs + 1)
             for name, value in self._scores(trial, number).items()
         ]
-        if trial.failure:
-            tags["trocar.error"] = trial.failure.cause
-            text = trial.failure.traceback or trial.failure.cause
-            self._client.log_text(run.run_id, text, "traceback.txt")
-        elif run.status == "FAILED":
+        params = {}
+        if run.run_id not in self._has_params:
+            params = entries.trial_params(self._record, trial)
+        tags = entries.trial_tags(self._record, trial) | {"trocar.state": state}
+        if run.state in ("failed", "diverged") and not trial.failure:
             # It is being tried again.
             with suppress(MlflowException):
                 self._client.delete_tag(run.run_id, "trocar.error")
-        self._log(run.run_id, metrics, params, tags)
-        run.epochs = len(history)
-        if state != "running" and trial.scored:
-            self._upload_best(trial, run)
+        try:
+            self._log(run.run_id, metrics, params, tags)
+        except Exception:
+            if self.still_has(trial):
+                # One bad value fails a whole batch, and the other two kinds need not go with it.
+                for kind in ((metrics, {}, {}), ([], params, {}), ([], {}, tags)):
+                    with suppress(Exception):
+                        self._log(run.run_id, *kind)
+            raise
+        self._has_params.add(run.run_id)
+        run.epochs, run.state = trial.epochs, state
+
+    def _set_status(self, trial: Trial, run: MirroredRun, status: str) -> None:
         if status in ("RUNNING", "SCHEDULED"):
             self._client.update_run(run.run_id, status)
         else:
-            ended = history[-1].ended if history and not trial.failure else time.time()
+            ended = trial.history[-1].ended if trial.scored else time.time()
             self._client.set_terminated(run.run_id, status, int(ended * 1000))
-        run.state, run.status = state, status
+        run.status = status
 
     def _state(self, trial: Trial) -> tuple[str, str]:
         """Ours, and MLflow's. Without a driver, a paused trial is no longer waiting its turn."""
@@ -106,32 +148,61 @@ class Runs:
     def _scores(self, trial: Trial, number: int) -> dict[str, float]:
         epoch = trial.history[number - 1]
         best = entries.best_scores(self._record, trial, number)
-        return {**epoch.metrics, **best, "epoch_seconds": epoch.seconds}
+        return {**epoch.metrics, **best, _LAST_METRIC: epoch.seconds}
 
-    def _search(self) -> Iterable[Run]:
-        # The id is ours and hexadecimal, so no text of the user's reaches the query.
-        query = f"tags.`trocar.sweep_id` = '{self._record.header.id}'"
-        runs: list[Run] = []
-        token = None
-        while True:
-            page = self._client.search_runs(
-                [self._experiment], query, order_by=["start_time"], page_token=token
-            )
-            runs += page
-            if not (token := page.token):
-                return runs
+    def _find(self) -> dict[str, Run]:
+        """One run for each trial that has any. A deleted one is restored, with its checkpoint."""
+        wanted = {run_key(trial) for trial in self._record.trials} | {"sweep"}
+        runs = runs_of(self._client, self._record, [self._experiment], ViewType.ALL)
+        found: dict[str, Run] = {}
+        for run in sorted(runs, key=lambda run: run.info.lifecycle_stage != "active"):
+            key, run_id = run.data.tags["trocar.run"], run.info.run_id
+            is_active = run.info.lifecycle_stage == "active"
+            self._artifact_uris[run_id] = run.info.artifact_uri
+            if key in wanted and key not in found:
+                found[key] = run
+                if not is_active:
+                    self._client.restore_run(run_id)
+            elif is_active:
+                self._retire(run_id)
+        return found
 
-    def _create(self, name: str, key: str, tags: dict[str, str], start: float | None = None) -> str:
-        tags = entries.provenance(self._record) | tags | {"trocar.run": key}
+    def _adopt(self, run: Run, known: MirroredRun | None) -> MirroredRun:
+        """The ledger's entry for a run, with its results as MLflow has them."""
+        run_id, tags = run.info.run_id, run.data.tags
+        if tags.get("mlflow.parentRunId") != self._ledger.parent:
+            self._client.set_tag(run_id, "mlflow.parentRunId", self._ledger.parent)
+        if run.data.params:
+            self._has_params.add(run_id)
+        steps = (m.step for m in run.data.to_proto().metrics if m.key == _LAST_METRIC)
+        known = known if known and known.run_id == run_id else MirroredRun(run_id)
+        # The state may have arrived without the rest of its batch.
+        state = tags.get("trocar.state", "") if known.state else ""
+        return replace(known, epochs=max(steps, default=0), state=state, status=run.info.status)
+
+    def _create(
+        self, name: str, key: str, tags: dict[str, str] | None = None, start: float | None = None
+    ) -> str:
+        tags = entries.provenance(self._record) | (tags or {}) | {"trocar.run": key}
         started = int((start or time.time()) * 1000)
-        return str(self._client.create_run(self._experiment, started, tags, name).info.run_id)
+        info = self._client.create_run(self._experiment, started, tags, name).info
+        self._artifact_uris[info.run_id] = info.artifact_uri
+        # If the database was lost, the former run's files may hold the only copy of a checkpoint.
+        if self._server.is_own and (former := self._lost.pop(key, None)):
+            with suppress(OSError):
+                (self._server.artifacts / former).rename(self._server.artifacts / info.run_id)
+        return str(info.run_id)
 
     def _retire(self, run_id: str) -> None:
-        self._client.set_terminated(run_id, "KILLED")
-        self._client.delete_run(run_id)
+        """Delete a run whose trial has another. If MLflow refuses, the next connection tries."""
+        with suppress(MlflowException):
+            self._client.set_terminated(run_id, "KILLED")
+            self._client.delete_run(run_id)
+            if (artifacts := self.artifacts(run_id)).folder and self._record.header.began_as > 1:
+                artifacts.delete(FOLDER)
 
     def _open(self, trial: Trial, key: str) -> MirroredRun:
-        for stale in [k for k in self._ledger.runs if k.startswith(f"{trial.number}-")]:
+        for stale in [k for k in list(self._ledger.runs) if k.startswith(f"{trial.number}-")]:
             self._retire(self._ledger.runs.pop(stale).run_id)
         tags = {
             "mlflow.parentRunId": str(self._ledger.parent),
@@ -139,38 +210,9 @@ class Runs:
             "trocar.seed": str(trial.seed),
         }
         start = trial.history[0].ended - trial.history[0].seconds if trial.history else None
-        run = MirroredRun(self._create(entries.run_name(trial), key, tags, start))
+        run = MirroredRun(self._create(entries.run_name(trial), key, tags, start), status="RUNNING")
         self._ledger.runs[key] = run
         return run
-
-    def _describe(self, trial: Trial, run_id: str) -> dict[str, str]:
-        """Log a space that trains this trial again, and return its parameters."""
-        space = self._record.space
-        try:
-            resolved = space.resolve(trial.params)
-        except InputError:
-            # Catching up from a machine that lacks the user's pipeline.
-            resolved = trial.params
-        config = {
-            **space.model_dump(
-                mode="json", include={"pipeline", "data", "objective", "constraints", "code"}
-            ),
-            "budget": {"epochs": space.budget.epochs},
-            "search": {"seed": trial.seed},
-            "params": resolved,
-        }
-        self._client.log_text(run_id, dump_yaml(config), "config.yaml")
-        logged = self._client.get_run(run_id).data.params
-        params = entries.trial_params(trial, resolved)
-        return {key: value for key, value in params.items() if key not in logged}
-
-    def _upload_best(self, trial: Trial, run: MirroredRun) -> None:
-        epoch = trial.best_epoch(self._record.goal)
-        if epoch == run.uploaded:
-            return
-        if best := self._record.checkpoints(self._folder, trial).at(epoch):
-            self._client.log_artifacts(run.run_id, str(best.directory), "checkpoint")
-            run.uploaded = epoch
 
     def _log(
         self, run_id: str, metrics: Sequence[Metric], params: dict[str, str], tags: dict[str, str]

@@ -3,22 +3,30 @@
 import logging
 import os
 import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-from urllib.parse import quote
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
 
+from trocar.environment import environment
 from trocar.home import Home
+from trocar.tracking import timeouts
 from trocar_trainables import InputError
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.store.entities.paged_list import PagedList
+
+T = TypeVar("T")
 
 _SETTINGS = {
     # MLflow's own retries take minutes, and may create a run twice. The mirror does its own.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    timeouts.VARIABLE: str(timeouts.USUAL_SECONDS),
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -29,6 +37,14 @@ def redact(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
+def sqlite_uri(database: Path) -> str:
+    return f"sqlite:///{quote(str(database))}"
+
+
+def sqlite_path(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix("sqlite:///"))) if uri.startswith("sqlite:///") else None
+
+
 @dataclass(frozen=True)
 class Server:
     """`MLFLOW_TRACKING_URI`, or else the home's own database."""
@@ -36,29 +52,61 @@ class Server:
     home: Home
 
     @property
+    def database(self) -> Path:
+        return self.home.root / "mlflow.db"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.home.root / "artifacts"
+
+    @property
     def is_own(self) -> bool:
-        return not os.environ.get("MLFLOW_TRACKING_URI")
+        given = os.environ.get("MLFLOW_TRACKING_URI")
+        path = sqlite_path(given) if given else self.database
+        return path is not None and path.resolve() == self.database.resolve()
 
     @property
     def uri(self) -> str:
-        own = f"sqlite:///{quote(str(self.home.root / 'mlflow.db'))}"
-        return os.environ.get("MLFLOW_TRACKING_URI") or own
+        return sqlite_uri(self.database) if self.is_own else os.environ["MLFLOW_TRACKING_URI"]
 
     @property
     def name(self) -> str:
         return redact(self.uri)
 
+    @property
+    def is_served(self) -> bool:
+        """Whether it is a server with an artifact store of its own, and not a bare database."""
+        return self.uri.startswith(("http", "databricks"))
+
+    @property
+    def account(self) -> str | None:
+        if not self.is_served:
+            return None
+        return os.environ.get("MLFLOW_TRACKING_USERNAME") or urlsplit(self.uri).username
+
     def client(self) -> "MlflowClient":
+        """The home's own database is first created, migrated or told of a move, as needed."""
         from mlflow import MlflowClient
+
+        from trocar.tracking.database import bring_up_to_date
+        from trocar.tracking.relocation import relocate
 
         for name, value in _SETTINGS.items():
             os.environ.setdefault(name, value)
         for logger in ("alembic", "mlflow"):
             logging.getLogger(logger).setLevel(logging.ERROR)
+        self.home.create()
         # The first client creates the tables, which two processes must not do at once.
-        self.home.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.home.root / "mlflow.lock"):
+            if self.is_own:
+                bring_up_to_date(self.database)
+                relocate(self)
+                _drop_caches(self.uri)
             return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
+
+    def as_default(self) -> AbstractContextManager[None]:
+        """MLflow resolves model URIs through its default client, whichever client is asked."""
+        return environment({"MLFLOW_TRACKING_URI": self.uri}) if self.is_own else nullcontext()
 
     def checked_client(self) -> "MlflowClient":
         """A client that has had an answer, or an error that says why not."""
@@ -69,20 +117,43 @@ class Server:
             raise InputError(f"cannot use MLflow at {self.name}: {explain(error)}") from None
         return client
 
-    def experiment(self, client: "MlflowClient", name: str) -> str:
-        found = client.get_experiment_by_name(name)
-        if found is None:
-            # A server has an artifact store of its own; a bare database does not.
-            served = self.uri.startswith(("http", "databricks"))
-            location = None if served else (self.home.root / "artifacts").as_uri()
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            return str(client.create_experiment(name, location, tags))
-        if found.lifecycle_stage == "deleted":
-            client.restore_experiment(found.experiment_id)
-        return str(found.experiment_id)
+
+def _drop_caches(uri: str) -> None:
+    """Make MLflow forget what this process has learnt of databases so far.
+
+    It remembers artifact locations by run id, which a copied home shares with its original, and
+    keeps connections open to a database file that may have been deleted since.
+    """
+    from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore as TrackingStore
+    from mlflow.tracking._tracking_service import utils
+
+    getattr(utils, "_artifact_repos_cache", {}).clear()
+    for store in (TrackingStore, RegistryStore):
+        if engine := getattr(store, "_engine_map", {}).get(uri):
+            engine.dispose()
+
+
+def every(search: Callable[..., "PagedList[T]"], *terms: Any, **options: Any) -> Iterator[T]:
+    """The results of one of MLflow's searches, from all of its pages."""
+    page = search(*terms, **options)
+    yield from page
+    while page.token:
+        page = search(*terms, **options, page_token=page.token)
+        yield from page
+
+
+def is_denied(error: Exception) -> bool:
+    return "Permission denied" in str(error) and type(error) is not PermissionError
+
+
+def is_missing(error: Exception) -> bool:
+    return getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
 
 
 def explain(error: Exception) -> str:
+    if is_denied(error):
+        return "this account may not change what another made. Ask the server's admin for access."
     text = redact(str(error))
     for sign, cause in (
         (
@@ -90,6 +161,7 @@ def explain(error: Exception) -> str:
             "the server does not know this host name; see its --allowed-hosts.",
         ),
         ("error code 401", "it wants MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."),
+        ("413 Client Error", "it is larger than the server, or a proxy in front of it, accepts."),
         ("Connection refused", "nothing listens there. Start it, or correct MLFLOW_TRACKING_URI."),
         ("NameResolutionError", "the host name is unknown. Correct MLFLOW_TRACKING_URI."),
         ("timeout", "it does not answer."),

@@ -1,0 +1,105 @@
+"""The files of one run or logged model: in a local folder, or behind a server."""
+
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+from trocar.tracking.server import Server
+from trocar.tracking.timeouts import transferring
+
+
+def local_path(uri: str) -> Path | None:
+    if uri.startswith("file:"):
+        return Path(local_file_uri_to_path(uri))
+    return Path(uri) if uri.startswith("/") else None
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """Every file below a folder, by its relative path."""
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in found}
+
+
+class Artifacts:
+    """Local files are hard links where that is possible, so none is ever changed in place."""
+
+    def __init__(self, server: Server, uri: str) -> None:
+        self._server, self._uri = server, uri
+        self.folder = local_path(uri)
+
+    @cached_property
+    def _repository(self) -> ArtifactRepository:
+        return get_artifact_repository(self._uri, tracking_uri=self._server.uri)
+
+    def sizes(self, below: str = "") -> dict[str, int]:
+        """The size of each file below a folder, by its path from the top."""
+        if self.folder:
+            found = files_in(self.folder / below).items()
+            return {posixpath.join(below, name): path.stat().st_size for name, path in found}
+        sizes = {}
+        for entry in self._repository.list_artifacts(below or None):
+            sizes |= self.sizes(entry.path) if entry.is_dir else {entry.path: entry.file_size}
+        return sizes
+
+    def read(self, name: str) -> bytes:
+        if self.folder:
+            return (self.folder / name).read_bytes()
+        with tempfile.TemporaryDirectory() as scratch:
+            return Path(self._repository.download_artifacts(name, scratch)).read_bytes()
+
+    def write(self, name: str, text: str) -> None:
+        content = text.encode(errors="backslashreplace")
+        if self.folder:
+            self._vacate(self.folder / name).write_bytes(content)
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, posixpath.basename(name))
+            file.write_bytes(content)
+            self._repository.log_artifact(str(file), posixpath.dirname(name) or None)
+
+    def put(self, files: Mapping[str, Path], link: bool = True) -> None:
+        """Store files, in the order given, under paths that end in their own names."""
+        for name, file in files.items():
+            if self.folder:
+                target = self._vacate(self.folder / name)
+                with suppress(OSError):
+                    if link:
+                        os.link(file, target)
+                if not target.exists():
+                    shutil.copyfile(file, target)
+            else:
+                with transferring(file.stat().st_size):
+                    self._repository.log_artifact(str(file), posixpath.dirname(name) or None)
+
+    def delete(self, name: str) -> None:
+        """Remove a file or a folder that exists."""
+        if not self.folder:
+            self._repository.delete_artifacts(name)
+        elif (path := self.folder / name).is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+    def share(self, files: Mapping[str, Path]) -> None:
+        """Replace local copies of these files by hard links to them, where that is possible."""
+        for name, file in files.items():
+            with suppress(OSError):
+                if self.folder and not (target := self.folder / name).samefile(file):
+                    draft = self._vacate(target.with_name(f".{target.name}.link"))
+                    os.link(file, draft)
+                    draft.replace(target)
+
+    @staticmethod
+    def _vacate(path: Path) -> Path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        return path

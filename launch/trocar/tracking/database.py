@@ -1,0 +1,71 @@
+"""The home's own MLflow database: creating it, and migrating it to a newer MLflow's schema."""
+
+import sqlite3
+from contextlib import closing, suppress
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import mlflow
+from alembic.script import ScriptDirectory
+from mlflow.db import upgrade
+
+from trocar.terminal import warn
+from trocar.tracking.server import sqlite_uri
+from trocar_trainables import InputError
+
+
+def connect(database: Path) -> "closing[sqlite3.Connection]":
+    return closing(sqlite3.connect(database, timeout=60))
+
+
+def bring_up_to_date(database: Path) -> None:
+    """Give the database the installed MLflow's schema. The caller holds the home's MLflow lock.
+
+    Left to itself, MLflow migrates an older database in place if tables are missing, and refuses
+    it otherwise. Its migrations cannot be undone or safely interrupted, so they run on a copy.
+    """
+    found, known = _revision(database), _revisions()
+    if found == known[0]:
+        return
+    if found and found not in known:
+        raise InputError(
+            f"{database} was written by a newer MLflow than {mlflow.__version__}. Upgrade MLflow."
+        )
+    draft = database.with_name(".mlflow-draft.db")
+    backup = database.with_name(f"mlflow-before-{mlflow.__version__}.db")
+    try:
+        draft.unlink(missing_ok=True)
+        if found:
+            _copy(database, backup)
+            _copy(database, draft)
+        upgrade.main([sqlite_uri(draft)], standalone_mode=False)
+        _copy(draft, database)
+    finally:
+        draft.unlink(missing_ok=True)
+    if found:
+        warn(
+            f"Migrated {database} to MLflow {mlflow.__version__}. An older MLflow cannot open it "
+            f"now; {backup.name}, beside it, is the database as it was."
+        )
+
+
+@cache
+def _revisions() -> list[str]:
+    """Every schema that the installed MLflow knows, newest first."""
+    scripts = ScriptDirectory(str(files("mlflow.store.db_migrations")))
+    return [script.revision for script in scripts.walk_revisions()]
+
+
+def _revision(database: Path) -> str | None:
+    """None for a database that is missing or empty."""
+    with connect(database) as connection, suppress(StopIteration):
+        next(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'"))
+        return str(next(connection.execute("SELECT version_num FROM alembic_version"))[0])
+    return None
+
+
+def _copy(source: Path, target: Path) -> None:
+    """SQLite's backup is one transaction, so the target is never seen half written."""
+    with connect(source) as reader, connect(target) as writer:
+        reader.backup(writer)

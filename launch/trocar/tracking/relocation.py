@@ -1,0 +1,63 @@
+"""Pointing a moved or copied home's MLflow database at the home's own artifacts.
+
+MLflow stores absolute artifact locations, and has no call that changes one.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from trocar.tracking.artifacts import local_path
+from trocar.tracking.database import connect
+from trocar.tracking.experiments import MODELS_EXPERIMENT
+from trocar.tracking.server import Server
+
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+    ("model_versions", "source"),
+)
+_EXPERIMENTS_ELSEWHERE = """
+SELECT name, artifact_location, EXISTS (
+    SELECT 1 FROM runs JOIN tags USING (run_uuid)
+    WHERE runs.experiment_id = experiments.experiment_id AND tags.key = 'trocar.sweep_id'
+)
+FROM experiments JOIN experiment_tags USING (experiment_id)
+WHERE key = 'mlflow.experimentKind' AND artifact_location LIKE 'file:///%artifacts'
+AND artifact_location != ?
+"""
+
+
+def relocate(server: Server) -> None:
+    """Rewrite, in one transaction, every location in a folder where the artifacts used to be."""
+    artifacts = server.artifacts
+    with connect(server.database) as connection, connection:
+        rows = connection.execute(_EXPERIMENTS_ELSEWHERE, [artifacts.as_uri()]).fetchall()
+        names = {MODELS_EXPERIMENT, *server.home.sweep_names()} if rows else set()
+        # A user may have added experiments that keep their artifacts elsewhere on purpose.
+        ours = (local_path(uri) for name, uri, has_trials in rows if has_trials or name in names)
+        former = [
+            path
+            for path in ours
+            if path and path.name == artifacts.name and not _is_same(path.parent, artifacts.parent)
+        ]
+        if not former:
+            return
+
+        def moved(uri: str | None) -> str | None:
+            if path := local_path(uri or ""):
+                for folder in filter(path.is_relative_to, former):
+                    return (artifacts / path.relative_to(folder)).as_uri()
+            return uri
+
+        connection.create_function("moved", 1, moved)
+        for table, column in _LOCATIONS:
+            connection.execute(f"UPDATE {table} SET {column} = moved({column})")
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    """A home that is reached through a symbolic link has not moved."""
+    with suppress(OSError):
+        return first.samefile(second)
+    return False

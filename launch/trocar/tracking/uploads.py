@@ -1,0 +1,66 @@
+"""The files of each trial's run: its configuration, its traceback, its pictures and checkpoint."""
+
+from trocar.home import SweepFolder
+from trocar.record.record import Record
+from trocar.record.trial import Trial
+from trocar.tracking import entries
+from trocar.tracking.checkpoint_copy import CheckpointCopy
+from trocar.tracking.ledger import Ledger, MirroredRun, run_key
+from trocar.tracking.runs import Runs
+from trocar_spaces.syntax import dump_yaml
+from trocar_trainables.stages import digest
+
+
+class Uploads:
+    """One connection's view. It looks once at each checkpoint that MLflow should have."""
+
+    def __init__(self, runs: Runs, record: Record, folder: SweepFolder, ledger: Ledger) -> None:
+        self._runs, self._record, self._folder, self._ledger = runs, record, folder, ledger
+        self._settled: dict[str, tuple[int, bool]] = {}
+        """For each run, the trial's length and whether it was worth keeping, when last seen to."""
+
+    def has_texts(self, trial: Trial) -> bool:
+        run = self._run(trial)
+        return not run or run.texts == self._texts_digest(trial)
+
+    def send_texts(self, trial: Trial) -> None:
+        if run := self._run(trial):
+            sent, artifacts = self._texts_digest(trial), self._runs.artifacts(run.run_id)
+            artifacts.write("config.yaml", dump_yaml(entries.trial_config(self._record, trial)))
+            if failure := trial.failure:
+                artifacts.write("traceback.txt", failure.traceback or failure.cause)
+            run.texts = sent
+
+    def has_checkpoint(self, trial: Trial, is_kept: bool) -> bool:
+        run = self._run(trial)
+        if not run or not trial.scored or self._record.state(trial) == "running":
+            return True
+        return self._settled.get(run.run_id) == (trial.epochs, is_kept)
+
+    def send_checkpoint(self, trial: Trial, is_kept: bool) -> None:
+        """Store the best checkpoint of a trial that is worth keeping, or else only its pictures."""
+        if not (run := self._run(trial)):
+            return
+        epochs, best = trial.epochs, trial.best_epoch(self._record.goal)
+        checkpoints = self._record.checkpoints(self._folder, trial)
+        copy = CheckpointCopy(self._runs.artifacts(run.run_id), checkpoints, best)
+        if is_kept:
+            run.uploaded = run.pictures = best
+            copy.store()
+        elif self._record.header.began_as == 1 and (run.uploaded or copy.is_there()):
+            # Every checkpoint of such a sweep used to be uploaded, and its owner may count on that.
+            run.uploaded = run.pictures = best
+            copy.store()
+        elif run.uploaded or run.pictures != best:
+            if run.pictures == best:
+                copy.remove()
+            else:
+                copy.store_pictures()
+            run.uploaded, run.pictures = 0, best
+        self._settled[run.run_id] = epochs, is_kept
+
+    def _run(self, trial: Trial) -> MirroredRun | None:
+        return self._ledger.runs.get(run_key(trial))
+
+    def _texts_digest(self, trial: Trial) -> str:
+        return digest([trial.failure.cause])[:8] if trial.failure else "config"
