@@ -1,12 +1,12 @@
 """`KEY=VALUE` changes to a space."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, ValuesView
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from trocar_spaces.grammar import CHOICES, RANGES
-from trocar_spaces.syntax import parse_yaml
+from trocar_spaces.syntax import MOST_DEPTH, parse_yaml
 from trocar_spaces.tree import VARIANT
 from trocar_trainables import InputError
 
@@ -16,7 +16,7 @@ Overrides = Iterable[str] | Mapping[str, Any]
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
-        return {key: to_jsonable_python(value) for key, value in overrides.items()}
+        return {key: _checked(key, value) for key, value in overrides.items()}
     parsed: dict[str, Any] = {}
     for word in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, value = word.partition("=")
@@ -28,8 +28,23 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         literal = key == "name" or (" #" in value and value[0] not in "[{'\"")
         # A repeated key takes its later place, after any change to a part of it.
         parsed.pop(key, None)
-        parsed[key] = value if literal else parse_yaml(value, f"the override {key}")
+        parsed[key] = _checked(
+            key, value if literal else parse_yaml(value, f"the override {key:.60}")
+        )
     return parsed
+
+
+def _checked(key: str, value: Any) -> Any:
+    """The value as plain data, unless it would lie deeper in the space than a file may nest."""
+    level = [value]
+    for _ in range(MOST_DEPTH - key.count(".")):
+        mappings = (each.values() if isinstance(each, Mapping) else each for each in level)
+        level = [
+            m for each in mappings if isinstance(each, list | tuple | ValuesView) for m in each
+        ]
+    if level:
+        raise InputError(f"the override {key:.60}: nested more than {MOST_DEPTH} deep.")
+    return to_jsonable_python(value)
 
 
 def override(document: Any, keys: list[str], value: Any, at: str = "") -> Any:

@@ -183,6 +183,12 @@ class Space(Settings):
             {metric: limit.bounds for metric, limit in self.constraints.items()},
         )
 
+    @cached_property
+    def exclusive_metrics(self) -> list[str]:
+        """The objectives and constraints that a trial can measure only with a GPU to itself."""
+        exclusive = getattr(self.pipeline_class(), "exclusive_metrics", ())
+        return [name for name in self.goal.metrics if name in exclusive]
+
     def recipe(self, params: dict[str, Any], seed: int, cache: Path) -> Recipe:
         return Recipe(
             self.pipeline, params, self.data, seed, self.budget.epochs, self.goal, cache, self.code

@@ -1,6 +1,7 @@
 """Checking a space against its pipeline, before anything trains."""
 
 import inspect
+import math
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -67,6 +68,7 @@ def find_problems(space: Space, overridden: list[str]) -> list[str]:
         for metric in metrics
         if not space.direction(metric)
     ]
+    problems += _resource_problems(space)
     if hasattr(pipeline, "Data"):
         problems += _model_problems(pipeline.Data, space.data, "data")
     for number, start in enumerate(space.search.start):
@@ -76,6 +78,20 @@ def find_problems(space: Space, overridden: list[str]) -> list[str]:
             if not any(f"{key}.".startswith(f"{other}.") for other in overridden)
         ]
     return list(dict.fromkeys(problems + _range_problems(space)))
+
+
+def _resource_problems(space: Space) -> Iterator[str]:
+    gpus, most = space.resources.gpus or 0, getattr(space.pipeline_class(), "max_gpus", math.inf)
+    if gpus > most:
+        yield (
+            f"resources.gpus: a trial of {space.pipeline} uses {most} at most, so of {gpus:g} the "
+            f"rest would idle. Set {most}, and trials run side by side on the others."
+        )
+    if 0 < gpus < 1 and space.exclusive_metrics:
+        yield (
+            f"resources.gpus: on a shared GPU, {space.exclusive_metrics[0]} would measure the "
+            "other trials too. Set 1, or leave it out."
+        )
 
 
 def _range_problems(space: Space) -> list[str]:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.mlflow_stack import LOGIN_VARIABLES
-from tests.programs import free_ports
+from tests.programs import free_ports, namespaces
 
 pytestmark = pytest.mark.slow
 
@@ -64,3 +64,15 @@ def test_a_password_is_never_sent_with_a_job(cluster, sweep):
 def test_an_unknown_job(cluster, sweep):
     output = sweep.run("stop", "nothing", "--address", cluster.url, code=2)
     assert "no job or submitted sweep 'nothing'" in output
+
+
+def test_a_node_whose_locks_are_its_own(cluster, sweep):
+    """An overlay shows the same files with other locks, as NFS does with `nolock`."""
+    sweep.home = sweep.folder / "shared/home"
+    for name in ("shared", "upper", "work"):
+        (sweep.folder / name).mkdir()
+    layers = "lowerdir=$0/shared,upperdir=$0/upper,workdir=$0/work"
+    mount = f'mount -t overlay none -o "{layers}" "$0/shared" && exec "$@"'
+    with cluster.visitor("3", [*namespaces("--mount"), "sh", "-c", mount, sweep.folder]):
+        output = sweep.run("sweep", "space.yaml", code=2)
+    assert output.count("can take a file lock that the driver holds") == 1

@@ -1,3 +1,4 @@
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -226,3 +227,31 @@ def test_shipped_spaces_are_valid(name):
     assert space.name == name
     assert count(space.tree) > 1
     assert shipped_spaces()[name].read_text().startswith("# ")
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["params" + ".a" * 5000 + "=1"],
+        ["params.loss=" + "[" * 5000],
+        {"params.loss": functools.reduce(lambda inner, _: {"a": [inner]}, range(2500), 1)},
+    ],
+    ids=["key", "value", "mapping"],
+)
+def test_a_very_deep_override_is_refused_in_a_line(overrides):
+    with pytest.raises(InputError, match="nested more than 24 deep") as refusal:
+        load_space("demo", overrides)
+    assert len(str(refusal.value)) < 200
+
+
+@pytest.mark.parametrize(
+    ("space", "overrides", "message"),
+    [
+        ("demo", ["resources.gpus=2"], "uses 1 at most"),
+        ("demo-reports", ["resources.gpus=2"], "uses 1 at most"),
+        ("demo", ["resources.gpus=0.5", "constraints={latency_ms: {max: 9}}"], "shared GPU"),
+    ],
+)
+def test_gpus_that_would_idle_or_skew_a_time_are_refused(space, overrides, message):
+    with pytest.raises(InputError, match=message):
+        load_space(space, overrides)

@@ -15,6 +15,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.failures import DivergedError, Failure
 from trocar_trainables.pipeline import Pipeline
 from trocar_trainables.recipe import Recipe
+from trocar_trainables.scripts import as_script, read_metrics
 from trocar_trainables.seeds import seed_everything
 from trocar_trainables.watchdog import watchdog
 from trocar_trainables.wording import suggest
@@ -92,7 +93,13 @@ class Leg:
     def _step(self, pipeline: Pipeline, number: int) -> Epoch:
         seed_everything(self.recipe.seed, "epoch", number)
         started = time.monotonic()
-        metrics = {name: float(value) for name, value in pipeline.step().items()}
+        with as_script(self.recipe.pipeline):
+            metrics, others = read_metrics(pipeline.step())
+        for name, kind in others.items():
+            if name in self.recipe.goal.metrics:
+                raise InputError(f"step() returned {kind} as {name!r}. Return one number.")
+            if number == 1:
+                print(f"{name!r} is not recorded: step() returned {kind}.", file=sys.stderr)
         if names := self.recipe.goal.diverged(metrics):
             raise DivergedError(f"{names[0]} is {metrics[names[0]]} in epoch {number}")
         for name in self.recipe.goal.metrics:
@@ -103,11 +110,12 @@ class Leg:
 
     def _save(self, pipeline: Pipeline, history: list[Epoch]) -> Checkpoint:
         draft = self.checkpoints.draft(history)
-        pipeline.save(draft.state)
         best = self.recipe.goal.best_epoch([epoch.metrics for epoch in history])
-        if best == len(history) and hasattr(pipeline, "illustrate"):
-            draft.pictures.mkdir()
-            pipeline.illustrate(draft.pictures)
+        with as_script(self.recipe.pipeline):
+            pipeline.save(draft.state)
+            if best == len(history) and hasattr(pipeline, "illustrate"):
+                draft.pictures.mkdir()
+                pipeline.illustrate(draft.pictures)
         return draft
 
 

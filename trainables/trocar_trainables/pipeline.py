@@ -59,6 +59,8 @@ class DataSummary:
     notes: Sequence[str] = ()
     metrics: Sequence[str] | None = None
     """The names that the patterns in the pipeline's `metrics` stand for, on this data."""
+    absent_metrics: Sequence[str] = ()
+    """The names in the pipeline's `metrics` that this data cannot give."""
 
 
 @dataclass(frozen=True)

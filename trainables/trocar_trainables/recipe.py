@@ -8,6 +8,7 @@ from typing import Any
 
 from trocar_trainables.goal import Goal
 from trocar_trainables.pipeline import Context, Pipeline, find_pipeline
+from trocar_trainables.scripts import as_script
 from trocar_trainables.seeds import seed_everything
 
 
@@ -59,9 +60,10 @@ class Recipe:
         pipeline_class = self.pipeline_class()
         seed_everything(self.seed, "build")
         context = replace(self.context(device, heartbeat), checkpoint=checkpoint)
-        pipeline = pipeline_class(pipeline_class.Params.model_validate(self.params), context)
-        if checkpoint:
-            pipeline.load(checkpoint)
+        with as_script(self.pipeline):
+            pipeline = pipeline_class(pipeline_class.Params.model_validate(self.params), context)
+            if checkpoint:
+                pipeline.load(checkpoint)
         return pipeline
 
 

@@ -62,7 +62,7 @@ class Allocation:
 
     def share(self, trial: Trial, others: Iterable[Trial]) -> Share:
         gpus = self.base.gpus
-        if gpus and self._asked.gpus is None:
+        if gpus and self._asked.gpus is None and not self._space.exclusive_metrics:
             # Configurations differ, so one that has not run yet is given room for the largest.
             measured = [other.gpu_memory for other in others if other.gpu_memory]
             if peak := trial.gpu_memory or (max(measured) if len(measured) >= 3 else 0):

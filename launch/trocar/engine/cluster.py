@@ -1,11 +1,14 @@
 """What a Ray cluster has, and what its nodes can see."""
 
+import shutil
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import ray
+from filelock import FileLock, Timeout
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -85,12 +88,17 @@ def could_launch(share: Share) -> bool:
 
 
 def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
-    """Make sure that the other nodes see the home, the data and the user's code."""
+    """Make sure that the other nodes see the home, its locks, the data and the user's code."""
     here = ray.get_runtime_context().get_node_id()
     home.create()
     # A new file tells a shared folder from one that merely has the same name.
-    with tempfile.NamedTemporaryFile(dir=home.root, prefix=".seen-") as token:
-        paths = {token.name: f"the home {home.root}. Give --home a folder that all nodes share."}
+    with (
+        tempfile.TemporaryDirectory(dir=home.root, prefix=".seen-") as scratch,
+        FileLock(token := f"{scratch}/lock"),
+    ):
+        # The nodes may run as another member of the home's group.
+        shutil.copymode(home.root, scratch)
+        paths = {token: f"the home {home.root}. Give --home a folder that all nodes share."}
         paths |= {
             path: f"the data {path}. Mount it there on all nodes."
             for path in data_paths(space)
@@ -99,7 +107,7 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
         checks = {
             node: ray.remote(num_cpus=0)(_look)
             .options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False))
-            .remote(paths, space.pipeline, space.code)
+            .remote(paths, token, space.pipeline, space.code)
             for node in nodes
             if node.id != here
         }
@@ -117,8 +125,15 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
         raise InputError(*problems)
 
 
-def _look(paths: dict[str, str], pipeline: str, code: list[str]) -> list[str]:
+def _look(paths: dict[str, str], held_lock: str, pipeline: str, code: list[str]) -> list[str]:
     found = [f"cannot see {what}" for path, what in paths.items() if not Path(path).exists()]
+    if Path(held_lock).exists():
+        with suppress(Timeout), FileLock(held_lock, timeout=0):
+            found.append(
+                "can take a file lock that the driver holds, so two nodes could write one file. "
+                "Give --home a file system that shares locks: NFS without `nolock` or "
+                "`local_lock`, or Lustre with `flock`."
+            )
     if pipeline not in BUILT_IN:
         add_code(code)
         try:

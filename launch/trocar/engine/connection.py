@@ -67,7 +67,8 @@ TOKEN_REMEDY = "Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token
 @contextmanager
 def connect() -> Iterator[None]:
     """Use the caller's own connection, or `RAY_ADDRESS`, or else a private cluster."""
-    with environment(_SETTINGS):
+    # Under `uv run`, Ray would upload the working folder, frames and all, to run workers from it.
+    with environment(_SETTINGS), _constant("RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         if ray.is_initialized():
             yield
@@ -105,7 +106,8 @@ def _existing_cluster(address: str) -> Iterator[None]:
 def _private_cluster() -> Iterator[None]:
     # In /tmp, because Ray's socket paths must stay under about 100 bytes.
     scratch = tempfile.mkdtemp(prefix="trocar", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
-    with janitor(scratch) as hand_over:
+    # Without the constant, Ray swaps the loopback address for the routable one.
+    with janitor(scratch) as hand_over, _constant("ENABLE_RAY_CLUSTER", False):
         # Only this file in its HOME stops Ray from probing cloud metadata addresses.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
         daemons = {
@@ -115,9 +117,6 @@ def _private_cluster() -> Iterator[None]:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_AUTH_TOKEN": _token(),
         }
-        # Otherwise Ray swaps the loopback address for the routable one. It reads the variable
-        # above only on import.
-        clustered, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
             with environment(daemons):
                 try:
@@ -128,7 +127,8 @@ def _private_cluster() -> Iterator[None]:
                         logging_level=logging.CRITICAL,
                         log_to_driver=False,
                         _node_ip_address="127.0.0.1",
-                        _temp_dir=scratch,
+                        # Ray opens the folder that it is given to all users, but not its parent.
+                        _temp_dir=f"{scratch}/r",
                     )
                 except Exception as error:
                     raise RunError(
@@ -139,7 +139,17 @@ def _private_cluster() -> Iterator[None]:
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
-            ray_constants.ENABLE_RAY_CLUSTER = clustered
+
+
+@contextmanager
+def _constant(name: str, value: bool) -> Iterator[None]:
+    """Change a setting that Ray reads from the environment only when it is imported."""
+    before = getattr(ray_constants, name)
+    setattr(ray_constants, name, value)
+    try:
+        yield
+    finally:
+        setattr(ray_constants, name, before)
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from trocar_spaces import Space
 from trocar_spaces.paths import param_paths
 from trocar_trainables import DataSummary, InputError
 from trocar_trainables.recipe import read_data
+from trocar_trainables.wording import suggest
 
 
 def require_weights(space: Space) -> None:
@@ -21,4 +22,19 @@ def inspect_data(space: Space, home: Home) -> DataSummary | None:
     if not hasattr(pipeline, "inspect"):
         return None
     summary: DataSummary = pipeline.inspect(read_data(pipeline, space.data), home.cache)
+    if problems := _absent_metrics(space, summary):
+        raise InputError(*problems)
     return summary
+
+
+def _absent_metrics(space: Space, summary: DataSummary) -> list[str]:
+    """A message for each objective or constraint that this data cannot give."""
+    declared = space.pipeline_class().metrics
+    known = [name for name in (*declared, *(summary.metrics or ())) if not name.endswith("*")]
+    known = [name for name in known if name not in summary.absent_metrics]
+    return [
+        f"{key}: the validation data cannot give {metric!r}: {suggest(metric, known)}"
+        for key, metrics in (("objective", space.objective), ("constraints", space.constraints))
+        for metric in metrics
+        if metric not in known and (summary.metrics is not None or metric in declared)
+    ]

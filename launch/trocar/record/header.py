@@ -50,8 +50,9 @@ class Header:
             raise InputError("this sweep was recorded by a newer trocar. Upgrade to open it.")
         if stored["format"] == 1:
             stored = _from_format_1(stored)
-        environments = [Environment(**each) for each in stored["environments"]]
-        return Header(**stored | {"environments": environments})
+        fields = stored.copy()
+        fields["environments"] = [Environment(**each) for each in stored["environments"]]
+        return Header(**fields)
 
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
