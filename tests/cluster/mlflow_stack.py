@@ -38,6 +38,12 @@ class Stack:
         answer.raise_for_status()
         return answer.json()
 
+    def add_account(self, name):
+        """Returns the variables that log in as it."""
+        password = f"the password of {name}"
+        self.ask("users/create", username=name, password=password)
+        return {"MLFLOW_TRACKING_USERNAME": name, "MLFLOW_TRACKING_PASSWORD": password}
+
     def runs(self, sweep):
         experiments = self.ask("experiments/search", max_results=100)["experiments"]
         ids = [experiment["experiment_id"] for experiment in experiments]
