@@ -1,19 +1,23 @@
 """What reaches MLflow, and how the mirror recovers from losses and refusals."""
 
+import json
+import math
 import shutil
 import threading
 
 import pytest
-from mlflow import MlflowClient
 
 from tests.mirrored import Mirrored
 from tests.programs import wait_until
 from trocar.record.header import Environment
 from trocar.record.retention import LEADERS
-from trocar.tracking import mirror
+from trocar.tracking import mirror, runs
 from trocar.tracking.copies import mirrored_checkpoints
 from trocar.tracking.mirror import is_behind, mirroring
 from trocar.tracking.runs import Runs
+from trocar.tracking.writers import DirectWriter, Writer
+from trocar_trainables.checkpoints import Epoch
+from trocar_trainables.failures import Failure
 
 WHOLE = {"checkpoint.json", "state/weights", "pictures/1.png"}
 LEADING = [0.5 + number / 100 for number in range(LEADERS)]
@@ -131,9 +135,9 @@ def test_catching_up_shows_progress_and_sends_nothing_twice(lab, monkeypatch):
         mirror.sync("toy", home=lab.home, tell=tell)
     assert "Bringing MLflow up to date: 0 of 2 trials." in told
 
-    sent, log = [], MlflowClient.log_batch
+    sent, log = [], DirectWriter.log
     monkeypatch.setattr(
-        MlflowClient, "log_batch", lambda c, run, *a, **k: sent.append(run) or log(c, run, *a, **k)
+        DirectWriter, "log", lambda c, run, *a, **k: sent.append(run) or log(c, run, *a, **k)
     )
     sweep.sync()
     assert sent == [sweep.run(0).data.tags["mlflow.parentRunId"]]
@@ -152,3 +156,41 @@ def test_a_run_says_what_it_was_trained_with(lab):
     tags = [sweep.run(number).data.tags for number in (0, 1)]
     assert [each["trocar.version.torch"] for each in tags] == ["1", "1, 2"]
     assert [each.get("trocar.accepted_changes") for each in tags] == [None, "toy.py"]
+
+
+def test_the_direct_writer_leaves_what_mlflows_client_would(new_lab, monkeypatch):
+    def mirrored():
+        sweep = Mirrored(new_lab().home, 0.1, 0.2)
+        first, second = sweep.record.trials
+        sweep.record.note(first, resolved={"x": 0.1, "long": "'é" * 4000})
+        sweep.record.set_failure(second, Failure("error", "no good", "a traceback"))
+        sweep.sync()
+        sweep.record.set_failure(second, None)
+        odd = {"val/score": 0.05, "nan": math.nan, "inf": -math.inf, "a (b)": 1}
+        sweep.record.add_epoch(first, 2, Epoch(odd, 1, 2e9), 0)
+        assert sweep.sync() == []
+        client, found = sweep.client, []
+        for run in map(sweep.run, (0, 1)):
+            text = json.dumps([dict(run.info), run.data.to_dictionary()], sort_keys=True)
+            for metric in sorted(run.data.metrics):
+                text += str(client.get_metric_history(run.info.run_id, metric))
+            own = run.info.run_id, run.data.tags["mlflow.parentRunId"], sweep.record.header.id
+            for word in (*own, str(sweep.home.root)):
+                text = text.replace(word, "")
+            found.append(text)
+        return found
+
+    direct = mirrored()
+    monkeypatch.setattr(runs, "writer_for", lambda server, *rest: Writer(*rest))
+    assert direct == mirrored()
+
+
+def test_a_trial_that_was_retrained_gets_a_new_run(lab):
+    sweep = Mirrored(lab.home, 0.1)
+    sweep.sync()
+    former = sweep.run_id(0), sweep.artifacts(0)
+    sweep.record.add_epoch(sweep.record.trials[0], 1, Epoch({"val/score": 0.2}, 1, 2e9), 0)
+    assert sweep.sync() == []
+    sweep.assert_whole()
+    assert sweep.client.get_run(former[0]).info.lifecycle_stage == "deleted"
+    assert not former[1].sizes("checkpoint")

@@ -1,12 +1,12 @@
 """Bringing MLflow's runs up to date with the record. Every step can be repeated safely."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
 
 from trocar.record.record import Record
@@ -17,7 +17,8 @@ from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.checkpoint_copy import FOLDER
 from trocar.tracking.experiments import experiment_id
 from trocar.tracking.ledger import Ledger, MirroredRun, run_key
-from trocar.tracking.server import Server, every, is_missing
+from trocar.tracking.server import Server, every, live_run
+from trocar.tracking.writers import Point, writer_for
 from trocar_spaces.syntax import dump_yaml
 
 _LAST_METRIC = "epoch_seconds"
@@ -32,16 +33,6 @@ def runs_of(
     return every(client.search_runs, experiments, query, view, order_by=["start_time"])
 
 
-def live_run(client: MlflowClient, run_id: str | None) -> Run | None:
-    try:
-        run = client.get_run(run_id) if run_id else None
-    except MlflowException as error:
-        if is_missing(error):
-            return None
-        raise
-    return run if run and run.info.lifecycle_stage == "active" else None
-
-
 class Runs:
     """One connection's view. It starts by asking MLflow what it has, and corrects the ledger."""
 
@@ -50,40 +41,54 @@ class Runs:
         self._record, self._ledger = record, ledger
         self._artifact_uris: dict[str, str] = {}
         self._has_params: set[str] = set()
+        self._replaced: list[str] = []
         self._lost = {key: run.run_id for key, run in ledger.runs.items()}
         if parent := live_run(self._client, ledger.parent):
             self._experiment = parent.info.experiment_id
         else:
             self._experiment = experiment_id(server, self._client, record.space.name)
             self._lost["sweep"] = ledger.parent or ""
+        self._writer = writer_for(server, self._client, self._experiment)
         found = self._find()
         parent = found.pop("sweep", None)
-        ledger.parent = parent.info.run_id if parent else self._create(record.space.name, "sweep")
+        with self._writer.together():
+            name = record.space.name
+            ledger.parent = parent.info.run_id if parent else self._create(name, "sweep")
         ledger.runs = {key: self._adopt(run, ledger.runs.get(key)) for key, run in found.items()}
 
     def artifacts(self, run_id: str) -> Artifacts:
         return Artifacts(self._server, self._artifact_uris[run_id])
 
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Update several trials in one transaction, then retire the runs that theirs replace."""
+        with self._writer.together():
+            yield
+        while self._replaced:
+            self._retire(self._replaced.pop())
+
     def still_has(self, trial: Trial | None) -> bool:
         """Whether the sweep's run and this trial's are alive. Raises if MLflow does not answer."""
         run_ids = filter(None, [self._ledger.parent, trial and self._ledger.run_id(trial)])
-        return all(live_run(self._client, run_id) for run_id in run_ids)
+        return all(map(self._writer.is_live, run_ids))
 
     def update_sweep(self) -> None:
         record, run_id = self._record, str(self._ledger.parent)
         ends = (trial.history[-1].ended for trial in record.trials if trial.history)
         ended = int(max(ends, default=time.time()) * 1000)
-        metrics = []
-        if record.running:
-            self._client.update_run(run_id, "RUNNING")
-        else:
-            if best := winner(record):
-                epochs = sum(trial.epochs for trial in record.trials)
-                scores = entries.best_scores(record, best).items()
-                metrics = [Metric(entries.legal_name(k), v, ended, epochs) for k, v in scores]
-            done = "FINISHED" if best else "FAILED"
-            self._client.set_terminated(run_id, done if record.header.finished else "KILLED", ended)
-        self._log(run_id, metrics, {}, entries.provenance(record) | entries.sweep_tags(record))
+        metrics, best = [], None if record.running else winner(record)
+        if best:
+            epochs = sum(trial.epochs for trial in record.trials)
+            scores = entries.best_scores(record, best).items()
+            metrics = [Point(entries.legal_name(k), v, ended, epochs) for k, v in scores]
+        tags = entries.provenance(record) | entries.sweep_tags(record)
+        with self._writer.together():
+            if record.running:
+                self._writer.set_status(run_id, "RUNNING")
+            else:
+                done = "FINISHED" if best else "FAILED"
+                self._writer.set_status(run_id, done if record.header.finished else "KILLED", ended)
+            self._writer.log(run_id, metrics, {}, tags)
         self.artifacts(run_id).write("space.yaml", dump_yaml(record.header.space))
 
     def is_current(self, trial: Trial) -> bool:
@@ -98,16 +103,20 @@ class Runs:
         state, status = self._state(trial)
         key = run_key(trial)
         trial = replace(trial, history=list(trial.history))
-        run = self._ledger.runs.get(key) or self._open(trial, key)
-        try:
-            self._send_results(trial, run, state)
-        finally:
-            if status != run.status:
-                self._set_status(trial, run, status)
+        with self._writer.together():
+            run = self._ledger.runs.get(key) or self._open(trial, key)
+            if run.state in ("failed", "diverged") and not trial.failure:
+                # It is being tried again.
+                self._writer.delete_tag(run.run_id, "trocar.error")
+            try:
+                self._send_results(trial, run, state)
+            finally:
+                if status != run.status:
+                    self._set_status(trial, run, status)
 
     def _send_results(self, trial: Trial, run: MirroredRun, state: str) -> None:
         metrics = [
-            Metric(entries.legal_name(name), value, int(epoch.ended * 1000), number)
+            Point(entries.legal_name(name), value, int(epoch.ended * 1000), number)
             for number, epoch in enumerate(trial.history[run.epochs :], run.epochs + 1)
             for name, value in self._scores(trial, number).items()
         ]
@@ -115,28 +124,24 @@ class Runs:
         if run.run_id not in self._has_params:
             params = entries.trial_params(self._record, trial)
         tags = entries.trial_tags(self._record, trial) | {"trocar.state": state}
-        if run.state in ("failed", "diverged") and not trial.failure:
-            # It is being tried again.
-            with suppress(MlflowException):
-                self._client.delete_tag(run.run_id, "trocar.error")
         try:
-            self._log(run.run_id, metrics, params, tags)
+            self._writer.log(run.run_id, metrics, params, tags)
         except Exception:
             if self.still_has(trial):
                 # One bad value fails a whole batch, and the other two kinds need not go with it.
                 for kind in ((metrics, {}, {}), ([], params, {}), ([], {}, tags)):
                     with suppress(Exception):
-                        self._log(run.run_id, *kind)
+                        self._writer.log(run.run_id, *kind)
             raise
         self._has_params.add(run.run_id)
         run.epochs, run.state = trial.epochs, state
 
     def _set_status(self, trial: Trial, run: MirroredRun, status: str) -> None:
         if status in ("RUNNING", "SCHEDULED"):
-            self._client.update_run(run.run_id, status)
+            self._writer.set_status(run.run_id, status)
         else:
             ended = trial.history[-1].ended if trial.scored else time.time()
-            self._client.set_terminated(run.run_id, status, int(ended * 1000))
+            self._writer.set_status(run.run_id, status, int(ended * 1000))
         run.status = status
 
     def _state(self, trial: Trial) -> tuple[str, str]:
@@ -185,13 +190,13 @@ class Runs:
     ) -> str:
         tags = entries.provenance(self._record) | (tags or {}) | {"trocar.run": key}
         started = int((start or time.time()) * 1000)
-        info = self._client.create_run(self._experiment, started, tags, name).info
-        self._artifact_uris[info.run_id] = info.artifact_uri
+        run_id, uri = self._writer.create(name, started, tags)
+        self._artifact_uris[run_id] = uri
         # If the database was lost, the former run's files may hold the only copy of a checkpoint.
         if self._server.is_own and (former := self._lost.pop(key, None)):
             with suppress(OSError):
-                (self._server.artifacts / former).rename(self._server.artifacts / info.run_id)
-        return str(info.run_id)
+                (self._server.artifacts / former).rename(self._server.artifacts / run_id)
+        return run_id
 
     def _retire(self, run_id: str) -> None:
         """Delete a run whose trial has another. If MLflow refuses, the next connection tries."""
@@ -202,8 +207,9 @@ class Runs:
                 artifacts.delete(FOLDER)
 
     def _open(self, trial: Trial, key: str) -> MirroredRun:
-        for stale in [k for k in list(self._ledger.runs) if k.startswith(f"{trial.number}-")]:
-            self._retire(self._ledger.runs.pop(stale).run_id)
+        prefix = f"{trial.number}-"
+        for stale in [known for known in self._ledger.runs if known.startswith(prefix)]:
+            self._replaced.append(self._ledger.runs.pop(stale).run_id)
         tags = {
             "mlflow.parentRunId": str(self._ledger.parent),
             "trocar.trial": str(trial.number),
@@ -213,14 +219,3 @@ class Runs:
         run = MirroredRun(self._create(entries.run_name(trial), key, tags, start), status="RUNNING")
         self._ledger.runs[key] = run
         return run
-
-    def _log(
-        self, run_id: str, metrics: Sequence[Metric], params: dict[str, str], tags: dict[str, str]
-    ) -> None:
-        self._client.log_batch(
-            run_id,
-            metrics,
-            [Param(*item) for item in params.items()],
-            [RunTag(*item) for item in tags.items()],
-            synchronous=True,
-        )

@@ -19,6 +19,7 @@ from trocar_trainables import InputError
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
     from mlflow.store.entities.paged_list import PagedList
 
 T = TypeVar("T")
@@ -141,6 +142,16 @@ def every(search: Callable[..., "PagedList[T]"], *terms: Any, **options: Any) ->
     while page.token:
         page = search(*terms, **options, page_token=page.token)
         yield from page
+
+
+def live_run(client: "MlflowClient", run_id: str | None) -> "Run | None":
+    try:
+        run = client.get_run(run_id) if run_id else None
+    except Exception as error:
+        if is_missing(error):
+            return None
+        raise
+    return run if run and run.info.lifecycle_stage == "active" else None
 
 
 def is_denied(error: Exception) -> bool:

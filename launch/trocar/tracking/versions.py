@@ -17,8 +17,7 @@ from mlflow.exceptions import MlflowException
 
 from trocar.tracking.artifacts import Artifacts, files_in
 from trocar.tracking.experiments import MODELS_EXPERIMENT, experiment_id
-from trocar.tracking.runs import live_run
-from trocar.tracking.server import Server, every, explain, is_denied, is_missing
+from trocar.tracking.server import Server, every, explain, is_denied, is_missing, live_run
 from trocar.tracking.timeouts import transferring
 
 _ORIGIN = "trocar.origin"
