@@ -15,6 +15,7 @@ from trocar_trainables.reports.params import ReportsParams
 from trocar_trainables.reports.portable.captioner import Captioner
 from trocar_trainables.reports.portable.smoothing import set_sigma
 from trocar_trainables.reports.portable.vocabulary import BOS, EOS, PAD, Vocabulary
+from trocar_trainables.reports.reading import read_dataset
 from trocar_trainables.reports.scores import score_captions
 
 
@@ -63,7 +64,7 @@ class PlainCaptioner:
     """The source stage, on precomputed features."""
 
     def __init__(self, params: ReportsParams, context: Context) -> None:
-        chain = Chain(params, context)
+        chain = Chain(params, context, read_dataset(context.data, context.cache, context.heartbeat))
         self.params, self.device, self.dataset = params, context.device, chain.dataset
         self.captioner = chain.new_training("source").narrator.captioner
         self.optimizer = torch.optim.Adam(self.captioner.parameters(), betas=(0.9, 0.98))
