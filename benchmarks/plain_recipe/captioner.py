@@ -66,7 +66,7 @@ class PlainCaptioner:
     def __init__(self, params: ReportsParams, context: Context) -> None:
         chain = Chain(params, context, read_dataset(context.data, context.cache, context.heartbeat))
         self.params, self.device, self.dataset = params, context.device, chain.dataset
-        self.captioner = chain.new_training("source").narrator.captioner
+        self.captioner = chain.new_training("source", chain.feature_width).narrator.captioner
         self.optimizer = torch.optim.Adam(self.captioner.parameters(), betas=(0.9, 0.98))
         self.epoch = self.steps = 0
         self.loaders = {

@@ -12,6 +12,7 @@ _LEVELS = 4
 class Backbone(nn.Module):
     """Gives up to four feature maps, finest first, from images in [0, 1]."""
 
+    model: Any
     mean: Tensor
     std: Tensor
 
@@ -19,7 +20,7 @@ class Backbone(nn.Module):
         """`name` and `options` are for `timm.create_model`. No weights are loaded."""
         super().__init__()
         self.name, self.options = name, options
-        self.model: Any = timm.create_model(name, **options)
+        self.model = timm.create_model(name, **options)
         config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
         self.channels: list[int] = self.model.feature_info.channels()[-_LEVELS:]
         self.strides: list[int] = self.model.feature_info.reduction()[-_LEVELS:]

@@ -51,7 +51,7 @@ def load_network(folder: Path, package: str) -> FromFrames:
         owner, _, buffer = name.rpartition(".")
         setattr(network.get_submodule(owner), buffer, weights.pop(name).clone())
     network.load_state_dict(weights)
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     return FromFrames(network)
 
 
