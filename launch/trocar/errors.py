@@ -1,7 +1,11 @@
 """How a command can end, other than in success or bad input."""
 
+import os
 import signal
+from collections.abc import Iterable
 from pathlib import Path
+
+from trocar_trainables.failures import FULL, free_bytes
 
 
 class RunError(Exception):
@@ -16,8 +20,25 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
-def disk_full(home: Path) -> RunError:
-    return RunError(
-        f"The disk that holds {home} is full. Free some space (`trocar clean` does, for finished "
-        "sweeps), then run the same command: it resumes from the last whole epochs."
+class DiskFullError(RunError):
+    """A disk, or the user's quota on it, is full."""
+
+
+def disk_full(home: Path, suspects: Iterable[Path] = ()) -> DiskFullError:
+    """The error for a write that found no room, naming the disk that is likeliest at fault."""
+    suspects = list(suspects)
+    # What failed may have removed its own files since, so the disk need not be full any more.
+    folder = full_folder(home, suspects) or min([*suspects, home], key=free_bytes)
+    ours = folder.is_relative_to(home)
+    return DiskFullError(
+        f"The disk that holds {home if ours else folder} is full. Free some space"
+        + " (`trocar clean` and `trocar delete` do)" * ours
+        + ", then run the same command. What was done so far is kept."
     )
+
+
+def full_folder(home: Path, suspects: Iterable[Path] = ()) -> Path | None:
+    """A folder that trocar writes to and whose disk is full, if there is one."""
+    scratch = (Path(os.environ.get(name) or "/tmp") for name in ("TMPDIR", "RAY_TMPDIR"))
+    folders = [*suspects, home, *sorted(home.glob("*/")), *scratch]
+    return next((folder for folder in folders if free_bytes(folder) < FULL), None)
