@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import contextmanager
 
+import pytest
 import yaml
 
 import trocar
@@ -13,6 +16,25 @@ from tests.programs import REPOSITORY, end_tree
 from trocar.home import Home
 from trocar.record.record import Record
 from trocar.tracking.server import Server
+
+
+@contextmanager
+def small_disk(folder, size):
+    """Mount a real disk of this size, such as `3m`. Yields a function that resizes it."""
+    folder.mkdir(exist_ok=True)
+    mount = ["mount", "-t", "tmpfs", "-o", f"size={size},mode=700", "tmpfs", folder]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root on Linux")
+    try:
+        yield lambda to: subprocess.run(["mount", "-o", f"remount,size={to}", folder], check=True)
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(disk):
+    """Take all that is left of a small disk, with a file whose path is returned."""
+    (disk / "filler").write_bytes(b"x" * shutil.disk_usage(disk).free)
+    return disk / "filler"
 
 
 class Lab:
@@ -50,6 +72,11 @@ class Lab:
     def trained(self):
         """A line for each epoch that a worker began."""
         return [json.loads(line) for line in self.log.read_text().split("\n")[:-1]]
+
+    def checkpoints(self, name="toy"):
+        """The trial's number and the epoch of each checkpoint in the sweep's folder."""
+        found = (self.home / "sweeps" / name).glob("trials/*/epoch-*")
+        return {(int(path.parent.name), int(path.name[6:])) for path in found}
 
     def repeats(self):
         begun = Counter((line["x"], line["shape"], line["epoch"]) for line in self.trained())

@@ -4,15 +4,18 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from trocar.command import as_command
 from trocar.errors import Interrupted, RunError
 from trocar_trainables.errors import InputError
 
 if TYPE_CHECKING:
     from trocar.engine.check import check
     from trocar.engine.clean import clean
+    from trocar.engine.delete import delete
     from trocar.engine.jobs import follow, stop, submit
     from trocar.engine.sweep import sweep
     from trocar.engine.train import train
+    from trocar.inventory import list as list
     from trocar.promotion.promote import promote
     from trocar.promotion.registry import rollback
     from trocar.promotion.use import evaluate, export, predict
@@ -32,10 +35,12 @@ os.environ.setdefault("MLFLOW_SKIP_PIP_REQUIREMENTS_CHECK", "true")
 _MODULES = {
     "check": "engine.check",
     "clean": "engine.clean",
+    "delete": "engine.delete",
     "evaluate": "promotion.use",
     "export": "promotion.use",
     "follow": "engine.jobs",
     "init": "starting.init",
+    "list": "inventory",
     "predict": "promotion.use",
     "promote": "promotion.promote",
     "report": "reporting.report",
@@ -51,12 +56,14 @@ _MODULES = {
     "ui": "tracking.ui",
 }
 
+# Without `list`, which `from trocar import *` would put in place of the built-in.
 __all__ = [
     "InputError",
     "Interrupted",
     "RunError",
     "check",
     "clean",
+    "delete",
     "evaluate",
     "export",
     "follow",
@@ -80,4 +87,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'trocar' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"trocar.{_MODULES[name]}"), name)
+    module = importlib.import_module(f"trocar.{_MODULES[name]}")
+    return globals().setdefault(name, as_command(getattr(module, name)))

@@ -36,7 +36,7 @@ def test_commands_import_only_what_they_need(lab):
 
 def test_every_command_is_a_public_function():
     assert all(callable(getattr(trocar, name)) for name in main.commands)
-    assert set(main.commands) <= set(trocar.__all__)
+    assert set(main.commands) - set(trocar.__all__) == {"list"}
 
 
 def test_train_runs_the_defaults_and_resumes(lab):

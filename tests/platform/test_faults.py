@@ -4,12 +4,12 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 
 import psutil
 import pytest
 import requests
 
+from tests.harness import small_disk
 from tests.programs import free_ports, is_alive, serving, wait_until
 
 SLOW_EPOCHS = {"x": {"uniform": [0, 1]}, "sleep": 0.3}
@@ -55,6 +55,9 @@ def test_a_sweep_survives_every_way_of_stopping_its_driver(lab):
         if number != signal.SIGKILL:
             lab.assert_mirrored()
         marks.append((len(lab.trained()), durable_epochs(lab), lab.record().trials))
+
+    log = (lab.home / "sweeps/toy/driver.log").read_text()
+    assert all(f"Interrupted: Stopped by {name}" in log for name in ("SIGINT", "SIGTERM"))
 
     lab.run("sweep", lab.file)
     final = lab.record().trials
@@ -113,7 +116,8 @@ def test_training_goes_on_while_mlflow_is_down(lab, monkeypatch):
     assert "Resuming" in lab.run("sweep", lab.file, "budget.trials=13")
 
     with serving(server, f"{address}/health", lab.folder / "server.log", dict(os.environ)):
-        lab.run("status", "toy")
+        assert "trocar sync toy" in lab.run("status", "toy")
+        lab.run("sync", "toy")
         lab.assert_mirrored()
     written = [
         *lab.folder.glob("output-*"),
@@ -124,28 +128,23 @@ def test_training_goes_on_while_mlflow_is_down(lab, monkeypatch):
 
 
 def test_a_full_disk_loses_nothing(lab):
-    sweeps = lab.home / "sweeps"
-    sweeps.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", sweeps]
-    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("mounting a small disk needs root on Linux")
-    try:
+    database = (lab.home / "mlflow.db").read_bytes()
+    with small_disk(lab.home, len(database) + 3_000_000) as resize:
+        (lab.home / "mlflow.db").write_bytes(database)
         lab.define(trials=8, params={"x": {"uniform": [0, 1]}, "ballast": 700_000})
         output = lab.run("sweep", lab.file, code=1)
-        assert "is full" in output
-        assert "Traceback" not in output
+        (complaint,) = (line for line in output.splitlines()[1:] if " epoch " not in line)
+        assert f"The disk that holds {lab.home} is full" in complaint
         durable, begun = durable_epochs(lab), len(lab.trained())
         assert durable
 
-        subprocess.run(["mount", "-o", "remount,size=100m", sweeps], check=True)
+        resize("100m")
         lab.run("sweep", lab.file)
         assert {trial["state"] for trial in lab.status()["trials"]} <= {"completed", "stopped"}
         assert not durable & {
             (line["x"], "rising", line["epoch"]) for line in lab.trained()[begun:]
         }
         lab.assert_mirrored()
-    finally:
-        subprocess.run(["umount", "--lazy", sweeps], check=True)
 
 
 def test_a_local_sweep_keeps_to_loopback_by_itself(lab, monkeypatch):

@@ -1,9 +1,12 @@
 """Sweeps on a real Ray and MLflow, driven through the Python API."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 import yaml
+from ray.tune.execution.tune_controller import TuneController
 
 import trocar
 from trocar import InputError, RunError
@@ -75,7 +78,7 @@ def test_a_peak_counts_and_bad_trials_cannot_win(lab, capsys):
     )
     assert "ValueError: no good at 0.5" in capsys.readouterr().out
     kept = sorted(path.name for path in (lab.home / "sweeps/toy/trials/0002").glob("epoch-*"))
-    assert kept == ["epoch-0002", "epoch-0003"]
+    assert kept == ["epoch-0002"]
     lab.assert_mirrored()
     failed = lab.runs()[1][1]
     assert failed.info.status == "FAILED"
@@ -149,6 +152,12 @@ def test_hung_and_crashing_trials_fail_without_stopping_the_rest(lab):
     assert "timed out" in status["trials"][0]["error"]
     assert "in step" in lab.record().trials[0].failure.traceback
     assert "worker died" in status["trials"][1]["error"]
+    hang, crash, none = (trial["traceback"] for trial in status["trials"])
+    assert "in step" in Path(hang).read_text()
+    assert "The end of its output.log" in Path(crash).read_text()
+    assert none is None
+    shown = lab.run("status", "toy")
+    assert all(part in shown for part in ("Trial 0 failed: timed out", hang, crash))
 
 
 def test_finalists_are_confirmed_with_fresh_seeds(lab, capsys):
@@ -165,7 +174,9 @@ def test_finalists_are_confirmed_with_fresh_seeds(lab, capsys):
     own = sorted(trial["value"] for trial in repeats if trial["confirms"] == first["trial"])
     assert first["mean"] == pytest.approx(sum(own) / 3)
     assert status["best"]["value"] == own[1]
-    assert "over 3 fresh seeds" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert output.count("Confirming 2 finalists") == 1
+    assert "over 3 fresh seeds" in output
     lab.assert_mirrored()
 
 
@@ -227,6 +238,25 @@ def test_clean_asks_first_and_keeps_the_winner(lab):
 
     lab.sweep("budget.trials=18")
     lab.assert_mirrored()
+
+
+def test_the_log_has_all_that_was_told_and_tunes_crashes_but_no_secret(lab, monkeypatch, capsys):
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "hunter2")
+    crashes = [RuntimeError("hunter2 at http://me:opensesame@server")]
+
+    def step(self, step=TuneController.step):
+        if crashes:
+            raise crashes.pop()
+        step(self)
+
+    monkeypatch.setattr(TuneController, "step", step)
+    lab.define(trials=1, epochs=1)
+    trocar.sweep(lab.file, home=lab.home, quiet=True)
+    assert not capsys.readouterr().out
+    log = (lab.home / "sweeps/toy/driver.log").read_text()
+    for told in ("Starting toy", "Ray Tune's controller crashed", "trial 0 epoch 1/1", "Best:"):
+        assert re.search(rf"^\d{{4}}-\d\d-\d\dT\S+ {told}", log, re.MULTILINE)
+    assert "RuntimeError: $MLFLOW_TRACKING_PASSWORD at http://server" in log
 
 
 def test_a_home_with_an_awkward_path(lab):

@@ -3,13 +3,14 @@
 import json
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.files import publish
 from trocar_trainables.goal import Goal
+from trocar_trainables.sharing import share_like_parent
 
 FORMAT = 1
 _MANIFEST = "checkpoint.json"
@@ -64,6 +65,22 @@ def _checksum(path: Path) -> int:
     return crc
 
 
+def remove(folders: Iterable[Path]) -> None:
+    """Remove checkpoints so that a crash meanwhile leaves none that looks damaged.
+
+    A trial's latest goes before its best, and each loses its name before its files.
+    """
+    for folder in sorted(folders, reverse=True):
+        doomed = folder.with_name(f".draft-of-{folder.name}")
+        shutil.rmtree(doomed, ignore_errors=True)
+        try:
+            folder.rename(doomed)
+        except OSError:
+            # On a full disk, even a new name may not fit.
+            doomed = folder
+        shutil.rmtree(doomed)
+
+
 @dataclass(frozen=True)
 class Checkpoints:
     """The checkpoints in one trial's folder. Only the holder of the trial's lock writes."""
@@ -78,6 +95,10 @@ class Checkpoints:
     def folders(self) -> list[Path]:
         return sorted(self.directory.glob("epoch-*"), key=lambda path: int(path.name[6:]))
 
+    def drafts(self) -> list[Path]:
+        """What a killed process left half written, or half removed."""
+        return list(self.directory.glob(".draft-*"))
+
     def at(self, epoch: int) -> Checkpoint | None:
         found = Checkpoint.read(self.path(epoch))
         return found if found and found.identity == self.identity else None
@@ -88,7 +109,7 @@ class Checkpoints:
         If the best one is damaged, training goes back to before it, so that the score that a trial
         claims always has weights behind it.
         """
-        for draft in self.directory.glob(".draft-*"):
+        for draft in self.drafts():
             shutil.rmtree(draft)
         damaged: list[str] = []
         for folder in reversed(self.folders()):
@@ -120,6 +141,7 @@ class Checkpoints:
         }
         (draft.directory / _MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
         latest = self.path(len(draft.history))
+        share_like_parent(draft.directory)
         publish(draft.directory, latest)
         for folder in set(self.folders()) - {latest, self.path(self._best_epoch(draft.history))}:
             # A file that is open elsewhere cannot be removed on NFS; the next commit tries again.

@@ -16,6 +16,7 @@ from trocar.cli.base import (
     space_arguments,
     sweep_argument,
 )
+from trocar.sizes import size_text
 from trocar_trainables.wording import counted
 
 address_option = click.option(
@@ -122,14 +123,24 @@ def stop(job: str, address: str) -> None:
 @home_option
 def status(name: str, as_json: bool, home: Path | None) -> None:
     """Show a sweep's trials and its best one."""
-    from trocar.summary import print_status
-    from trocar.terminal import warn
+    from trocar.status_text import print_status
 
-    trocar.sync(name, home=home, tell=warn)
     if as_json:
         click.echo(json.dumps(trocar.status(name, home=home), indent=2))
     else:
         print_status(name, home)
+
+
+@main.command()
+@sweep_argument
+@home_option
+def sync(name: str, home: Path | None) -> None:
+    """Send MLflow what it lacks of a sweep."""
+    trocar.sync(name, home=home, tell=click.echo)
+    if trocar.status(name, home=home)["mlflow_is_behind"]:
+        raise trocar.RunError(
+            f"MLflow still lacks part of {name}. Is MLFLOW_TRACKING_URI as it was for the sweep?"
+        )
 
 
 @main.command()
@@ -154,19 +165,55 @@ def ui(port: int, home: Path | None) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
 @home_option
 def clean(name: str, yes: bool, home: Path | None) -> None:
-    """Free the checkpoints of a finished sweep, after listing them."""
+    """Remove the checkpoints that a sweep can spare, after listing them."""
 
     def approve(sizes: dict[Path, int]) -> bool:
         for path, size in sizes.items():
-            click.echo(f"{size / 1e6:10.1f} MB  {path}")
-        total = f"{sum(sizes.values()) / 1e6:.1f} MB"
-        click.echo(f"{counted(len(sizes), 'checkpoint')}, {total}, can be removed.")
-        if yes or not sizes:
-            return True
-        if sys.stdin.isatty():
-            return click.confirm("Remove them?")
-        click.echo("Add --yes to remove them.")
-        return False
+            click.echo(f"{size_text(size):>10}  {path}")
+        total = size_text(sum(sizes.values()))
+        click.echo(f"{counted(len(sizes), 'checkpoint')} can be removed, which frees {total}.")
+        if 0 in sizes.values():
+            click.echo("Those that free nothing share their files with MLflow's copy.")
+        return yes or not sizes or _ask("remove them")
 
     if freed := trocar.clean(name, home=home, approve=approve):
-        click.echo(f"Freed {sum(freed.values()) / 1e6:.1f} MB.")
+        click.echo(f"Freed {size_text(sum(freed.values()))}.")
+
+
+@main.command()
+@sweep_argument
+@click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
+@home_option
+def delete(name: str, yes: bool, home: Path | None) -> None:
+    """Delete a sweep and its runs in MLflow. Its registered models stay."""
+
+    def approve(size: int) -> bool:
+        click.echo(
+            f"{name} takes {size_text(size)}. Its record, checkpoints, report and MLflow runs "
+            "would go for good. Models registered from it stay."
+        )
+        return yes or _ask("delete it")
+
+    if trocar.delete(name, home=home, approve=approve):
+        click.echo(f"Deleted {name}.")
+
+
+def _ask(action: str) -> bool:
+    if sys.stdin.isatty():
+        return click.confirm(f"{action.capitalize()}?")
+    click.echo(f"Add --yes to {action}.")
+    return False
+
+
+@main.command("list")
+@json_option
+@home_option
+def list_home(as_json: bool, home: Path | None) -> None:
+    """Show the home's sweeps and models, with their best scores and sizes."""
+    from trocar.inventory import print_inventory
+
+    found = trocar.list(home=home)
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+    else:
+        print_inventory(found)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from trocar.engine.allocation import Allocation
 from trocar.engine.connection import connect
+from trocar.engine.disk_estimate import describe_disk
 from trocar.engine.inspection import inspect_data, require_weights
+from trocar.errors import disk_full, full_folder
 from trocar.home import Home, HomePath
 from trocar.search.halving import rungs
 from trocar.terminal import say, show, table
@@ -36,7 +38,7 @@ def plan(space: Space) -> str:
 def check(
     space: str | Path, overrides: Overrides = (), *, home: HomePath = None
 ) -> DataSummary | None:
-    """Validate a space, its data and its resources, and print what was found. Nothing trains."""
+    """Validate a space, its data and its resources, and estimate its disk use. Nothing trains."""
     loaded, place = load_space(space, overrides), Home.at(home)
     problems: list[str] = []
     summary = None
@@ -56,11 +58,17 @@ def check(
     if not (server := Server(place)).is_own:
         with _collecting(problems):
             server.checked_client()
+    # Ray would take minutes to fail.
+    if full_folder(place.root):
+        raise disk_full(place.root)
     with _collecting(problems), connect():
         allocation = Allocation(loaded, place)
         say(f"Resources: {allocation.describe()}.")
     if problems:
         raise InputError(*problems)
+    workers = min(max(allocation.slots(), 1), loaded.resources.concurrency or math.inf)
+    for line in describe_disk(loaded, place, int(workers)):
+        say(line)
     say("No errors.")
     return summary
 

@@ -5,19 +5,23 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from trocar.engine import logs
 from trocar.engine.allocation import Allocation
 from trocar.engine.cluster import Share
 from trocar.engine.display import Display
 from trocar.engine.environments import InputFiles
+from trocar.engine.pruning import Pruner
 from trocar.engine.streak import Streak
-from trocar.errors import RunError, disk_full
+from trocar.errors import RunError, disk_full, full_folder
 from trocar.home import Home
 from trocar.record.record import Record
+from trocar.record.standings import chosen_finalists
 from trocar.record.trial import Trial
 from trocar.search.planner import Planner
-from trocar_trainables.failures import Failure
+from trocar_trainables.failures import Failure, says_disk_full
 from trocar_trainables.leg import Leg, Progress
 from trocar_trainables.watchdog import collect_hang
+from trocar_trainables.wording import counted
 
 _MOST_LOSSES = 5
 """Workers that may die under a trial without its gaining an epoch, before it takes the blame."""
@@ -52,8 +56,10 @@ class Coordinator:
         failed = record.failed
         for trial in failed:
             record.set_failure(trial, None)
+            self._folder.traceback(trial.number).unlink(missing_ok=True)
         self._streak = Streak(record, {trial.number for trial in failed})
-        self._stale = True
+        self._pruner = Pruner(record, self._folder, planner)
+        self._stale, self._confirming = True, False
         self.out: dict[int, Assignment] = {}
 
     @property
@@ -64,6 +70,7 @@ class Coordinator:
         """The next leg, if there is one and room for it."""
         self._display.refresh(self.seconds, len(self.out))
         self._allocation.watch()
+        self._pruner.prune_if_due(self.out.keys())
         if self._streak.is_alarming():
             # Legs that are out may yet show that only some configurations are at fault.
             if self.out:
@@ -86,6 +93,8 @@ class Coordinator:
                 f"{edited} changed while the sweep ran, so it has stopped. Undo the change and run "
                 "the same command, or add --accept-changes if no result changes."
             )
+        self._announce(trial)
+        self._planner.pruned.discard(trial.number)
         self._record.begin_leg(trial)
         leg = Leg(
             self._record.recipe(trial, self._home.cache),
@@ -129,14 +138,44 @@ class Coordinator:
             self._lose(assignment, error)
         self._record.settle(trial)
 
-    def abandon(self) -> None:
-        """Tune has stopped, through no fault of the legs that were out."""
+    def abandon(self, error: Exception) -> None:
+        """Tune has crashed, through no fault of the legs that were out."""
+        if says_disk_full(error) or full_folder(self._home.root):
+            raise disk_full(self._home.root) from error
+        self._display.log("Ray Tune's controller crashed. A new one carries on.", error)
         self.out.clear()
         self._stale = True
 
+    def finish(self) -> None:
+        """No leg is left to run."""
+        for trial in self._record.trials:
+            self._record.settle(trial)
+        self._record.update(finished=True, seconds=self.seconds)
+        self._pruner.prune()
+
+    def _announce(self, trial: Trial) -> None:
+        record, confirm = self._record, self._record.space.confirm
+        if confirm and trial.confirms is not None and not self._confirming:
+            self._confirming = True
+            numbers = [str(finalist.number) for finalist in chosen_finalists(record)]
+            self._display.tell(
+                f"The search is over. Confirming {counted(len(numbers), 'finalist')} "
+                f"({', '.join(numbers)}) with {confirm.seeds} fresh seeds each."
+            )
+        if trial.epochs and not record.checkpoints(self._folder, trial).folders():
+            self._display.tell(
+                f"trial {trial.number} is trained again from its start, as its checkpoint was "
+                "removed"
+            )
+
     def _lose(self, assignment: Assignment, error: str) -> None:
-        number = assignment.trial.number
-        stacks = collect_hang(assignment.leg.checkpoints.directory)
+        number, directory = assignment.trial.number, assignment.leg.checkpoints.directory
+        stacks, output = collect_hang(directory), logs.last_output(directory)
+        details = stacks or f"{error}\n\nThe end of its output.log:\n{output or '(empty)'}"
+        self._display.log(f"The worker of trial {number} ended:\n{details.strip()}")
+        # Writing to a mapped file on a full disk raises no error: it kills with SIGBUS.
+        if full_folder(self._home.root):
+            raise disk_full(self._home.root)
         self._losses[number] += 1
         if stacks and number in self._hung:
             cause = (
@@ -145,10 +184,11 @@ class Coordinator:
             )
             self._fail(assignment, Failure("error", cause, stacks, "timed out"))
         elif self._losses[number] >= _MOST_LOSSES:
-            cause = (
-                f"its worker died {_MOST_LOSSES} times running. Is it out of memory, or crashing?"
-            )
-            self._fail(assignment, Failure("error", cause, error, "worker died"))
+            hint = "Is it out of memory, or crashing?"
+            if "SIGBUS" in output or "Bus error" in output:
+                hint = "It got SIGBUS: is a disk, a quota or /dev/shm full?"
+            cause = f"its worker died {_MOST_LOSSES} times running. {hint}"
+            self._fail(assignment, Failure("error", cause, details.strip(), "worker died"))
         else:
             if stacks:
                 self._hung.add(number)
@@ -158,11 +198,14 @@ class Coordinator:
     def _fail(self, assignment: Assignment, failure: Failure) -> None:
         trial = assignment.trial
         if failure.kind == "disk_full":
+            self._display.log(f"Trial {trial.number} could not write:\n{failure.traceback}")
             raise disk_full(self._home.root)
         if failure.kind == "gpu_memory" and self._allocation.enlarge(trial, assignment.share):
             share = self._allocation.share(trial, self._record.trials)
             self._display.tell(f"trial {trial.number} ran out of GPU memory; retrying with {share}")
             return
+        if failure.kind != "diverged":
+            logs.write_traceback(self._folder, trial.number, failure)
         self._record.set_failure(trial, failure)
         self._display.tell(f"trial {trial.number} {self._record.state(trial)}: {failure.cause}")
         if failure.kind != "diverged":

@@ -4,11 +4,13 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
+from trocar.engine import logs
 from trocar.record.record import Record
 from trocar.record.trial import Trial
 from trocar.search.halving import rungs
@@ -24,8 +26,16 @@ class Display:
         self._console.quiet = quiet
         self._live: Live | None = None
         self._refreshed = 0.0
+        self.log_file: Path | None = None
+        """Once it is set, it gets all that is told, also when quiet."""
+
+    def log(self, message: str, error: BaseException | None = None) -> None:
+        """Write to the log alone."""
+        if self.log_file:
+            logs.append(self.log_file, message, error)
 
     def tell(self, message: str) -> None:
+        self.log(message)
         # A sweep outlives the terminal or pipe that it was started from.
         with suppress(OSError):
             self._console.print(plain(message))
@@ -43,12 +53,11 @@ class Display:
         self._live, self._console.soft_wrap = None, True
 
     def epoch(self, trial: Trial) -> None:
-        if not self._live:
-            objective, last = self._record.goal.objective, trial.history[-1]
-            self.tell(
-                f"trial {trial.number} epoch {trial.epochs}/{self._record.space.budget.epochs}: "
-                f"{objective} {number(last.metrics[objective])} ({duration(last.seconds)})"
-            )
+        objective, last = self._record.goal.objective, trial.history[-1]
+        (self.log if self._live else self.tell)(
+            f"trial {trial.number} epoch {trial.epochs}/{self._record.space.budget.epochs}: "
+            f"{objective} {number(last.metrics[objective])} ({duration(last.seconds)})"
+        )
 
     def refresh(self, seconds: float, workers: int) -> None:
         if time.monotonic() - self._refreshed < (1 if self._live else 60):
@@ -58,10 +67,11 @@ class Display:
         total = "" if math.isinf(record.space.trials) else f" of {record.space.trials:.0f}"
         left = seconds_left(record, seconds, workers)
         epochs = counted(sum(trial.epochs for trial in record.trials), "epoch")
-        line = (
-            f"{record.space.name}: at trial {len(record.searched)}{total}, "
-            f"{epochs} done, {duration(seconds)} gone"
-            + ("" if math.isinf(left) else f", about {duration(left)} left")
+        stage = f"at trial {len(record.searched)}{total}"
+        if any(t.confirms is not None and record.state(t) == "running" for t in record.trials):
+            stage = "confirming the finalists"
+        line = f"{record.space.name}: {stage}, {epochs} done, {duration(seconds)} gone" + (
+            "" if math.isinf(left) else f", about {duration(left)} left"
         )
         if self._live:
             self._live.update(Group(leaderboard(record, 8), Text(line, style="bold")), refresh=True)

@@ -48,6 +48,6 @@ class Streak:
 
 def explain(failure: Failure) -> str:
     """The cause alone for bad input; for a bug, the end of its traceback."""
-    if failure.is_bad_input or "Traceback" not in failure.traceback:
+    if failure.is_bad_input or not failure.traceback.startswith(("Traceback", "  + Exception")):
         return failure.cause
     return "\n".join(failure.traceback.splitlines()[-12:])

@@ -1,5 +1,7 @@
 """Running a sweep. Starting, resuming and extending are one and the same."""
 
+import os
+import socket
 from pathlib import Path
 
 from trocar.engine.allocation import Allocation
@@ -13,7 +15,7 @@ from trocar.engine.inspection import inspect_data, require_weights
 from trocar.engine.signals import Signals
 from trocar.engine.streak import explain
 from trocar.engine.tuner import run_legs
-from trocar.errors import Interrupted, RunError, disk_full
+from trocar.errors import Interrupted, RunError, disk_full, full_folder
 from trocar.home import Home, HomePath
 from trocar.record.journal import repair, sole_driver
 from trocar.record.record import Record
@@ -26,7 +28,7 @@ from trocar.tracking.mirror import catch_up, mirroring
 from trocar.tracking.server import Server
 from trocar_spaces import Space, load_space
 from trocar_spaces.overrides import Overrides
-from trocar_trainables.failures import is_disk_full
+from trocar_trainables.failures import says_disk_full
 
 
 def sweep(
@@ -45,19 +47,17 @@ def sweep(
     cannot go on or ends without a winner, and `Interrupted` on Ctrl-C or SIGTERM.
     """
     place, display, signals = Home.at(home), Display(quiet), Signals()
-    with signals.handled():
-        loaded = load_space(space, overrides)
-        try:
+    try:
+        with signals.handled():
+            loaded = load_space(space, overrides)
             record = _drive(loaded, place, display, signals, accept_changes)
-        except OSError as error:
-            if is_disk_full(error, place.root):
-                raise disk_full(place.root) from None
-            raise
-    display.tell(tally(record))
-    best = winner(record)
-    if best is None:
-        failures = [trial.failure for trial in record.trials if trial.failure]
-        raise RunError("\n\n".join([*verdict(record), *map(explain, failures[-1:])]))
+        display.tell(tally(record))
+        if (best := winner(record)) is None:
+            failures = [trial.failure for trial in record.trials if trial.failure]
+            raise RunError("\n\n".join([*verdict(record), *map(explain, failures[-1:])]))
+    except BaseException as error:
+        display.log("The driver has stopped.", error)
+        raise
     for line in verdict(record):
         display.tell(line)
     if best.choices:
@@ -78,7 +78,15 @@ def _drive(
     earlier = [Record.read(home.existing_sweep(name)) for name in space.search.warm_start]
     require_weights(space)
     home.create()
+
+    def tell_of_mlflow(message: str) -> None:
+        # A full disk ends the sweep with a line of its own.
+        is_full = says_disk_full(message) or full_folder(home.root)
+        (display.log if is_full else display.tell)(message)
+
     with sole_driver(folder):
+        display.log_file = folder.log
+        display.log(f"The driver is process {os.getpid()} on {socket.gethostname()}.")
         summary = inspect_data(space, home)
         for note in summary.notes if summary else ():
             display.tell(f"Note: {note}")
@@ -91,13 +99,16 @@ def _drive(
             display.tell(f"{space.name} has spent its budget. A larger one extends it.")
             catch_up(server, record, folder, display.tell)
             return record
+        # Ray would take minutes to fail.
+        if full_folder(home.root):
+            raise disk_full(home.root)
         # Ray installs a SIGTERM handler of its own, hence ours once more.
         with connect(), signals.handled():
             allocation = Allocation(space, home)
             record = begin_run(record, folder, space, fingerprint, files)
             verb = "Resuming" if record.trials else "Starting"
             display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
-            with mirroring(server, record, folder, display.tell):
+            with mirroring(server, record, folder, tell_of_mlflow):
                 planner = Planner(record, earlier)
                 coordinator = Coordinator(record, home, planner, allocation, files, display)
                 _search(record, home, coordinator, display, signals)
@@ -118,6 +129,4 @@ def _search(
     except Interrupted:
         record.update(seconds=coordinator.seconds)
         raise
-    for trial in record.trials:
-        record.settle(trial)
-    record.update(finished=True, seconds=coordinator.seconds)
+    coordinator.finish()

@@ -141,7 +141,7 @@ def run_legs(coordinator: Coordinator, scratch: Path, check: Callable[[], None])
             # matters is in the record, so a new controller simply carries on.
             check()
             searcher.read_inbox()
-            coordinator.abandon()
+            coordinator.abandon(error)
             restarts = 1 if searcher.legs_ended else restarts + 1
             if restarts >= _MOST_RESTARTS:
                 raise RunError(

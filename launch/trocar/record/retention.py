@@ -14,6 +14,8 @@ from trocar.values import flatten
 
 LEADERS = 5
 """How many of the best trials are kept, however early they were stopped."""
+SPARE = 15
+"""How many more a sweep leaves unpruned, because an extension would promote them first."""
 
 
 @dataclass
@@ -22,8 +24,8 @@ class _Cache:
     ensemble_by: list[str | None] = field(default_factory=list)
     """Empty until the pipeline has been imported."""
     import_failed: bool = False
-    answer: tuple[object, set[int]] = field(default_factory=lambda: (None, set()))
-    """The last one, after the state of the record that it was given for."""
+    answers: dict[bool, tuple[object, set[int]]] = field(default_factory=dict)
+    """The last for all trials and the last for some, each with the state that it holds for."""
 
 
 _caches: WeakKeyDictionary[Record, _Cache] = WeakKeyDictionary()
@@ -40,7 +42,7 @@ def worth_keeping(record: Record, without: Collection[int] = ()) -> set[int]:
     """
     cache = _caches.setdefault(record, _Cache())
     state = [(t.epochs, t.revision, t.failure) for t in record.trials], record.header, set(without)
-    known, numbers = cache.answer
+    known, numbers = cache.answers.get(bool(without), (None, set()))
     if state != known:
         # A copy, since the driver may add or replace epochs meanwhile.
         snapshot = copy.copy(record)
@@ -49,7 +51,7 @@ def worth_keeping(record: Record, without: Collection[int] = ()) -> set[int]:
             for trial in record.trials
         ]
         numbers = {trial.number for trial in _choose(snapshot, cache)}
-        cache.answer = state, numbers
+        cache.answers[bool(without)] = state, numbers
     return set(numbers)
 
 
@@ -79,7 +81,7 @@ def _kinds(record: Record, trial: Trial, cache: _Cache) -> list[Hashable]:
                 cache.ensemble_by = [getattr(record.space.pipeline_class(), "ensemble_by", None)]
             if (key := cache.ensemble_by[0]) is None:
                 return []
-            return [str(dict(flatten(record.space.resolve(trial.params)))[key])]
+            return [str(dict(flatten(record.resolved(trial)))[key])]
         except (Exception, SystemExit):
             # The user's code may be missing here, or raise anything.
             cache.import_failed = not cache.ensemble_by

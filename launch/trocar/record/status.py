@@ -1,6 +1,7 @@
 """A sweep's status as plain data."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from trocar.home import Home, HomePath, SweepFolder
@@ -18,6 +19,14 @@ def status(name: str, *, home: HomePath = None) -> Status:
     return summarize(Record.read(folder), folder)
 
 
+def traceback_file(folder: SweepFolder, trial: Trial) -> Path | None:
+    """The file that holds a failed trial's traceback. Older sweeps have it in the record only."""
+    if not trial.failure or trial.failure.kind == "diverged":
+        return None
+    file = folder.traceback(trial.number)
+    return file if file.exists() else folder.journal
+
+
 def summarize(record: Record, folder: SweepFolder) -> Status:
     goal, ledger = record.goal, Ledger.read(folder)
     best, confirmed = winner(record), finalists(record)
@@ -26,6 +35,7 @@ def summarize(record: Record, folder: SweepFolder) -> Status:
 
     def describe(trial: Trial) -> dict[str, Any]:
         metrics = trial.best_metrics(goal) if trial.history else {}
+        traceback = traceback_file(folder, trial)
         return {
             "number": trial.number,
             "state": record.state(trial),
@@ -40,6 +50,7 @@ def summarize(record: Record, folder: SweepFolder) -> Status:
             "value": metrics[goal.objective] if trial.scored else None,
             "metrics": {name: metrics[name] for name in goal.metrics if trial.scored},
             "error": trial.failure.cause if trial.failure else None,
+            "traceback": traceback and str(traceback),
             "run_id": ledger.run_id(trial),
         }
 
@@ -50,6 +61,7 @@ def summarize(record: Record, folder: SweepFolder) -> Status:
         "direction": goal.directions[goal.objective],
         "seconds": record.seconds,
         "run_id": ledger.parent,
+        "mlflow_is_behind": not record.running and ledger.is_behind(folder),
         "best": best
         and {
             "trial": best.number,

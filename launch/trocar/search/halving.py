@@ -1,11 +1,14 @@
 """Pause-and-promote successive halving: which paused trials have earned more epochs."""
 
+import math
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import pairwise, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
+from trocar.record.trial import Trial
 from trocar.search.encoding import Floats
 from trocar.search.order import Indices, best_first, quantiles
 from trocar.search.scores import Mask, Scores
@@ -18,6 +21,14 @@ _FAITH = 4
 
 Hints = Callable[[Scores], Floats | None]
 """What earlier sweeps expected of each trial, if there are any."""
+
+
+class Place(NamedTuple):
+    """A trial that waits at a rung."""
+
+    trial: Trial
+    in_reach: bool
+    """Whether it ranks high enough there to be promoted before the sweep ends."""
 
 
 def rungs(space: Space) -> list[int]:
@@ -78,6 +89,23 @@ class Halving:
                     rivals += np.count_nonzero(coming[below[: np.argmax(below == row)]])
                 if place + min(rivals, np.count_nonzero(coming)) < wanted:
                     yield int(row), above
+
+    def queue(self, idle: Mask, trials: float, wanted: int) -> list[Place]:
+        """The waiting trials, each rung's best first, then each rung's second best, and so on.
+
+        One is in reach if its rank would earn it a promotion in a sweep of `trials` trials even
+        if all that come later are worse, or if it is among the `wanted` best of its rung.
+        """
+        scores, lines = self._scores, []
+        for rung, above in reversed(list(pairwise(self._rungs))):
+            standing, waiting = self._standing(rung), self._waiting(idle, rung)
+            promoted = np.count_nonzero(scores.targets >= rung)
+            entrants = max(promoted, trials * self._rungs[0] / rung)
+            # Two more, since trials ahead may fail, and ranks shift a little as a rung fills.
+            reach = max(math.ceil(entrants * rung / above), wanted) + 2
+            ranks = np.flatnonzero(waiting[standing])
+            lines.append([Place(scores.trials[standing[i]], bool(i < reach)) for i in ranks])
+        return [place for places in zip_longest(*lines) for place in places if place]
 
     def _quota(self, rung: int, above: int) -> int:
         """One in `reduction`, or more if the step to full length is a shorter one."""

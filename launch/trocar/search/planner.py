@@ -8,7 +8,7 @@ import numpy as np
 from trocar.record.record import Record
 from trocar.record.standings import chosen_finalists
 from trocar.record.trial import Trial
-from trocar.search.halving import Halving, marks, rungs
+from trocar.search.halving import Halving, Place, marks, rungs
 from trocar.search.order import Indices
 from trocar.search.proposals import Proposer
 from trocar.search.scores import Mask, Scores
@@ -32,6 +32,8 @@ class Planner:
         # The planner is asked only when a worker is free, so the busy ones tell how many there are.
         worked = sum(trial.seconds for trial in record.trials)
         self._workers = max(1, round(worked / record.seconds)) if record.seconds else 1
+        self.pruned: set[int] = set()
+        """The trials without checkpoints. Only one that has become a leader is trained again."""
 
     def next_leg(self, busy: Collection[int], seconds_left: float = math.inf) -> Trial | None:
         """The trial to train next, up to its `target`; None if there is nothing to do for now.
@@ -60,6 +62,22 @@ class Planner:
         leaders = self._scores.numbers[self._leaders()]
         return trial.confirms is not None or not len(leaders) or trial.number in leaders
 
+    def queue(self, busy: Collection[int]) -> list[Place]:
+        """The trials that wait at a rung, and whether this budget can still promote each."""
+        scores = self._scores
+        scores.refresh()
+        trials = self._space.trials
+        if self._space.budget.hours:
+            # Nobody knows how many trials the hours will allow, so this looks some way ahead.
+            trials = min(trials, 1.5 * len(scores.trials) + 10)
+        idle = ~scores.failed & ~np.isin(scores.numbers, list(busy))
+        queue = self._halving.queue(idle, trials, len(self._leaders()))
+        over = self._record.header.finished
+        return [
+            Place(trial, in_reach and not over and trial.number not in self.pruned)
+            for trial, in_reach in queue
+        ]
+
     def _search(self, idle: Mask, seconds_left: float) -> Trial | None:
         scores, leaders, timetable = self._scores, self._leaders(), None
         if seconds_left < math.inf and not self._owes_a_result(idle):
@@ -83,11 +101,15 @@ class Planner:
         for row in np.flatnonzero(idle & (scores.epochs < scores.targets)):
             yield int(row), int(scores.targets[row]), int(scores.epochs[row]) + 1
         # A promoted trial may take the lead, and then it has to be finished.
-        yield from ((*leg, self._full) for leg in self._halving.promotions(idle, leaders))
+        yield from self._unless_pruned(self._halving.promotions(idle, leaders))
         if len(scores.trials) < self._space.trials:
             yield None, self._rungs[0], self._rungs[0]
-        last = self._halving.last_promotions(idle, len(leaders))
-        yield from ((*leg, self._full) for leg in last)
+        yield from self._unless_pruned(self._halving.last_promotions(idle, len(leaders)))
+
+    def _unless_pruned(self, legs: Iterator[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
+        for row, target in legs:
+            if self._scores.trials[row].number not in self.pruned:
+                yield row, target, self._full
 
     def _owes_a_result(self, idle: Mask) -> bool:
         """However short the hours, one trial is trained, unless trial after trial fails."""

@@ -1,0 +1,35 @@
+"""Toy pipelines that use the disk in ways that matter to the platform."""
+
+import mmap
+import os
+import tempfile
+
+from toy import Toy
+
+from trocar_trainables import DiskUse
+
+
+class Sized(Toy):
+    """Tells its disk use: one stage that all trials share, and one for each `x`."""
+
+    @classmethod
+    def disk_use(cls, params, context):
+        return DiskUse(params.ballast, {"frames": 10**9, f"features {params.x}": 10**6})
+
+
+class Mapping(Toy):
+    """Fills a sparse file through a memory map, where a full disk raises SIGBUS."""
+
+    def step(self):
+        with (self.context.cache / "frames").open("w+b") as file:
+            file.truncate(self.params.ballast)
+            mmap.mmap(file.fileno(), 0).write(b"x" * self.params.ballast)
+        return super().step()
+
+
+class Secretive(Toy):
+    """Saves a file that only its owner can read, as safetensors does."""
+
+    def save(self, directory):
+        super().save(directory)
+        os.close(tempfile.mkstemp(dir=directory)[0])
