@@ -84,14 +84,14 @@ def happens(case, rng, videos):
     return bool(gate.fallen_classes(ours, theirs))
 
 
-def rate(case, videos, runs=4000, seed=0):
+def rate(case, videos, runs=10_000, seed=0):
     rng = np.random.default_rng(seed)
     return sum(happens(case, rng, videos) for _ in range(runs)) / runs
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=4000)
+    parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     rates = {

@@ -81,7 +81,7 @@ def test_a_training_video_is_known_by_a_frame_or_by_name():
 @pytest.mark.parametrize("videos", [3, 10])
 @pytest.mark.parametrize("case", ["equal", "best_of_50"])
 def test_an_equal_model_is_seldom_promoted(case, videos):
-    assert rate(case, videos) <= 0.06
+    assert rate(case, videos, runs=4000) <= 0.06
 
 
 @pytest.mark.parametrize("videos", [3, 10])

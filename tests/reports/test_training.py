@@ -44,14 +44,17 @@ def test_step_returns_the_declared_metrics_and_their_floors(cache):
 
 
 @pytest.mark.parametrize("kind", ["new classes", "no new classes", "precomputed"])
-def test_the_summary_lists_the_metrics_that_exist_on_the_data(kind, folder_data, cache, tmp_path):
+def test_the_summary_lists_the_metrics_that_the_data_cannot_give(
+    kind, folder_data, cache, tmp_path
+):
     data = write_precomputed(tmp_path / "data") if kind == "precomputed" else folder_data
     if kind == "no new classes":
         for xml in data.root.glob("target/*/xml/*"):
             xml.write_text(re.sub("<name>(clipper|dissector)", "<name>forceps", xml.read_text()))
-    listed = {name for name in Reports.inspect(data, cache).metrics if "/meteor/" not in f"{name}/"}
-    assert listed == set(tiny(cache, data).step())
-    assert ("extractor/accuracy_new" in listed) == (kind == "new classes")
+    absent = set(Reports.inspect(data, cache).absent_metrics)
+    declared = {name for name in Reports.metrics if not name.endswith("/meteor")}
+    assert absent == declared - set(tiny(cache, data).step())
+    assert ("extractor/accuracy_new" in absent) == (kind != "new classes")
 
 
 @pytest.mark.parametrize(("given", "scale"), [({}, 1), ({"zero_init_last": True}, 0)])

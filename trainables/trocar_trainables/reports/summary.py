@@ -62,20 +62,16 @@ def summarize(data: ReportsData, cache: Path) -> DataSummary:
             "No model can say these validation words, which training captions hold less than "
             f"twice: {', '.join(unknown)}."
         )
-    return DataSummary(dataset.fingerprint, tables, notes, _metric_names(dataset))
+    return DataSummary(dataset.fingerprint, tables, notes, absent_metrics=_absent_metrics(dataset))
 
 
-def _metric_names(dataset: Dataset) -> list[str]:
-    """What an epoch can measure on this data. The official METEOR is computed if asked for."""
-    captions = [name + suffix for name in (*CAPTION_SCORES, "meteor") for suffix in ("", "/floor")]
-    scores = (*captions, *CALIBRATION_SCORES, "loss")
-    names = ["train/loss", *(f"val/{domain}/{name}" for domain in DOMAINS for name in scores)]
+def _absent_metrics(dataset: Dataset) -> list[str]:
+    """The extractor's scores need validation regions of a known class, old or new."""
     shown = {name for frame in dataset.select("val") for name in frame.classes}
-    if known := shown.intersection(dataset.classes):
-        kinds = {"old" if name in dataset.old_classes else "new" for name in known}
-        names += [f"extractor/accuracy_{kind}" for kind in sorted(kinds)]
-        names += [f"extractor/{name}" for name in CALIBRATION_SCORES]
-    return names
+    known = shown.intersection(dataset.classes)
+    kinds = {"old" if name in dataset.old_classes else "new" for name in known}
+    names = [f"accuracy_{kind}" for kind in ("old", "new") if kind not in kinds]
+    return [f"extractor/{name}" for name in (*names, *(() if known else CALIBRATION_SCORES))]
 
 
 def _floors(dataset: Dataset) -> Table:

@@ -1,0 +1,110 @@
+"""A home that a released trocar filled keeps working, where it lies and after a move."""
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import trocar
+from tests.programs import REPOSITORY, absent, run, succeed
+from tests.released.fill_home import SWEEPS
+from trocar.engine.connection import connect
+from trocar.home import Home
+from trocar.tracking.server import Server
+
+pytestmark = pytest.mark.slow
+
+RELEASES = ["b8c871f"]
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def stored(request, tmp_path_factory):
+    """The folder that the release's own code filled."""
+    code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("stored")
+    if run("git", "-C", REPOSITORY, "archive", "-o", code / "code.tar", request.param).returncode:
+        absent(f"this checkout lacks the commit {request.param}")
+    shutil.unpack_archive(code / "code.tar", code)
+    path = os.pathsep.join(str(code / name) for name in ("launch", "search_spaces", "trainables"))
+    script = Path(__file__).with_name("fill_home.py")
+    succeed(sys.executable, "-P", script, folder, cwd=code, env=os.environ | {"PYTHONPATH": path})
+    (folder / "home").rename(folder / "untouched")
+    with connect():
+        yield folder
+
+
+@dataclass
+class Case:
+    name: str
+    home: Path
+    stored: Path
+
+    @property
+    def expected(self):
+        return json.loads((self.stored / "expected.json").read_text())[self.name]
+
+    def sweep(self, *more):
+        space, *overrides = SWEEPS[self.name]
+        return trocar.sweep(space, [*overrides, *more], home=self.home)
+
+    def assert_predicts_as_before(self, model, out):
+        source = self.stored / self.expected["input"]
+        written = trocar.predict(model, source, out, home=self.home)
+        data = [file for file in written if file.name.endswith((".mask.png", "captions.csv"))]
+        assert data
+        for file in data:
+            assert file.read_bytes() == (self.stored / self.name / file.name).read_bytes()
+
+
+@pytest.fixture(scope="module", params=["home", "moved"])
+def home(request, stored):
+    yield shutil.copytree(stored / "untouched", stored / request.param)
+    shutil.rmtree(stored / request.param)
+
+
+@pytest.fixture(params=SWEEPS)
+def case(request, home, stored):
+    return Case(request.param, home, stored)
+
+
+def results(status):
+    return [(t["params"], t["epochs"], t["value"], t["run_id"]) for t in status["trials"]]
+
+
+def test_it_opens_and_its_model_is_the_same(case, tmp_path):
+    name, home, expected = case.name, case.home, case.expected
+    status = trocar.status(name, home=home)
+    assert status["state"] == ("finished" if name == "demo" else "paused")
+    assert (results(status), status["best"]) == (
+        results(expected["status"]),
+        expected["status"]["best"],
+    )
+    assert name in trocar.report(name, home=home).read_text()
+    case.assert_predicts_as_before(name, tmp_path)
+    scores = trocar.evaluate(name, name, home=home)
+    assert {key: scores[key] for key in expected["scores"]} == pytest.approx(expected["scores"])
+    assert trocar.promote(name, name, trial=0, home=home).reason == "It is the champion already."
+
+
+def test_it_resumes_extends_and_promotes(case, tmp_path):
+    name, home = case.name, case.home
+    stages = set(home.glob("cache/reports-extractor/*"))
+    assert case.sweep()["state"] == "finished"
+    status = case.sweep("budget.trials=4")
+    assert [trial["error"] for trial in status["trials"]] == [None] * 4
+    for before, after in zip(case.expected["status"]["trials"], status["trials"], strict=False):
+        assert (after["params"], after["run_id"]) == (before["params"], before["run_id"])
+        assert after["epochs"] >= before["epochs"]
+    # New trials start their extractor as the old ones did, so they share it.
+    assert set(home.glob("cache/reports-extractor/*")) == stages
+
+    promotion = trocar.promote(name, name, trial=3, force=True, home=home)
+    assert "over 3 test videos" in promotion.reason
+    client = Server(Home.at(home)).client()
+    assert client.get_metric_history(status["trials"][3]["run_id"], status["objective"])
+    case.assert_predicts_as_before(f"models:/{name}/1", tmp_path / "by number")
+    trocar.rollback(name, home=home)
+    case.assert_predicts_as_before(name, tmp_path / "rolled back")
