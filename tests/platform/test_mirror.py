@@ -47,6 +47,10 @@ def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):
     assert sweep.files(2) == {"checkpoint.json", "state/other", "pictures/2.png"}
     assert (sweep.folder.trial(1) / "epoch-0001/state/weights").read_bytes() == b"w" * 100
 
+    sweep.record.set_failure(sweep.record.trials[2], Failure("diverged", "the loss is NaN"))
+    sweep.sync()
+    assert (sweep.files(1), sweep.files(2)) == (WHOLE, {"pictures/2.png"})
+
 
 def test_a_sweep_of_the_first_release_keeps_its_copies(lab):
     sweep = Mirrored(lab.home, 0.1)
@@ -54,12 +58,14 @@ def test_a_sweep_of_the_first_release_keeps_its_copies(lab):
     sweep.sync()
     for score in LEADING:
         sweep.add(score)
+    sweep.artifacts(0).write("config.yaml", "as it was written")
     sweep.folder.mirror.unlink()
     sweep.sync()
     assert sweep.files(0) == WHOLE
+    assert sweep.artifacts(0).read("config.yaml") == b"as it was written"
 
 
-def test_only_whole_copies_in_live_runs_count(lab, monkeypatch):
+def test_only_whole_copies_in_live_runs_count(lab):
     sweep = Mirrored(lab.home, 0.1, 0.2, 0.3, 0.4)
     sweep.sync()
     sweep.client.delete_run(sweep.run_id(0))

@@ -98,7 +98,9 @@ def test_the_link_opens_mlflow_in_a_browser(served, tmp_path):
         page.on("response", lambda got: got.status == 403 and refused.append(got.url))
         page.goto(served.link)
         page.goto(f"{experiment}/runs/{info.run_id}/artifacts/overlay.png")
-        page.locator("img[src^='data:'], img[src^='blob:']").last.wait_for()
+        page.wait_for_function(
+            "[...document.images].some(i => i.naturalWidth == 64 && i.naturalHeight == 48)"
+        )
         page.screenshot(path=tmp_path / "artifact.png")
         page.goto(f"{served.address}/#/models/tool/versions/1")
         page.get_by_text("The card").wait_for()

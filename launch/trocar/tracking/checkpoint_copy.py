@@ -19,6 +19,10 @@ class CheckpointCopy:
         self._artifacts, self._checkpoints, self._epoch = artifacts, checkpoints, epoch
         self._original = checkpoints.path(epoch)
 
+    def exists(self) -> bool:
+        """Whether MLflow has a checkpoint of the trial, of whichever epoch."""
+        return _MANIFEST in self._artifacts.sizes(FOLDER)
+
     def is_there(self) -> bool:
         """Whether MLflow has this epoch's files, at the original's sizes where those are known."""
         sizes = self._artifacts.sizes(FOLDER)

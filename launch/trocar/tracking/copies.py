@@ -65,13 +65,13 @@ def remove_sweep(home: Home, record: Record) -> None:
         warn(f"The runs of {record.space.name} stay in {mirror}, which is not the MLflow in use.")
     client = server.checked_client()
     try:
+        runs = _runs(client, record, ViewType.ALL)
         for version in Versions(server, client).protect(warn):
-            if version.tags.get("trocar.sweep") == record.space.name:
+            if version.run_id in {run.info.run_id for run in runs}:
                 raise RunError(
                     f"nothing was deleted, because version {version.version} of {version.name} "
                     "could not be copied out of the sweep's experiment."
                 )
-        runs = _runs(client, record, ViewType.ALL)
         for run in runs:
             if run.info.lifecycle_stage == "active":
                 client.delete_run(run.info.run_id)

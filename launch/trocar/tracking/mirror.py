@@ -28,7 +28,7 @@ PROGRESS_SECONDS = 5.0
 class _Mirror:
     def __init__(self, server: Server, record: Record, folder: SweepFolder, tell: Tell) -> None:
         self._server, self._record, self._folder, self._tell = server, record, folder, tell
-        self._ledger = Ledger(server.name)
+        self._ledger = self._read_ledger()
         self._refusals = Refusals(tell)
         self._sender: Sender | None = None
         self._closing = threading.Event()
@@ -62,9 +62,7 @@ class _Mirror:
     def _follow_alone(self) -> None:
         """Another command may be catching up, and two mirrors would create runs twice."""
         with suppress(OSError), FileLock(self._folder.mirror.with_suffix(".lock")):
-            known = Ledger.read(self._folder)
-            if known.server == self._server.name:
-                self._ledger = known
+            self._ledger = self._read_ledger()
             self._write_ledger()
             try:
                 self._follow()
@@ -102,6 +100,10 @@ class _Mirror:
         """This thread shares the interpreter with the driver's loop, so it takes a tenth of it."""
         self._write_ledger()
         self._closing.wait(min(1, 9 * seconds_worked))
+
+    def _read_ledger(self) -> Ledger:
+        known = Ledger.read(self._folder)
+        return known if known.server == self._server.name else Ledger(self._server.name)
 
     def _write_ledger(self) -> None:
         if time.monotonic() - self._written > 2:

@@ -208,7 +208,7 @@ class Runs:
 
     def _open(self, trial: Trial, key: str) -> MirroredRun:
         prefix = f"{trial.number}-"
-        for stale in [known for known in self._ledger.runs if known.startswith(prefix)]:
+        for stale in [known for known in list(self._ledger.runs) if known.startswith(prefix)]:
             self._replaced.append(self._ledger.runs.pop(stale).run_id)
         tags = {
             "mlflow.parentRunId": str(self._ledger.parent),

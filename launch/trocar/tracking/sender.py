@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing.pool import ThreadPool
 
 from trocar.home import SweepFolder
 from trocar.record.record import Record
@@ -16,9 +17,11 @@ from trocar.tracking.runs import Runs
 from trocar.tracking.server import Server
 from trocar.tracking.uploads import Uploads
 
+# Both are for catching up. During a sweep, trials are sent one at a time.
 _TRIALS_PER_COMMIT = 50
-"""When catching up. During a sweep, a transaction is kept as short as it can be."""
+_REQUESTS_AT_ONCE = 4
 
+ForEach = Callable[[Callable[[Trial], None], list[Trial]], object]
 Rest = Callable[[float], None]
 """Called after each step, with the seconds of CPU time that it took."""
 
@@ -39,6 +42,7 @@ class Sender:
         refusals: Refusals,
     ) -> None:
         self._record, self._ledger, self._refusals = record, ledger, refusals
+        self._is_served = server.is_served
         self._runs = Runs(server, record, ledger)
         self._uploads = Uploads(self._runs, record, folder, ledger)
         self.waiting = {trial.number for trial in record.trials}
@@ -51,35 +55,43 @@ class Sender:
         if is_last:
             self._refusals.reconsider()
         for _ in range(2):
-            self._send_trials(_TRIALS_PER_COMMIT if is_last else 1, rest)
+            if is_last and self._is_served:
+                # Its threads are daemons, so a request that hangs does not delay Ctrl-C.
+                with ThreadPool(_REQUESTS_AT_ONCE) as pool:
+                    self._send_trials(2 * _REQUESTS_AT_ONCE, pool.map, rest)
+            else:
+                self._send_trials(_TRIALS_PER_COMMIT if is_last else 1, _in_turn, rest)
             if is_last:
                 self._try("run", None, self._runs.update_sweep)
             if not (is_last and self._refusals.undecided):
                 return
 
-    def _send_trials(self, at_once: int, rest: Rest) -> None:
+    def _send_trials(self, at_once: int, for_each: ForEach, rest: Rest) -> None:
         """All results go before any checkpoint, which may take long."""
-        runs, uploads = self._runs, self._uploads
         with _resting(rest):
             kept = worth_keeping(self._record)
             due = [trial for trial in list(self._record.trials) if self._is_due(trial, kept)]
             self.waiting = {trial.number for trial in due}
         for start in range(0, len(due), at_once):
             trials = due[start : start + at_once]
-            if behind := [trial for trial in trials if not runs.is_current(trial)]:
-                self._ledger.journal_size = 0
-                with _resting(rest), runs.together():
-                    for trial in behind:
-                        self._try("results", trial, partial(runs.update_trial, trial))
-            for trial in trials:
-                with _resting(rest):
-                    if not uploads.has_texts(trial):
-                        self._try("configuration", trial, partial(uploads.send_texts, trial))
-                    if trial.number not in kept:
-                        self._send_checkpoint(trial, False)
+            with _resting(rest):
+                if behind := [trial for trial in trials if not self._runs.is_current(trial)]:
+                    self._ledger.journal_size = 0
+                    with self._runs.together():
+                        for_each(self._send_results, behind)
+                for_each(lambda trial: self._send_small_files(trial, kept), trials)
         for trial in (trial for trial in due if trial.number in kept):
             with _resting(rest):
                 self._send_checkpoint(trial, True)
+
+    def _send_results(self, trial: Trial) -> None:
+        self._try("results", trial, partial(self._runs.update_trial, trial))
+
+    def _send_small_files(self, trial: Trial, kept: set[int]) -> None:
+        if not self._uploads.has_texts(trial):
+            self._try("configuration", trial, partial(self._uploads.send_texts, trial))
+        if trial.number not in kept:
+            self._send_checkpoint(trial, False)
 
     def _is_due(self, trial: Trial, kept: set[int]) -> bool:
         return not (
@@ -115,3 +127,8 @@ def _resting(rest: Rest) -> Iterator[None]:
     started = time.thread_time()
     yield
     rest(time.thread_time() - started)
+
+
+def _in_turn(step: Callable[[Trial], None], trials: list[Trial]) -> None:
+    for trial in trials:
+        step(trial)

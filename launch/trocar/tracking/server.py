@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_DAMAGED = (
+    "its database is damaged. Restore a backup, or move the file away: the runs are then rebuilt, "
+    "and models have to be promoted again."
+)
+
 _SETTINGS = {
     # MLflow's own retries take minutes, and may create a run twice. The mirror does its own.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -96,6 +101,8 @@ class Server:
             os.environ.setdefault(name, value)
         for logger in ("alembic", "mlflow"):
             logging.getLogger(logger).setLevel(logging.ERROR)
+        # It logs a database's errors with their tracebacks, and then raises them.
+        logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
         self.home.create()
         # The first client creates the tables, which two processes must not do at once.
         with FileLock(self.home.root / "mlflow.lock"):
@@ -175,6 +182,9 @@ def explain(error: Exception) -> str:
         ("413 Client Error", "it is larger than the server, or a proxy in front of it, accepts."),
         ("Connection refused", "nothing listens there. Start it, or correct MLFLOW_TRACKING_URI."),
         ("NameResolutionError", "the host name is unknown. Correct MLFLOW_TRACKING_URI."),
+        ("disk is full", "the disk that holds its database is full."),
+        ("is not a database", _DAMAGED),
+        ("disk image is malformed", _DAMAGED),
         ("timeout", "it does not answer."),
     ):
         if sign in text:

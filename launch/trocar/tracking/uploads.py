@@ -10,6 +10,8 @@ from trocar.tracking.runs import Runs
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables.stages import digest
 
+_CONFIG = "config.yaml"
+
 
 class Uploads:
     """One connection's view. It looks once at each checkpoint that MLflow should have."""
@@ -26,14 +28,17 @@ class Uploads:
     def send_texts(self, trial: Trial) -> None:
         if run := self._run(trial):
             sent, artifacts = self._texts_digest(trial), self._runs.artifacts(run.run_id)
-            artifacts.write("config.yaml", dump_yaml(entries.trial_config(self._record, trial)))
+            # The first release wrote it with defaults that its record does not hold.
+            is_stored = self._record.header.began_as == 1 and _CONFIG in artifacts.sizes()
+            if not (run.texts or is_stored):
+                artifacts.write(_CONFIG, dump_yaml(entries.trial_config(self._record, trial)))
             if failure := trial.failure:
                 artifacts.write("traceback.txt", failure.traceback or failure.cause)
             run.texts = sent
 
     def has_checkpoint(self, trial: Trial, is_kept: bool) -> bool:
         run = self._run(trial)
-        if not run or not trial.scored or self._record.state(trial) == "running":
+        if not run or not trial.history or self._record.state(trial) == "running":
             return True
         return self._settled.get(run.run_id) == (trial.epochs, is_kept)
 
@@ -44,11 +49,9 @@ class Uploads:
         epochs, best = trial.epochs, trial.best_epoch(self._record.goal)
         checkpoints = self._record.checkpoints(self._folder, trial)
         copy = CheckpointCopy(self._runs.artifacts(run.run_id), checkpoints, best)
-        if is_kept:
-            run.uploaded = run.pictures = best
-            copy.store()
-        elif self._record.header.began_as == 1 and (run.uploaded or copy.is_there()):
-            # Every checkpoint of such a sweep used to be uploaded, and its owner may count on that.
+        # Every checkpoint of a format-1 sweep used to be uploaded, and its owner may count on that.
+        keeps_copies = self._record.header.began_as == 1
+        if is_kept or (keeps_copies and (run.uploaded or copy.exists())):
             run.uploaded = run.pictures = best
             copy.store()
         elif run.uploaded or run.pictures != best:
