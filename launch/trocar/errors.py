@@ -37,6 +37,12 @@ def disk_full(home: Path, suspects: Iterable[Path] = ()) -> DiskFullError:
     )
 
 
+def require_room(home: Path) -> None:
+    """Raise now if a disk is full, before work that would fail slowly or at length."""
+    if full_folder(home):
+        raise disk_full(home)
+
+
 def full_folder(home: Path, suspects: Iterable[Path] = ()) -> Path | None:
     """A folder that trocar writes to and whose disk is full, if there is one."""
     scratch = (Path(os.environ.get(name) or "/tmp") for name in ("TMPDIR", "RAY_TMPDIR"))

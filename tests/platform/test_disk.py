@@ -99,9 +99,12 @@ def test_clean_frees_an_unfinished_sweep_on_a_full_disk(lab, monkeypatch):
             lab.sweep()
         (lab.home / "sweeps/toy/driver.txt").unlink()
         trained, filler = lab.checkpoints(), fill(lab.home)
-        for words in (["sweep", lab.file], ["train", lab.file], ["report", "toy"]):
-            (line,) = invoke(*words, "--home", lab.home, code=1).splitlines()[-1:]
-            assert f"The disk that holds {lab.home} is full" in line
+        for words in (["sweep", lab.file], ["train", lab.file], ["check", lab.file]):
+            last_line = invoke(*words, "--home", lab.home, code=1).splitlines()[-1]
+            assert f"The disk that holds {lab.home} is full" in last_line
+        for command in ("report", "sync"):
+            (line,) = invoke(command, "toy", "--home", lab.home, code=1).splitlines()
+            assert "is full" in line
         assert "not running" in invoke("status", "toy", "--home", lab.home)
         assert "paused" in invoke("list", "--home", lab.home)
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import requests
 
-from tests.harness import small_disk
+from tests.harness import fill, small_disk
 from tests.programs import free_ports, is_alive, serving, wait_until
 
 SLOW_EPOCHS = {"x": {"uniform": [0, 1]}, "sleep": 0.3}
@@ -145,6 +145,14 @@ def test_a_full_disk_loses_nothing(lab):
             (line["x"], "rising", line["epoch"]) for line in lab.trained()[begun:]
         }
         lab.assert_mirrored()
+
+
+def test_a_full_scratch_disk_is_named_before_ray_starts(lab):
+    scratch = lab.folder / "scratch"
+    with small_disk(scratch, "100k"):
+        fill(scratch)
+        (line,) = lab.run("sweep", lab.file, code=1, env={"RAY_TMPDIR": str(scratch)}).splitlines()
+    assert f"The disk that holds {scratch} is full" in line
 
 
 def test_a_local_sweep_keeps_to_loopback_by_itself(lab, monkeypatch):

@@ -16,6 +16,8 @@ from trocar.cli.base import (
     space_arguments,
     sweep_argument,
 )
+from trocar.errors import require_room
+from trocar.home import Home
 from trocar.sizes import size_text
 from trocar_trainables.wording import counted
 
@@ -136,6 +138,7 @@ def status(name: str, as_json: bool, home: Path | None) -> None:
 @home_option
 def sync(name: str, home: Path | None) -> None:
     """Send MLflow what it lacks of a sweep."""
+    require_room(Home.at(home).root)
     trocar.sync(name, home=home, tell=click.echo)
     if trocar.status(name, home=home)["mlflow_is_behind"]:
         raise trocar.RunError(

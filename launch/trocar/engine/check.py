@@ -9,7 +9,7 @@ from trocar.engine.allocation import Allocation
 from trocar.engine.connection import connect
 from trocar.engine.disk_estimate import describe_disk
 from trocar.engine.inspection import inspect_data, require_weights
-from trocar.errors import disk_full, full_folder
+from trocar.errors import require_room
 from trocar.home import Home, HomePath
 from trocar.search.halving import rungs
 from trocar.terminal import say, show, table
@@ -58,9 +58,7 @@ def check(
     if not (server := Server(place)).is_own:
         with _collecting(problems):
             server.checked_client()
-    # Ray would take minutes to fail.
-    if full_folder(place.root):
-        raise disk_full(place.root)
+    require_room(place.root)
     with _collecting(problems), connect():
         allocation = Allocation(loaded, place)
         say(f"Resources: {allocation.describe()}.")

@@ -12,7 +12,7 @@ from trocar.engine.display import Display
 from trocar.engine.environments import InputFiles
 from trocar.engine.pruning import Pruner
 from trocar.engine.streak import Streak
-from trocar.errors import RunError, disk_full, full_folder
+from trocar.errors import RunError, disk_full, full_folder, require_room
 from trocar.home import Home
 from trocar.record.record import Record
 from trocar.record.standings import chosen_finalists
@@ -174,8 +174,7 @@ class Coordinator:
         details = stacks or f"{error}\n\nThe end of its output.log:\n{output or '(empty)'}"
         self._display.log(f"The worker of trial {number} ended:\n{details.strip()}")
         # Writing to a mapped file on a full disk raises no error: it kills with SIGBUS.
-        if full_folder(self._home.root):
-            raise disk_full(self._home.root)
+        require_room(self._home.root)
         self._losses[number] += 1
         if stacks and number in self._hung:
             cause = (

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from pathlib import Path
 
 from trocar.engine.allocation import Allocation
@@ -15,8 +16,8 @@ from trocar.engine.inspection import inspect_data, require_weights
 from trocar.engine.signals import Signals
 from trocar.engine.streak import explain
 from trocar.engine.tuner import run_legs
-from trocar.errors import Interrupted, RunError, disk_full, full_folder
-from trocar.home import Home, HomePath
+from trocar.errors import DiskFullError, Interrupted, RunError, disk_full, full_folder, require_room
+from trocar.home import Home, HomePath, SweepFolder
 from trocar.record.journal import repair, sole_driver
 from trocar.record.record import Record
 from trocar.record.standings import winner
@@ -78,12 +79,7 @@ def _drive(
     earlier = [Record.read(home.existing_sweep(name)) for name in space.search.warm_start]
     require_weights(space)
     home.create()
-
-    def tell_of_mlflow(message: str) -> None:
-        # A full disk ends the sweep with a line of its own.
-        is_full = says_disk_full(message) or full_folder(home.root)
-        (display.log if is_full else display.tell)(message)
-
+    news = _MlflowNews(home, folder, display)
     with sole_driver(folder):
         display.log_file = folder.log
         display.log(f"The driver is process {os.getpid()} on {socket.gethostname()}.")
@@ -97,22 +93,44 @@ def _drive(
         record = find_record(folder, space, fingerprint, files, accept_changes)
         if record and is_done(record, space):
             display.tell(f"{space.name} has spent its budget. A larger one extends it.")
-            catch_up(server, record, folder, display.tell)
+            catch_up(server, record, folder, news.tell)
+            news.end()
             return record
-        # Ray would take minutes to fail.
-        if full_folder(home.root):
-            raise disk_full(home.root)
+        require_room(home.root)
         # Ray installs a SIGTERM handler of its own, hence ours once more.
         with connect(), signals.handled():
             allocation = Allocation(space, home)
             record = begin_run(record, folder, space, fingerprint, files)
             verb = "Resuming" if record.trials else "Starting"
             display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
-            with mirroring(server, record, folder, tell_of_mlflow):
+            with mirroring(server, record, folder, news.tell):
                 planner = Planner(record, earlier)
                 coordinator = Coordinator(record, home, planner, allocation, files, display)
                 _search(record, home, coordinator, display, signals)
+        news.end()
     return record
+
+
+class _MlflowNews:
+    """Passes on the mirror's messages, but for those about a full disk, which gets one line."""
+
+    def __init__(self, home: Home, folder: SweepFolder, display: Display) -> None:
+        self._home, self._folder, self._display = home, folder, display
+        self._met_full_disk = False
+
+    def tell(self, message: str) -> None:
+        # The mirror closes while the error that ends the sweep is being raised.
+        ending = sys.exception()
+        is_full = isinstance(ending, DiskFullError) or says_disk_full(ending)
+        if is_full or says_disk_full(message) or full_folder(self._home.root):
+            self._met_full_disk = True
+            self._display.log(message)
+        else:
+            self._display.tell(message)
+
+    def end(self) -> None:
+        if self._met_full_disk and Ledger.read(self._folder).is_behind(self._folder):
+            raise disk_full(self._home.root)
 
 
 def _search(
