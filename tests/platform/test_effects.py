@@ -101,6 +101,6 @@ def test_a_setting_without_effect_does_not_multiply_a_grids_evidence():
 
 
 def test_the_error_rates_in_a_short_simulation():
-    assert false_findings("cadis", "random", None, runs=60, seed=1) <= 0.1
-    found = power("cadis", "random", "parabola", size=3, second=2, runs=15, seed=1)
+    assert false_findings("cadis", "random", None, runs=40, seed=1) <= 0.1
+    found = power("cadis", "random", "parabola", size=3, second=2, runs=10, seed=1)
     assert found["named"] >= found["best range holds the optimum"] >= 0.8

@@ -114,7 +114,8 @@ def robust_fit(design: Floats, values: Floats) -> Floats:
     """The coefficients of Huber's regression, by reweighted least squares."""
     weights = np.ones(len(values))
     for _ in range(20):
-        fit: Floats = np.linalg.lstsq(design * weights[:, None], values * weights, rcond=1e-9)[0]
+        solution = np.linalg.lstsq(design * weights[:, None], values * weights, rcond=1e-9)[0]
+        fit: Floats = solution.astype(np.float64)
         residuals = values - design @ fit
         limit = max(outlier_limit(residuals), 1e-12 * np.ptp(values))
         weights = np.sqrt(limit / np.maximum(abs(residuals), limit))
