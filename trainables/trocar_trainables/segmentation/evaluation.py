@@ -1,5 +1,6 @@
 """Scoring an export on a split."""
 
+import math
 from collections import defaultdict
 from pathlib import Path
 
@@ -46,8 +47,10 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
     metrics = score(total)
     without_video: dict[str, dict[str, float]] = defaultdict(dict)
     for video, confusion in by_video.items():
-        for metric, value in score(total - confusion).items():
-            without_video[metric][video] = value
+        rest = score(total - confusion)
+        for metric in metrics:
+            # Without the only video that labels a class, that class has no score.
+            without_video[metric][video] = rest.get(metric, math.nan)
     by_class = {name: metrics[key] for name in names if (key := f"{split}/iou/{name}") in metrics}
     digests = {video: each for video, each in dataset.digests(split).items() if video in by_video}
     return Evaluation(metrics, dict(without_video), by_class, digests)
