@@ -18,7 +18,7 @@ HomePath = str | Path | None
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
 """With one slash, because `Path` turns `s3://bucket` into `s3:/bucket`."""
 _FOLDERS = ("artifacts", "cache", "reports", "sweeps", "trainings")
-_FILES = ("mlflow.db", "mlflow.lock", "registry.lock")
+_FILES = ("mlflow.db", "mlflow.lock", "protection.lock", "registry.lock")
 
 
 @dataclass(frozen=True)
