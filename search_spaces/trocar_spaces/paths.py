@@ -1,7 +1,7 @@
 """Making a space's paths absolute. The pipeline's models say which values are paths."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from trocar_spaces.grammar import CHOICES
 from trocar_spaces.space import Space
 from trocar_spaces.tree import to_params
 from trocar_spaces.validation import extremes
+
+_WEIGHTS = (".bin", ".ckpt", ".h5", ".npy", ".npz", ".onnx", ".pt", ".pth", ".safetensors")
 
 Base = Callable[[str], Path]
 """The folder that the value at a dotted key is relative to."""
@@ -43,6 +45,33 @@ def param_paths(space: Space) -> set[tuple[str, Path]]:
     return {found for params in configurations for found in _declared(model, params)}
 
 
+def param_files(space: Space) -> set[Path]:
+    """The existing files that some configuration names, as a path or as text.
+
+    A folder stands for the weights in it.
+    """
+    model = space.pipeline_class().Params
+    files: set[Path] = set()
+    for known in extremes(space):
+        params = to_params(space.tree, space.complete(known))
+        for _, path in _declared(model, params, text_too=True):
+            # Unlike `Path`'s methods, these take any text, however long.
+            if os.path.isdir(path):  # noqa: PTH112
+                files |= {file for file in path.glob("*") if file.suffix in _WEIGHTS}
+            else:
+                files.add(path)
+    return {file for file in files if os.path.isfile(file)}  # noqa: PTH113
+
+
+def substitute(value: Any, paths: Mapping[str, str]) -> Any:
+    """Nested data with some paths replaced by others."""
+    if isinstance(value, dict):
+        return {key: substitute(member, paths) for key, member in value.items()}
+    if isinstance(value, list):
+        return [substitute(item, paths) for item in value]
+    return paths.get(value, value) if isinstance(value, str) else value
+
+
 def data_paths(space: Space) -> list[str]:
     """The files and folders that the space's `data` names."""
     model = getattr(space.pipeline_class(), "Data", None)
@@ -52,22 +81,23 @@ def data_paths(space: Space) -> list[str]:
     return [root] if isinstance(root, str) and Path(root).is_absolute() else []
 
 
-def _declared(model: Any, given: dict[str, Any]) -> set[tuple[str, Path]]:
+def _declared(model: Any, given: dict[str, Any], text_too: bool = False) -> set[tuple[str, Path]]:
     # What does not validate is reported once the paths are in place.
     with suppress(ValidationError):
-        return set(_paths(model.model_validate(given).model_dump(serialize_as_any=True), ""))
+        validated = model.model_validate(given).model_dump(serialize_as_any=True)
+        return set(_paths(validated, "", text_too))
     return set()
 
 
-def _paths(value: Any, key: str) -> Iterator[tuple[str, Path]]:
-    if isinstance(value, Path):
-        yield key, value
+def _paths(value: Any, key: str, text_too: bool) -> Iterator[tuple[str, Path]]:
+    if isinstance(value, Path) or (text_too and isinstance(value, str) and {*"./"} & {*value}):
+        yield key, Path(value)
     elif isinstance(value, dict):
         for name, member in value.items():
-            yield from _paths(member, name)
+            yield from _paths(member, name, text_too)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _paths(item, key)
+            yield from _paths(item, key, text_too)
 
 
 def _anchor(value: Any, paths: set[tuple[str, Path]], base: Base, keys: list[str]) -> Any:

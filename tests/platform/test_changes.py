@@ -13,7 +13,8 @@ from trocar import InputError, RunError
 from trocar.engine.environments import InputFiles
 from trocar.record.defaults import FormerDefaults
 from trocar_spaces import load_space
-from trocar_trainables.stages import stage
+from trocar_trainables.sources import code_behind, hash_source
+from trocar_trainables.stages import digest, keyed_by, stage
 
 PIPELINE = """
 from pathlib import Path
@@ -109,6 +110,31 @@ def test_only_what_a_trial_reads_counts(lab, own):
     assert hashes() == before
 
 
+@pytest.mark.parametrize("key", ["edits", "weights"])
+def test_weights_count_as_text_or_in_a_folder(lab, own, key):
+    (own / "model.safetensors").touch()
+    named = own / "model.safetensors" if key == "edits" else own
+    files = InputFiles(load_space(lab.file, [f"params.{key}={named}"]), lab.home)
+    assert own / "model.safetensors" in files.paths.values()
+
+
+def test_weights_may_move(lab, own, shared_ray):
+    lab.sweep()
+    moved = (lab.folder / "start.pt").rename(own / "start.pt")
+    assert len(lab.sweep(f"params.weights={moved}", "budget.trials=2")["trials"]) == 2
+    record = lab.record()
+    assert {record.recipe(t, lab.home).params["weights"] for t in record.trials} == {str(moved)}
+
+
+def test_a_set_keeps_its_members_in_any_order():
+    space = load_space("demo")
+    then = space.resolve({})
+    stored = [
+        ({}, then | {"schedule": then["schedule"] | {"restarts": r}}) for r in ([1, 2], [2, 1])
+    ]
+    assert FormerDefaults(space, stored, 2).restore({})["schedule"]["restarts"] == [1, 2]
+
+
 def test_a_component_counts_too(tmp_path):
     files = InputFiles(load_space(REPOSITORY / "examples/dice/space.yaml"), tmp_path)
     assert list(files.paths) == ["my_losses.py"]
@@ -131,8 +157,14 @@ def test_a_stage_is_built_again_when_its_code_or_weights_change(lab, own):
         return stage(lab.home, "features", {"weights": str(weights)}, build)
 
     folders = [folder(), folder()]
+    began = {name: hash_source(file) for name, file in code_behind(build).items()}
     (own / "scale.py").write_text("SCALE = 2")
     folders.append(folder())
+    # A sweep keeps the stages that it began with, and one of format 1 has the plain key.
+    with keyed_by(began):
+        assert folder() == folders[0]
+    with keyed_by({}):
+        assert folder().name == digest({"weights": str(weights)})
     weights.write_text("other")
     folders.append(folder())
     assert folders[0] == folders[1]

@@ -1,6 +1,7 @@
 """Pipelines that were ported from training scripts."""
 
 import os
+import sys
 
 import pytest
 
@@ -70,6 +71,12 @@ def test_habits_that_cannot_work_are_refused_by_name(lab, port, step, top, messa
         trocar.train(lab.file, home=lab.home)
     assert not list(lab.folder.glob("ml*"))
     assert "MLFLOW_TRACKING_URI" not in os.environ
+
+
+def test_a_scripts_own_tracking_uri_does_not_outlast_its_import(lab, port):
+    port("pass", 'import mlflow; mlflow.set_tracking_uri("sqlite:///scripts-own.db")')
+    load_space(lab.file)
+    assert "scripts-own" not in sys.modules["mlflow"].get_tracking_uri()
 
 
 def test_a_run_on_the_users_server_is_not_left_open(lab, port):

@@ -44,9 +44,7 @@ def test_step_returns_the_declared_metrics_and_their_floors(cache):
 
 
 @pytest.mark.parametrize("kind", ["new classes", "no new classes", "precomputed"])
-def test_the_summary_lists_the_metrics_that_the_data_lacks(
-    kind, folder_data, cache, tmp_path
-):
+def test_the_summary_lists_the_metrics_that_the_data_lacks(kind, folder_data, cache, tmp_path):
     data = write_precomputed(tmp_path / "data") if kind == "precomputed" else folder_data
     if kind == "no new classes":
         for xml in data.root.glob("target/*/xml/*"):

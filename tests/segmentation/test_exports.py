@@ -74,6 +74,17 @@ def test_leaving_a_video_out_equals_scoring_without_it(context, export, root):
     assert Segmentation.evaluate(export, context, "val").without_video["val/miou"]["c"] == rest
 
 
+def test_a_class_has_no_score_without_its_only_video(export, root):
+    for path in root.glob("masks/[de]*"):
+        Image.open(path).point(lambda value: 0 if value == 9 else value).save(path)
+    scores = Segmentation.evaluate(export, context_of(root), "val").without_video
+    assert [np.isnan(scores[f"val/iou/{NAMES[2]}"][video]) for video in "cde"] == [
+        True,
+        False,
+        False,
+    ]
+
+
 def test_videos_that_are_left_out_are_not_scored(context, export):
     whole = Segmentation.evaluate(export, context, "val")
     rest = Segmentation.evaluate(export, replace(context, left_out=frozenset("c")), "val")

@@ -15,7 +15,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.failures import DivergedError, Failure
 from trocar_trainables.pipeline import Pipeline
 from trocar_trainables.recipe import Recipe
-from trocar_trainables.scripts import as_script, read_metrics
+from trocar_trainables.scripts import read_metrics
 from trocar_trainables.seeds import seed_everything
 from trocar_trainables.watchdog import watchdog
 from trocar_trainables.wording import suggest
@@ -93,7 +93,7 @@ class Leg:
     def _step(self, pipeline: Pipeline, number: int) -> Epoch:
         seed_everything(self.recipe.seed, "epoch", number)
         started = time.monotonic()
-        with as_script(self.recipe.pipeline):
+        with self.recipe.running():
             metrics, others = read_metrics(pipeline.step())
         for name, kind in others.items():
             if name in self.recipe.goal.metrics:
@@ -111,7 +111,7 @@ class Leg:
     def _save(self, pipeline: Pipeline, history: list[Epoch]) -> Checkpoint:
         draft = self.checkpoints.draft(history)
         best = self.recipe.goal.best_epoch([epoch.metrics for epoch in history])
-        with as_script(self.recipe.pipeline):
+        with self.recipe.running():
             pipeline.save(draft.state)
             if best == len(history) and hasattr(pipeline, "illustrate"):
                 draft.pictures.mkdir()

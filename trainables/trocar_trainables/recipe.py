@@ -1,7 +1,8 @@
 """Everything that determines one training run."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from trocar_trainables.goal import Goal
 from trocar_trainables.pipeline import Context, Pipeline, find_pipeline
 from trocar_trainables.scripts import as_script
 from trocar_trainables.seeds import seed_everything
+from trocar_trainables.stages import keyed_by
 
 
 def add_code(folders: Iterable[str]) -> None:
@@ -33,6 +35,8 @@ class Recipe:
     cache: Path
     code: list[str]
     metrics_version: int | None = field(default=None, repr=False)
+    files: Mapping[str, str] | None = field(default=None, repr=False)
+    """The hashes of the user's files when the sweep began, which key the user's cached stages."""
 
     def pipeline_class(self) -> type[Pipeline]:
         add_code(self.code)
@@ -50,6 +54,12 @@ class Recipe:
             metrics_version=self.metrics_version,
         )
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The block in which the pipeline's own methods are called."""
+        with as_script(self.pipeline), keyed_by(self.files):
+            yield
+
     def build(
         self,
         device: str,
@@ -60,7 +70,7 @@ class Recipe:
         pipeline_class = self.pipeline_class()
         seed_everything(self.seed, "build")
         context = replace(self.context(device, heartbeat), checkpoint=checkpoint)
-        with as_script(self.pipeline):
+        with self.running():
             pipeline = pipeline_class(pipeline_class.Params.model_validate(self.params), context)
             if checkpoint:
                 pipeline.load(checkpoint)

@@ -29,6 +29,7 @@ def as_script(name: str) -> Iterator[None]:
     uri, callers_run = os.environ.get(_TRACKING_URI), _active_run()
     if not (uri or callers_run):
         os.environ[_TRACKING_URI] = _NO_TRACKING
+    given = os.environ.get(_TRACKING_URI)
     try:
         yield
     except Exception as error:
@@ -39,7 +40,9 @@ def as_script(name: str) -> Iterator[None]:
         sys.argv = arguments
         if left_open := bool(_active_run() and not callers_run):
             sys.modules["mlflow"].end_run("KILLED")
-        # `mlflow.set_tracking_uri` sets it too, which would send trocar's own runs elsewhere.
+        if os.environ.get(_TRACKING_URI) != given and "mlflow" in sys.modules:
+            # The code has called `set_tracking_uri`, which would send trocar's own calls elsewhere.
+            sys.modules["mlflow"].set_tracking_uri(None)
         os.environ.pop(_TRACKING_URI, None)
         os.environ.update({} if uri is None else {_TRACKING_URI: uri})
     if left_open:

@@ -71,19 +71,20 @@ def hash_source(file: Path) -> str:
     return hashlib.sha256(b"\n".join(file.read_bytes().splitlines())).hexdigest()[:20]
 
 
-def code_behind(function: Callable[..., Any]) -> list[Path]:
-    """The user's files that a function comes from: its module, and what that imports."""
+def code_behind(function: Callable[..., Any]) -> dict[str, Path]:
+    """A function's module and the modules that it imports, named as by `own_modules`."""
     while isinstance(function, functools.partial):
         function = function.func
     module = inspect.getmodule(function)
     file = Path(getattr(module, "__file__", None) or "")
     if module is None or file.suffix != ".py" or not file.is_file():
-        return []
+        return {}
     package = module.__name__.partition(".")[0]
     if package in _TROCAR:
-        return []
-    imported = own_modules(imported_names(file, module.__package__ or ""), [package])
-    return [file, *imported.values()]
+        return {}
+    folders = module.__package__ or ""
+    own = {"/".join([*filter(None, folders.split(".")), file.name]): file}
+    return own | own_modules(imported_names(file, folders), [package])
 
 
 def _files(module: str, installed: Collection[str]) -> Iterator[tuple[str, Path]]:

@@ -6,7 +6,8 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from filelock import FileLock, Timeout
 
 from trocar_trainables.files import publish, write_atomically
 from trocar_trainables.sources import code_behind, hash_source
+
+_sweep_files: Mapping[str, str] | None = None
 
 
 def digest(value: Any) -> str:
@@ -61,8 +64,10 @@ def stage(
         build: Fills the folder that it is given.
         heartbeat: Called while waiting for another builder.
     """
-    if code := code_behind(build):
-        key = [key, list(map(hash_source, code)), hash_files(_named_files(key), cache)]
+    # A sweep without hashes is of format 1, whose stages had the plain key.
+    if _sweep_files != {} and (code := code_behind(build)):
+        hashes = [(_sweep_files or {}).get(name) or hash_source(code[name]) for name in code]
+        key = [key, hashes, hash_files(_named_files(key), cache)]
     final = cache / name / digest(key)
     if final.exists():
         return final
@@ -88,6 +93,20 @@ def stage(
     finally:
         lock.release()
     return final
+
+
+@contextmanager
+def keyed_by(files: Mapping[str, str] | None) -> Iterator[None]:
+    """Within this block, key stages by these hashes of the user's code, not by the files on disk.
+
+    Given those that a sweep began with, its checkpoints keep their stages after an edit.
+    """
+    global _sweep_files
+    before, _sweep_files = _sweep_files, files
+    try:
+        yield
+    finally:
+        _sweep_files = before
 
 
 def _exists_now(path: Path) -> bool:

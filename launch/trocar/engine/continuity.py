@@ -27,8 +27,13 @@ def find_record(
     `files` are let through with `accept_changes`.
     """
     record = Record.open(open_storage(folder))
+    if record:
+        files.match_moved(record.header.environments[-1])
+    if accept_changes:
+        files.watch_code_only()
     if record is None:
         return None
+    space = files.as_recorded(space)
     # Data that its pipeline can fingerprint may move.
     movable = fingerprint is not None and fingerprint == record.header.fingerprint
     changes = _differences(_essence(record.space, movable), _essence(space, movable), "")
@@ -65,7 +70,7 @@ def begin_run(
     files: InputFiles,
 ) -> Record:
     """Create the record, or note in it that a new run begins."""
-    environment = files.environment()
+    space, environment = files.as_recorded(space), files.environment()
     if record is None:
         return Record.create(open_storage(folder), space, fingerprint, environment)
     accepted = files.changed_since(record.header.environments[-1])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trocar.record.header import Environment
 from trocar_spaces import Space
-from trocar_spaces.paths import param_paths
+from trocar_spaces.paths import param_files, substitute
 from trocar_trainables.recipe import add_code
 from trocar_trainables.sources import hash_source, own_modules
 from trocar_trainables.stages import hash_files
@@ -32,13 +32,34 @@ class InputFiles:
         installed = {module.split(".")[0] for module in modules} - set(_LIBRARIES)
         self.paths = own_modules(modules, installed)
         """By a name that is the same wherever the code lies."""
-        self.paths |= {str(path): path for _, path in sorted(param_paths(space)) if path.is_file()}
+        self.paths |= {str(f): f for f in sorted(param_files(space)) if f.suffix != ".log"}
+        self._moved: dict[str, str] = {}
         self._stamps = {name: _stamp(path) for name, path in self.paths.items()}
         self.hashes = {name: self._hash(path) for name, path in self.paths.items()}
 
     def environment(self) -> Environment:
         versions = {name: version(name) for name in _LIBRARIES}
-        return Environment({"python": platform.python_version()} | versions, self.hashes)
+        return Environment(
+            {"python": platform.python_version()} | versions, self.hashes, moved=self._moved
+        )
+
+    def match_moved(self, earlier: Environment) -> None:
+        """Name each file that has only moved, with its project, as an earlier run did."""
+        gone = {content: name for name, content in earlier.files.items() if name not in self.paths}
+        for name in [name for name in self.paths if name not in earlier.files]:
+            if not name.endswith(".py") and (former := gone.pop(self.hashes[name], None)):
+                self._moved[former] = name
+                for table in (self.paths, self.hashes, self._stamps):
+                    table[former] = table.pop(name)  # type: ignore[assignment]
+
+    def as_recorded(self, space: Space) -> Space:
+        """The space with each moved file at its former path, which the trials' choices hold."""
+        params = substitute(space.params, {now: former for former, now in self._moved.items()})
+        return Space.model_validate(space.model_dump() | {"params": params})
+
+    def watch_code_only(self) -> None:
+        """A file that the pipeline itself writes to would otherwise stop every run."""
+        self._stamps = {name: stamp for name, stamp in self._stamps.items() if name.endswith(".py")}
 
     def changed_since(self, earlier: Environment) -> list[str]:
         """The names of the files whose content was another in an earlier run."""
@@ -46,7 +67,8 @@ class InputFiles:
 
     def edited(self) -> Path | None:
         """A file whose content has changed since this object was made, if there is one."""
-        for name, path in self.paths.items():
+        for name in self._stamps:
+            path = self.paths[name]
             # A file that is missing, as during an editor's save, cannot give a wrong result.
             if (stamp := _stamp(path)) not in (None, self._stamps[name]):
                 if self._hash(path) != self.hashes[name]:

@@ -82,7 +82,8 @@ class Candidate:
             pipeline: Any = recipe.build("cpu", checkpoint=checkpoint.state)
             exports.append(scratch / f"member-{trial.number}")
             exports[-1].mkdir()
-            pipeline.export(exports[-1])
+            with recipe.running():
+                pipeline.export(exports[-1])
             validation = scorer.require_recorded_score(exports[-1], trial)
         export = scratch / "export"
         if len(exports) == 1:

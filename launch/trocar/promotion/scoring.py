@@ -16,7 +16,7 @@ from trocar_trainables.recipe import best_device
 
 _CPU_TOLERANCE = (0.002, 0.0005)
 """Relative and absolute. Another batch size or processor rounds otherwise, and flips near ties."""
-_GPU_TOLERANCE = (0.05, 0.005)
+_GPU_TOLERANCE = (0.03, 0.002)
 """A GPU validates in 16 bits, where an export runs in 32."""
 
 
@@ -84,6 +84,11 @@ class Scorer:
         self, export: Path, split: Split, metrics_version: int | None, left_out: Iterable[str] = ()
     ) -> Evaluation | None:
         space = self.record.space
-        context = space.recipe({}, space.search.seed, self.home.cache).context(best_device())
-        context = replace(context, metrics_version=metrics_version, left_out=frozenset(left_out))
-        return promotable(space.pipeline).evaluate(export, context, split)
+        recipe = space.recipe({}, space.search.seed, self.home.cache)
+        context = replace(
+            recipe.context(best_device()),
+            metrics_version=metrics_version,
+            left_out=frozenset(left_out),
+        )
+        with replace(recipe, files=self.record.header.environments[0].files).running():
+            return promotable(space.pipeline).evaluate(export, context, split)

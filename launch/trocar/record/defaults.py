@@ -51,7 +51,8 @@ class FormerDefaults:
     def _compare(self, given: Any, then: Any, now: Any, key: Key) -> None:
         if then == now:
             return
-        if _is_same_kind(then, now):
+        # A list that is left out is one value: it may stand for a set, in any order.
+        if _is_same_kind(then, now) and not (given is _LEFT_OUT and isinstance(now, list)):
             before = _members(then)
             for name, member in _members(now).items():
                 if name in before:

@@ -17,6 +17,8 @@ class Environment:
     """The hash of each of the user's modules and weights files."""
     accepted: list[str] = field(default_factory=list)
     """The files that differ from the environment before, which the user said changes no result."""
+    moved: dict[str, str] = field(default_factory=dict)
+    """Where each weights file now lies that is no longer where the sweep's space has it."""
 
 
 @dataclass(frozen=True)

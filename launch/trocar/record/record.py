@@ -26,6 +26,7 @@ from trocar.record.header import Environment, Header
 from trocar.record.journal import is_running, open_storage
 from trocar.record.trial import Trial
 from trocar_spaces import Space
+from trocar_spaces.paths import substitute
 from trocar_spaces.tree import Choices, Dimension, Range, dimensions, to_params
 from trocar_trainables import InputError
 from trocar_trainables.checkpoints import Checkpoints, Epoch
@@ -158,8 +159,10 @@ class Record:
 
     def recipe(self, trial: Trial, cache: Path) -> Recipe:
         """What trains a trial, with the defaults and metrics that the sweep began with."""
-        recipe = self.space.recipe(self._with_former_defaults(trial), trial.seed, cache)
-        return replace(recipe, metrics_version=self.header.metrics_version)
+        first, last = self.header.environments[0], self.header.environments[-1]
+        params = substitute(self._with_former_defaults(trial), last.moved)
+        recipe = self.space.recipe(params, trial.seed, cache)
+        return replace(recipe, metrics_version=self.header.metrics_version, files=first.files)
 
     def resolved(self, trial: Trial) -> dict[str, Any]:
         """All of a trial's parameters. If the record lacks them, this needs the pipeline."""
