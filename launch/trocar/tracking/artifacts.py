@@ -45,9 +45,9 @@ class Artifacts:
         if self.folder:
             found = files_in(self.folder / below).items()
             return {posixpath.join(below, name): path.stat().st_size for name, path in found}
-        sizes = {}
+        sizes: dict[str, int] = {}
         for entry in self._repository.list_artifacts(below or None):
-            sizes |= self.sizes(entry.path) if entry.is_dir else {entry.path: entry.file_size}
+            sizes |= self.sizes(entry.path) if entry.is_dir else {entry.path: entry.file_size or 0}
         return sizes
 
     def read(self, name: str) -> bytes:

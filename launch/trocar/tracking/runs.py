@@ -69,8 +69,8 @@ class Runs:
 
     def still_has(self, trial: Trial | None) -> bool:
         """Whether the sweep's run and this trial's are alive. Raises if MLflow does not answer."""
-        run_ids = filter(None, [self._ledger.parent, trial and self._ledger.run_id(trial)])
-        return all(map(self._writer.is_live, run_ids))
+        run_ids = [self._ledger.parent, self._ledger.run_id(trial) if trial else None]
+        return all(self._writer.is_live(run_id) for run_id in run_ids if run_id)
 
     def update_sweep(self) -> None:
         record, run_id = self._record, str(self._ledger.parent)
@@ -129,9 +129,12 @@ class Runs:
         except Exception:
             if self.still_has(trial):
                 # One bad value fails a whole batch, and the other two kinds need not go with it.
-                for kind in ((metrics, {}, {}), ([], params, {}), ([], {}, tags)):
-                    with suppress(Exception):
-                        self._writer.log(run.run_id, *kind)
+                with suppress(Exception):
+                    self._writer.log(run.run_id, metrics, {}, {})
+                with suppress(Exception):
+                    self._writer.log(run.run_id, [], params, {})
+                with suppress(Exception):
+                    self._writer.log(run.run_id, [], {}, tags)
             raise
         self._has_params.add(run.run_id)
         run.epochs, run.state = trial.epochs, state
