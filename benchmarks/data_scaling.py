@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from trocar_trainables.segmentation.data import SegmentationData
-from trocar_trainables.segmentation.dataset import load_dataset
-from trocar_trainables.segmentation.store import FrameStore
+from trocar_trainables.segmentation.data.dataset import load_dataset
+from trocar_trainables.segmentation.data.frame_cache import FrameStore
+from trocar_trainables.segmentation.data.settings import SegmentationData
 
 
 def multiply(source: Path, root: Path, times: int) -> None:

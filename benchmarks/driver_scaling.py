@@ -12,8 +12,8 @@ from unittest import mock
 
 import trocar
 from tests.harness import Lab
-from trocar.engine.connection import connect
-from trocar.engine.display import Display
+from trocar.console.progress import Display
+from trocar.execution.ray.connection import connect
 
 
 def measure(lab: Lab, trials: int) -> dict[str, object]:

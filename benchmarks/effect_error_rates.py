@@ -15,17 +15,17 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import optuna
 
-from trocar.record.record import Record
 from trocar.reporting.effects import Finding, analyses
-from trocar.search.encoding import position
 from trocar.search.planner import Planner
 from trocar.search.proposals import Proposer
+from trocar.search.samplers.encoding import position
+from trocar.store.record import Record
 from trocar_spaces import Space
 from trocar_spaces.loading import shipped_spaces
 from trocar_spaces.syntax import parse_yaml
 from trocar_spaces.tree import Choices, Range, dimensions
-from trocar_trainables.checkpoints import Epoch
-from trocar_trainables.seeds import derive_seed
+from trocar_trainables.common.seeds import derive_seed
+from trocar_trainables.runtime.checkpoints import Epoch
 
 NOISES: dict[str, Callable[[np.random.Generator], float]] = {
     "normal": lambda rng: rng.normal(),

@@ -17,9 +17,9 @@ from search_replay.stock import Gp, Optuna, RandomSearch, Tpe
 from search_replay.summary import Summary, curve, speedup
 from search_replay.tasks import Task
 
-from trocar.record.record import Record
-from trocar.search.encoding import Floats
-from trocar.search.gp import one_thread
+from trocar.search.samplers.encoding import Floats
+from trocar.search.samplers.gaussian_process import one_thread
+from trocar.store.record import Record
 from trocar_spaces.tree import Choices
 
 RANDOM, ASHA, GP = "Random", "Random + ASHA", "Optuna's GP + ASHA"

@@ -13,8 +13,8 @@ import yaml
 
 import trocar
 from tests.programs import REPOSITORY, end_tree
-from trocar.home import Home
-from trocar.record.record import Record
+from trocar.store.home import Home
+from trocar.store.record import Record
 from trocar.tracking.server import Server
 
 

@@ -7,16 +7,16 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.plain_recipe.segmentation import loader
 from trocar_trainables import Context
-from trocar_trainables.reports.calibration import score_calibration
-from trocar_trainables.reports.captioning import warmup_rate
-from trocar_trainables.reports.chain import Chain
-from trocar_trainables.reports.data import DOMAINS, Frame
+from trocar_trainables.reports.captioner.training import warmup_rate
+from trocar_trainables.reports.data.reading import read_dataset
+from trocar_trainables.reports.data.settings import DOMAINS, Frame
+from trocar_trainables.reports.metrics.calibration import score_calibration
+from trocar_trainables.reports.metrics.captions import score_captions
 from trocar_trainables.reports.params import ReportsParams
 from trocar_trainables.reports.portable.captioner import Captioner
 from trocar_trainables.reports.portable.smoothing import set_sigma
 from trocar_trainables.reports.portable.vocabulary import BOS, EOS, PAD, Vocabulary
-from trocar_trainables.reports.reading import read_dataset
-from trocar_trainables.reports.scores import score_captions
+from trocar_trainables.reports.stages.chain import Chain
 
 
 class Features(torch.utils.data.Dataset):
@@ -66,7 +66,7 @@ class PlainCaptioner:
     def __init__(self, params: ReportsParams, context: Context) -> None:
         chain = Chain(params, context, read_dataset(context.data, context.cache, context.heartbeat))
         self.params, self.device, self.dataset = params, context.device, chain.dataset
-        self.captioner = chain.new_training("source", chain.feature_width).narrator.captioner
+        self.captioner = chain.new_training("source", chain.feature_width).generator.captioner
         self.optimizer = torch.optim.Adam(self.captioner.parameters(), betas=(0.9, 0.98))
         self.epoch = self.steps = 0
         self.loaders = {

@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from trocar_trainables import Context
-from trocar_trainables.segmentation.assembly import build_network, load_backbone
-from trocar_trainables.segmentation.catalogue import IGNORED
-from trocar_trainables.segmentation.dataset import Dataset, load_dataset
+from trocar_trainables.segmentation.data.dataset import Dataset, load_dataset
+from trocar_trainables.segmentation.data.listing import IGNORED
+from trocar_trainables.segmentation.models.assembly import build_network, load_backbone
 from trocar_trainables.segmentation.params import SegmentationParams
 
 

@@ -8,15 +8,15 @@ import numpy as np
 import optuna
 from pydantic import BaseModel, ConfigDict
 
-from trocar.record.record import Record
-from trocar.search.encoding import Floats
 from trocar.search.planner import Planner
 from trocar.search.proposals import Proposer
+from trocar.search.samplers.encoding import Floats
 from trocar.search.scores import Scores
+from trocar.store.record import Record
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices
-from trocar_trainables.checkpoints import Epoch
-from trocar_trainables.failures import Failure
+from trocar_trainables.runtime.checkpoints import Epoch
+from trocar_trainables.runtime.failures import Failure
 
 from .tasks import FULL_LENGTH, Task
 
@@ -43,7 +43,7 @@ class _RowProposer(Proposer):
 
     def candidates(self, scores: Scores) -> Iterator[Choices]:
         unused = np.delete(np.arange(len(self._task.rows)), self.rows)
-        worth = self.sampler.acquisition(scores.evidence())(self._encoded[unused])
+        worth = self.sampler.acquisition(scores.observations())(self._encoded[unused])
         for row in unused[np.argsort(-worth, kind="stable")]:
             self.rows[len(scores.trials) :] = [int(row)]
             yield self._task.rows[row]

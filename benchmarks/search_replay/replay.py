@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from trocar.search.encoding import Floats
+from trocar.search.samplers.encoding import Floats
 
 from .tasks import Task
 

@@ -4,57 +4,37 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from trocar.command import as_command
+from trocar.commands.wrapper import as_command
 from trocar.errors import Interrupted, RunError
 from trocar_trainables.errors import InputError
 
 if TYPE_CHECKING:
-    from trocar.engine.check import check
-    from trocar.engine.clean import clean
-    from trocar.engine.delete import delete
-    from trocar.engine.jobs import follow, stop, submit
-    from trocar.engine.sweep import sweep
-    from trocar.engine.train import train
-    from trocar.inventory import list as list
-    from trocar.promotion.promote import promote
-    from trocar.promotion.registry import rollback
-    from trocar.promotion.use import evaluate, export, predict
-    from trocar.record.status import status
-    from trocar.reporting.report import report
-    from trocar.starting.catalogue import schema, spaces
-    from trocar.starting.init import init
-    from trocar.tracking.mirror import sync
-    from trocar.tracking.ui import ui
+    from trocar.commands.check import check
+    from trocar.commands.clean import clean
+    from trocar.commands.delete import delete
+    from trocar.commands.evaluate import evaluate
+    from trocar.commands.export import export
+    from trocar.commands.follow import follow
+    from trocar.commands.init import init
+    from trocar.commands.list import list as list
+    from trocar.commands.predict import predict
+    from trocar.commands.promote import promote
+    from trocar.commands.report import report
+    from trocar.commands.rollback import rollback
+    from trocar.commands.schema import schema
+    from trocar.commands.spaces import spaces
+    from trocar.commands.status import status
+    from trocar.commands.stop import stop
+    from trocar.commands.submit import submit
+    from trocar.commands.sweep import sweep
+    from trocar.commands.sync import sync
+    from trocar.commands.train import train
+    from trocar.commands.ui import ui
 
 # MLflow makes outside requests unless it finds these when it is imported.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
 os.environ.setdefault("MLFLOW_SKIP_PIP_REQUIREMENTS_CHECK", "true")
-
-# Imported on first use: Ray, MLflow and PyTorch take seconds, and few commands need them all.
-_MODULES = {
-    "check": "engine.check",
-    "clean": "engine.clean",
-    "delete": "engine.delete",
-    "evaluate": "promotion.use",
-    "export": "promotion.use",
-    "follow": "engine.jobs",
-    "init": "starting.init",
-    "list": "inventory",
-    "predict": "promotion.use",
-    "promote": "promotion.promote",
-    "report": "reporting.report",
-    "rollback": "promotion.registry",
-    "schema": "starting.catalogue",
-    "spaces": "starting.catalogue",
-    "status": "record.status",
-    "stop": "engine.jobs",
-    "submit": "engine.jobs",
-    "sweep": "engine.sweep",
-    "sync": "tracking.mirror",
-    "train": "engine.train",
-    "ui": "tracking.ui",
-}
 
 # Without `list`, which `from trocar import *` would put in place of the built-in.
 __all__ = [
@@ -85,7 +65,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    """Import a command on first use, since Ray, MLflow and PyTorch each take seconds."""
+    if name not in (*__all__, "list"):
         raise AttributeError(f"module 'trocar' has no attribute {name!r}")
-    module = importlib.import_module(f"trocar.{_MODULES[name]}")
+    module = importlib.import_module(f"trocar.commands.{name}")
     return globals().setdefault(name, as_command(getattr(module, name)))

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable
 from pathlib import Path
 
-from trocar_trainables.failures import FULL, free_bytes
+from trocar_trainables.runtime.failures import FULL, free_bytes
 
 
 class RunError(Exception):

@@ -26,9 +26,8 @@ def absolute(path: str, base: Path) -> str:
 
 def anchor_paths(space: Space, base: Base) -> dict[str, Any]:
     """The space's `data` and `params`, with every path absolute."""
-    pipeline = space.pipeline_class()
-    if hasattr(pipeline, "Data"):
-        in_data = _declared(pipeline.Data, space.data)
+    if model := space.capabilities.Data:
+        in_data = _declared(model, space.data)
     else:
         root = space.data.get("root")
         in_data = {("root", Path(root))} if isinstance(root, str) and "://" not in root else set()
@@ -74,7 +73,7 @@ def substitute(value: Any, paths: Mapping[str, str]) -> Any:
 
 def data_paths(space: Space) -> list[str]:
     """The files and folders that the space's `data` names."""
-    model = getattr(space.pipeline_class(), "Data", None)
+    model = space.capabilities.Data
     if model:
         return sorted(str(path) for _, path in _declared(model, space.data))
     root = space.data.get("root")

@@ -21,10 +21,10 @@ from pydantic_core import to_jsonable_python
 from trocar_spaces.grammar import parse_params
 from trocar_spaces.points import locate
 from trocar_spaces.tree import Choice, Choices, Group, choose, count, dimensions, merge, plainest
-from trocar_trainables.goal import Goal
-from trocar_trainables.pipeline import Pipeline, find_pipeline
-from trocar_trainables.recipe import Recipe, add_code
-from trocar_trainables.settings import Settings
+from trocar_trainables.pipeline import Capabilities, Pipeline, find_pipeline
+from trocar_trainables.runtime.goal import Goal
+from trocar_trainables.runtime.recipe import Recipe, add_code
+from trocar_trainables.support.settings import Settings
 
 DEFAULT_TRIALS = 20
 
@@ -170,6 +170,11 @@ class Space(Settings):
         add_code(self.code)
         return find_pipeline(self.pipeline)
 
+    @property
+    def capabilities(self) -> Capabilities:
+        """What its pipeline can do besides being swept."""
+        return Capabilities.of(self.pipeline_class())
+
     def direction(self, metric: str) -> str | None:
         """As the pipeline declares it, by name or by a pattern that ends in `*`."""
         declared = self.pipeline_class().metrics
@@ -186,7 +191,7 @@ class Space(Settings):
     @cached_property
     def exclusive_metrics(self) -> list[str]:
         """The objectives and constraints that a trial can measure only with a GPU to itself."""
-        exclusive = getattr(self.pipeline_class(), "exclusive_metrics", ())
+        exclusive = self.capabilities.exclusive_metrics
         return [name for name in self.goal.metrics if name in exclusive]
 
     def recipe(self, params: dict[str, Any], seed: int, cache: Path) -> Recipe:

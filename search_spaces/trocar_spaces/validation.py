@@ -1,7 +1,6 @@
 """Checking a space against its pipeline, before anything trains."""
 
 import inspect
-import math
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -20,8 +19,8 @@ from trocar_spaces.tree import (
     to_params,
 )
 from trocar_trainables import InputError
-from trocar_trainables.settings import describe, reject_dropped_keys
-from trocar_trainables.wording import suggest
+from trocar_trainables.support.settings import describe, reject_dropped_keys
+from trocar_trainables.support.wording import suggest
 
 MOST_GRID_CELLS = 10_000
 
@@ -69,8 +68,8 @@ def find_problems(space: Space, overridden: list[str]) -> list[str]:
         if not space.direction(metric)
     ]
     problems += _resource_problems(space)
-    if hasattr(pipeline, "Data"):
-        problems += _model_problems(pipeline.Data, space.data, "data")
+    if model := space.capabilities.Data:
+        problems += _model_problems(model, space.data, "data")
     for number, start in enumerate(space.search.start):
         problems += [
             f"search.start.{number}: {key} does not hold this value. Change one of the two."
@@ -81,7 +80,7 @@ def find_problems(space: Space, overridden: list[str]) -> list[str]:
 
 
 def _resource_problems(space: Space) -> Iterator[str]:
-    gpus, most = space.resources.gpus or 0, getattr(space.pipeline_class(), "max_gpus", math.inf)
+    gpus, most = space.resources.gpus or 0, space.capabilities.max_gpus
     if gpus > most:
         yield (
             f"resources.gpus: a trial of {space.pipeline} uses {most} at most, so of {gpus:g} the "

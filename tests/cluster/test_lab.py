@@ -10,12 +10,12 @@ import pytest
 import requests
 
 import trocar
-from tests.mirrored import Mirrored, constant_model
-from trocar.environment import environment
-from trocar.record.retention import LEADERS
+from tests.launch.tracking.mirrored import Mirrored, constant_model
+from trocar.store.retention import LEADERS
 from trocar.tracking import timeouts
-from trocar.tracking.copies import list_models, mirrored_checkpoints, remove_sweep
-from trocar.tracking.mirror import is_behind
+from trocar.tracking.housekeeping import list_models, mirrored_checkpoints, remove_sweep
+from trocar.tracking.mirror.thread import is_behind
+from trocar_trainables.support.environment import environment
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +55,7 @@ def test_two_people_share_the_names_of_a_sweep_and_a_model(logins, tmp_path):
         assert trocar.rollback("tool", home=his.home.root) == 2
         with his.registry() as registry:
             registry.set_challenger(version)
-            registry.crown(version, registry.champion("tool"))
+            registry.replace_champion(version, registry.champion("tool"))
         with pytest.raises(Exception, match="Permission denied"):
             his.client.delete_registered_model("tool")
         remove_sweep(his.home, his.record)

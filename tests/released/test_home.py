@@ -12,8 +12,8 @@ import pytest
 import trocar
 from tests.programs import REPOSITORY, absent, run, succeed
 from tests.released.fill_home import SWEEPS
-from trocar.engine.connection import connect
-from trocar.home import Home
+from trocar.execution.ray.connection import connect
+from trocar.store.home import Home
 from trocar.tracking.server import Server
 
 pytestmark = pytest.mark.slow

@@ -1,11 +1,15 @@
 """What a pipeline offers the platform. These are protocols: no base class is needed."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
-from trocar_trainables.imports import import_named
+from pydantic import BaseModel
+
+from trocar_trainables.errors import InputError
+from trocar_trainables.support.imports import import_named
 
 BUILT_IN = {
     "segmentation": "trocar_trainables.segmentation.pipeline:Segmentation",
@@ -90,21 +94,7 @@ class Evaluation:
 
 
 class Pipeline(Protocol):
-    """Enough to be swept.
-
-    These further members are used where they exist:
-
-    - `Data`, a pydantic model that validates the space's `data`;
-    - `inspect(data, cache) -> DataSummary`, a class method that reads all the data before anything
-      trains and raises one `InputError` with every fault;
-    - `illustrate(directory)`, which writes pictures or text about the epoch just validated. It is
-      called when that epoch is the trial's best so far, and the files go to MLflow;
-    - `disk_use(params, context) -> DiskUse`, a class method that trains nothing;
-    - `max_gpus`, the most GPUs that one trial can use;
-    - `exclusive_metrics`, the names of metrics that can be measured only with a whole GPU;
-    - `metrics_version`, a number that is raised when a metric's definition changes. It is 1 if
-      left out. A sweep keeps the one that it began with; see `Context.metrics_version`.
-    """
+    """What every pipeline has, which is enough to be swept. `Capabilities` lists the rest."""
 
     Params: ClassVar[Any]
     """A pydantic model of the parameters."""
@@ -146,6 +136,53 @@ class Promotable(Pipeline, Protocol):
     @classmethod
     def predict(cls, export: Path, source: Path, out: Path) -> list[Path]:
         """Write an export's predictions for a file or folder, and return the files written."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """A pipeline's optional members, each under its own name. One that it lacks has its default."""
+
+    Data: type[BaseModel] | None = None
+    """Validates the space's `data`."""
+    inspect: Callable[[Any, Path], DataSummary] | None = None
+    """`(data, cache)`: reads all the data, and raises one `InputError` with every fault."""
+    illustrate: Callable[[Any, Path], None] | None = None
+    """`(self, directory)`: writes pictures and tables about the trial's best epoch so far."""
+    disk_use: Callable[[Any, Context], DiskUse] | None = None
+    """`(params, context)`: estimates what a configuration writes, without training."""
+    stage_params: Sequence[Sequence[str]] = ()
+    """For each cached stage, the dotted keys of the parameters that shape it."""
+    max_gpus: float = math.inf
+    """The most GPUs that one trial can use."""
+    exclusive_metrics: Sequence[str] = ()
+    """The metrics that a trial can measure only with a GPU to itself."""
+    metrics_version: int = 1
+    """Raised when a metric's definition changes. A sweep keeps the one that it began with."""
+    export: Callable[[Any, Path], None] | None = None
+    """`(self, directory)`: writes the loaded model as an export; see `trocar_trainables.exports`."""
+    evaluate: Callable[[Path, Context, Split], Evaluation | None] | None = None
+    """`(export, context, split)`: scores an export; None if the data has no such split."""
+    predict: Callable[[Path, Path, Path], list[Path]] | None = None
+    """`(export, source, out)`: writes predictions for a file or folder, and returns the files."""
+    ensemble: Callable[[list[Path], Path], None] | None = None
+    """`(exports, directory)`: writes one export that combines these."""
+    ensemble_by: str | None = None
+    """The dotted parameter whose values each give an ensemble their best trial."""
+    to_onnx: Callable[[Path, Path], None] | None = None
+    """`(export, file)`: writes an export as ONNX."""
+
+    @staticmethod
+    def of(pipeline: type[Pipeline]) -> "Capabilities":
+        """Look up every optional member of a pipeline's class."""
+        names = (each.name for each in fields(Capabilities) if hasattr(pipeline, each.name))
+        return Capabilities(**{name: getattr(pipeline, name) for name in names})
+
+    def require(self, pipeline: str, *members: str) -> None:
+        """Raise `InputError` if any of these members is missing. `pipeline` is the name to show."""
+        if missing := [name for name in members if getattr(self, name) is None]:
+            raise InputError(
+                f"the pipeline {pipeline} cannot do this: it has no {' or '.join(missing)}."
+            )
 
 
 def find_pipeline(name: str) -> type[Pipeline]:

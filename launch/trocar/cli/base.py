@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from trocar.errors import Interrupted, RunError
-from trocar.home import Home
+from trocar.store.home import Home
 from trocar_trainables.errors import InputError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -17,7 +17,7 @@ FAILED, BAD_INPUT, REFUSED = 1, 2, 3
 
 
 def _end(message: str, code: int) -> NoReturn:
-    from trocar.terminal import warn
+    from trocar.console.terminal import warn
 
     warn(message)
     raise click.exceptions.Exit(code)

@@ -7,7 +7,7 @@ import click
 
 import trocar
 from trocar.cli.base import REFUSED, home_option, json_option, main, space_arguments, sweep_argument
-from trocar_trainables.wording import counted
+from trocar_trainables.support.wording import counted
 
 
 @main.command()
@@ -92,7 +92,7 @@ def evaluate(
     home: Path | None,
 ) -> None:
     """Score a model on a space's validation and test data."""
-    from trocar.terminal import show, table
+    from trocar.console.terminal import show, table
 
     scores = trocar.evaluate(model, space, overrides, split=split, home=home)
     if as_json:

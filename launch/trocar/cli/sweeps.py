@@ -17,9 +17,9 @@ from trocar.cli.base import (
     sweep_argument,
 )
 from trocar.errors import require_room
-from trocar.home import Home
-from trocar.sizes import size_text
-from trocar_trainables.wording import counted
+from trocar.store.home import Home
+from trocar.store.sizes import size_text
+from trocar_trainables.support.wording import counted
 
 address_option = click.option(
     "--address", required=True, envvar="RAY_ADDRESS", help="The Jobs API, as http://HOST:8265."
@@ -125,7 +125,7 @@ def stop(job: str, address: str) -> None:
 @home_option
 def status(name: str, as_json: bool, home: Path | None) -> None:
     """Show a sweep's trials and its best one."""
-    from trocar.status_text import print_status
+    from trocar.console.status import print_status
 
     if as_json:
         click.echo(json.dumps(trocar.status(name, home=home), indent=2))
@@ -213,7 +213,7 @@ def _ask(action: str) -> bool:
 @home_option
 def list_home(as_json: bool, home: Path | None) -> None:
     """Show the home's sweeps and models, with their best scores and sizes."""
-    from trocar.inventory import print_inventory
+    from trocar.commands.list import print_inventory
 
     found = trocar.list(home=home)
     if as_json:

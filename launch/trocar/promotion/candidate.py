@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trocar.home import Home
-from trocar.promotion.packaging import promotable
-from trocar.promotion.registry import Registry
 from trocar.promotion.scoring import Scorer
-from trocar.record.record import Record
-from trocar.record.standings import finalists, is_feasible, ranked, winner
-from trocar.record.trial import Trial
-from trocar.summary import verdict
-from trocar.tracking.ledger import Ledger
-from trocar.values import flatten
+from trocar.store.home import Home
+from trocar.store.ranking import finalists, is_feasible, ranked, winner
+from trocar.store.record import Record
+from trocar.store.trial import Trial
+from trocar.store.verdict import verdict
+from trocar.text.values import flatten
+from trocar.tracking.mirror.sync_state import SyncState
+from trocar.tracking.models.packaging import promotable
+from trocar.tracking.models.registry import Registry
 from trocar_trainables import Evaluation, InputError
-from trocar_trainables.checkpoints import Checkpoint
-from trocar_trainables.recipe import add_code
-from trocar_trainables.stages import digest
+from trocar_trainables.runtime.checkpoints import Checkpoint
+from trocar_trainables.runtime.recipe import add_code
+from trocar_trainables.support.hashing import digest
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ class Candidate:
 
     def run_id(self, trial: Trial, registry: Registry) -> str | None:
         """None if the sweep was mirrored to another server than this."""
-        ledger = Ledger.read(self.home.sweep(self.record.space.name))
-        return ledger.run_id(trial) if ledger.server == registry.server.name else None
+        sync_state = SyncState.read(self.home.sweep(self.record.space.name))
+        return sync_state.run_id(trial) if sync_state.server == registry.server.name else None
 
     def export(self, registry: Registry, scratch: Path) -> tuple[Path, Evaluation]:
         """The export and its validation scores. Each trial must score what the record says."""

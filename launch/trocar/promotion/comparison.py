@@ -5,15 +5,15 @@ from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 
+from trocar.console.terminal import say
 from trocar.promotion.gate import FEWEST_VIDEOS, Gate, Verdict, differences_without_video
-from trocar.promotion.packaging import Unwrapped
-from trocar.promotion.registry import LONGEST_TEXT, Registry
 from trocar.promotion.scoring import Scorer, on_test
 from trocar.promotion.videos import seen_in_training, video_digests, videos_among
-from trocar.terminal import say
+from trocar.tracking.models.packaging import Unwrapped
+from trocar.tracking.models.registry import LONGEST_TEXT, Registry
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
-from trocar_trainables.wording import counted
+from trocar_trainables.support.wording import counted
 
 _MET = "trocar.met."
 """A champion has a tag for each challenger: this prefix and its content, with the videos' ids."""

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trocar.errors import RunError
-from trocar.home import Home
-from trocar.promotion.packaging import promotable
-from trocar.record.record import Record
-from trocar.record.trial import Trial
-from trocar.values import number
+from trocar.store.home import Home
+from trocar.store.record import Record
+from trocar.store.trial import Trial
+from trocar.text.values import number
+from trocar.tracking.models.packaging import promotable
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.pipeline import Split
-from trocar_trainables.recipe import best_device
+from trocar_trainables.runtime.recipe import best_device
 
 _CPU_TOLERANCE = (0.002, 0.0005)
 """Relative and absolute. Another batch size or processor rounds otherwise, and flips near ties."""
@@ -71,7 +71,7 @@ class Scorer:
                 "so its export cannot be checked. Name them alike."
             )
         # A time is measured anew, and never repeats.
-        timed = getattr(self.record.space.pipeline_class(), "exclusive_metrics", ())
+        timed = self.record.space.capabilities.exclusive_metrics
         on_gpu = best_device() == "cuda" or any(trial.gpu_memory for trial in trials)
         relative, absolute = _GPU_TOLERANCE if on_gpu else _CPU_TOLERANCE
         for name in [name for name in deciding if name in shared] or shared:

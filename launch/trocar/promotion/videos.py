@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from trocar_trainables import Evaluation
 from trocar_trainables.exports import ModelInfo
-from trocar_trainables.stages import digest
+from trocar_trainables.support.hashing import digest
 
 
 def video_digests(evaluation: Evaluation) -> dict[str, list[str]]:

@@ -15,13 +15,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from trocar.record.record import Record
-from trocar.record.standings import is_feasible, pareto_front, winner
 from trocar.reporting.effects import Analysis, Finding
 from trocar.reporting.shapes import Parameter
 from trocar.search.halving import rungs
-from trocar.terminal import plain
-from trocar.values import brief
+from trocar.store.ranking import is_feasible, pareto_front, winner
+from trocar.store.record import Record
+from trocar.text.safety import plain
+from trocar.text.values import brief
 from trocar_spaces.tree import Choice
 
 P = ParamSpec("P")

@@ -9,16 +9,16 @@ from itertools import groupby
 import numpy as np
 from scipy.special import stdtrit
 
-from trocar.record.record import Record
-from trocar.record.trial import Trial
 from trocar.reporting.selection import Remainder, Terms, outlier_limit, robust_fit, select, without
 from trocar.reporting.shapes import Parameter, curves
-from trocar.search.encoding import Floats, position
-from trocar.search.gp import one_thread
 from trocar.search.halving import rungs
-from trocar.values import brief
+from trocar.search.samplers.encoding import Floats, position
+from trocar.search.samplers.gaussian_process import one_thread
+from trocar.store.record import Record
+from trocar.store.trial import Trial
+from trocar.text.values import brief
 from trocar_spaces.tree import Choice, Label, Range, dimensions
-from trocar_trainables.goal import Goal
+from trocar_trainables.runtime.goal import Goal
 
 FEWEST_TRIALS = 4
 _FEWEST_SURVIVORS = 10

@@ -9,17 +9,17 @@ from typing import Any
 
 import jinja2
 
-from trocar.home import Home
-from trocar.markup import latex_table, markdown_table
-from trocar.record.record import Record
-from trocar.record.standings import finalists, pareto_front, ranked, winner
-from trocar.record.ties import contest
 from trocar.reporting import charts
 from trocar.reporting.changes import changes
 from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
 from trocar.reporting.tables import ablation
-from trocar.summary import tally, verdict
-from trocar.values import brief, duration, number
+from trocar.store.home import Home
+from trocar.store.ranking import finalists, pareto_front, ranked, winner
+from trocar.store.record import Record
+from trocar.store.ties import contest
+from trocar.store.verdict import tally, verdict
+from trocar.text.markup import latex_table, markdown_table
+from trocar.text.values import brief, duration, number
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import Table
 

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from trocar.reporting.shapes import Evidence, Parameter, basis
-from trocar.search.encoding import Floats
 from trocar.search.order import Indices, quantiles
+from trocar.search.samplers.encoding import Floats
 from trocar_spaces.tree import Choice
 
 _BATCHES, _BATCH = 20, 100

@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from trocar.record.record import Record
-from trocar.record.standings import finalists, is_feasible, ranked
-from trocar.record.ties import Contest, contest
-from trocar.record.trial import Trial
-from trocar.values import as_text, brief, flatten, number
+from trocar.store.ranking import finalists, is_feasible, ranked
+from trocar.store.record import Record
+from trocar.store.ties import Contest, contest
+from trocar.store.trial import Trial
+from trocar.text.values import as_text, brief, flatten, number
 from trocar_spaces.tree import Choice, combinations, dimensions
 from trocar_trainables import Table
 
@@ -94,7 +94,7 @@ def ablation(record: Record) -> Table | None:
         own = runs[tuple(cell.get(key, ...) for key in keys)]
         best = [trial.best_metrics(goal) for trial in own]
         scores = (_mean_and_spread([b[name] for b in best if name in b]) for name in metrics)
-        standing = _standing(record, outcome, own, lost) if outcome else ""
+        standing = _ranking(record, outcome, own, lost) if outcome else ""
         labels = (brief(cell[key]) if key in cell else "" for key in keys)
         rows.append([*labels, *scores, str(len(best)), standing])
     some = next((cell[0].best_metrics(goal) for cell in runs.values() if cell), {})
@@ -107,7 +107,7 @@ def ablation(record: Record) -> Table | None:
     return Table(space.name, [*keys, *metrics, "runs", "standing"], rows)
 
 
-def _standing(record: Record, outcome: Contest, runs: list[Trial], lost: set[Trial]) -> str:
+def _ranking(record: Record, outcome: Contest, runs: list[Trial], lost: set[Trial]) -> str:
     """What the verdict says of a cell, in words that need no legend beside the table."""
     own = ranked((run for run in runs if run.confirms is None), record.goal)
     if not own:

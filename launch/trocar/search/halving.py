@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from trocar.record.trial import Trial
-from trocar.search.encoding import Floats
 from trocar.search.order import Indices, best_first, quantiles
+from trocar.search.samplers.encoding import Floats
 from trocar.search.scores import Mask, Scores
+from trocar.store.trial import Trial
 from trocar_spaces import Space
 
 _HINTED = 1 / 6
 """The part of full length by which a trial's own scores have replaced what was expected of it."""
-_FAITH = 4
+_PRIOR_PSEUDO_TRIALS = 4
 """How many trials the belief that hints hold good is worth."""
 
 Hints = Callable[[Scores], Floats | None]
@@ -58,12 +58,12 @@ class Halving:
         self._rungs = rungs(space)
         self._reduction = space.search.reduction
         self._one_objective = len(space.objective) == 1
-        self._standings: dict[int, tuple[bytes, Indices]] = {}
+        self._rankings: dict[int, tuple[bytes, Indices]] = {}
 
     def promotions(self, idle: Mask, leaders: Indices) -> Iterator[tuple[int, int]]:
         """The paused trials among the best of their rung, highest rung first."""
         for index, (rung, above) in reversed(list(enumerate(pairwise(self._rungs)))):
-            best = self._standing(rung)[: self._quota(rung, above)]
+            best = self._ranking(rung)[: self._quota(rung, above)]
             due = best[self._waiting(idle, rung)[best]]
             if index and len(due):
                 due = due[~self._hopeless(due, self._rungs[index - 1], rung, leaders[-1])]
@@ -77,7 +77,7 @@ class Halving:
         scores = self._scores
         for index, (rung, above) in enumerate(pairwise(self._rungs)):
             coming = ~idle & ~scores.failed & (scores.epochs < rung)
-            standing, waiting = self._standing(rung), self._waiting(idle, rung)
+            standing, waiting = self._ranking(rung), self._waiting(idle, rung)
             for place, row in enumerate(standing[:wanted]):
                 if not waiting[row]:
                     continue
@@ -85,7 +85,7 @@ class Halving:
                 unscored = np.count_nonzero(coming & (scores.epochs < self._rungs[0]))
                 rivals = unscored * wanted * self._reduction // max(scores.scored.sum(), 1)
                 if index:
-                    below = self._standing(self._rungs[index - 1])
+                    below = self._ranking(self._rungs[index - 1])
                     rivals += np.count_nonzero(coming[below[: np.argmax(below == row)]])
                 if place + min(rivals, np.count_nonzero(coming)) < wanted:
                     yield int(row), above
@@ -98,7 +98,7 @@ class Halving:
         """
         scores, lines = self._scores, []
         for rung, above in reversed(list(pairwise(self._rungs))):
-            standing, waiting = self._standing(rung), self._waiting(idle, rung)
+            standing, waiting = self._ranking(rung), self._waiting(idle, rung)
             promoted = np.count_nonzero(scores.targets >= rung)
             entrants = max(promoted, trials * self._rungs[0] / rung)
             # Two more, since trials ahead may fail, and ranks shift a little as a rung fills.
@@ -135,7 +135,7 @@ class Halving:
     def _waiting(self, idle: Mask, rung: int) -> Mask:
         return idle & (self._scores.targets <= rung)
 
-    def _standing(self, rung: int) -> Indices:
+    def _ranking(self, rung: int) -> Indices:
         """Best first. The gain over the last third counts twice, which helps slow starters."""
         scores = self._scores
         rows = np.flatnonzero((scores.epochs >= rung) & ~scores.failed)
@@ -150,15 +150,15 @@ class Halving:
             merits[:, 1] = _with_hints(merits[:, 1], hints[rows], say)
         # A leg changes one rung at most, so the others need no sorting.
         content = rows.tobytes() + merits.tobytes()
-        if rung not in self._standings or self._standings[rung][0] != content:
-            self._standings[rung] = content, rows[best_first(merits)]
-        return self._standings[rung][1]
+        if rung not in self._rankings or self._rankings[rung][0] != content:
+            self._rankings[rung] = content, rows[best_first(merits)]
+        return self._rankings[rung][1]
 
 
 def _with_hints(gains: Floats, hints: Floats, say: float) -> Floats:
     """Early scores say little of final ones, so hints count too, as far as they have held good."""
     standings = ndtri(quantiles(gains))
     hints = hints - hints.sum() / max(len(hints), 1)
-    trust = (hints @ standings + _FAITH) / (hints @ hints + _FAITH)
+    trust = (hints @ standings + _PRIOR_PSEUDO_TRIALS) / (hints @ hints + _PRIOR_PSEUDO_TRIALS)
     blended: Floats = standings + say * np.clip(trust, 0, 1) * hints
     return blended

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from trocar.search.encoding import Floats
+from trocar.search.samplers.encoding import Floats
 
 Indices = NDArray[np.intp]
 

@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from trocar.record.record import Record
-from trocar.record.standings import chosen_finalists
-from trocar.record.trial import Trial
 from trocar.search.halving import Halving, Place, marks, rungs
 from trocar.search.order import Indices
 from trocar.search.proposals import Proposer
 from trocar.search.scores import Mask, Scores
-from trocar.search.timetable import Timetable
+from trocar.search.time_budget import TimeBudget
+from trocar.store.ranking import chosen_finalists
+from trocar.store.record import Record
+from trocar.store.trial import Trial
 from trocar_spaces.space import DEFAULT_TRIALS
-from trocar_trainables.seeds import derive_seed
+from trocar_trainables.common.seeds import derive_seed
 
 
 class Planner:
@@ -79,20 +79,20 @@ class Planner:
         ]
 
     def _search(self, idle: Mask, seconds_left: float) -> Trial | None:
-        scores, leaders, timetable = self._scores, self._leaders(), None
+        scores, leaders, time_budget = self._scores, self._leaders(), None
         if seconds_left < math.inf and not self._owes_a_result(idle):
-            timetable = Timetable(self._space, scores, leaders, self._workers, seconds_left)
+            time_budget = TimeBudget(self._space, scores, leaders, self._workers, seconds_left)
         for row, target, least in self._legs(idle, leaders):
-            if timetable and not timetable.fits(row, least):
+            if time_budget and not time_budget.fits(row, least):
                 continue
-            hurried = timetable and timetable.delays_leaders(row, target)
+            hurried = time_budget and time_budget.delays_leaders(row, target)
             if hurried and (leader := self._finish_leader(idle)):
                 return leader
             if row is not None:
                 return self._promote(row, target)
             if (choices := self._proposer.propose(scores)) is not None:
                 return self._record.add_trial(choices, target)
-        cannot_wait = timetable and timetable.delays_leaders(None, self._full)
+        cannot_wait = time_budget and time_budget.delays_leaders(None, self._full)
         return self._finish_leader(idle) if cannot_wait else None
 
     def _legs(self, idle: Mask, leaders: Indices) -> Iterator[tuple[int | None, int, int]]:

@@ -8,14 +8,14 @@ from itertools import count as naturals
 import numpy as np
 import optuna
 
-from trocar.record.record import Record
-from trocar.search.cost import Cost
-from trocar.search.encoding import Floats
-from trocar.search.gp import one_thread
 from trocar.search.order import best_first
-from trocar.search.sampler import Sampler
+from trocar.search.samplers.cost import Cost
+from trocar.search.samplers.encoding import Floats
+from trocar.search.samplers.gaussian_process import one_thread
+from trocar.search.samplers.rank_gp import Sampler
+from trocar.search.samplers.warm_start import translate
 from trocar.search.scores import Scores
-from trocar.search.warm import translate
+from trocar.store.record import Record
 from trocar_spaces.tree import (
     Choices,
     Dimension,
@@ -26,7 +26,7 @@ from trocar_spaces.tree import (
     sample,
 )
 from trocar_spaces.validation import param_problems
-from trocar_trainables.seeds import derive_seed
+from trocar_trainables.common.seeds import derive_seed
 
 _DRAWS = 1000
 """Random configurations that may turn out tried or invalid before the space counts as used up."""
@@ -59,7 +59,7 @@ class Proposer:
     def hints(self, scores: Scores) -> Floats | None:
         """What earlier sweeps expected of each trial; None without a warm start."""
         if self._uses_gp and self.sampler.prior:
-            return self.sampler.hints(scores.evidence())
+            return self.sampler.hints(scores.observations())
         return None
 
     def propose(self, scores: Scores) -> Choices | None:
@@ -129,11 +129,13 @@ class Proposer:
 
     @one_thread()
     def _gp(self, scores: Scores) -> list[Choices]:
-        evidence = scores.evidence()
+        observations = scores.observations()
         if not (self._space.budget.hours and scores.epochs.any()):
-            return self.sampler.propose(evidence)
-        cost = Cost(self._space, scores, self.sampler.encoding.owners, self.sampler.rows(evidence))
-        return self.sampler.propose(evidence, cost.seconds)
+            return self.sampler.propose(observations)
+        cost = Cost(
+            self._space, scores, self.sampler.encoding.owners, self.sampler.rows(observations)
+        )
+        return self.sampler.propose(observations, cost.seconds)
 
     def _tpe(self, scores: Scores, seed: int) -> Iterator[Choices]:
         """TPE reads only finished trials, so it is shown a study in which paused ones are."""

@@ -6,11 +6,11 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from trocar.record.record import Record
-from trocar.record.trial import Trial
-from trocar.search.encoding import Floats
-from trocar.search.evidence import Evidence
+from trocar.search.observations import Observations
 from trocar.search.order import Indices
+from trocar.search.samplers.encoding import Floats
+from trocar.store.record import Record
+from trocar.store.trial import Trial
 
 Mask = NDArray[np.bool_]
 
@@ -72,9 +72,9 @@ class Scores:
         """[trials, merit] within the first `mark` epochs."""
         return self._at_marks[:, self._marks.index(mark)]
 
-    def evidence(self) -> Evidence:
+    def observations(self) -> Observations:
         choices = [trial.choices for trial in self.trials]
-        return Evidence(choices, self.best[:, 1:], -self.best[:, 0], self.failed)
+        return Observations(choices, self.best[:, 1:], -self.best[:, 0], self.failed)
 
     def _row(self, trial: Trial) -> tuple[object, ...]:
         goal = self._record.goal

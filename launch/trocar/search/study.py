@@ -10,9 +10,9 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from trocar.record.record import distribution
-from trocar.search.evidence import Evidence
-from trocar.search.sampler import Sampler
+from trocar.search.observations import Observations
+from trocar.search.samplers.rank_gp import Sampler
+from trocar.store.record import distribution
 from trocar_spaces.grammar import parse_params
 from trocar_spaces.tree import Choices, dimensions
 
@@ -42,13 +42,13 @@ class RankGPSampler(BaseSampler):
         tried = [
             {name: t.params[name] for name in t.params if name in search_space} for t in others
         ]
-        evidence = Evidence(
+        observations = Observations(
             tried,
             np.reshape([_gains(t, signs) for t in others], (len(others), len(signs))),
             np.zeros(len(others)),
             np.array([t.state == TrialState.FAIL for t in others], dtype=bool),
         )
-        candidates = Sampler(self._tree, self._seed).propose(evidence)
+        candidates = Sampler(self._tree, self._seed).propose(observations)
         # Optuna cannot be told that a space is used up, so only then is a configuration repeated.
         return next((choices for choices in candidates if choices not in tried), candidates[0])
 

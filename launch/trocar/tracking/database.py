@@ -10,7 +10,7 @@ import mlflow
 from alembic.script import ScriptDirectory
 from mlflow.db import upgrade
 
-from trocar.terminal import warn
+from trocar.console.terminal import warn
 from trocar.tracking.server import sqlite_uri
 from trocar_trainables import InputError
 

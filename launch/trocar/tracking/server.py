@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -12,10 +11,11 @@ from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
 
-from trocar.environment import environment
-from trocar.home import Home
+from trocar.store.home import Home
+from trocar.text.safety import redact
 from trocar.tracking import timeouts
 from trocar_trainables import InputError
+from trocar_trainables.support.environment import environment
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -36,11 +36,6 @@ _SETTINGS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
-
-
-def redact(text: str) -> str:
-    """Text without the user name and password of any URI in it."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def sqlite_uri(database: Path) -> str:

@@ -13,8 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from trocar_trainables.pretrained import BackboneName, Weights, with_weights_tag
-from trocar_trainables.settings import Settings
+from trocar_trainables.common.pretrained import BackboneName, Weights, with_weights_tag
+from trocar_trainables.support.settings import Settings
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 

@@ -4,22 +4,22 @@ import math
 from pathlib import Path
 
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
-from trocar_trainables.reports.calibration import CALIBRATION_SCORES
-from trocar_trainables.reports.captioning import CaptionTraining, feature_width
-from trocar_trainables.reports.chain import Chain
-from trocar_trainables.reports.data import DOMAINS, ReportsData
-from trocar_trainables.reports.disk import estimate_disk_use
-from trocar_trainables.reports.evaluation import evaluate_export
-from trocar_trainables.reports.exporting import write_export
-from trocar_trainables.reports.illustration import write_illustrations
-from trocar_trainables.reports.meteor import wants_meteor
+from trocar_trainables.reports.captioner.training import CaptionTraining, feature_width
+from trocar_trainables.reports.data.reading import read_dataset
+from trocar_trainables.reports.data.settings import DOMAINS, ReportsData
+from trocar_trainables.reports.data.summary import summarize
+from trocar_trainables.reports.inference.exporting import write_export
+from trocar_trainables.reports.inference.prediction import write_predictions
+from trocar_trainables.reports.metrics.calibration import CALIBRATION_SCORES
+from trocar_trainables.reports.metrics.captions import CAPTION_SCORES
+from trocar_trainables.reports.metrics.evaluation import evaluate_export
+from trocar_trainables.reports.metrics.illustration import write_illustrations
+from trocar_trainables.reports.metrics.meteor import wants_meteor
+from trocar_trainables.reports.metrics.validation import Outcome, run_captioner, score_outcomes
 from trocar_trainables.reports.params import Adaptation, ReportsParams
-from trocar_trainables.reports.prediction import write_predictions
-from trocar_trainables.reports.reading import read_dataset
-from trocar_trainables.reports.resuming import dump_state, read_state
-from trocar_trainables.reports.scores import CAPTION_SCORES
-from trocar_trainables.reports.summary import summarize
-from trocar_trainables.reports.validation import Outcome, run_captioner, score_outcomes
+from trocar_trainables.reports.stages.chain import Chain
+from trocar_trainables.reports.stages.disk import estimate_disk_use
+from trocar_trainables.reports.stages.resuming import dump_state, read_state
 
 _DIRECTIONS = dict.fromkeys((*CAPTION_SCORES, "meteor"), "max") | dict.fromkeys(
     (*CALIBRATION_SCORES, "loss"), "min"
@@ -65,7 +65,7 @@ class Reports:
         chain = self._chain
         training = chain.new_training(self._domain, chain.feature_width)
         if self._domain == "target" and chain.params.adaptation.method == "fine_tune":
-            training.narrator.captioner.load_state_dict(chain.source_weights())
+            training.generator.captioner.load_state_dict(chain.source_weights())
         return training
 
     @classmethod
@@ -84,7 +84,7 @@ class Reports:
         metrics = {"train/loss": loss, **chain.extractor_scores}
         for domain in DOMAINS:
             examples = chain.examples("val", domain)
-            outcomes = run_captioner(self._training.narrator, examples, context.heartbeat)
+            outcomes = run_captioner(self._training.generator, examples, context.heartbeat)
             commonest = chain.dataset.commonest_caption(domain)
             scores = score_outcomes(outcomes, commonest, wants_meteor(context))
             metrics |= {f"val/{domain}/{name}": value for name, value in scores.items()}
@@ -111,7 +111,7 @@ class Reports:
         write_illustrations(directory, self._chain, self._outcomes)
 
     def export(self, directory: Path) -> None:
-        write_export(directory, self._chain, self._training.narrator)
+        write_export(directory, self._chain, self._training.generator)
 
     @classmethod
     def evaluate(cls, export: Path, context: Context, split: Split) -> Evaluation | None:

@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
 
-from trocar_trainables.pretrained import BackboneName, Weights
-from trocar_trainables.segmentation.augment import Augmentation
-from trocar_trainables.segmentation.heads import DeepLabV3Plus, HRNetV2, OCRNet, UPerNet
-from trocar_trainables.segmentation.losses import Loss
-from trocar_trainables.segmentation.samplers import Sampler
-from trocar_trainables.segmentation.schedules import Schedule
-from trocar_trainables.settings import Component, Settings
+from trocar_trainables.common.pretrained import BackboneName, Weights
+from trocar_trainables.segmentation.models.heads import DeepLabV3Plus, HRNetV2, OCRNet, UPerNet
+from trocar_trainables.segmentation.training.augment import Augmentation
+from trocar_trainables.segmentation.training.losses import Loss
+from trocar_trainables.segmentation.training.samplers import Sampler
+from trocar_trainables.segmentation.training.schedules import Schedule
+from trocar_trainables.support.settings import Component, Settings
 
 SMALLEST_SIDE = 32
 

@@ -9,28 +9,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trocar_trainables.accelerate import Precision, fused_adam
+from trocar_trainables.common.precision import Precision, fused_adam
+from trocar_trainables.common.seeds import derive_seed, seed_everything
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
-from trocar_trainables.seeds import derive_seed, seed_everything
-from trocar_trainables.segmentation import epochs, exporting
-from trocar_trainables.segmentation.architecture import describe_network
-from trocar_trainables.segmentation.assembly import build_network, load_backbone
-from trocar_trainables.segmentation.augment import augment
-from trocar_trainables.segmentation.convolutions import speed_up_convolutions
-from trocar_trainables.segmentation.data import SegmentationData
-from trocar_trainables.segmentation.dataset import Dataset, load_dataset
-from trocar_trainables.segmentation.disk import checkpoint_bytes
-from trocar_trainables.segmentation.evaluation import evaluate_export
-from trocar_trainables.segmentation.illustration import write_illustrations
-from trocar_trainables.segmentation.latency import shared_latency, version_1_latency
-from trocar_trainables.segmentation.network import to_images
-from trocar_trainables.segmentation.onnx_export import write_onnx
+from trocar_trainables.segmentation.data.dataset import Dataset, load_dataset
+from trocar_trainables.segmentation.data.frame_cache import Batch, FrameStore, cache_use
+from trocar_trainables.segmentation.data.settings import SegmentationData
+from trocar_trainables.segmentation.data.summary import summarize
+from trocar_trainables.segmentation.inference import exporting
+from trocar_trainables.segmentation.inference.architecture import describe_network
+from trocar_trainables.segmentation.inference.onnx_export import write_onnx
+from trocar_trainables.segmentation.inference.prediction import write_predictions
+from trocar_trainables.segmentation.metrics.evaluation import evaluate_export
+from trocar_trainables.segmentation.metrics.illustration import write_illustrations
+from trocar_trainables.segmentation.metrics.iou import iou_metrics, scored_iou
+from trocar_trainables.segmentation.metrics.latency import shared_latency, version_1_latency
+from trocar_trainables.segmentation.models.assembly import build_network, load_backbone
+from trocar_trainables.segmentation.models.convolutions import speed_up_convolutions
+from trocar_trainables.segmentation.models.network import to_images
 from trocar_trainables.segmentation.params import SMALLEST_SIDE, SegmentationParams
-from trocar_trainables.segmentation.prediction import write_predictions
-from trocar_trainables.segmentation.scores import iou_metrics, scored_iou
-from trocar_trainables.segmentation.store import Batch, FrameStore, cache_use
-from trocar_trainables.segmentation.summary import summarize
+from trocar_trainables.segmentation.training import epochs
+from trocar_trainables.segmentation.training.augment import augment
+from trocar_trainables.segmentation.training.disk import checkpoint_bytes
 
 _CHECKPOINT = "checkpoint.pt"
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from .boxes import cut_crops
 from .captioner import Sizes
 from .encoder import Encoder
-from .narrator import ARCHITECTURES, Narrator
+from .generator import ARCHITECTURES, CaptionGenerator
 from .vocabulary import Vocabulary
 
 _MOST_PIXELS = 50_000_000
@@ -39,7 +39,7 @@ class Predictor:
         captioner = ARCHITECTURES[recipe["architecture"]](self.sizes)
         captioner.load_state_dict(load_file(directory / "captioner.safetensors"))
         vocabulary = Vocabulary(**recipe["vocabulary"])
-        self.narrator = Narrator(captioner, vocabulary, **recipe["narrator"])
+        self.generator = CaptionGenerator(captioner, vocabulary, **recipe["generator"])
         self.encoder = None
         if recipe["encoder"]:
             self.encoder = Encoder(**recipe["encoder"])
@@ -47,27 +47,27 @@ class Predictor:
 
     def move_to(self, device: str) -> None:
         self.device = device
-        self.narrator.captioner.to(device)
+        self.generator.captioner.to(device)
         if self.encoder is not None:
             self.encoder.to(device)
 
     def embed(self, frame: NDArray[np.uint8], boxes: Sequence[Sequence[float]]) -> Tensor:
         """The features of the boxes of a height × width × RGB frame."""
         assert self.encoder is not None
-        crops = cut_crops(frame, boxes[: self.narrator.max_regions], self.crop_size)
+        crops = cut_crops(frame, boxes[: self.generator.max_regions], self.crop_size)
         return self.encoder.embed(torch.from_numpy(crops))
 
     def predict(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [
             {"caption": caption, "confidence": confidence}
             for start in range(0, len(rows), _BATCH)
-            for caption, confidence in self.narrator.describe(
+            for caption, confidence in self.generator.describe(
                 [self._regions(row) for row in rows[start : start + _BATCH]]
             )
         ]
 
     def probe(self) -> list[float]:
-        return probe(self.encoder, self.narrator, self.crop_size, self.sizes.features)
+        return probe(self.encoder, self.generator, self.crop_size, self.sizes.features)
 
     def _regions(self, row: dict[str, Any]) -> Tensor:
         if self.encoder is None:
@@ -77,16 +77,16 @@ class Predictor:
 
 
 def probe(
-    encoder: Encoder | None, narrator: Narrator, crop_size: int, features: int
+    encoder: Encoder | None, generator: CaptionGenerator, crop_size: int, features: int
 ) -> list[float]:
     """The logits of a fixed caption for two fixed regions, which pass through every weight."""
     if encoder is None:
-        device = next(narrator.captioner.parameters()).device
+        device = next(generator.captioner.parameters()).device
         regions = torch.arange(2 * features, device=device).sin().view(2, -1)
     else:
         ramp = torch.arange(6 * crop_size**2) % 251
         regions = encoder.embed(ramp.to(torch.uint8).view(2, 3, crop_size, crop_size))
-    logits, _ = narrator.follow([regions], [" ".join(narrator.vocabulary.words[-2:])])
+    logits, _ = generator.follow([regions], [" ".join(generator.vocabulary.words[-2:])])
     return logits.flatten().tolist()
 
 

@@ -1,0 +1,79 @@
+"""Checking a space, its data and its resources without training."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trocar.console.terminal import say, show, table
+from trocar.errors import require_room
+from trocar.execution.allocation import Allocation
+from trocar.execution.disk_estimate import describe_disk
+from trocar.execution.preflight import inspect_data, require_weights
+from trocar.execution.ray.connection import connect
+from trocar.search.halving import rungs
+from trocar.store.home import Home, HomePath
+from trocar.tracking.server import Server
+from trocar_spaces import Space, load_space
+from trocar_spaces.overrides import Overrides
+from trocar_spaces.tree import count, dimensions
+from trocar_trainables import DataSummary, InputError
+from trocar_trainables.support.wording import counted
+
+
+def plan(space: Space) -> str:
+    trials = "trials" if math.isinf(space.trials) else counted(space.trials, "trial")
+    text = f"{trials} of up to {counted(space.budget.epochs, 'epoch')}"
+    if hours := space.budget.hours:
+        text += f" within {hours:g} h"
+    if pauses := rungs(space)[:-1]:
+        text += f", compared after epoch {', '.join(map(str, pauses))}"
+    if space.is_grid and (cells := count(space.tree, grid_only=True)) > space.trials:
+        text += (
+            f"; the budget leaves out {cells - space.trials:.0f} of the grid's {cells:.0f} cells"
+        )
+    return text
+
+
+def check(
+    space: str | Path, overrides: Overrides = (), *, home: HomePath = None
+) -> DataSummary | None:
+    """Validate a space, its data and its resources, and estimate its disk use. Nothing trains."""
+    loaded, place = load_space(space, overrides), Home.at(home)
+    problems: list[str] = []
+    summary = None
+    with _collecting(problems):
+        require_weights(loaded)
+    with _collecting(problems):
+        summary = inspect_data(loaded, place)
+    for found in summary.tables if summary else ():
+        show(table(found.columns, found.rows, found.title))
+        say("")
+    for note in summary.notes if summary else ():
+        say(f"Note: {note}")
+    size = count(loaded.tree)
+    configurations = "" if math.isinf(size) else f", {counted(size, 'configuration')}"
+    searched = counted(len(list(dimensions(loaded.tree))), "dimension")
+    say(f"Search: {searched}{configurations}; {plan(loaded)}.")
+    if not (server := Server(place)).is_own:
+        with _collecting(problems):
+            server.checked_client()
+    require_room(place.root)
+    with _collecting(problems), connect():
+        allocation = Allocation(loaded, place)
+        say(f"Resources: {allocation.describe()}.")
+    if problems:
+        raise InputError(*problems)
+    workers = min(max(allocation.slots(), 1), loaded.resources.concurrency or math.inf)
+    for line in describe_disk(loaded, place, int(workers)):
+        say(line)
+    say("No errors.")
+    return summary
+
+
+@contextmanager
+def _collecting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems

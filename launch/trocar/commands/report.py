@@ -1,0 +1,97 @@
+"""Writing a report, and attaching it to its sweeps in MLflow."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from trocar.console.terminal import warn
+from trocar.reporting.page import render, table_texts
+from trocar.reporting.tables import ablation, epochs_table, trials_table
+from trocar.store.home import Home, HomePath
+from trocar.store.record import Record
+from trocar.tracking.mirror.sync_state import SyncState
+from trocar.tracking.mirror.thread import sync
+from trocar.tracking.server import Server, explain
+from trocar_trainables import InputError
+from trocar_trainables.support.hashing import digest
+
+_SILENT_SECONDS = 3
+
+
+def report(*names: str, out: str | Path | None = None, home: HomePath = None) -> Path:
+    """Write `report.html`, `trials.parquet`, `epochs.parquet` and any ablation tables.
+
+    Returns the page's path. The sweeps may still be running.
+    """
+    place, names = Home.at(home), tuple(dict.fromkeys(names))
+    if not names:
+        raise InputError("name at least one sweep to report on.")
+    records = [Record.read(place.existing_sweep(name)) for name in names]
+    title = "+".join(names) if len("+".join(names)) < 80 else f"{names[0]}+{digest(names)[:6]}"
+    folder = Path(out) if out else place.root / "reports" / title
+    if folder.is_file():
+        raise InputError(f"--out {folder} is a file. Give a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / name for name in ("report.html", "trials.parquet", "epochs.parquet")]
+    page = render(records, place)
+    if folder.resolve().is_relative_to(place.root.resolve()):
+        # The home's own mode says who may read it, which may be a whole lab.
+        files[0].write_text(page, encoding="utf-8")
+    else:
+        _write_privately(files[0], page)
+    pq.write_table(trials_table(records), files[1])
+    pq.write_table(epochs_table(records), files[2])
+    for table in filter(None, map(ablation, records)):
+        for extension, text in table_texts(table).items():
+            files.append(folder / f"{table.title}-ablation.{extension}")
+            files[-1].write_text(text + "\n", encoding="utf-8")
+    where = "report" if len(names) == 1 else f"comparisons/{title}"
+    waiting = (
+        f"The report is written: {files[0]}\n"
+        f"Waiting for MLflow at {Server(place).name} to attach it. Ctrl-C skips that."
+    )
+    with _told_if_slow(waiting):
+        for name in names:
+            _attach(files, name, place, where)
+    return files[0]
+
+
+def _write_privately(file: Path, text: str) -> None:
+    """The page shows patients' frames. A new file, since others may hold the old one open."""
+    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+        draft = Path(scratch, file.name)
+        draft.touch(0o600)
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(file)
+
+
+@contextmanager
+def _told_if_slow(message: str) -> Iterator[None]:
+    timer = threading.Timer(_SILENT_SECONDS, warn, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _attach(files: list[Path], sweep: str, home: Home, artifact_path: str) -> None:
+    sync(sweep, home=home.root, tell=warn)
+    server, sync_state = Server(home), SyncState.read(home.sweep(sweep))
+    if not sync_state.parent or sync_state.server != server.name:
+        warn(f"The report is not attached in MLflow: {server.name} has no run for {sweep}.")
+        return
+    try:
+        client = server.client()
+        with tempfile.TemporaryDirectory() as scratch:
+            for file in files:
+                # A copy without the page's mode, which a store on disk would keep from the lab.
+                copy = shutil.copyfile(file, Path(scratch, file.name))
+                client.log_artifact(sync_state.parent, str(copy), artifact_path)
+    except Exception as error:
+        warn(f"The report is not attached in MLflow: {explain(error)}")

@@ -1,0 +1,13 @@
+"""`trocar spaces`: the shipped spaces."""
+
+from trocar_spaces import shipped_spaces
+from trocar_trainables import InputError
+from trocar_trainables.support.wording import suggest
+
+
+def spaces(name: str | None = None) -> dict[str, str]:
+    """The text of each shipped space, or of the named one, by name."""
+    shipped = shipped_spaces()
+    if name is not None and name not in shipped:
+        raise InputError(f"no shipped space {name!r}: {suggest(name, shipped)}")
+    return {key: file.read_text("utf-8") for key, file in shipped.items() if name in (None, key)}

@@ -1,0 +1,151 @@
+"""Running a sweep. Starting, resuming and extending are one and the same."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from trocar.commands.check import plan
+from trocar.commands.status import Status, summarize
+from trocar.console.progress import Display
+from trocar.console.terminal import command
+from trocar.errors import DiskFullError, Interrupted, RunError, disk_full, full_folder, require_room
+from trocar.execution.allocation import Allocation
+from trocar.execution.coordinator import Coordinator
+from trocar.execution.input_files import InputFiles
+from trocar.execution.preflight import inspect_data, require_weights
+from trocar.execution.ray.connection import connect
+from trocar.execution.ray.tuner import run_legs
+from trocar.execution.repeated_errors import explain
+from trocar.execution.resume import begin_run, find_record, is_done
+from trocar.execution.signals import Signals
+from trocar.search.planner import Planner
+from trocar.store.home import Home, HomePath, SweepFolder
+from trocar.store.journal import repair, sole_driver
+from trocar.store.ranking import winner
+from trocar.store.record import Record
+from trocar.store.verdict import choices_line, tally, verdict
+from trocar.tracking.mirror.sync_state import SyncState
+from trocar.tracking.mirror.thread import catch_up, mirroring
+from trocar.tracking.server import Server
+from trocar_spaces import Space, load_space
+from trocar_spaces.overrides import Overrides
+from trocar_trainables.runtime.failures import says_disk_full
+
+
+def sweep(
+    space: str | Path,
+    overrides: Overrides = (),
+    *,
+    home: HomePath = None,
+    quiet: bool = False,
+    accept_changes: bool = False,
+) -> Status:
+    """Run a space until its budget is spent, carrying on from whatever its record holds.
+
+    `accept_changes` carries on although your code or a weights file has changed, and records that.
+
+    Returns the sweep's status. Raises `InputError` before anything trains, `RunError` if the sweep
+    cannot go on or ends without a winner, and `Interrupted` on Ctrl-C or SIGTERM.
+    """
+    place, display, signals = Home.at(home), Display(quiet), Signals()
+    try:
+        with signals.handled():
+            loaded = load_space(space, overrides)
+            record = _drive(loaded, place, display, signals, accept_changes)
+        display.tell(tally(record))
+        if (best := winner(record)) is None:
+            failures = [trial.failure for trial in record.trials if trial.failure]
+            raise RunError("\n\n".join([*verdict(record), *map(explain, failures[-1:])]))
+    except BaseException as error:
+        display.log("The driver has stopped.", error)
+        raise
+    for line in verdict(record):
+        display.tell(line)
+    if best.choices:
+        display.tell(f"  {choices_line(best)}")
+    display.tell(f"Compare: {command(place, 'report', loaded.name)}  or  {command(place, 'ui')}")
+    if loaded.capabilities.export:
+        display.tell(f"Next: {command(place, 'promote', loaded.name, '--name', loaded.name)}")
+    return summarize(record, place.sweep(loaded.name))
+
+
+def _drive(
+    space: Space, home: Home, display: Display, signals: Signals, accept_changes: bool
+) -> Record:
+    folder, server = home.sweep(space.name), Server(home)
+    # An address that has worked before may be down for now, and that stops no training.
+    if not server.is_own and SyncState.read(folder).server != server.name:
+        server.checked_client()
+    earlier = [Record.read(home.existing_sweep(name)) for name in space.search.warm_start]
+    require_weights(space)
+    home.create()
+    news = _MlflowNews(home, folder, display)
+    with sole_driver(folder):
+        display.log_file = folder.log
+        display.log(f"The driver is process {os.getpid()} on {socket.gethostname()}.")
+        summary = inspect_data(space, home)
+        for note in summary.notes if summary else ():
+            display.tell(f"Note: {note}")
+        if repair(folder):
+            display.tell("The record was cut off; resuming from the part that is whole.")
+        fingerprint = summary.fingerprint if summary else None
+        files = InputFiles(space, home.cache)
+        record = find_record(folder, space, fingerprint, files, accept_changes)
+        if record and is_done(record, space):
+            display.tell(f"{space.name} has spent its budget. A larger one extends it.")
+            catch_up(server, record, folder, news.tell)
+            news.end()
+            return record
+        require_room(home.root)
+        # Ray installs a SIGTERM handler of its own, hence ours once more.
+        with connect(), signals.handled():
+            allocation = Allocation(space, home)
+            record = begin_run(record, folder, space, fingerprint, files)
+            verb = "Resuming" if record.trials else "Starting"
+            display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
+            with mirroring(server, record, folder, news.tell):
+                planner = Planner(record, earlier)
+                coordinator = Coordinator(record, home, planner, allocation, files, display)
+                _search(record, home, coordinator, display, signals)
+        news.end()
+    return record
+
+
+class _MlflowNews:
+    """Passes on the mirror's messages, but for those about a full disk, which gets one line."""
+
+    def __init__(self, home: Home, folder: SweepFolder, display: Display) -> None:
+        self._home, self._folder, self._display = home, folder, display
+        self._met_full_disk = False
+
+    def tell(self, message: str) -> None:
+        # The mirror closes while the error that ends the sweep is being raised.
+        ending = sys.exception()
+        is_full = isinstance(ending, DiskFullError) or says_disk_full(ending)
+        if is_full or says_disk_full(message) or full_folder(self._home.root):
+            self._met_full_disk = True
+            self._display.log(message)
+        else:
+            self._display.tell(message)
+
+    def end(self) -> None:
+        if self._met_full_disk and SyncState.read(self._folder).is_behind(self._folder):
+            raise disk_full(self._home.root)
+
+
+def _search(
+    record: Record,
+    home: Home,
+    coordinator: Coordinator,
+    display: Display,
+    signals: Signals,
+) -> None:
+    scratch = home.sweep(record.space.name).root / "ray-tune"
+    try:
+        with signals.handled(defer=True), display.following(record):
+            run_legs(coordinator, scratch, signals.check)
+    except Interrupted:
+        record.update(seconds=coordinator.seconds)
+        raise
+    coordinator.finish()

@@ -1,0 +1,95 @@
+"""Training one configuration in this process, without Ray or MLflow."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trocar.console.terminal import say
+from trocar.errors import RunError, disk_full
+from trocar.execution.input_files import InputFiles
+from trocar.execution.preflight import inspect_data
+from trocar.execution.signals import Signals
+from trocar.store.defaults import FormerDefaults
+from trocar.store.home import Home, HomePath
+from trocar.text.values import duration, number
+from trocar_spaces import Space, load_space
+from trocar_spaces.overrides import Overrides
+from trocar_spaces.tree import to_params
+from trocar_trainables import InputError
+from trocar_trainables.pipeline import BUILT_IN
+from trocar_trainables.runtime.checkpoints import Checkpoints, Epoch
+from trocar_trainables.runtime.failures import Failure
+from trocar_trainables.runtime.leg import Leg, Progress
+from trocar_trainables.runtime.recipe import Recipe, best_device
+from trocar_trainables.support.hashing import digest
+
+_NO_TIMEOUT = 10**8
+
+
+def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None) -> dict[str, Any]:
+    """Train a space's default configuration to full length. The same call again resumes it.
+
+    After a change to your code or weights, it starts afresh in another folder.
+
+    Returns its `params`, its `history` of metrics, and its best `epoch`, `value` and `checkpoint`.
+    """
+    loaded, place = load_space(space, overrides), Home.at(home)
+    summary = inspect_data(loaded, place)
+    goal, epochs = loaded.goal, loaded.budget.epochs
+    params = to_params(loaded.tree, loaded.default_choices())
+    recipe, checkpoints = _find_training(loaded, params, place, summary and summary.fingerprint)
+    checkpoints.directory.mkdir(parents=True, exist_ok=True)
+    history: dict[int, Epoch] = {}
+    failures: list[Failure] = []
+
+    def report(progress: Progress) -> None:
+        history.update(progress.epochs)
+        failures.extend(filter(None, [progress.failure]))
+        for index, epoch in progress.epochs.items():
+            shown = (name for name in epoch.metrics if name in goal.metrics or "loss" in name)
+            scores = ", ".join(f"{name} {number(epoch.metrics[name])}" for name in shown)
+            say(f"epoch {index}/{epochs}: {scores} ({duration(epoch.seconds)})")
+
+    device = "cpu" if loaded.resources.gpus == 0 else best_device()
+    say(f"Training {loaded.name} on {device}, in {checkpoints.directory}")
+    with Signals().handled():
+        Leg(recipe, checkpoints, epochs, _NO_TIMEOUT).run(device, report)
+    for failure in failures:
+        if failure.kind == "disk_full":
+            raise disk_full(place.root)
+        if failure.is_bad_input:
+            raise InputError(failure.cause)
+        raise RunError(failure.traceback or f"Training diverged: {failure.cause}.")
+    metrics = [epoch.metrics for epoch in history.values()]
+    best = goal.best_epoch(metrics)
+    value = metrics[best - 1][goal.objective]
+    say(f"Best: {goal.objective} {number(value)} at epoch {best}, in {checkpoints.path(best)}")
+    return {
+        "params": params,
+        "history": metrics,
+        "epoch": best,
+        "value": value,
+        "checkpoint": checkpoints.path(best),
+    }
+
+
+def _find_training(
+    space: Space, params: dict[str, Any], home: Home, fingerprint: object
+) -> tuple[Recipe, Checkpoints]:
+    """The recipe, and its folder, which is named after everything that shapes the result."""
+    recipe = space.recipe(params, space.search.seed, home.cache)
+
+    def checkpoints(*parts: Any) -> Checkpoints:
+        identity = digest([repr(replace(recipe, code=[], cache=Path())), fingerprint, *parts])
+        folder = home.root / "trainings" / f"{space.name}-{identity[:8]}"
+        return Checkpoints(folder, identity, space.goal)
+
+    if (format_1 := checkpoints()).directory.exists():
+        former = FormerDefaults(space, [], began_as=1).restore(params)
+        return replace(recipe, params=former, metrics_version=1), format_1
+    return recipe, checkpoints(
+        InputFiles(space, home.cache).hashes,
+        space.capabilities.metrics_version,
+        # The defaults of the user's own pipeline are in its files.
+        space.resolve(params) if space.pipeline in BUILT_IN else None,
+    )

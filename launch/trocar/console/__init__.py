@@ -1,0 +1,1 @@
+"""What the terminal shows: tables, a sweep's status, and its live progress."""

@@ -1,0 +1,99 @@
+"""A running sweep's progress: a live leaderboard in a terminal, plain lines anywhere else."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from trocar.console.leaderboard import leaderboard
+from trocar.console.terminal import console
+from trocar.execution import logs
+from trocar.search.halving import rungs
+from trocar.store.record import Record
+from trocar.store.trial import Trial
+from trocar.text.safety import plain
+from trocar.text.values import duration, number
+from trocar_trainables.support.wording import counted
+
+
+class Display:
+    def __init__(self, quiet: bool) -> None:
+        self._console = console()
+        self._console.quiet = quiet
+        self._live: Live | None = None
+        self._refreshed = 0.0
+        self.log_file: Path | None = None
+        """Once it is set, it gets all that is told, also when quiet."""
+
+    def log(self, message: str, error: BaseException | None = None) -> None:
+        """Write to the log alone."""
+        if self.log_file:
+            logs.append(self.log_file, message, error)
+
+    def tell(self, message: str) -> None:
+        self.log(message)
+        # A sweep outlives the terminal or pipe that it was started from.
+        with suppress(OSError):
+            self._console.print(plain(message))
+
+    @contextmanager
+    def following(self, record: Record) -> Iterator[None]:
+        self._record = record
+        self._refreshed = time.monotonic()
+        if not self._console.is_terminal:
+            yield
+            return
+        self._console.soft_wrap = False
+        with Live(console=self._console, auto_refresh=False, transient=True) as self._live:
+            yield
+        self._live, self._console.soft_wrap = None, True
+
+    def epoch(self, trial: Trial) -> None:
+        objective, last = self._record.goal.objective, trial.history[-1]
+        (self.log if self._live else self.tell)(
+            f"trial {trial.number} epoch {trial.epochs}/{self._record.space.budget.epochs}: "
+            f"{objective} {number(last.metrics[objective])} ({duration(last.seconds)})"
+        )
+
+    def refresh(self, seconds: float, workers: int) -> None:
+        if time.monotonic() - self._refreshed < (1 if self._live else 60):
+            return
+        self._refreshed = time.monotonic()
+        record = self._record
+        total = "" if math.isinf(record.space.trials) else f" of {record.space.trials:.0f}"
+        left = seconds_left(record, seconds, workers)
+        epochs = counted(sum(trial.epochs for trial in record.trials), "epoch")
+        stage = f"at trial {len(record.searched)}{total}"
+        if any(t.confirms is not None and record.state(t) == "running" for t in record.trials):
+            stage = "confirming the finalists"
+        line = f"{record.space.name}: {stage}, {epochs} done, {duration(seconds)} gone" + (
+            "" if math.isinf(left) else f", about {duration(left)} left"
+        )
+        if self._live:
+            self._live.update(Group(leaderboard(record, 8), Text(line, style="bold")), refresh=True)
+        else:
+            self.tell(line)
+
+
+def seconds_left(record: Record, seconds: float, workers: int) -> float:
+    """An estimate, from the epochs that halving gives out on average; infinite if unknown."""
+    space = record.space
+    hours = max(0.0, space.budget.hours * 3600 - seconds) if space.budget.hours else math.inf
+    done = sum(trial.epochs for trial in record.trials)
+    if not done:
+        return hours
+    steps = rungs(space)
+    planned = sum(
+        max(1.0, space.trials / space.search.reduction**level) * (rung - below)
+        for level, (below, rung) in enumerate(zip([0, *steps], steps, strict=False))
+    )
+    if space.confirm:
+        planned += space.confirm.finalists * space.confirm.seeds * space.budget.epochs
+    owed = sum(max(0, t.target - t.epochs) for t in record.trials if not t.failure)
+    pace = sum(trial.seconds for trial in record.trials) / done
+    return min(hours, max(planned - done, owed) * pace / max(1, workers))

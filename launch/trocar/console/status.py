@@ -1,0 +1,30 @@
+"""What `trocar status` prints. It reads the record only, and so never waits for MLflow."""
+
+from trocar.commands.status import traceback_file
+from trocar.console.leaderboard import leaderboard
+from trocar.console.terminal import command, say, show
+from trocar.store.home import Home, HomePath
+from trocar.store.record import Record
+from trocar.store.verdict import tally, verdict
+from trocar.tracking.mirror.sync_state import SyncState
+
+
+def print_status(name: str, home: HomePath) -> None:
+    place = Home.at(home)
+    folder = place.existing_sweep(name)
+    record = Record.read(folder)
+    show(leaderboard(record))
+    say("")
+    for trial in record.trials:
+        if trial.failure:
+            say(f"Trial {trial.number} {record.state(trial)}: {trial.failure.cause}")
+            if file := traceback_file(folder, trial):
+                say(f"  Traceback: {file}")
+    for line in (tally(record), *verdict(record)):
+        say(line)
+    if record.phase == "paused":
+        say("The sweep is not running. The command that started it carries on.")
+        if folder.log.exists():
+            say(f"Its log is {folder.log}")
+    if not record.running and SyncState.read(folder).is_behind(folder):
+        say(f"MLflow is behind. To bring it up to date: {command(place, 'sync', name)}")

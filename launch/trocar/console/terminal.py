@@ -1,0 +1,77 @@
+"""Printing. Text from users' files is never read as markup or as control codes."""
+
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from trocar.store.home import Home
+from trocar.text.safety import plain
+from trocar.text.values import number
+
+Cell = str | int | float | None
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit, and a sweep must outlive the pipe that it was printing to."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+def console(stderr: bool = False) -> Console:
+    made = _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if not made.is_terminal:
+        made.width = 200
+    return made
+
+
+def say(message: str) -> None:
+    console().print(plain(message))
+
+
+def warn(message: str) -> None:
+    console(stderr=True).print(plain(message))
+
+
+def table(
+    columns: Sequence[str], rows: Iterable[Sequence[Cell]], title: str | None = None
+) -> Table:
+    rows = list(rows)
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, title_justify="left")
+    made.title = Text(plain(title), style="bold", no_wrap=True) if title else None
+    for index, column in enumerate(columns):
+        numeric = all(not isinstance(row[index], str) for row in rows)
+        made.add_column(
+            Text(plain(column)), justify="right" if numeric else "left", overflow="fold"
+        )
+    for texts in zip(*map(_texts, zip(*rows, strict=True)), strict=True):
+        made.add_row(*(Text(plain(text)) for text in texts))
+    return made
+
+
+def show(renderable: Table) -> None:
+    console().print(renderable, soft_wrap=False)
+
+
+def _texts(column: Sequence[Cell]) -> list[str]:
+    """Numbers that were rounded keep their own decimals, the same for the whole column."""
+    floats = [cell for cell in column if isinstance(cell, float)]
+    decimals = next((d for d in range(1, 4) if all(round(x, d) == x for x in floats)), None)
+
+    def text(cell: Cell) -> str:
+        if isinstance(cell, float):
+            return f"{cell:.{decimals}f}" if decimals and abs(cell) < 1e6 else number(cell)
+        return "" if cell is None else str(cell)
+
+    return [text(cell) for cell in column]
+
+
+def command(home: Home, *words: str) -> str:
+    """A command that can be pasted, with `--home` unless that is the default."""
+    elsewhere = () if home == Home.at(None) else ("--home", str(home.root))
+    return shlex.join(["trocar", *words, *elsewhere])

@@ -1,1 +1,0 @@
-"""Running sweeps on Ray Tune."""

@@ -1,0 +1,1 @@
+"""Running a sweep: the driver's loop, resources, resuming and pruning."""

@@ -1,0 +1,99 @@
+"""How much each leg gets, and how many run at once."""
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from trocar.execution.ray import cluster
+from trocar.execution.ray.cluster import Node, Share
+from trocar.store.home import Home
+from trocar.store.trial import Trial
+from trocar_spaces import Space
+from trocar_trainables import InputError
+
+_MOST_PER_GPU = 4
+_HEADROOM = 1.3
+
+
+def packed_share(peak: float) -> float:
+    """The share of a GPU for a trial whose memory peaks at this part of one."""
+    trials = min(_MOST_PER_GPU, max(1, int(1 / (peak * _HEADROOM))))
+    return math.floor(100 / trials) / 100
+
+
+class Allocation:
+    def __init__(self, space: Space, home: Home) -> None:
+        self._space, self._home, self._asked = space, home, space.resources
+        self._nodes, self._seen = cluster.live_nodes(), time.monotonic()
+        self._autoscales = cluster.autoscales()
+        self._raised: dict[int, float] = {}
+        gpus = self._asked.gpus
+        if gpus is None:
+            present = any(node.size.gpus for node in self._nodes)
+            gpus = float(present or (self._autoscales and cluster.could_launch(Share(1, 1))))
+        self.base = self._with_cpus(gpus)
+        if not (self.hosts() or (self._autoscales and cluster.could_launch(self.base))):
+            sizes = ", ".join(sorted({str(node.size) for node in self._nodes}))
+            more = ", and the autoscaler can add none that does" if self._autoscales else ""
+            raise InputError(
+                f"resources: a trial needs {self.base}, which no node has (they have {sizes})"
+                f"{more}. Lower resources.cpus or resources.gpus, or leave them out."
+            )
+        cluster.check_nodes(self.hosts(), space, home)
+
+    def watch(self) -> None:
+        """Notice nodes that come and go. One that joins is checked before it can fail a trial."""
+        # A worker takes longer than this to start on a new node.
+        if time.monotonic() - self._seen > 0.5:
+            known = self._nodes
+            self._nodes, self._seen = cluster.live_nodes(), time.monotonic()
+            if joined := [node for node in self.hosts() if node not in known]:
+                cluster.check_nodes(joined, self._space, self._home)
+
+    def describe(self) -> str:
+        if not self.hosts():
+            return f"{self.base} for each trial, once the autoscaler has added a node"
+        slots = min(self.slots(), self._asked.concurrency or math.inf)
+        return f"{slots} at a time, with {self.base} each"
+
+    def hosts(self) -> list[Node]:
+        return [node for node in self._nodes if self.base.fits_in(node.size)]
+
+    def share(self, trial: Trial, others: Iterable[Trial]) -> Share:
+        gpus = self.base.gpus
+        if gpus and self._asked.gpus is None and not self._space.exclusive_metrics:
+            # Configurations differ, so one that has not run yet is given room for the largest.
+            measured = [other.gpu_memory for other in others if other.gpu_memory]
+            if peak := trial.gpu_memory or (max(measured) if len(measured) >= 3 else 0):
+                gpus = packed_share(peak)
+        return self._with_cpus(max(gpus, self._raised.get(trial.number, 0)))
+
+    def enlarge(self, trial: Trial, had: Share) -> bool:
+        """Double a trial's part of a shared GPU. False if it had a whole one, or none."""
+        if not 0 < had.gpus < 1:
+            return False
+        self._raised[trial.number] = 0.5 if had.gpus <= 0.25 else 1
+        return True
+
+    def slots(self, share: Share | None = None) -> int:
+        return sum((share or self.base).fits_in(node.size) for node in self._nodes)
+
+    def has_room(self, out: Iterable[Share]) -> bool:
+        """Whether to hand out another leg. Waiting legs are what makes an autoscaler add nodes."""
+        out = list(out)
+        if len(out) >= (self._asked.concurrency or math.inf):
+            return False
+        load = sum(1 / (self.slots(share) or 1) for share in out)
+        return load < (1.5 if self._autoscales else 1) - 1e-6
+
+    def _with_cpus(self, gpus: float) -> Share:
+        share = Share(self._asked.cpus or 1, gpus)
+        sizes = [node.size for node in self._nodes if node.size.cpus and node.size.gpus >= gpus]
+        if self._asked.cpus or not sizes:
+            return share
+        # On CPUs, several narrow trials get more done than one wide one.
+        fair = min(size.cpus * gpus / size.gpus if gpus else size.cpus / 4 for size in sizes)
+        return replace(
+            share, cpus=min(8, int(fair)) or (math.floor(fair * 100) / 100 if gpus else 1)
+        )

@@ -1,0 +1,107 @@
+"""How much disk a sweep will need, estimated without training."""
+
+import math
+import random
+import statistics
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+
+from pydantic import ValidationError
+
+from trocar.search.halving import rungs
+from trocar.store.home import Home
+from trocar.store.retention import LEADERS, SPARE
+from trocar.store.sizes import size_of, size_text
+from trocar_spaces import Space
+from trocar_spaces.tree import count, sample, to_params
+from trocar_trainables import DiskUse
+from trocar_trainables.runtime.failures import free_bytes
+from trocar_trainables.support.wording import counted
+
+_SAMPLES = 16
+"""How many configurations the pipeline is asked about."""
+_OPEN_ENDED = 100
+"""The trials to reckon with when only hours limit the sweep."""
+
+
+def checkpoint_counts(space: Space, trials: float, workers: int) -> tuple[int, int]:
+    """About how many checkpoints a sweep holds at its peak, and how many it leaves.
+
+    A trial that may train on has two, its latest and its best, unless it has had one epoch only.
+    """
+    steps = rungs(space)
+    repeats = space.confirm.finalists * space.confirm.seeds if space.confirm else 0
+    # The trials that get to each rung. Pruning spares those in reach of the next one.
+    reach = [trials * steps[0] / rung for rung in steps]
+    first, second, third = [*reach, 0, 0][:3]
+    completed = max(reach[-1], 1)
+    stopped = min(SPARE + max(0, LEADERS - completed), trials - completed)
+    doubled = trials - completed if steps[0] > 1 else second - completed
+    left = completed + stopped + max(0, min(stopped, doubled)) + repeats
+    waiting = min(first, max(second, SPARE + LEADERS))
+    peak = waiting + (waiting if steps[0] > 1 else min(second, third + SPARE))
+    return math.ceil(max(peak, left) + 2 * min(workers, trials)), math.ceil(left)
+
+
+def describe_disk(space: Space, home: Home, workers: int) -> list[str]:
+    """A line with the estimate beside what is free, and a warning if that is too little."""
+    trials = space.trials if math.isfinite(space.trials) else _OPEN_ENDED
+    peak, left = checkpoint_counts(space, trials, workers)
+    folder = home.sweep(space.name)
+    free = free_bytes(folder.root)
+    checkpoint, cache = _asked(space, home, trials) or (_measured(home, space), 0)
+    text = "Disk: " if math.isfinite(space.trials) else f"Disk, for {trials} trials: "
+    if checkpoint:
+        text += (
+            f"about {size_text(peak * checkpoint)} at the peak and {size_text(left * checkpoint)} "
+            f"at the end, in checkpoints of {size_text(checkpoint)}"
+        )
+    else:
+        text += (
+            f"about {counted(peak, 'checkpoint')} at the peak and {left} at the end, of a size "
+            "that the pipeline does not give"
+        )
+    if cache:
+        text += f", and up to {size_text(cache)} of cache"
+    lines = [f"{text}; {size_text(free)} is free." if math.isfinite(free) else f"{text}."]
+    if peak * checkpoint + cache - size_of(folder.trials) > free:
+        lines.append(
+            "Warning: that may not fit. Free some space, lower budget.trials, or give another "
+            "--home."
+        )
+    return lines
+
+
+def _asked(space: Space, home: Home, trials: float) -> tuple[float, float] | None:
+    """A checkpoint's mean size and the size of all cached stages, if the pipeline can tell."""
+    pipeline = space.pipeline_class()
+    if (disk_use := space.capabilities.disk_use) is None:
+        return None
+    rng = random.Random(0)
+    drawn = (to_params(space.tree, sample(space.tree, rng)) for _ in range(20 * _SAMPLES))
+    distinct = {repr(params): params for params in drawn}
+    uses: list[DiskUse] = []
+    for params in distinct.values():
+        # The search skips the combinations that the pipeline refuses, too.
+        with suppress(ValidationError):
+            context = space.recipe(params, space.search.seed, home.cache).context("cpu")
+            uses.append(disk_use(pipeline.Params.model_validate(params), context))
+        if len(uses) >= min(_SAMPLES, trials, count(space.tree)):
+            break
+    if not uses:
+        return None
+    users = Counter(key for use in uses for key in use.cache)
+    stages = {key: size for use in uses for key, size in use.cache.items()}
+    # A stage that only one of the samples needs stands for those of the trials not sampled.
+    cache = sum(
+        size * (trials / len(uses) if users[key] == 1 else 1) for key, size in stages.items()
+    )
+    return statistics.fmean(use.checkpoint for use in uses), cache
+
+
+def _measured(home: Home, space: Space) -> float:
+    """The mean size of the checkpoints that the sweep, or else `trocar train`, has written."""
+    found = list(islice(home.sweep(space.name).trials.glob("*/epoch-*"), 50))
+    found = found or list(home.root.glob(f"trainings/{space.name}-{'?' * 8}/epoch-*"))
+    return size_of(*found) / len(found) if found else 0

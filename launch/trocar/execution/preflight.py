@@ -1,0 +1,40 @@
+"""Reading a space's data before anything trains."""
+
+from trocar.store.home import Home
+from trocar_spaces import Space
+from trocar_spaces.paths import param_paths
+from trocar_trainables import DataSummary, InputError
+from trocar_trainables.runtime.recipe import read_data
+from trocar_trainables.support.wording import suggest
+
+
+def require_weights(space: Space) -> None:
+    """A missing weights file would otherwise show only when a trial that needs it comes up."""
+    files = (path for key, path in param_paths(space) if key == "weights")
+    if missing := sorted(path for path in files if not path.exists()):
+        raise InputError(*(f"params: the weights {path} do not exist." for path in missing))
+
+
+def inspect_data(space: Space, home: Home) -> DataSummary | None:
+    """Let the pipeline read all its data, if it knows how."""
+    pipeline = space.pipeline_class()
+    home.create()
+    if (inspect := space.capabilities.inspect) is None:
+        return None
+    summary = inspect(read_data(pipeline, space.data), home.cache)
+    if problems := _absent_metrics(space, summary):
+        raise InputError(*problems)
+    return summary
+
+
+def _absent_metrics(space: Space, summary: DataSummary) -> list[str]:
+    """A message for each objective or constraint that this data cannot give."""
+    declared = space.pipeline_class().metrics
+    known = [name for name in (*declared, *(summary.metrics or ())) if not name.endswith("*")]
+    known = [name for name in known if name not in summary.absent_metrics]
+    return [
+        f"{key}: the validation data cannot give {metric!r}: {suggest(metric, known)}"
+        for key, metrics in (("objective", space.objective), ("constraints", space.constraints))
+        for metric in metrics
+        if metric not in known and (summary.metrics is not None or metric in declared)
+    ]

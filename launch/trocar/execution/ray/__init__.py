@@ -1,0 +1,1 @@
+"""Everything in `trocar` that imports Ray."""

@@ -1,1 +1,0 @@
-"""The durable record of a sweep, and what is derived from it."""

@@ -1,0 +1,26 @@
+"""Earlier sweeps, put in the terms of a new space."""
+
+from dataclasses import replace
+
+from trocar.search.observations import Observations
+from trocar.search.scores import Scores
+from trocar.store.record import Record
+from trocar_spaces.points import locate
+from trocar_spaces.tree import Node, dimensions
+
+
+def translate(earlier: Record, tree: Node) -> Observations:
+    """Its trials, each with those of its values that `tree` holds, judged by its own goal.
+
+    A trial that failed counts with the score that it had reached, as the cause may not recur here.
+    """
+    theirs = [node for node, _ in dimensions(earlier.space.tree)]
+    same = {node.name for node, _ in dimensions(tree) if node in theirs}
+    choices = [
+        locate(tree, trial.params) | {name: trial.choices[name] for name in same & {*trial.choices}}
+        for trial in earlier.searched
+    ]
+    scores = Scores(earlier)
+    return replace(
+        scores.observations(), choices=choices, failed=scores.failed & (scores.epochs == 0)
+    )

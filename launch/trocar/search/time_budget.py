@@ -1,0 +1,48 @@
+"""What still fits in a budget of hours."""
+
+import numpy as np
+
+from trocar.search.order import Indices
+from trocar.search.scores import Scores
+from trocar_spaces import Space
+
+
+class TimeBudget:
+    """Estimates from the times measured so far. Confirmation has its time set aside."""
+
+    def __init__(
+        self, space: Space, scores: Scores, leaders: Indices, workers: int, seconds_left: float
+    ) -> None:
+        self._scores, self._full = scores, space.budget.epochs
+        measured = scores.epochs > 0
+        self._epoch = self._setup = 0.0
+        if measured.any():
+            self._epoch = float(scores.epoch_seconds[measured].mean())
+            self._setup = float(scores.setup_seconds[measured].mean())
+        # A trial's first leg may have built stages, which its later legs find in the cache.
+        self._reload = float(min(scores.setup_seconds[measured], default=0))
+        self._spare = seconds_left
+        if space.confirm and len(leaders):
+            finalists = leaders[: space.confirm.finalists]
+            repeat = np.mean(
+                scores.setup_seconds[finalists] + self._full * scores.epoch_seconds[finalists]
+            )
+            waves = -(-space.confirm.finalists * space.confirm.seeds // workers)
+            # However long confirmation takes, it would be pointless without a search before it.
+            self._spare -= min(waves * float(repeat), (space.budget.hours or 0) * 3600 / 2)
+        owed = [self._seconds(int(row), self._full) for row in leaders]
+        self._leaders_need = max([*owed, sum(owed) / workers])
+
+    def fits(self, row: int | None, target: int) -> bool:
+        """Whether a trial, or a new one for None, can reach `target` in time."""
+        return self._seconds(row, target) < self._spare
+
+    def delays_leaders(self, row: int | None, target: int) -> bool:
+        """Whether the leaders could no longer reach full length after this leg."""
+        return self._seconds(row, target) + self._leaders_need >= self._spare
+
+    def _seconds(self, row: int | None, target: int) -> float:
+        if row is None or not self._scores.epochs[row]:
+            return self._setup + target * self._epoch
+        epochs = target - self._scores.epochs[row]
+        return self._reload + float(epochs * self._scores.epoch_seconds[row]) if epochs > 0 else 0

@@ -1,1 +1,0 @@
-"""A first space: a shipped one, or one written for a folder of frames."""

@@ -1,0 +1,1 @@
+"""What a home keeps of its sweeps: records and trials, and their ranking."""

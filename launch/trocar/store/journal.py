@@ -1,0 +1,88 @@
+"""The file behind a record, and the lock that gives it one writer."""
+
+import json
+import os
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal._file import BaseJournalFileLock
+
+from trocar.store.home import SweepFolder
+from trocar_trainables import InputError
+
+
+class _NoLock(BaseJournalFileLock):
+    """There is only one writer, and Optuna's own lock file outlives a killed one by 30 s."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+def open_storage(folder: SweepFolder) -> JournalStorage:
+    try:
+        return JournalStorage(JournalFileBackend(str(folder.journal), _NoLock()))
+    except ValueError:
+        raise InputError(
+            f"{folder.journal} is damaged. Run the sweep again, and it resumes from what is whole."
+        ) from None
+
+
+def repair(folder: SweepFolder) -> bool:
+    """Cut the journal off before its first broken line, if it has one. The original is kept."""
+    if not folder.journal.exists():
+        return False
+    whole = 0
+    with folder.journal.open("rb") as lines:
+        for line in lines:
+            try:
+                json.loads(line)
+            except ValueError:
+                break
+            if not line.endswith(b"\n"):
+                break
+            whole += len(line)
+        else:
+            return False
+    shutil.copyfile(folder.journal, folder.journal.with_suffix(".damaged"))
+    os.truncate(folder.journal, whole)
+    return True
+
+
+@contextmanager
+def sole_driver(folder: SweepFolder) -> Iterator[None]:
+    """Hold the sweep's lock. It is the operating system's, so it ends with the process."""
+    folder.trials.mkdir(parents=True, exist_ok=True)
+    owner = folder.lock.with_suffix(".txt")
+    lock = FileLock(folder.lock)
+    try:
+        # Long enough for `is_running` in another process to let go.
+        lock.acquire(timeout=2)
+    except Timeout:
+        who = owner.read_text(encoding="utf-8") if owner.exists() else "another process"
+        raise InputError(
+            f"the sweep {folder.root.name!r} is already running, in {who}. Wait for it, stop it, "
+            "or start another with name=..."
+        ) from None
+    try:
+        owner.write_text(f"process {os.getpid()} on {socket.gethostname()}", encoding="utf-8")
+        yield
+    finally:
+        lock.release()
+
+
+def is_running(folder: SweepFolder) -> bool:
+    try:
+        with FileLock(folder.lock, timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        # Somebody else's home, or an archived one, can still be read.
+        return False

@@ -1,0 +1,111 @@
+"""Who leads, and how sure that is."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from trocar.store.noise import Sample, indistinct
+from trocar.store.record import Record
+from trocar.store.trial import Trial
+from trocar_trainables.runtime.goal import Goal
+
+
+def ranked(trials: Iterable[Trial], goal: Goal) -> list[Trial]:
+    """The trials that could win, best first. Of equals, the longer trained comes first."""
+    return sorted(
+        (trial for trial in trials if trial.scored),
+        key=lambda trial: (goal.merit(trial.best_metrics(goal)), trial.epochs),
+        reverse=True,
+    )
+
+
+def is_feasible(trial: Trial, goal: Goal) -> bool:
+    return trial.scored and not goal.violation(trial.best_metrics(goal))
+
+
+def pareto_front(record: Record) -> list[Trial]:
+    """The trials within the constraints that no other beats on every objective, best first."""
+    front: list[tuple[Trial, tuple[float, ...]]] = []
+    for trial in ranked(record.searched, record.goal):
+        gains = record.goal.gains(trial.best_metrics(record.goal))
+        beaten = any(all(a >= b for a, b in zip(kept, gains, strict=True)) for _, kept in front)
+        if is_feasible(trial, record.goal) and not beaten:
+            front.append((trial, gains))
+    return [trial for trial, _ in front]
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """A trial's repeats with fresh seeds. Its own value is left out, as it was chosen for it."""
+
+    trial: Trial
+    repeats: list[Trial]
+    """Those that completed within the constraints, best first."""
+    sample: Sample
+    lost: int
+    """Repeats that diverged or broke a constraint."""
+
+    @property
+    def values(self) -> list[float]:
+        return self.sample.values
+
+    @property
+    def mean(self) -> float:
+        return self.sample.mean
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation over seeds."""
+        return statistics.stdev(self.values) if len(self.values) > 1 else 0.0
+
+    @property
+    def median_seed(self) -> Trial:
+        """Of an even number, the worse of the middle two."""
+        return self.repeats[len(self.repeats) // 2]
+
+
+def chosen_finalists(record: Record) -> list[Trial]:
+    if not record.space.confirm:
+        return []
+    completed = (trial for trial in record.searched if record.state(trial) == "completed")
+    feasible = (trial for trial in completed if is_feasible(trial, record.goal))
+    return ranked(feasible, record.goal)[: record.space.confirm.finalists]
+
+
+def finalists(record: Record) -> list[Finalist]:
+    """Every trial whose repeats have all ended, best first. Losing a seed ranks it lower.
+
+    One that was confirmed before an extension stays in, whatever single seeds have come since.
+    """
+    if not record.space.confirm:
+        return []
+    repeats: dict[int, list[Trial]] = defaultdict(list)
+    for trial in record.trials:
+        if trial.confirms is not None:
+            repeats[trial.confirms].append(trial)
+    found = []
+    for number, own in repeats.items():
+        states = [record.state(repeat) for repeat in own]
+        ended = sum(state in ("completed", "diverged", "failed") for state in states)
+        finished = (repeat for repeat in own if record.state(repeat) == "completed")
+        good = ranked((r for r in finished if is_feasible(r, record.goal)), record.goal)
+        if good and ended >= record.space.confirm.seeds:
+            # A failure is as likely the machine's fault, and the next run tries it again.
+            lost = ended - states.count("failed") - len(good)
+            found.append(Finalist(record.trials[number], good, Sample.of(good, record.goal), lost))
+    return sorted(found, key=lambda finalist: (finalist.lost, -record.goal.sign * finalist.mean))
+
+
+def too_close(found: list[Finalist]) -> list[Finalist]:
+    """The runners-up that cannot be told apart from the first."""
+    family = [finalist.sample for finalist in found]
+    return [other for other in found[1:] if indistinct(family[0], other.sample, family)]
+
+
+def winner(record: Record) -> Trial | None:
+    """The trial that ships, tied or not: the first finalist's median seed, or else the best."""
+    if found := finalists(record):
+        return found[0].median_seed
+    leaders = ranked(record.searched, record.goal)
+    return leaders[0] if leaders and is_feasible(leaders[0], record.goal) else None

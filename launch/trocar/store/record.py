@@ -1,0 +1,291 @@
+"""A sweep's record: an Optuna study that everything else is derived from.
+
+Each change is one line of the journal, so a driver killed at any moment leaves a valid record. A
+paused, stopped or failed trial stays RUNNING for Optuna, because a later run may carry it on, and
+Optuna's finished trials cannot be changed.
+"""
+
+import uuid
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial, TrialState
+
+from trocar.store.defaults import FormerDefaults
+from trocar.store.header import Environment, Header
+from trocar.store.home import SweepFolder
+from trocar.store.journal import is_running, open_storage
+from trocar.store.trial import Trial
+from trocar_spaces import Space
+from trocar_spaces.paths import substitute
+from trocar_spaces.tree import Choices, Dimension, Range, dimensions, to_params
+from trocar_trainables import InputError
+from trocar_trainables.runtime.checkpoints import Checkpoints, Epoch
+from trocar_trainables.runtime.failures import Failure
+from trocar_trainables.runtime.goal import Goal
+from trocar_trainables.runtime.recipe import Recipe
+from trocar_trainables.support.hashing import digest
+
+State = Literal["running", "paused", "stopped", "completed", "diverged", "failed"]
+
+_STUDY = "sweep"
+_FORMAT_1_PARAMS = "format_1_params"
+"""The resolved parameters of format-1 trials. The study holds them, as finished trials cannot."""
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+
+
+def distribution(dimension: Dimension) -> BaseDistribution:
+    if not isinstance(dimension, Range):
+        return CategoricalDistribution(list(dimension.options))
+    if dimension.integer:
+        return IntDistribution(int(dimension.low), int(dimension.high))
+    return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
+
+
+class Record:
+    """Reading a record needs neither its pipeline nor its data."""
+
+    def __init__(self, study: optuna.Study, running: bool = True) -> None:
+        self._study = study
+        self._storage = study._storage
+        self.running = running
+        self._adopt(Header.read(study.user_attrs["header"]))
+        frozen = study.get_trials(deepcopy=False)
+        self.trials = [_read_trial(trial) for trial in frozen]
+        for number, resolved in study.user_attrs.get(_FORMAT_1_PARAMS, {}).items():
+            self.trials[int(number)].resolved = resolved
+        self.changed: list[int] = []
+        """The number of the trial behind each change since opening, for whoever keeps a cache."""
+        self._ids = [trial._trial_id for trial in frozen]
+        self._open = {trial.number for trial in frozen if not trial.state.is_finished()}
+
+    def _adopt(self, header: Header) -> None:
+        self.header = header
+        self.space = Space.model_validate(header.space)
+        limits = {metric: limit.bounds for metric, limit in self.space.constraints.items()}
+        self.goal = Goal(header.directions, limits)
+        self.distributions = {
+            node.name: distribution(node) for node, _ in dimensions(self.space.tree)
+        }
+
+    @staticmethod
+    def create(
+        storage: optuna.storages.BaseStorage,
+        space: Space,
+        fingerprint: str | None = None,
+        environment: Environment | None = None,
+    ) -> "Record":
+        directions = dict(space.goal.directions)
+        # A sweep that is defined anew keeps its id, by which its runs in MLflow are found.
+        replaced = Record.open(storage)
+        sweep_id = replaced.header.id if replaced else uuid.uuid4().hex
+        if _STUDY in optuna.get_all_study_names(storage):
+            optuna.delete_study(study_name=_STUDY, storage=storage)
+        study = optuna.create_study(
+            study_name=_STUDY,
+            storage=storage,
+            sampler=optuna.samplers.RandomSampler(),
+            directions=["maximize" if way == "max" else "minimize" for way in directions.values()],
+        )
+        header = Header(
+            sweep_id,
+            space.model_dump(mode="json"),
+            directions,
+            fingerprint,
+            [environment or Environment({}, {})],
+            space.capabilities.metrics_version,
+        )
+        study.set_user_attr("header", asdict(header))
+        return Record(study)
+
+    @staticmethod
+    def open(storage: optuna.storages.BaseStorage, running: bool = True) -> "Record | None":
+        if _STUDY not in optuna.get_all_study_names(storage):
+            return None
+        sampler = optuna.samplers.RandomSampler()
+        study = optuna.load_study(study_name=_STUDY, storage=storage, sampler=sampler)
+        return Record(study, running) if "header" in study.user_attrs else None
+
+    @staticmethod
+    def read(folder: SweepFolder) -> "Record":
+        """A snapshot, which is safe to take while the sweep runs."""
+        if record := Record.open(open_storage(folder), is_running(folder)):
+            return record
+        raise InputError(f"the sweep {folder.root.name!r} has not started yet.")
+
+    @property
+    def searched(self) -> list[Trial]:
+        """The trials of the search, without the repeats that confirm its finalists."""
+        return [trial for trial in self.trials if trial.confirms is None]
+
+    @property
+    def failed(self) -> list[Trial]:
+        return [trial for trial in self.trials if self.state(trial) == "failed"]
+
+    @property
+    def seconds(self) -> float:
+        """Running time so far, over all runs."""
+        ends = (trial.clock[-1] for trial in self.trials if trial.clock)
+        return max([self.header.seconds, *ends])
+
+    @property
+    def phase(self) -> Literal["running", "paused", "finished"]:
+        return "finished" if self.header.finished else "running" if self.running else "paused"
+
+    def state(self, trial: Trial) -> State:
+        if trial.failure:
+            return "diverged" if trial.failure.kind == "diverged" else "failed"
+        if trial.epochs >= self.space.budget.epochs:
+            return "completed"
+        if self.header.finished:
+            return "stopped"
+        return "running" if self.running and trial.epochs < trial.target else "paused"
+
+    def checkpoints(self, folder: SweepFolder, trial: Trial) -> Checkpoints:
+        space = self.space
+        setting = [space.pipeline, self.header.fingerprint or space.data, space.budget.epochs]
+        identity = digest([trial.identity, *setting])
+        return Checkpoints(folder.trial(trial.number), identity, self.goal)
+
+    def recipe(self, trial: Trial, cache: Path) -> Recipe:
+        """What trains a trial, with the defaults and metrics that the sweep began with."""
+        first, last = self.header.environments[0], self.header.environments[-1]
+        params = substitute(self._with_former_defaults(trial), last.moved)
+        recipe = self.space.recipe(params, trial.seed, cache)
+        return replace(recipe, metrics_version=self.header.metrics_version, files=first.files)
+
+    def resolved(self, trial: Trial) -> dict[str, Any]:
+        """All of a trial's parameters. If the record lacks them, this needs the pipeline."""
+        if trial.resolved is not None:
+            return trial.resolved
+        return self.space.resolve(self._with_former_defaults(trial))
+
+    def _with_former_defaults(self, trial: Trial) -> dict[str, Any]:
+        return self._former_defaults.restore(trial.params)
+
+    @cached_property
+    def _former_defaults(self) -> FormerDefaults:
+        stored = [(trial.params, trial.resolved) for trial in self.trials if trial.resolved]
+        return FormerDefaults(self.space, stored, self.header.began_as)
+
+    def begin_run(self, space: Space, environment: Environment) -> None:
+        """Carry the sweep on under this space. A format-1 record is migrated first."""
+        if self.header.began_as == 1 and _FORMAT_1_PARAMS not in self._study.user_attrs:
+            self.space = space
+            for trial in self.trials:
+                trial.resolved = self.resolved(trial)
+            resolved = {str(trial.number): trial.resolved for trial in self.trials}
+            self._study.set_user_attr(_FORMAT_1_PARAMS, resolved)
+        known = self.header.environments
+        is_new = replace(known[-1], accepted=[]) != environment
+        self.update(
+            space=space.model_dump(mode="json"),
+            environments=[*known, environment] if is_new else known,
+            finished=False,
+        )
+
+    def begin_leg(self, trial: Trial) -> None:
+        """Store what a trial is about to be trained with."""
+        if trial.resolved is None:
+            self.note(trial, resolved=self.resolved(trial))
+        if (present := len(self.header.environments) - 1) not in trial.environments:
+            self.note(trial, environments=[*trial.environments, present])
+
+    def environments(self, trial: Trial) -> list[Environment]:
+        """Those that a trial was trained in, oldest first."""
+        return [self.header.environments[index] for index in trial.environments]
+
+    def update(self, **changes: Any) -> None:
+        header = replace(self.header, **changes)
+        self._study.set_user_attr("header", asdict(header))
+        self._adopt(header)
+
+    def add_trial(
+        self, choices: Choices, target: int, seed: int | None = None, confirms: int | None = None
+    ) -> Trial:
+        seed = self.space.search.seed if seed is None else seed
+        params = to_params(self.space.tree, choices)
+        template = optuna.create_trial(
+            state=TrialState.RUNNING,
+            params=choices,
+            distributions={name: self.distributions[name] for name in choices},
+            user_attrs={"params": params, "seed": seed, "confirms": confirms, "target": target},
+        )
+        self._ids.append(self._storage.create_new_trial(self._study._study_id, template))
+        trial = Trial(len(self.trials), choices, params, seed, confirms, target)
+        self._open.add(trial.number)
+        self.trials.append(trial)
+        return trial
+
+    def note(self, trial: Trial, **facts: Any) -> None:
+        """Set plain fields of a trial, such as `target` or `setup_seconds`."""
+        for key, value in facts.items():
+            self._write(trial, key, value)
+            setattr(trial, key, value)
+
+    def add_epoch(self, trial: Trial, number: int, epoch: Epoch, clock: float) -> None:
+        """Record an epoch. One that is known is ignored, or replaced if its metrics differ."""
+        if number <= trial.epochs:
+            if trial.history[number - 1].metrics == epoch.metrics:
+                return
+            self._write(trial, "revision", trial.revision + 1)
+            for stale in range(trial.epochs, number - 1, -1):
+                self._write(trial, f"epoch:{stale}", None)
+            # In this order, so that the mirror's thread never sees old epochs in a new revision.
+            trial.history, trial.clock = trial.history[: number - 1], trial.clock[: number - 1]
+            trial.revision += 1
+        if number > trial.target:
+            # Its checkpoints remember more than a record that was cut off.
+            self.note(trial, target=number)
+        self._write(trial, f"epoch:{number}", {**vars(epoch), "clock": clock})
+        trial.clock.append(clock)
+        trial.history.append(epoch)
+
+    def set_failure(self, trial: Trial, failure: Failure | None) -> None:
+        self._write(trial, "failure", asdict(failure) if failure else None)
+        trial.failure = failure
+
+    def settle(self, trial: Trial) -> None:
+        """If a trial has completed or diverged, tell Optuna. It can then change no more."""
+        if trial.number not in self._open or self.state(trial) not in ("completed", "diverged"):
+            return
+        if trial.failure:
+            self._storage.set_trial_state_values(self._ids[trial.number], TrialState.FAIL)
+        else:
+            values = [trial.best_metrics(self.goal)[name] for name in self.goal.directions]
+            self._storage.set_trial_state_values(
+                self._ids[trial.number], TrialState.COMPLETE, values
+            )
+        self._open.remove(trial.number)
+
+    def _write(self, trial: Trial, key: str, value: Any) -> None:
+        self._storage.set_trial_user_attr(self._ids[trial.number], key, value)
+        self.changed.append(trial.number)
+
+
+def _read_trial(frozen: FrozenTrial) -> Trial:
+    facts = frozen.user_attrs
+    trial = Trial(
+        frozen.number,
+        frozen.params,
+        **{key: value for key, value in facts.items() if ":" not in key and key != "failure"},
+    )
+    while epoch := facts.get(f"epoch:{trial.epochs + 1}"):
+        trial.history.append(Epoch(epoch["metrics"], epoch["seconds"], epoch["ended"]))
+        trial.clock.append(epoch["clock"])
+    if trial.history and not trial.environments:
+        # Format 1 knew one environment only.
+        trial.environments = [0]
+    if facts.get("failure"):
+        trial.failure = Failure(**facts["failure"])
+    return trial

@@ -1,0 +1,62 @@
+"""One configuration's training, as the record holds it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from trocar_spaces.tree import Choices
+from trocar_trainables.runtime.checkpoints import Epoch
+from trocar_trainables.runtime.failures import Failure
+from trocar_trainables.runtime.goal import Goal, Metrics
+from trocar_trainables.support.hashing import digest
+
+
+@dataclass(eq=False)
+class Trial:
+    number: int
+    choices: Choices
+    params: dict[str, Any]
+    seed: int
+    confirms: int | None = None
+    """The finalist that this trial repeats with a fresh seed."""
+    target: int = 0
+    """The epoch up to which it has been promoted."""
+    history: list[Epoch] = field(default_factory=list)
+    clock: list[float] = field(default_factory=list)
+    """The sweep's running time, in seconds, at the end of each epoch."""
+    revision: int = 0
+    """How often recorded epochs were replaced, after the loss of their checkpoint."""
+    setup_seconds: float = 0
+    """The longest that constructing its pipeline took, stages included."""
+    gpu_memory: float = 0
+    failure: Failure | None = None
+    resolved: dict[str, Any] | None = None
+    """`params` with every default filled in, once it has been sent to train."""
+    environments: list[int] = field(default_factory=list)
+    """Those that it was trained in, as indices into the header's."""
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history)
+
+    @property
+    def identity(self) -> str:
+        return digest([self.params, self.seed])
+
+    @property
+    def scored(self) -> bool:
+        """Whether it has a value, and so could win."""
+        return bool(self.history) and not self.failure
+
+    @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds for epoch in self.history)
+
+    def best_epoch(self, goal: Goal, within: int | None = None) -> int:
+        return goal.best_epoch([epoch.metrics for epoch in self.history[:within]])
+
+    def best_metrics(self, goal: Goal, within: int | None = None) -> Metrics:
+        """The metrics of its best epoch, or of the best of the first `within`."""
+        return self.history[self.best_epoch(goal, within) - 1].metrics
+
+    def value(self, goal: Goal) -> float:
+        return self.best_metrics(goal)[goal.objective]

@@ -1,0 +1,110 @@
+"""A sweep's result in sentences, alike in the terminal and in the report."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from trocar.store.ranking import finalists, pareto_front, winner
+from trocar.store.record import Record
+from trocar.store.ties import Contest, contest
+from trocar.store.trial import Trial
+from trocar.text.values import brief, duration, number
+from trocar_trainables.support.wording import counted
+
+_MOST_LISTED = 8
+
+
+def choices_line(trial: Trial) -> str:
+    return " ".join(f"{name}={brief(value)}" for name, value in trial.choices.items())
+
+
+def tally(record: Record) -> str:
+    states = Counter(record.state(trial) for trial in record.trials)
+    counts = ", ".join(f"{count} {state}" for state, count in states.most_common()) or "no trials"
+    epochs = counted(sum(trial.epochs for trial in record.trials), "epoch")
+    return f"{record.space.name}: {counts}; {epochs} in {duration(record.seconds)}."
+
+
+def trials_text(trials: Iterable[Trial]) -> str:
+    """As in `trial 3` and `trials 0, 1 and 4`."""
+    numbers = [str(number) for number in sorted(trial.number for trial in trials)]
+    if len(numbers) > _MOST_LISTED + 1:
+        numbers[_MOST_LISTED:] = [f"{len(numbers) - _MOST_LISTED} more"]
+    *firsts, last = numbers
+    return f"trials {', '.join(firsts)} and {last}" if firsts else f"trial {last}"
+
+
+def verdict(record: Record) -> list[str]:
+    """What won and how sure that is, a sentence to a line."""
+    best, outcome = winner(record), contest(record)
+    if best is None or outcome is None:
+        scored = any(trial.scored for trial in record.trials)
+        return ["No trial meets the constraints." if scored else "No trial has a score."]
+    lines = (_on_fresh_seeds if outcome.confirmed else _on_one_seed)(record, best, outcome)
+    copies: dict[Trial, list[Trial]] = defaultdict(list)
+    for twin, first in outcome.twins.items():
+        copies[first].append(twin)
+    lines += [
+        f"The learning curves of {trials_text([first, *twins])} are identical: what differs "
+        f"between them did not change {record.goal.objective}."
+        for first, twins in list(copies.items())[:_MOST_LISTED]
+    ]
+    if len(record.goal.directions) > 1:
+        front = ", ".join(str(trial.number) for trial in pareto_front(record))
+        lines.append(f"Pareto front: trials {front}.")
+    if failed := record.failed:
+        lines.append(f"Running the sweep again retries what failed ({len(failed)} of its trials).")
+    return lines
+
+
+def _on_one_seed(record: Record, best: Trial, outcome: Contest) -> list[str]:
+    score = f"trial {best.number}, {_score(record, best)} (one seed)."
+    if not record.space.is_grid:
+        return [f"Best{_so_far(record)}: {score}"]
+    lines = [_tie(record, outcome)] if outcome.tied else []
+    lines.append(f"Highest ranked{_so_far(record)}: {score}")
+    advice = "" if record.space.confirm else " Set `confirm` to repeat the leading cells."
+    return [*lines, f"One seed cannot show that a cell is better than another.{advice}"]
+
+
+def _on_fresh_seeds(record: Record, best: Trial, outcome: Contest) -> list[str]:
+    first, *others = finalists(record)
+    lead = (
+        f"trial {first.trial.number}, with {record.goal.objective} {number(first.mean)} ± "
+        f"{number(first.spread)} over {len(first.values)} fresh seeds."
+    )
+    lines = [_tie(record, outcome)] if outcome.tied else []
+    lines.append(f"{'Highest ranked' if outcome.tied else 'Winner'}{_so_far(record)}: {lead}")
+    lines.append(f"Its median seed ships: trial {best.number}, {_score(record, best)}.")
+    lines += [
+        f"Trial {other.trial.number} ({number(other.mean)} ± {number(other.spread)}) cannot "
+        "be told apart from it."
+        for other in others
+        if other.trial in outcome.tied
+    ]
+    repeated = {other.trial for other in others}
+    if once := [trial for trial in outcome.tied if trial not in repeated]:
+        lines.append(
+            f"On one seed, {trials_text(once)} cannot be told apart from it. "
+            "A larger `confirm.finalists` repeats more cells."
+        )
+    return lines + [
+        f"Trial {other.trial.number} is ranked down: {other.lost} of its seeds diverged or "
+        "broke a constraint."
+        for other in (first, *others)
+        if other.lost
+    ]
+
+
+def _tie(record: Record, outcome: Contest) -> str:
+    return f"Tied for best{_so_far(record)}: {trials_text([outcome.leader, *outcome.tied])}."
+
+
+def _score(record: Record, trial: Trial) -> str:
+    goal = record.goal
+    score = f"{goal.objective} {number(trial.value(goal))} at epoch {trial.best_epoch(goal)}"
+    floor = trial.best_metrics(goal).get(f"{goal.objective}/floor")
+    return score if floor is None else f"{score}, against {number(floor)} for a constant answer"
+
+
+def _so_far(record: Record) -> str:
+    return "" if record.header.finished else " so far"

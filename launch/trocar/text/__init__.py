@@ -1,0 +1,1 @@
+"""Scores, times and users' names as text."""

@@ -1,0 +1,1 @@
+"""Copying a sweep's record and checkpoints into MLflow runs."""

@@ -1,0 +1,98 @@
+"""The copy of a trial's best checkpoint, under `checkpoint/` among its run's artifacts."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from trocar.tracking.artifacts import Artifacts, files_in
+from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints
+
+FOLDER = "checkpoint"
+_MANIFEST = f"{FOLDER}/checkpoint.json"
+_PICTURES = f"{FOLDER}/pictures/"
+
+
+class CheckpointCopy:
+    """The manifest is stored last and removed first, so a part is never taken for the whole."""
+
+    def __init__(self, artifacts: Artifacts, checkpoints: Checkpoints, epoch: int) -> None:
+        self._artifacts, self._checkpoints, self._epoch = artifacts, checkpoints, epoch
+        self._original = checkpoints.path(epoch)
+
+    def exists(self) -> bool:
+        """Whether MLflow has a checkpoint of the trial, of whichever epoch."""
+        return _MANIFEST in self._artifacts.sizes(FOLDER)
+
+    def is_there(self) -> bool:
+        """Whether MLflow has this epoch's files, at the original's sizes where those are known."""
+        sizes = self._artifacts.sizes(FOLDER)
+        if _MANIFEST not in sizes:
+            return False
+        try:
+            manifest = json.loads(self._artifacts.read(_MANIFEST))
+        except ValueError:
+            return False
+        return (
+            manifest["identity"] == self._checkpoints.identity
+            and len(manifest["history"]) == self._epoch
+            and all(f"{FOLDER}/{name}" in sizes for name in manifest["files"])
+            and all(
+                sizes.get(name) == file.stat().st_size for name, file in self._originals().items()
+            )
+        )
+
+    def is_whole(self) -> bool:
+        """As `is_there`, and a local copy's checksums hold too."""
+        folder = self._artifacts.folder
+        return self.is_there() and (not folder or Checkpoint.read(folder / FOLDER) is not None)
+
+    def store(self) -> bool:
+        """Make sure that MLflow has it. False if it has not, and the original is gone."""
+        if self.is_there():
+            if self._is_stored_twice() and self._checkpoints.at(self._epoch):
+                self._artifacts.share(self._originals())
+            return True
+        if not self._checkpoints.at(self._epoch):
+            return False
+        files = self._originals()
+        try:
+            # Pictures come first, so that they arrive even if the weights are refused.
+            order = sorted(files, key=lambda name: (name == _MANIFEST, _PICTURES not in name))
+            self._replace({name: files[name] for name in order})
+        except Exception:
+            with suppress(Exception):
+                self.remove()
+            raise
+        return True
+
+    def store_pictures(self) -> None:
+        """Store the pictures alone, in place of whatever was there."""
+        if self._original.exists():
+            files = self._originals().items()
+            self._replace({name: file for name, file in files if name.startswith(_PICTURES)})
+        else:
+            self.remove()
+
+    def remove(self) -> None:
+        """Remove all but the pictures."""
+        names = (name for name in self._artifacts.sizes(FOLDER) if not name.startswith(_PICTURES))
+        tops = {"/".join(name.split("/")[:2]) for name in names}
+        for name in sorted(tops, key=lambda name: name != _MANIFEST):
+            self._artifacts.delete(name)
+
+    def _replace(self, files: dict[str, Path]) -> None:
+        if present := self._artifacts.sizes(FOLDER):
+            if _MANIFEST in present:
+                self._artifacts.delete(_MANIFEST)
+            if set(present) != {_MANIFEST}:
+                self._artifacts.delete(FOLDER)
+        self._artifacts.put(files)
+
+    def _originals(self) -> dict[str, Path]:
+        return {f"{FOLDER}/{name}": file for name, file in files_in(self._original).items()}
+
+    def _is_stored_twice(self) -> bool:
+        if not (folder := self._artifacts.folder):
+            return False
+        pairs = ((file.stat(), (folder / name).stat()) for name, file in self._originals().items())
+        return any(a.st_dev == b.st_dev and a.st_ino != b.st_ino for a, b in pairs)

@@ -1,0 +1,89 @@
+"""What MLflow was last seen to have of a sweep.
+
+Runs can be deleted there at any time, so nothing is removed on this file's word. Losing it costs
+a replay and nothing else.
+"""
+
+import json
+import os
+from dataclasses import dataclass, field
+
+from trocar.store.home import Home, HomePath, SweepFolder
+from trocar.store.journal import is_running
+from trocar.store.trial import Trial
+from trocar.tracking.server import Server, sqlite_path, sqlite_uri
+from trocar_trainables.support.files import write_atomically
+
+
+def run_key(trial: Trial) -> str:
+    """MLflow cannot unsay a metric, so a trial whose epochs were replaced gets a new run."""
+    return f"{trial.number}-{trial.identity[:8]}-{trial.revision}"
+
+
+@dataclass
+class MirroredRun:
+    run_id: str
+    epochs: int = 0
+    state: str = ""
+    status: str = ""
+    uploaded: int = 0
+    """The epoch whose checkpoint was last sent, even in part."""
+    pictures: int = 0
+    """The epoch whose pictures were last sent."""
+    texts: str = ""
+    """A digest of what `config.yaml` and `traceback.txt` were last written from."""
+
+
+@dataclass
+class SyncState:
+    server: str = ""
+    """The tracking URI, without credentials."""
+    parent: str | None = None
+    runs: dict[str, MirroredRun] = field(default_factory=dict)
+    journal_size: int = 0
+    """Of the record, when MLflow last had all of it and no driver was at work."""
+
+    @staticmethod
+    def read(folder: SweepFolder) -> "SyncState":
+        try:
+            saved = json.loads(folder.mirror.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return SyncState()
+        runs = {key: MirroredRun(**run) for key, run in saved.pop("runs").items()}
+        server = _server_of(folder)
+        if saved.pop("is_own") if "is_own" in saved else _was_own(saved["server"], server):
+            # The home may have been moved since.
+            saved["server"] = sqlite_uri(server.database)
+        return SyncState(**saved, runs=runs)
+
+    def is_behind(self, folder: SweepFolder) -> bool:
+        return self.journal_size != folder.journal.stat().st_size
+
+    def write(self, folder: SweepFolder) -> None:
+        runs = {key: vars(run) for key, run in list(self.runs.items())}
+        is_own = self.server == sqlite_uri(_server_of(folder).database)
+        saved = vars(self) | {"runs": runs, "is_own": is_own}
+        write_atomically(folder.mirror, json.dumps(saved).encode())
+
+    def run_id(self, trial: Trial) -> str | None:
+        run = self.runs.get(run_key(trial))
+        return run.run_id if run else None
+
+
+def is_behind(home: Home | HomePath, name: str) -> bool:
+    """Whether a sweep that is not running has results that MLflow lacks. MLflow is not asked."""
+    folder = (home if isinstance(home, Home) else Home.at(home)).existing_sweep(name)
+    return SyncState.read(folder).is_behind(folder) and not is_running(folder)
+
+
+def _server_of(folder: SweepFolder) -> Server:
+    return Server(Home(folder.root.parents[1]))
+
+
+def _was_own(uri: str, server: Server) -> bool:
+    """Whether a URI is that of the home's database, for a sync state that does not say so itself."""
+    path = sqlite_path(uri)
+    if uri == server.name or not (path and path.is_absolute() and path.name == "mlflow.db"):
+        return False
+    # `Path.exists` raises for a folder of another user's.
+    return os.path.exists(path.parent / "sweeps") or not os.path.exists(path)  # noqa: PTH110

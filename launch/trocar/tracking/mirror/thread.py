@@ -1,0 +1,145 @@
+"""Keeping MLflow in step from a thread, so that training never waits for it."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from trocar.store.home import Home, HomePath, SweepFolder
+from trocar.store.journal import is_running
+from trocar.store.record import Record
+from trocar.tracking.mirror.refusals import Refusals
+from trocar.tracking.mirror.sync_state import SyncState, is_behind
+from trocar.tracking.server import Server, explain
+
+if TYPE_CHECKING:
+    from trocar.tracking.mirror.sender import Sender
+
+__all__ = ["catch_up", "is_behind", "mirroring", "sync"]
+
+Tell = Callable[[str], None]
+
+PROGRESS_SECONDS = 5.0
+
+
+class _Mirror:
+    def __init__(self, server: Server, record: Record, folder: SweepFolder, tell: Tell) -> None:
+        self._server, self._record, self._folder, self._tell = server, record, folder, tell
+        self._sync_state = self._read_sync_state()
+        self._refusals = Refusals(tell)
+        self._sender: Sender | None = None
+        self._closing = threading.Event()
+        self._thread = threading.Thread(
+            target=self._follow_alone, name="mlflow-mirror", daemon=True
+        )
+        self._written = 0.0
+        self._down = False
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self, patience: float | None = None) -> None:
+        """Send the rest. If MLflow is down, or outlasts `patience`, a later command will."""
+        self._closing.set()
+        began, total = time.monotonic(), len(self._record.trials)
+        self._thread.join(PROGRESS_SECONDS)
+        while self._thread.is_alive() and not (patience and time.monotonic() - began > patience):
+            done = total - len(self._sender.waiting) if self._sender else 0
+            self._tell(f"Bringing MLflow up to date: {done} of {total} trials.")
+            self._thread.join(PROGRESS_SECONDS)
+        if self._sync_state.is_behind(self._folder):
+            self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")
+        if self._sender and not patience:
+            from trocar.tracking.models.versions import Versions
+
+            # Not in the thread, because this changes the environment for a while.
+            with suppress(Exception):
+                Versions(self._server, self._server.client()).protect(self._tell)
+
+    def _follow_alone(self) -> None:
+        """Another command may be catching up, and two mirrors would create runs twice."""
+        with suppress(OSError), FileLock(self._folder.mirror.with_suffix(".lock")):
+            self._sync_state = self._read_sync_state()
+            self._write_sync_state()
+            try:
+                self._follow()
+            finally:
+                self._sync_state.write(self._folder)
+
+    def _follow(self) -> None:
+        from trocar.tracking.mirror.sender import RunsDeletedError, Sender
+
+        last_tries, pause = 2, 0.0
+        while last_tries:
+            closing = self._closing.wait(pause)
+            size = self._folder.journal.stat().st_size
+            try:
+                self._sender = self._sender or Sender(
+                    self._server, self._record, self._folder, self._sync_state, self._refusals
+                )
+                self._sender.send(closing, self._rest)
+            except Exception as error:
+                self._sender, pause = None, min(2 * pause + 1, 15)
+                last_tries -= closing
+                if not (self._down or isinstance(error, RunsDeletedError)):
+                    self._tell(f"MLflow is not taking updates: {explain(error)}")
+                    self._down = True
+                continue
+            if self._down:
+                self._tell("MLflow is back.")
+            if closing:
+                self._sync_state.journal_size = 0 if self._refusals.outstanding else size
+                return
+            self._down, pause = False, 1
+            self._write_sync_state()
+
+    def _rest(self, seconds_worked: float) -> None:
+        """This thread shares the interpreter with the driver's loop, so it takes a tenth of it."""
+        self._write_sync_state()
+        self._closing.wait(min(1, 9 * seconds_worked))
+
+    def _read_sync_state(self) -> SyncState:
+        known = SyncState.read(self._folder)
+        return known if known.server == self._server.name else SyncState(self._server.name)
+
+    def _write_sync_state(self) -> None:
+        if time.monotonic() - self._written > 2:
+            self._written = time.monotonic()
+            with suppress(OSError):
+                self._sync_state.write(self._folder)
+
+
+@contextmanager
+def mirroring(server: Server, record: Record, folder: SweepFolder, tell: Tell) -> Iterator[None]:
+    """Mirror a record while its driver works, and leave no run RUNNING afterwards."""
+    mirror = _Mirror(server, record, folder, tell)
+    mirror.start()
+    patience = None
+    try:
+        yield
+    except KeyboardInterrupt:
+        patience = 20
+        raise
+    finally:
+        record.running = False
+        mirror.close(patience)
+
+
+def catch_up(server: Server, record: Record, folder: SweepFolder, tell: Tell) -> None:
+    """Mirror a record on which no driver is at work."""
+    record.running = False
+    mirror = _Mirror(server, record, folder, tell)
+    mirror.start()
+    mirror.close()
+
+
+def sync(name: str, *, home: HomePath = None, tell: Tell = lambda message: None) -> None:
+    """Send MLflow what it lacks of a sweep, or has lost, if it can be reached now."""
+    place = Home.at(home)
+    folder, server = place.existing_sweep(name), Server(place)
+    # Results go only where the sweep was sending them.
+    if SyncState.read(folder).server in ("", server.name) and not is_running(folder):
+        catch_up(server, Record.read(folder), folder, tell)

@@ -1,0 +1,1 @@
+"""Registered models: their packaging, versions and aliases."""

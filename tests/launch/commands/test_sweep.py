@@ -1,0 +1,276 @@
+"""Sweeps on a real Ray and MLflow, driven through the Python API."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from ray.tune.execution.tune_controller import TuneController
+
+import trocar
+from trocar import InputError, RunError
+from trocar.execution.allocation import packed_share
+from trocar.execution.ray.cluster import Share
+
+pytestmark = pytest.mark.usefixtures("shared_ray")
+
+
+def states(status):
+    return {trial["params"]["shape"]: trial["state"] for trial in status["trials"]}
+
+
+def test_halving_pauses_the_worst_and_finishes_the_best(lab, capsys):
+    lab.define(trials=9, epochs=9)
+    status = lab.sweep()
+
+    trials, best = status["trials"], status["best"]
+    assert len(trials) == 9
+    assert {trial["state"] for trial in trials} == {"completed", "stopped"}
+    assert sum(trial["epochs"] for trial in trials) < 81 * 0.6
+    assert best["trial"] == min(trials, key=lambda t: abs(t["params"]["x"] - 0.7))["number"]
+    assert best["epoch"] == trials[best["trial"]]["epochs"] == 9
+    assert not lab.repeats()
+    assert status == lab.status()
+    assert f"Best: trial {best['trial']}, val/score" in capsys.readouterr().out
+    lab.assert_mirrored()
+
+
+def test_mlflow_holds_what_reproduces_a_trial(lab, tmp_path):
+    lab.define(trials=1, params={"x": 0.25})
+    lab.sweep()
+
+    parent, children = lab.runs()
+    run, client = children[0], lab.mlflow()
+    assert parent.data.tags["trocar.best_trial"] == "0"
+    assert run.data.params == {"x": "0.25", "shape": "rising", "sleep": "0.0", "ballast": "0"}
+    assert {"trocar.seed", "trocar.data_fingerprint", "trocar.version.torch"} <= set(run.data.tags)
+    assert any(name.startswith("val/iou/Capsulorhexis _CCC_") for name in run.data.metrics)
+    client.download_artifacts(run.info.run_id, "", tmp_path)
+    assert (tmp_path / "checkpoint/state/epoch").read_text() == "3"
+    again = trocar.train(tmp_path / "config.yaml", home=lab.home)
+    assert again["value"] == run.data.metrics["best/val/score"]
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["params"]["x"] == 0.25
+
+
+def test_what_a_trial_prints_goes_to_its_own_log(lab):
+    lab.define(trials=None, epochs=1, params={"x": {"grid": [0.1, 0.2]}, "shape": "talks"})
+    lab.sweep("resources.concurrency=1")
+    for number, x in enumerate([0.1, 0.2]):
+        log = lab.home / f"sweeps/toy/trials/{number:04d}/output.log"
+        assert log.read_text().splitlines() == [f"logged {x}", f"printed {x}"]
+
+
+def test_a_peak_counts_and_bad_trials_cannot_win(lab, capsys):
+    lab.define(trials=None, params={"shape": {"grid": ["nan", "raises", "overfits", "rising"]}})
+    status = lab.sweep()
+
+    assert states(status) == {
+        "nan": "diverged",
+        "raises": "failed",
+        "overfits": "completed",
+        "rising": "completed",
+    }
+    assert (status["best"]["trial"], status["best"]["value"], status["best"]["epoch"]) == (
+        2,
+        0.99,
+        2,
+    )
+    assert "ValueError: no good at 0.5" in capsys.readouterr().out
+    kept = sorted(path.name for path in (lab.home / "sweeps/toy/trials/0002").glob("epoch-*"))
+    assert kept == ["epoch-0002"]
+    lab.assert_mirrored()
+    failed = lab.runs()[1][1]
+    assert failed.info.status == "FAILED"
+    with open(lab.mlflow().download_artifacts(failed.info.run_id, "traceback.txt")) as file:  # noqa: PTH123
+        assert "in step" in file.read()
+
+
+def test_the_same_error_aborts_and_is_retried_once_mended(lab):
+    lab.define(trials=30, epochs=1)
+    (lab.faults / "raises").touch()
+    with pytest.raises(RunError, match=r"(?s)failed the same way.*no good at"):
+        lab.sweep()
+    assert len(lab.status()["trials"]) <= 6
+    lab.assert_mirrored()
+
+    (lab.faults / "raises").unlink()
+    status = lab.sweep("budget.trials=8")
+    assert [trial["state"] for trial in status["trials"]] == ["completed"] * 8
+    lab.assert_mirrored()
+    assert "trocar.error" not in lab.runs()[1][0].data.tags
+
+
+def test_a_sweep_without_a_winner_fails_and_may_be_redefined(lab):
+    lab.define(trials=2, params={"x": {"uniform": [0, 1]}, "shape": "raises"})
+    with pytest.raises(RunError, match="No trial has a score"):
+        lab.sweep()
+    assert lab.sweep("params.shape=rising")["best"]["epoch"] == 3
+
+
+def test_a_larger_budget_extends_with_new_configurations(lab):
+    first = lab.sweep("search.sampler=tpe")
+    begun = len(lab.trained())
+    assert lab.sweep("search.sampler=tpe")["trials"] == first["trials"]
+    assert len(lab.trained()) == begun
+
+    second = lab.sweep("search.sampler=tpe", "budget.trials=14")
+    assert len({trial["params"]["x"] for trial in second["trials"]}) == 14
+    for before, after in zip(first["trials"], second["trials"], strict=False):
+        assert (before["params"], before["run_id"]) == (after["params"], after["run_id"])
+    assert not lab.repeats()
+    lab.assert_mirrored()
+
+
+def test_a_changed_space_is_refused_with_the_difference(lab):
+    lab.define(trials=1, epochs=1)
+    before = lab.sweep()
+    with pytest.raises(InputError, match=r"params.x.uniform: \[0, 1\] -> \[0, 2\]"):
+        lab.sweep("params.x={uniform: [0, 2]}")
+    with pytest.raises(InputError, match=r"budget.epochs: 1 -> 2"):
+        lab.sweep("budget.epochs=2")
+    assert lab.status() == before
+
+
+def test_impossible_resources_are_refused_before_training(lab):
+    with pytest.raises(InputError, match="a trial needs 1 CPU and 64 GPU, which no node has"):
+        lab.sweep("resources.gpus=64")
+    assert not lab.trained()
+
+
+def test_every_slot_is_used_even_by_short_legs(lab):
+    lab.define(trials=40, epochs=1, params={"x": {"uniform": [0, 1]}, "sleep": 0.1})
+    lab.sweep()
+    assert len({line["pid"] for line in lab.trained()}) == 2
+
+
+def test_hung_and_crashing_trials_fail_without_stopping_the_rest(lab):
+    lab.define(trials=None, params={"shape": {"grid": ["hangs", "crashes", "rising"]}})
+    status = lab.sweep("budget.timeout_minutes=0.05")
+
+    assert states(status) == {"hangs": "failed", "crashes": "failed", "rising": "completed"}
+    assert "timed out" in status["trials"][0]["error"]
+    assert "in step" in lab.record().trials[0].failure.traceback
+    assert "worker died" in status["trials"][1]["error"]
+    hang, crash, none = (trial["traceback"] for trial in status["trials"])
+    assert "in step" in Path(hang).read_text()
+    assert "The end of its output.log" in Path(crash).read_text()
+    assert none is None
+    shown = lab.run("status", "toy")
+    assert all(part in shown for part in ("Trial 0 failed: timed out", hang, crash))
+
+
+def test_finalists_are_confirmed_with_fresh_seeds(lab, capsys):
+    lab.define(params={"x": {"uniform": [0, 1]}, "shape": "noisy"})
+    assert not lab.sweep()["best"]["confirmed"]
+    assert "(one seed)" in capsys.readouterr().out
+
+    status = lab.sweep("confirm={finalists: 2, seeds: 3}")
+    repeats = [trial for trial in status["trials"] if trial["confirms"] is not None]
+    assert len(repeats) == 6
+    assert len({trial["seed"] for trial in repeats} - {0}) == 3
+    first, second = status["finalists"]
+    assert first["mean"] >= second["mean"]
+    own = sorted(trial["value"] for trial in repeats if trial["confirms"] == first["trial"])
+    assert first["mean"] == pytest.approx(sum(own) / 3)
+    assert status["best"]["value"] == own[1]
+    output = capsys.readouterr().out
+    assert output.count("Confirming 2 finalists") == 1
+    assert "over 3 fresh seeds" in output
+    lab.assert_mirrored()
+
+
+def test_constraints_and_several_objectives(lab):
+    lab.define(
+        trials=None,
+        epochs=1,
+        params={"x": {"grid": [0.2, 0.5, 0.7, 0.9]}},
+        objective=["val/score", "val/cost"],
+        constraints={"val/cost": {"max": 0.6}},
+    )
+    status = lab.sweep()
+    assert status["best"]["trial"] == 1
+    assert status["pareto"] == [1, 0]
+
+
+def test_an_hours_budget_ends_with_its_leader_at_full_length(lab):
+    lab.define(
+        params={"x": {"uniform": [0, 1]}, "sleep": 0.2}, budget={"epochs": 9, "hours": 0.002}
+    )
+    status = lab.sweep()
+    assert status["trials"][status["best"]["trial"]]["state"] == "completed"
+
+
+def test_a_cut_off_record_resumes_from_what_is_whole(lab, capsys):
+    lab.define(trials=6)
+    lab.sweep()
+    journal = lab.home / "sweeps/toy/record.jsonl"
+    journal.write_bytes(journal.read_bytes()[: journal.stat().st_size // 2])
+    assert len(lab.status()["trials"]) < 6
+
+    status = lab.sweep()
+    assert "cut off" in capsys.readouterr().out
+    assert len(status["trials"]) == 6
+    assert not lab.repeats()
+    lab.assert_mirrored()
+
+
+def test_a_newer_format_is_refused(lab):
+    lab.define(trials=1, epochs=1)
+    lab.sweep()
+    journal = lab.home / "sweeps/toy/record.jsonl"
+    journal.write_text(journal.read_text().replace('"format":1', '"format":99'))
+    with pytest.raises(InputError, match="newer trocar"):
+        lab.status()
+
+
+def test_clean_asks_first_and_keeps_the_winner(lab):
+    best = lab.sweep()["best"]
+    trials = lab.home / "sweeps/toy/trials"
+    before = set(trials.glob("*/epoch-*"))
+
+    assert "Add --yes" in lab.run("clean", "toy")
+    assert set(trials.glob("*/epoch-*")) == before
+    freed = trocar.clean("toy", home=lab.home)
+    winner = trials / f"{best['trial']:04d}" / f"epoch-{best['epoch']:04d}"
+    assert set(trials.glob("*/epoch-*")) == {winner} == before - set(freed)
+    assert json.loads(lab.run("status", "toy", "--json"))["best"] == best
+
+    lab.sweep("budget.trials=18")
+    lab.assert_mirrored()
+
+
+def test_the_log_has_all_that_was_told_and_tunes_crashes_but_no_secret(lab, monkeypatch, capsys):
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "hunter2")
+    crashes = [RuntimeError("hunter2 at http://me:opensesame@server")]
+
+    def step(self, step=TuneController.step):
+        if crashes:
+            raise crashes.pop()
+        step(self)
+
+    monkeypatch.setattr(TuneController, "step", step)
+    lab.define(trials=1, epochs=1)
+    trocar.sweep(lab.file, home=lab.home, quiet=True)
+    assert not capsys.readouterr().out
+    log = (lab.home / "sweeps/toy/driver.log").read_text()
+    for told in ("Starting toy", "Ray Tune's controller crashed", "trial 0 epoch 1/1", "Best:"):
+        assert re.search(rf"^\d{{4}}-\d\d-\d\dT\S+ {told}", log, re.MULTILINE)
+    assert "RuntimeError: $MLFLOW_TRACKING_PASSWORD at http://server" in log
+
+
+def test_a_home_with_an_awkward_path(lab):
+    lab.home = lab.folder / "my hôme? 100%41 #1"
+    lab.define(trials=1, epochs=1)
+    lab.sweep()
+    assert (lab.home / "mlflow.db").exists()
+    assert lab.runs()[1][0].info.status == "FINISHED"
+    assert list((lab.home / "artifacts").glob("*/artifacts/checkpoint/state/epoch"))
+
+
+@pytest.mark.parametrize(
+    ("peak", "share"), [(0.05, 0.25), (0.25, 0.33), (0.35, 0.5), (0.4, 1), (0.9, 1)]
+)
+def test_gpus_are_packed_with_room_to_spare(peak, share):
+    assert packed_share(peak) == share
+    assert Share(1, share).fits_in(Share(64, 2)) == 2 * int(1 / share)

@@ -1,0 +1,63 @@
+"""A leg's use of its checkpoints, without Ray."""
+
+import json
+
+import pytest
+
+from trocar_spaces import load_space
+from trocar_trainables.runtime.checkpoints import Checkpoints
+from trocar_trainables.runtime.leg import Leg
+
+
+@pytest.fixture
+def run(lab):
+    def run_leg(until, identity="same", **params):
+        space = load_space(lab.file)
+        checkpoints, news = Checkpoints(lab.folder / "trial", identity, space.goal), []
+        Leg(space.recipe(params, 0, lab.home), checkpoints, until, 600).run("cpu", news.append)
+        return news
+
+    return run_leg
+
+
+def epochs_trained(lab):
+    return [line["epoch"] for line in lab.trained()]
+
+
+def test_a_leg_reports_the_past_and_trains_only_the_rest(lab, run):
+    run(2)
+    news = run(4)
+    assert [number for progress in news for number in progress.epochs] == [1, 2, 3, 4]
+    assert epochs_trained(lab) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("file", ["state/ballast", "checkpoint.json"])
+def test_a_cut_off_checkpoint_falls_back_on_the_best(lab, run, file):
+    run(4, shape="overfits", ballast=100)
+    damaged = lab.folder / "trial/epoch-0004" / file
+    damaged.write_bytes(damaged.read_bytes()[:50])
+
+    news = run(5, shape="overfits")
+    assert news[0].damaged == ["epoch-0004"]
+    assert epochs_trained(lab) == [1, 2, 3, 4, 3, 4, 5]
+
+
+def test_a_damaged_best_checkpoint_is_trained_again(lab, run):
+    run(3, shape="overfits")
+    (lab.folder / "trial/epoch-0002/state/epoch").write_text("7")
+    run(3, shape="overfits")
+    assert (lab.folder / "trial/epoch-0002/state/epoch").read_text() == "2"
+
+
+def test_another_configurations_checkpoint_is_not_loaded(lab, run):
+    run(2)
+    run(1, identity="other")
+    assert epochs_trained(lab) == [1, 2, 1]
+
+
+def test_a_newer_checkpoint_is_left_alone(lab, run):
+    run(1)
+    manifest = lab.folder / "trial/epoch-0001/checkpoint.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
+    assert "newer trocar" in run(2)[-1].failure.cause
+    assert manifest.exists()

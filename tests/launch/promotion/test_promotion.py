@@ -1,0 +1,274 @@
+"""The registry's rules, on the example pipeline, which is quick to export."""
+
+import re
+import shutil
+import sys
+import tempfile
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import trocar
+from tests.programs import REPOSITORY
+from trocar import InputError, RunError
+from trocar.store.home import Home
+from trocar.tracking.models.registry import Registry
+
+EXAMPLE = REPOSITORY / "examples/phase"
+
+
+@pytest.fixture(scope="module")
+def swept(new_lab, shared_ray):
+    lab = new_lab()
+    trocar.sweep(EXAMPLE / "space.yaml", home=lab.home)
+    poor = ["name=poor", "confirm=null", "params={learning_rate: 1e-9}", "budget.epochs=1"]
+    trocar.sweep(EXAMPLE / "space.yaml", poor, home=lab.home)
+    return lab
+
+
+def aliases(lab, name):
+    return {alias: int(v) for alias, v in lab.mlflow().get_registered_model(name).aliases.items()}
+
+
+def versions(lab, name):
+    return {int(v.version): v for v in lab.mlflow().search_model_versions(f"name = '{name}'")}
+
+
+def test_gate_force_and_rollback(swept):
+    home = swept.home
+    assert trocar.promote("phase", "m", home=home).is_champion
+    assert trocar.promote("phase", "m", home=home).version == 1
+    with pytest.raises(InputError, match="replaced no champion"):
+        trocar.rollback("m", home=home)
+
+    assert "Not shown to be better" in swept.run("promote", "poor", "--name", "m", code=3)
+    assert aliases(swept, "m") == {"champion": 1, "challenger": 2}
+    assert versions(swept, "m")[2].tags["trocar.gate"] == "refused"
+
+    assert trocar.promote("poor", "m", force=True, home=home).version == 2
+    assert aliases(swept, "m") == {"champion": 2}
+    assert versions(swept, "m")[2].tags["trocar.gate"] == "forced"
+    assert "--force" in versions(swept, "m")[2].description
+
+    assert trocar.rollback("m", home=home) == 1
+    assert not trocar.promote("poor", "m", home=home).is_champion
+    assert versions(swept, "m")[2].tags["trocar.gate"] == "forced"
+    assert aliases(swept, "m") == {"champion": 1, "challenger": 2}
+    assert sorted(versions(swept, "m")) == [1, 2]
+
+    first = versions(swept, "m")[1]
+    best = swept.status("phase")["best"]
+    assert (first.tags["trocar.trial"], first.tags["trocar.confirmed"]) == (
+        str(best["trial"]),
+        "yes",
+    )
+    assert float(first.tags["val/accuracy"]) == pytest.approx(best["value"])
+    low, high = map(float, first.tags["test/accuracy/interval"].split())
+    assert low < float(first.tags["test/accuracy"]) < high
+    for part in ("not a medical device", "sweep phase", "learning_rate", "Data fingerprint"):
+        assert part in first.description
+
+
+def test_an_interrupted_promotion_changes_nothing_and_can_be_finished(swept, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    trocar.promote("poor", "n", home=swept.home)
+    with monkeypatch.context() as patch:
+        patch.setattr(Registry, "replace_champion", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            trocar.promote("phase", "n", home=swept.home)
+    assert aliases(swept, "n") == {"champion": 1}
+
+    promotion = trocar.promote("phase", "n", home=swept.home)
+    assert (promotion.version, promotion.is_champion) == (2, True)
+    assert promotion.reason.startswith("Better")
+
+
+class Copy:
+    """A copy of the example under a module name of its own, to edit."""
+
+    def __init__(self, lab, folder, name, *edits):
+        self.lab, self.folder, self.name = lab, folder / name, name
+        shutil.copytree(EXAMPLE, self.folder, ignore=shutil.ignore_patterns("__pycache__"))
+        self.file = (self.folder / "phase.py").rename(self.folder / f"{name}.py")
+        for edit in edits:
+            self.edit(*edit)
+
+    def edit(self, old, new, file=None):
+        file = self.folder / file if file else self.file
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+        shutil.rmtree(self.folder / "__pycache__", ignore_errors=True)
+        sys.modules.pop(self.name, None)
+
+    def sweep(self, *overrides):
+        words = [f"name={self.name}", f"pipeline={self.name}:Phase", "confirm=null"]
+        words += ["budget={trials: 1, epochs: 3}", *overrides]
+        return trocar.sweep(self.folder / "space.yaml", words, home=self.lab.home)
+
+    def promote(self, model, sweep=None, **options):
+        return trocar.promote(sweep or self.name, model, home=self.lab.home, **options)
+
+
+@pytest.fixture(scope="module")
+def copy(swept, tmp_path_factory):
+    """One copy with a good sweep and a poor one. A test must undo its edits."""
+    made = Copy(swept, tmp_path_factory.mktemp("patients"), "copied")
+    made.sweep()
+    made.sweep("name=copied-poor", "params={learning_rate: 1e-9}")
+    return made
+
+
+@contextmanager
+def edited(copy, old, new, file=None):
+    copy.edit(old, new, file)
+    try:
+        yield
+    finally:
+        copy.edit(new, old, file)
+
+
+def test_a_model_that_differs_from_its_checkpoint_is_not_registered(swept, copy):
+    doubled = edited(copy, "tools @ self", "2 * tools @ self", "predictor.py")
+    with doubled, pytest.raises(RunError, match="outputs differ"):
+        copy.promote("skewed")
+    assert not versions(swept, "skewed")
+
+
+def test_an_export_must_score_what_was_recorded(swept, copy):
+    copy.promote("broken", "copied-poor")
+    load = 'np.load(directory / "weights.npy")'
+    with edited(copy, load, f"{load}[:, ::-1]"):
+        for name in ("broken", "broken first"):
+            with pytest.raises(RunError, match=r"recorded at val/accuracy 0\.8.*scores 0\.[0-4]"):
+                copy.promote(name, force=True)
+    assert (list(versions(swept, "broken")), versions(swept, "broken first")) == ([1], {})
+
+    assert copy.promote("broken").is_champion
+    scores = trocar.evaluate(
+        "broken", copy.folder / "space.yaml", ["pipeline=copied:Phase"], home=swept.home
+    )
+    assert scores["val/accuracy"] == swept.status("copied")["best"]["value"]
+
+
+def test_a_stored_version_that_has_gone_bad_is_not_crowned(swept, copy):
+    copy.promote("altered", "copied-poor")
+    assert not copy.promote("altered", confidence=1 - 1e-12).is_champion
+    model_id = versions(swept, "altered")[2].source.removeprefix("models:/")
+    (weights,) = swept.home.glob(f"**/{model_id}/**/weights.npy")
+    np.save(weights, np.load(weights)[:, ::-1])
+
+    promotion = copy.promote("altered")
+    assert (promotion.version, promotion.is_champion) == (3, True)
+
+
+def test_a_version_is_its_content(swept, copy):
+    dated = '(directory / "date").write_text(str(__import__("time").time()))'
+    with edited(copy, "self.save(directory)", f"self.save(directory); {dated}"):
+        assert [copy.promote("dated").version for _ in range(2)] == [1, 1]
+    with edited(copy, '{"phase": self', '{"step": 1, "phase": self', "predictor.py"):
+        assert copy.promote("dated").version == 2
+
+
+def test_challengers_are_counted_once_each(swept):
+    trocar.promote("phase", "counted", home=swept.home)
+    attempts = [("poor", None), ("phase", 0), ("phase", 0)]
+    reasons = [trocar.promote(s, "counted", trial=n, home=swept.home).reason for s, n in attempts]
+    assert [re.search(r"met (\d) challenger", reason)[1] for reason in reasons] == ["1", "2", "2"]
+    assert all("test/accuracy" in reason for reason in reasons)
+    assert "with 95% confidence" in reasons[0]
+    assert "with 98.23% confidence" in reasons[1]
+    assert "has met 2 challengers" in versions(swept, "counted")[3].description
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("range(14, 18)", "range(14, 16)", "it takes 3 test videos"),
+        ("range(14, 18)", "range(6, 10)", "trained or validated on 4 test videos"),
+        (
+            "predictor, right =",
+            'if split == "test": return None\n        predictor, right =',
+            "no test videos",
+        ),
+    ],
+)
+def test_without_three_untouched_test_videos_there_is_only_a_challenger(copy, old, new, message):
+    name = message[:20].strip()
+    with edited(copy, old, new):
+        assert copy.promote(name, "copied-poor").is_champion
+        refused = copy.promote(name)
+        assert not refused.is_champion
+        assert message in refused.reason
+        assert copy.promote(name, force=True).is_champion
+
+
+def test_videos_that_chose_the_champion_are_left_out(swept, copy, capsys):
+    copy.promote("moved on", "copied-poor")
+    splits = '"val": range(8, 14), "test": range(14, 18)'
+    with edited(copy, splits, '"val": range(20, 26), "test": range(12, 18)'):
+        copy.sweep("name=copied-later")
+        promotion = copy.promote("moved on", "copied-later")
+    assert promotion.is_champion
+    assert "over 4 test videos" in promotion.reason
+    assert "champion was validated on test videos: 12, 13." in capsys.readouterr().out
+
+
+def test_a_model_holds_no_path_and_runs_without_its_code_folder(swept, tmp_path, monkeypatch):
+    moved = Copy(
+        swept,
+        tmp_path,
+        "moved",
+        ("    weight_decay: f", "    start: Path | None = None\n    weight_decay: f"),
+    )
+    moved.sweep("params.start=" + str(moved.folder / "space.yaml"))
+    (tmp_path / "uv.lock").write_text("version = 1")
+    (tmp_path / "pyproject.toml").write_text("[project]\nname = 'private'")
+    monkeypatch.chdir(tmp_path)
+    moved.promote("moved")
+    model = Registry(Home.at(swept.home)).download("moved", tmp_path / "model")
+    files = [file for file in model.rglob("*") if file.is_file()]
+    assert not {"uv.lock", "pyproject.toml"} & {file.name for file in files}
+    assert "model_card.md" in {file.name for file in files}
+    for file in files:
+        for folder in (tempfile.gettempdir(), REPOSITORY):
+            assert f"{folder}/".encode() not in file.read_bytes(), file
+
+    shutil.rmtree(moved.folder)
+    (tmp_path / "tools.csv").write_text("grasper,hook,clipper,bag\n0,0,0,1\n")
+    swept.run("predict", "moved", tmp_path / "tools.csv", "--out", tmp_path / "out")
+    assert (tmp_path / "out/phases.txt").read_text() == "closure\n"
+
+
+def test_a_model_outlives_its_sweep(swept, tmp_path):
+    overrides = ["name=brief", "confirm=null", "budget.trials=3"]
+    status = trocar.sweep(EXAMPLE / "space.yaml", overrides, home=swept.home)
+    other = next(trial for trial in status["trials"] if trial["number"] != status["best"]["trial"])
+    trocar.clean("brief", home=swept.home)
+    trocar.promote("brief", "a model", trial=other["number"], home=swept.home)
+    shutil.rmtree(swept.home / "sweeps/brief")
+
+    scores = trocar.evaluate("models:/a model/1", EXAMPLE / "space.yaml", home=swept.home)
+    assert scores["val/accuracy"] == pytest.approx(other["value"])
+    (tmp_path / "tools.csv").write_text("grasper,hook,clipper,bag\n0,0,0,1\n")
+    (written,) = trocar.predict(
+        "a model", tmp_path / "tools.csv", tmp_path / "out", home=swept.home
+    )
+    assert written.read_text().strip() in ("preparation", "dissection", "closure")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"sweep": "phse", "name": "x"}, "did you mean 'phase'"),
+        ({"sweep": "phase", "name": "a/b"}, "cannot name a model"),
+        ({"sweep": "phase", "name": "x' or name like '%"}, "cannot name a model"),
+        ({"sweep": "phase", "name": "x", "trial": 99}, "not 99"),
+        ({"sweep": "phase", "name": "x", "ensemble": True}, "has no ensemble"),
+    ],
+)
+def test_bad_requests(swept, arguments, message):
+    with pytest.raises(InputError, match=message):
+        trocar.promote(**arguments, home=swept.home)

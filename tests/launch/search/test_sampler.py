@@ -1,0 +1,221 @@
+import itertools
+import math
+import random
+import statistics
+import subprocess
+import sys
+
+import numpy as np
+import optuna
+import pytest
+from scipy.stats import norm
+
+from tests.launch.search.simulation import UNIT, make_record, make_space, run
+from trocar.search.planner import Planner
+from trocar.search.proposals import Proposer
+from trocar.search.samplers.encoding import Encoding
+from trocar.search.samplers.gaussian_process import GaussianProcess
+from trocar.search.samplers.rank_gp import log_improvement
+from trocar.search.study import RankGPSampler
+from trocar.store.ranking import pareto_front, winner
+from trocar_spaces.tree import sample
+
+PARAMS = {
+    "x": UNIT,
+    "rate": {"loguniform": [1e-5, 1]},
+    "loss": {"choice": ["dice", "lovasz", {"name": "ohem", "threshold": UNIT}]},
+    "idle": {"int": [1, 5]},
+}
+
+
+def quality(params):
+    """At most 1, for x = 0.7, a rate of 0.001, and OHEM at 0.3."""
+    loss = params["loss"]
+    bonus = 0.3 - abs(loss["threshold"] - 0.3) / 3 if isinstance(loss, dict) else 0
+    return 0.7 + bonus - abs(params["x"] - 0.7) - abs(math.log10(params["rate"]) + 3) / 5
+
+
+def curve(params, epoch):
+    return quality(params) - 1 / epoch
+
+
+def sweep(trials, curve=curve, params=PARAMS, *, seed=0, sampler="gp", earlier=(), **keys):
+    search = {"sampler": sampler, "seed": seed}
+    record = make_record(params, budget={"trials": trials, "epochs": 4}, search=search, **keys)
+    run(record, curve, earlier=earlier)
+    return record
+
+
+def mean_quality(trials):
+    return statistics.fmean(quality(trial.params) for trial in trials)
+
+
+@pytest.fixture(scope="module")
+def by_chance():
+    return sweep(80, sampler="random")
+
+
+def test_it_beats_random_search_with_twice_the_trials(by_chance):
+    record = sweep(40)
+    assert quality(winner(record).params) > max(0.9, quality(winner(by_chance).params))
+    assert winner(record).choices["loss"] == "ohem"
+
+
+def test_it_steers_away_from_failures():
+    record = sweep(30, lambda params, epoch: None if params["rate"] > 3e-3 else params["x"])
+    assert sum(bool(trial.failure) for trial in record.trials[10:]) <= 4
+
+
+def test_it_steers_away_from_trials_that_start_well_and_then_diverge():
+    def treacherous(params, epoch):
+        return None if params["x"] > 0.6 and epoch > 1 else params["x"]
+
+    record = sweep(40, treacherous)
+    assert 0.5 < winner(record).choices["x"] <= 0.6
+    assert sum(trial.choices["x"] > 0.6 for trial in record.trials[15:]) <= 10
+
+
+def test_it_closes_in_on_a_constraint():
+    def metrics(params, epoch):
+        return {"score": params["x"] + params["y"], "latency": params["x"]}
+
+    limit = {"latency": {"max": 0.4}}
+    record = sweep(30, metrics, {"x": UNIT, "y": UNIT}, constraints=limit)
+    assert 1.3 < winner(record).value(record.goal) <= 1.4
+    later = [trial.choices["x"] for trial in record.trials[10:]]
+    assert statistics.median(later) == pytest.approx(0.4, abs=0.1)
+
+
+def test_it_finds_a_small_region_within_the_constraints():
+    def metrics(params, epoch):
+        return {"score": params["x"], "latency": params["x"] + params["y"] + params["z"]}
+
+    limit = {"latency": {"max": 0.25}}
+    assert winner(sweep(20, metrics, dict.fromkeys("xyz", UNIT), constraints=limit))
+
+
+def test_it_spreads_along_a_front():
+    def metrics(params, epoch):
+        return {"score": params["x"] - params["y"], "latency": params["x"] + params["y"]}
+
+    record = sweep(30, metrics, {"x": UNIT, "y": UNIT}, objective=["score", "latency"])
+    near = [trial.choices["x"] for trial in pareto_front(record) if trial.choices["y"] < 0.1]
+    assert np.histogram(near, 3, (0, 1))[0].min() >= 2
+
+
+def test_parallel_proposals_keep_apart():
+    record = make_record({"x": UNIT, "y": UNIT}, search={"early_stopping": False})
+    run(record, legs=6, workers=1)
+    planner, busy = Planner(record), []
+    for _ in range(4):
+        busy.append(planner.next_leg(busy).number)
+    points = [list(record.trials[number].choices.values()) for number in busy]
+    assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) > 0.05
+
+
+def test_no_trial_all_but_repeats_another():
+    record = sweep(24, lambda p, epoch: -abs(p["x"] - 0.3) - p["y"], {"x": UNIT, "y": UNIT})
+    points = [list(trial.choices.values()) for trial in record.trials]
+    assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) >= 1 / 24
+
+
+def test_a_warm_start_knows_which_parameters_matter():
+    earlier = sweep(40, lambda p, epoch: p["x"], dict.fromkeys("xyz", UNIT), sampler="random")
+    prior = Proposer(make_record(dict.fromkeys("zyx", UNIT)), [earlier]).sampler.prior
+    assert prior.relevance.sum() == pytest.approx(1)
+    assert prior.relevance[2] > 2 * prior.relevance[:2].max()
+
+
+def test_a_warm_start_begins_where_the_earlier_sweep_did_well(by_chance):
+    record = sweep(4, earlier=[by_chance], seed=1)
+    assert mean_quality(record.trials) > 0.7 > 0.35 > mean_quality(by_chance.trials)
+
+
+def test_a_warm_start_reads_an_overlapping_space_and_its_own_direction():
+    earlier = sweep(
+        40,
+        lambda params, epoch: {"loss": abs(params["x"] - 0.2) + (params["head"] != "ocr")},
+        {"x": {"uniform": [-1, 1]}, "head": {"choice": ["ocr", "unet"]}, "gone": UNIT},
+        sampler="random",
+        objective="loss",
+    )
+    earlier.update(space=earlier.header.space | {"pipeline": "uninstalled:Pipeline"})
+    params = {"x": UNIT, "head": {"choice": ["fpn", "ocr"]}, "new": UNIT}
+    (first,) = sweep(1, lambda params, epoch: 1, params, earlier=[earlier]).trials
+    assert first.choices["head"] == "ocr"
+    assert first.choices["x"] == pytest.approx(0.2, abs=0.2)
+
+
+def test_earlier_sweeps_with_nothing_to_tell_change_nothing():
+    unrelated = sweep(5, lambda params, epoch: params["z"], {"z": UNIT}, sampler="random")
+    failed = sweep(5, lambda params, epoch: None, sampler="random")
+    warm = sweep(6, earlier=[make_record(), unrelated, failed])
+    assert [t.choices for t in warm.trials] == [t.choices for t in sweep(6).trials]
+
+
+def test_a_misleading_warm_start_wears_off():
+    misleading = sweep(80, lambda params, epoch: -quality(params), sampler="random")
+    record = sweep(40, earlier=[misleading], seed=1)
+    assert mean_quality(record.trials[:2]) < 0
+    assert quality(winner(record).params) > 0.85
+
+
+def test_under_hours_it_prefers_quick_configurations_and_cached_stages():
+    params = {"x": UNIT, "size": {"choice": ["small", "big"]}, "extractor": {"depth": UNIT}}
+
+    def spend(**budget):
+        record, built = make_record(params, budget={"trials": 24, "epochs": 1, **budget}), set()
+
+        def setup(params):
+            cached = params["extractor"]["depth"] in built
+            built.add(params["extractor"]["depth"])
+            return 0.1 if cached else 200
+
+        run(record, setup=setup, seconds=lambda params: 30 if params["size"] == "big" else 1)
+        return len(built), sum(trial.params["size"] == "big" for trial in record.trials)
+
+    (stages, big), (careless_stages, careless_big) = spend(hours=100), spend()
+    assert stages <= 10 < careless_stages
+    assert big < careless_big
+
+
+def test_it_serves_a_plain_optuna_study():
+    def objective(trial):
+        x, rate = trial.suggest_float("x", 0, 1), trial.suggest_float("rate", 1e-5, 1, log=True)
+        loss = trial.suggest_categorical("loss", ["dice", "lovasz", "ohem"])
+        trial.suggest_int("idle", 1, 5)
+        if loss == "ohem":
+            loss = {"threshold": trial.suggest_float("loss.ohem.threshold", 0, 1)}
+        error = 1 - quality({"x": x, "rate": rate, "loss": loss})
+        trial.report(error, 1)
+        if error > 0.5:
+            raise optuna.TrialPruned
+        return error
+
+    study = optuna.create_study(sampler=RankGPSampler(PARAMS), direction="minimize")
+    study.optimize(objective, 40)
+    assert study.best_value < 0.1
+
+
+def test_the_process_finds_what_matters_among_many_dimensions_and_results():
+    tree = make_space({f"p{index}": UNIT for index in range(20)}).tree
+    rng, encoding = random.Random(0), Encoding(tree)
+    points = [sample(tree, rng) for _ in range(1100)]
+    rows, truth = encoding.encode(points), np.sin([6 * point["p3"] for point in points])
+    for results, error in ((40, 0.3), (1000, 0.15)):
+        model = GaussianProcess(encoding.owners, rows[:results], truth[:results])
+        mean, deviation = model.predict(rows[1000:], pending=rows[1000:1001])
+        assert np.abs(mean - truth[1000:]).mean() < error
+        assert deviation[0] < deviation[1:].min() / 2
+
+
+def test_log_improvement_against_the_integral():
+    for z in (-4.0, 0.0, 2.0):
+        integral = norm(z).expect(lambda gain: gain, lb=0)
+        assert log_improvement(np.array([z]))[0] == pytest.approx(math.log(integral), rel=1e-4)
+    assert (np.diff(log_improvement(np.linspace(-60, 5, 200))) > 0).all()
+
+
+def test_the_search_imports_neither_torch_nor_ray():
+    code = "import sys, trocar.search.planner; assert not {'torch', 'ray'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,203 @@
+"""What reaches MLflow, and how the mirror recovers from losses and refusals."""
+
+import json
+import math
+import shutil
+import threading
+
+import pytest
+
+from tests.launch.tracking.mirrored import Mirrored
+from tests.programs import wait_until
+from trocar.store.header import Environment
+from trocar.store.retention import LEADERS
+from trocar.tracking.housekeeping import mirrored_checkpoints
+from trocar.tracking.mirror import runs
+from trocar.tracking.mirror import thread as mirror
+from trocar.tracking.mirror.runs import Runs
+from trocar.tracking.mirror.thread import is_behind, mirroring
+from trocar.tracking.mirror.writers import DirectWriter, Writer
+from trocar_trainables.runtime.checkpoints import Epoch
+from trocar_trainables.runtime.failures import Failure
+
+WHOLE = {"checkpoint.json", "state/weights", "pictures/1.png"}
+LEADING = [0.5 + number / 100 for number in range(LEADERS)]
+
+
+def held(sweep):
+    return mirrored_checkpoints(sweep.home, sweep.record)
+
+
+def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):
+    sweep = Mirrored(lab.home, 0.1, *LEADING)
+    assert is_behind(lab.home, "toy")
+    assert sweep.sync() == []
+    assert not is_behind(lab.home, "toy")
+    sweep.assert_whole()
+    assert held(sweep) == dict.fromkeys(range(1, LEADERS + 1), 1)
+    assert (sweep.files(0), sweep.files(1)) == ({"pictures/1.png"}, WHOLE)
+    copy = sweep.artifacts(1).folder / "checkpoint/state/weights"
+    assert copy.samefile(sweep.folder.trial(1) / "epoch-0001/state/weights")
+
+    sweep.train(0, 0.9)
+    sweep.train(2, 0.8, file="other")
+    sweep.sync()
+    sweep.assert_whole()
+    assert held(sweep) == dict.fromkeys(range(2, LEADERS + 1), 1) | {0: 2, 2: 2}
+    assert sweep.files(1) == {"pictures/1.png"}
+    assert sweep.files(2) == {"checkpoint.json", "state/other", "pictures/2.png"}
+    assert (sweep.folder.trial(1) / "epoch-0001/state/weights").read_bytes() == b"w" * 100
+
+    sweep.record.set_failure(sweep.record.trials[2], Failure("diverged", "the loss is NaN"))
+    sweep.sync()
+    assert (sweep.files(1), sweep.files(2)) == (WHOLE, {"pictures/2.png"})
+
+
+def test_a_sweep_of_the_first_release_keeps_its_copies(lab):
+    sweep = Mirrored(lab.home, 0.1)
+    sweep.record.update(began_as=1)
+    sweep.sync()
+    for score in LEADING:
+        sweep.add(score)
+    sweep.artifacts(0).write("config.yaml", "as it was written")
+    sweep.folder.mirror.unlink()
+    sweep.sync()
+    assert sweep.files(0) == WHOLE
+    assert sweep.artifacts(0).read("config.yaml") == b"as it was written"
+
+
+def test_only_whole_copies_in_live_runs_count(lab):
+    sweep = Mirrored(lab.home, 0.1, 0.2, 0.3, 0.4)
+    sweep.sync()
+    sweep.client.delete_run(sweep.run_id(0))
+    (sweep.artifacts(1).folder / "checkpoint/state/weights").unlink()
+    sweep.artifacts(2).write("checkpoint/state/weights", "x" * 100)
+    assert held(sweep) == {3: 1}
+    sweep.sync()
+    assert held(sweep) == {0: 1, 1: 1, 2: 1, 3: 1}
+    sweep.delete_experiment()
+    assert held(sweep) == {}
+
+
+@pytest.mark.parametrize("loss", ["experiment", "collected", "parent", "database", "sync_state"])
+def test_a_mirror_that_has_gone_is_rebuilt(lab, loss):
+    sweep = Mirrored(lab.home, 0.1, 0.2)
+    sweep.train(0, 0.3)
+    sweep.sync()
+    # As after `trocar clean`.
+    shutil.rmtree(sweep.folder.trial(1))
+    if loss in ("experiment", "collected"):
+        sweep.delete_experiment()
+    if loss == "parent":
+        sweep.client.delete_run(sweep.run(0).data.tags["mlflow.parentRunId"])
+    if loss in ("collected", "parent"):
+        sweep.collect_garbage()
+    if loss in ("database", "sync_state"):
+        (sweep.server.database if loss == "database" else sweep.folder.mirror).unlink()
+
+    assert sweep.sync() == []
+    sweep.assert_whole()
+    assert held(sweep) == ({0: 2} if loss == "collected" else {0: 2, 1: 1})
+    assert len(list(sweep.server.artifacts.glob("*/artifacts/config.yaml"))) == 2
+
+
+def test_runs_that_are_deleted_during_a_sweep_come_back(lab):
+    sweep, told = Mirrored(lab.home, 0.1), []
+    sweep.record.running = True
+    with mirroring(sweep.server, sweep.record, sweep.folder, told.append):
+        wait_until(lambda: list(sweep.server.artifacts.glob("*/*/checkpoint/checkpoint.json")))
+        sweep.client.delete_experiment(sweep.client.get_experiment_by_name("toy").experiment_id)
+        sweep.train(0, 0.2)
+    sweep.assert_whole()
+    assert not [line for line in told if not line.startswith("Bringing")]
+
+
+def test_a_run_that_mlflow_refuses_holds_up_no_other(lab):
+    sweep = Mirrored(lab.home, 0.1)
+    sweep.record.note(sweep.record.trials[0], resolved={"x": 0.1, "bad": "\ud800"})
+    sweep.add(0.2)
+    told = sweep.sync()
+
+    assert len([line for line in told if "did not take the results of trial 0" in line]) == 1
+    assert is_behind(lab.home, "toy")
+    for number in (0, 1):
+        run = sweep.run(number)
+        assert (run.info.status, run.data.tags["trocar.state"]) == ("KILLED", "paused")
+        assert run.data.metrics["val/score"] == (number + 1) / 10
+    assert held(sweep) == {0: 1, 1: 1}
+
+
+def test_catching_up_shows_progress_and_sends_nothing_twice(lab, monkeypatch):
+    sweep, told, seen = Mirrored(lab.home, 0.1, 0.2), [], threading.Event()
+    update = Runs.update_trial
+
+    def tell(line):
+        told.append(line)
+        if "0 of 2 trials" in line:
+            seen.set()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mirror, "PROGRESS_SECONDS", 0.05)
+        patch.setattr(Runs, "update_trial", lambda *args: seen.wait(60) and update(*args))
+        mirror.sync("toy", home=lab.home, tell=tell)
+    assert "Bringing MLflow up to date: 0 of 2 trials." in told
+
+    sent, log = [], DirectWriter.log
+    monkeypatch.setattr(
+        DirectWriter, "log", lambda c, run, *a, **k: sent.append(run) or log(c, run, *a, **k)
+    )
+    sweep.sync()
+    assert sent == [sweep.run(0).data.tags["mlflow.parentRunId"]]
+
+
+def test_a_run_says_what_it_was_trained_with(lab):
+    sweep = Mirrored(lab.home, 0.1, 0.2)
+    record, (first, second) = sweep.record, sweep.record.trials
+    environments = [Environment({"torch": "1"}, {}), Environment({"torch": "2"}, {}, ["toy.py"])]
+    record.update(environments=environments)
+    record.note(first, environments=[0], resolved={"x": 0.1, "shape": "a former default"})
+    record.note(second, environments=[0, 1])
+    sweep.sync()
+
+    assert sweep.run(0).data.params == {"x": "0.1", "shape": "a former default"}
+    tags = [sweep.run(number).data.tags for number in (0, 1)]
+    assert [each["trocar.version.torch"] for each in tags] == ["1", "1, 2"]
+    assert [each.get("trocar.accepted_changes") for each in tags] == [None, "toy.py"]
+
+
+def test_the_direct_writer_leaves_what_mlflows_client_would(new_lab, monkeypatch):
+    def mirrored():
+        sweep = Mirrored(new_lab().home, 0.1, 0.2)
+        first, second = sweep.record.trials
+        sweep.record.note(first, resolved={"x": 0.1, "long": "'é" * 4000})
+        sweep.record.set_failure(second, Failure("error", "no good", "a traceback"))
+        sweep.sync()
+        sweep.record.set_failure(second, None)
+        odd = {"val/score": 0.05, "nan": math.nan, "inf": -math.inf, "a (b)": 1}
+        sweep.record.add_epoch(first, 2, Epoch(odd, 1, 2e9), 0)
+        assert sweep.sync() == []
+        client, found = sweep.client, []
+        for run in map(sweep.run, (0, 1)):
+            text = json.dumps([dict(run.info), run.data.to_dictionary()], sort_keys=True)
+            for metric in sorted(run.data.metrics):
+                text += str(client.get_metric_history(run.info.run_id, metric))
+            own = run.info.run_id, run.data.tags["mlflow.parentRunId"], sweep.record.header.id
+            for word in (*own, str(sweep.home.root)):
+                text = text.replace(word, "")
+            found.append(text)
+        return found
+
+    direct = mirrored()
+    monkeypatch.setattr(runs, "writer_for", lambda server, *rest: Writer(*rest))
+    assert direct == mirrored()
+
+
+def test_a_trial_that_was_retrained_gets_a_new_run(lab):
+    sweep = Mirrored(lab.home, 0.1)
+    sweep.sync()
+    former = sweep.run_id(0), sweep.artifacts(0)
+    sweep.record.add_epoch(sweep.record.trials[0], 1, Epoch({"val/score": 0.2}, 1, 2e9), 0)
+    assert sweep.sync() == []
+    sweep.assert_whole()
+    assert sweep.client.get_run(former[0]).info.lifecycle_stage == "deleted"
+    assert not former[1].sizes("checkpoint")

@@ -1,0 +1,129 @@
+"""Registered models outlive their sweeps."""
+
+import shutil
+
+import pytest
+from mlflow import MlflowClient
+
+import trocar
+from tests.launch.tracking.mirrored import Mirrored, constant_model
+from trocar.tracking.housekeeping import list_models, remove_sweep
+from trocar.tracking.models.registry import Registry
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    return {answer: constant_model(folder, answer) for answer in "abc"}
+
+
+@pytest.fixture
+def sweep(lab):
+    made = Mirrored(lab.home, 0.5)
+    made.sync()
+    return made
+
+
+def aliases(sweep):
+    return {k: int(v) for k, v in sweep.client.get_registered_model("tool").aliases.items()}
+
+
+def fetched(sweep, model, tmp_path):
+    shutil.rmtree(tmp_path / "model", ignore_errors=True)
+    folder = Registry(sweep.home).download(model, tmp_path / "model")
+    return (folder / "constant.py").read_text().split("'")[1]
+
+
+def test_a_model_outlives_its_sweep(sweep, models, tmp_path):
+    version = sweep.promote(models["a"])
+    assert version.run_id == sweep.run_id(0)
+    sweep.delete_experiment()
+    sweep.collect_garbage()
+
+    assert sweep.client.get_experiment_by_name("toy") is None
+    assert sweep.answer() == sweep.answer(version.source) == "a"
+    assert fetched(sweep, "tool", tmp_path) == "a"
+    assert int(sweep.promote(models["b"]).version) == 2
+    assert trocar.rollback("tool", home=sweep.home.root) == 1
+
+
+@pytest.mark.parametrize("deleted_first", [False, True])
+def test_versions_of_the_first_release_are_copied(sweep, models, tmp_path, deleted_first):
+    first = sweep.promote_as_first_release(models["a"], "ward")
+    sweep.promote_as_first_release(models["b"], "champion", replaced="1")
+    sweep.promote_as_first_release(models["c"], "challenger")
+    if deleted_first:
+        sweep.delete_experiment()
+        Registry(sweep.home)
+    else:
+        assert len(sweep.sync()) == 3
+        sweep.delete_experiment()
+    sweep.collect_garbage()
+    registry = Registry(sweep.home)
+
+    assert aliases(sweep) == {"ward": 4, "champion": 5, "challenger": 6}
+    assert len(sweep.client.search_model_versions()) == 6
+    champion = registry.champion("tool")
+    assert (champion.description, champion.tags["trocar.origin"]) == ("The card", "b")
+    assert (sweep.answer(), sweep.answer("models:/tool/1")) == ("b", "a")
+    assert [int(v.version) for v in registry.versions_tagged("tool", "trocar.origin", "a")] == [4]
+    original = sweep.server.artifacts / "models" / first.source.removeprefix("models:/")
+    assert (original / "artifacts/MLmodel").stat().st_nlink == 2
+    shutil.rmtree(original)
+    assert fetched(sweep, "models:/tool/1", tmp_path) == "a"
+    assert fetched(sweep, first.source, tmp_path) == "a"
+    assert trocar.rollback("tool", home=sweep.home.root) == 4
+    assert sweep.answer() == "a"
+
+
+@pytest.mark.parametrize("step", ["create_model_version", "set_registered_model_alias"])
+def test_an_interrupted_copy_is_finished(sweep, models, monkeypatch, step):
+    sweep.promote_as_first_release(models["a"], "champion")
+
+    def interrupt(*args, **options):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, step, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            Registry(sweep.home)
+    assert sweep.answer() == "a"
+    Registry(sweep.home)
+    assert aliases(sweep) == {"champion": 2}
+    assert len(sweep.client.search_model_versions()) == 2
+
+
+def test_a_champion_that_is_gone_says_so_and_can_be_replaced(sweep, models, tmp_path):
+    version = sweep.promote_as_first_release(models["a"], "champion")
+    sweep.delete_experiment()
+    shutil.rmtree(sweep.server.artifacts / "models")
+    for model in ("tool", version.source):
+        with pytest.raises(trocar.InputError, match="files of version 1 of tool are gone"):
+            fetched(sweep, model, tmp_path)
+    assert Registry(sweep.home).versions_tagged("tool", "trocar.origin", "a") == []
+
+    sweep.promote(models["b"])
+    with pytest.raises(trocar.InputError, match="files of version 1 of tool are gone"):
+        trocar.rollback("tool", home=sweep.home.root)
+    assert sweep.answer() == "b"
+
+
+def test_removing_a_sweep_keeps_its_models(sweep, models):
+    old = sweep.promote_as_first_release(models["a"], "champion", name="old")
+    other = Mirrored(sweep.home.root, 0.5, name="other")
+    remove_sweep(sweep.home, sweep.record)
+    other.sync()
+    other.promote(models["b"])
+    remove_sweep(other.home, other.record)
+    sweep.collect_garbage()
+
+    assert [path.name for path in sweep.server.artifacts.iterdir()] == ["models"]
+    assert sweep.client.get_experiment_by_name("other") is None
+    assert (sweep.answer("models:/old@champion"), sweep.answer(old.source)) == ("a", "a")
+    assert sweep.answer() == "b"
+    first, second = list_models(sweep.home)
+    assert (first.name, first.champion, first.sweep) == ("old", 2, "toy")
+    assert first.size == sum(file.stat().st_size for file in models["a"].glob("*.*")) + (
+        (models["a"] / "MLmodel").stat().st_size
+    )
+    assert (second.name, second.champion, second.scores) == ("tool", 1, {"val/score": 0.5})

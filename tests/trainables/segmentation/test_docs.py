@@ -1,0 +1,51 @@
+"""The tables in the manual say what the code does."""
+
+import yaml
+
+from tests.programs import REPOSITORY
+from trocar_trainables.segmentation.data.settings import SegmentationData
+from trocar_trainables.segmentation.params import Head, SegmentationParams
+from trocar_trainables.segmentation.training.losses import Loss
+from trocar_trainables.segmentation.training.samplers import Sampler
+from trocar_trainables.segmentation.training.schedules import Schedule
+from trocar_trainables.support.settings import options_model
+
+
+def table(page, header):
+    text = (REPOSITORY / "docs" / page).read_text("utf-8")
+    lines = text[text.index(header) :].split("\n\n")[0].splitlines()[2:]
+    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def documented_defaults(page):
+    return {key: yaml.safe_load(default) for key, default, _ in table(page, "| Key | Default |")}
+
+
+def test_parameters():
+    defaults = SegmentationParams().model_dump(mode="json")
+    defaults |= {f"augmentation.{key}": each for key, each in defaults.pop("augmentation").items()}
+    assert documented_defaults("segmentation.md") == {
+        key: each["name"] if isinstance(each, dict) else each for key, each in defaults.items()
+    }
+
+
+def test_components():
+    rows = table("segmentation.md", "| Key | Name |")
+    documented = {(kind, name): yaml.safe_load(f"{{{options}}}") for kind, name, options, _ in rows}
+    assert documented == {
+        (component.kind, name): {
+            option: "required"
+            if field.is_required()
+            else []
+            if field.default == ()
+            else field.default
+            for option, field in options_model(target, component.supplied).model_fields.items()
+        }
+        for component in (Head, Loss, Sampler, Schedule)
+        for name, target in component.built_in.items()
+    }
+
+
+def test_data_keys():
+    defaults = SegmentationData.model_construct().model_dump(mode="json")
+    assert documented_defaults("data.md") == defaults

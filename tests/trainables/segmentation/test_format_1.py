@@ -1,0 +1,65 @@
+"""A checkpoint and an export that the first release's own code wrote."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests.programs import REPOSITORY
+from tests.trainables.segmentation.scenes import pipeline_of
+from trocar_trainables import InputError
+from trocar_trainables.segmentation.pipeline import Segmentation
+
+pytestmark = pytest.mark.slow
+
+RELEASE = "b8c871f"
+PROGRAM = """
+import json, pathlib, sys
+from tests.trainables.segmentation.scenes import context_of, pipeline_of
+here = pathlib.Path.cwd()
+pipeline = pipeline_of(context_of(pathlib.Path(sys.argv[1]), cache=here / "cache"))
+epochs = [pipeline.step()]
+pipeline.save(here)
+pipeline.export(here / "export")
+(here / "epochs.json").write_text(json.dumps([*epochs, pipeline.step()]))
+"""
+
+
+@pytest.fixture(scope="module")
+def released(context, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    archive = ["git", "archive", "-o", folder / "code.tar", RELEASE, "trainables", "tests"]
+    if subprocess.run(archive, cwd=REPOSITORY, capture_output=True, check=False).returncode:
+        pytest.skip(f"needs the commit {RELEASE}")
+    shutil.unpack_archive(folder / "code.tar", folder)
+    environment = os.environ | {"PYTHONPATH": str(folder / "trainables")}
+    command = [sys.executable, "-c", PROGRAM, context.data.root]
+    subprocess.run(command, cwd=folder, env=environment, check=True)
+    return folder, json.loads((folder / "epochs.json").read_text())
+
+
+def test_training_and_resuming_give_the_same_numbers(context, released):
+    folder, epochs = released
+    context = replace(context, metrics_version=1)
+    assert pipeline_of(context).step() == epochs[0]
+    resumed = pipeline_of(context)
+    resumed.load(folder)
+    assert resumed.step() == epochs[1]
+
+
+def test_the_export_evaluates_predicts_and_converts(context, released, tmp_path):
+    export, epochs = released[0] / "export", released[1]
+    assert (export / "network-0.pt2").exists()
+    scores = Segmentation.evaluate(export, context, "val").metrics
+    assert scores == pytest.approx({name: epochs[0][name] for name in scores}, abs=1e-3)
+    assert len(Segmentation.predict(export, context.data.root / "images", tmp_path)) == 32
+    with pytest.raises(InputError, match="format 1 cannot join an ensemble"):
+        Segmentation.ensemble([export, export], tmp_path / "both")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    Segmentation.to_onnx(export, tmp_path / "model.onnx")
+    [output] = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_outputs()
+    assert output.shape == [1, 3, 36, 50]

@@ -1,0 +1,177 @@
+import copy
+import os
+
+import huggingface_hub
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+from torch import nn
+
+from tests.trainables.segmentation.scenes import pipeline_of
+from trocar_trainables import InputError
+from trocar_trainables.common.pretrained import load_weights, with_weights_tag
+from trocar_trainables.segmentation.models.assembly import (
+    build_backbone,
+    build_network,
+    load_backbone,
+)
+from trocar_trainables.segmentation.models.convolutions import speed_up_convolutions
+from trocar_trainables.segmentation.params import SegmentationParams
+
+PAPER_BACKBONES = [
+    *(f"resnet{depth}" for depth in (18, 34, 50, 101)),
+    *("resnext50_32x4d", "resnext101_32x8d", "wide_resnet50_2", "wide_resnet101_2"),
+]
+
+
+def network(classes=3, size=(50, 36), **params):
+    return build_network(SegmentationParams(**params), classes, size)
+
+
+@pytest.mark.parametrize(
+    ("head", "backbone", "stride", "counts"),
+    [
+        ("ocr", "resnet50", 8, (38_859_344, 38_868_578, 38_876_786)),
+        ("deeplabv3plus", "resnet50", 8, (40_348_840, 40_351_153, 40_353_209)),
+        ("upernet", "resnet34", 32, (50_890_568, 50_895_185, 50_899_289)),
+    ],
+)
+def test_parameter_counts_are_the_papers(head, backbone, stride, counts):
+    for classes, count in zip((8, 17, 25), counts, strict=True):
+        with torch.device("meta"):
+            built = network(classes, head=head, backbone=backbone)
+        assert sum(each.numel() for each in built.parameters() if each.requires_grad) == count
+        assert built.backbone.strides[-1] == stride
+
+
+@pytest.mark.parametrize("name", PAPER_BACKBONES)
+def test_the_papers_backbones_dilate_and_start_from_torchvisions_weights(name):
+    assert with_weights_tag(name) == f"{name}.tv_in1k"
+    with torch.device("meta"):
+        assert build_backbone(name, (64, 64), 16, 8).strides == [4, 8, 16, 16]
+
+
+@pytest.mark.parametrize(
+    ("backbone", "head"),
+    [
+        ("convnext_atto", "ocr"),
+        ("convnext_atto", "upernet"),
+        ("hrnet_w18_small", "hrnetv2"),
+        ("hrnet_w18_small", "deeplabv3plus"),
+        ("test_vit", "upernet"),
+        ("swin_tiny_patch4_window7_224", "hrnetv2"),
+    ],
+)
+def test_other_timm_families_train_at_any_size(backbone, head):
+    built = network(backbone=backbone, head={"name": head, "width": 8})
+    logits = built(torch.rand(2, 3, 36, 50))[0]
+    assert logits.shape == (2, 3, 36, 50)
+    logits.square().mean().backward()
+    assert next(built.backbone.parameters()).grad.any()
+
+
+def test_hrnet_gives_its_four_branches_and_refuses_dilation():
+    with torch.device("meta"):
+        assert build_backbone("hrnet_w48", (64, 64), None, 32).channels == [48, 96, 192, 384]
+        with pytest.raises(InputError, match="output stride 8"):
+            build_backbone("hrnet_w18_small", (64, 64), 8, 32)
+
+
+@pytest.mark.parametrize(
+    ("stride", "dilation", "bias"), [(1, 1, False), (2, 1, True), (1, 2, False)]
+)
+def test_the_faster_convolution_has_the_same_gradients(stride, dilation, bias):
+    plain = nn.Conv2d(64, 5, 3, stride, dilation, dilation, bias=bias).double()
+    fast = copy.deepcopy(plain)
+    speed_up_convolutions(fast)
+    maps = torch.rand(2, 64, 5, 7, dtype=torch.double, requires_grad=True)
+    assert type(fast(maps).grad_fn) is not type(plain(maps).grad_fn)
+    torch.testing.assert_close(
+        *(
+            torch.autograd.grad(each(maps).sin().sum(), [maps, *each.parameters()])
+            for each in (plain, fast)
+        )
+    )
+
+
+@pytest.mark.parametrize("form", ["moco", "plain", "safetensors"])
+def test_a_weights_file_is_where_training_starts(context, tmp_path, form):
+    state = timm.create_model("test_resnet").state_dict()
+    path = tmp_path / f"weights.{form}"
+    if form == "moco":
+        query = {f"module.encoder_q.{key}": each for key, each in state.items()}
+        query["module.encoder_q.fc.2.weight"] = torch.zeros(128, 96)
+        momentum = {f"module.encoder_k.{key}": each * 0 for key, each in state.items()}
+        torch.save({"epoch": 800, "arch": "resnet", "state_dict": query | momentum}, path)
+    else:
+        (save_file if form == "safetensors" else torch.save)(state, path)
+    pipeline = pipeline_of(context, weights=str(path), learning_rate=1e-12)
+    pipeline.step()
+    for key, each in pipeline.network.backbone.model.named_parameters():
+        torch.testing.assert_close(each, state[key])
+
+
+def test_cached_imagenet_weights_load_without_the_hub(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    backbone = build_backbone("test_resnet", (64, 64), 8, 32)
+    with pytest.raises(InputError, match="cannot get ImageNet weights"):
+        load_backbone(backbone, "imagenet")
+    repository = tmp_path / "models--timm--test_resnet.r160_in1k"
+    for folder in ("refs", "snapshots/abc"):
+        (repository / folder).mkdir(parents=True, exist_ok=True)
+    (repository / "refs/main").write_text("abc")
+    state = timm.create_model("test_resnet").state_dict()
+    save_file(state, repository / "snapshots/abc/model.safetensors")
+    load_backbone(backbone, "imagenet")
+    assert all(torch.equal(each, state[key]) for key, each in backbone.model.state_dict().items())
+
+
+def test_a_convnext_classifier_loads_although_timm_renames_its_layers(tmp_path):
+    classifier = timm.create_model("test_convnext")
+    torch.save({"model": classifier.state_dict()}, tmp_path / "convnext.pt")
+    backbone = build_backbone("test_convnext", (64, 64), None, 32)
+    load_backbone(backbone, tmp_path / "convnext.pt")
+    assert torch.equal(backbone.model.stem_0.weight, classifier.stem[0].weight)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext", "repvit_m0_9"])
+def test_a_whole_classifier_fits_the_backbone_of_either_pipeline(tmp_path, name):
+    classifier = timm.create_model(name)
+    torch.save(classifier.state_dict(), tmp_path / "whole.pt")
+    for options in ({"features_only": True}, {"num_classes": 0}):
+        backbone = timm.create_model(name, **options)
+        load_weights(backbone, name, tmp_path / "whole.pt", **options)
+        assert torch.equal(next(backbone.parameters()), next(classifier.parameters()))
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_weights_that_do_not_fit_are_errors(tmp_path):
+    state = timm.create_model("test_resnet").state_dict()
+    files = {
+        "is missing": {key: each for key, each in state.items() if "layer3" not in key},
+        "is of another shape": state | {"layer1.0.conv1.weight": torch.zeros(1)},
+        "is left over": state | {"layer1.5.conv1.weight": torch.zeros(1)},
+        "plain tensors": state | {"trap": Trap(tmp_path / "sprung")},
+    }
+    backbone = build_backbone("test_resnet", (64, 64), None, 32)
+    path = tmp_path / "weights.pth"
+    with pytest.raises(InputError, match="no such file"):
+        load_backbone(backbone, path)
+    for cause, content in files.items():
+        torch.save(content, path)
+        with pytest.raises(InputError, match=rf"weights\.pth: .*{cause}"):
+            load_backbone(backbone, path)
+    assert not (tmp_path / "sprung").exists()
+    for damaged in (path.read_bytes()[:5000], b"", b"hello"):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="not a whole file"):
+            load_backbone(backbone, path)

@@ -1,0 +1,1 @@
+"""What both pipelines use: images, tables, pretrained weights, precision and seeds."""

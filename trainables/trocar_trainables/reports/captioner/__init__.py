@@ -1,0 +1,1 @@
+"""Training the network that turns region features into a caption."""

@@ -1,0 +1,172 @@
+"""Training a captioner on region features that stay on the device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from trocar_trainables.common.precision import Precision, fused_adam
+from trocar_trainables.common.seeds import seed_everything
+from trocar_trainables.pipeline import Context
+from trocar_trainables.reports.captioner.adversary import FRAMES_PER_DOMAIN, Adversary
+from trocar_trainables.reports.data.settings import Frame
+from trocar_trainables.reports.params import ReportsParams
+from trocar_trainables.reports.portable.generator import CaptionGenerator
+from trocar_trainables.reports.portable.smoothing import set_sigma
+from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
+
+
+@dataclass(frozen=True)
+class Example:
+    frame: Frame
+    regions: Tensor
+    """Regions × features."""
+
+
+def cover_words(captions: Sequence[str]) -> list[int]:
+    """The one-shot set: a greedy choice of the fewest captions that hold every word."""
+    words = [set(tokenize(caption)) for caption in captions]
+    missing, chosen = set().union(*words), []
+    while missing:
+        chosen.append(max(range(len(words)), key=lambda i: len(words[i] & missing)))
+        missing -= words[chosen[-1]]
+    return sorted(chosen)
+
+
+def warmup_rate(step: int, peak: float, warmup: int) -> float:
+    """A linear rise to `peak`, then a fall with the inverse square root. Steps count from 1."""
+    return peak * min(step / warmup, float((warmup / step) ** 0.5))
+
+
+def feature_width(state: dict[str, Any]) -> int:
+    """The number of features of a region, from the state of a `CaptionTraining`."""
+    return int(state["networks"]["0.input.linear.weight"].shape[1])
+
+
+class CaptionTraining:
+    """One domain's stage: the source's, with its adversary if it has one, or the target's.
+
+    `regions` gives the features of each of `frames`. It is not called before the first epoch, so
+    that a model can be loaded and exported without them.
+    """
+
+    def __init__(
+        self,
+        generator: CaptionGenerator,
+        domain: str,
+        frames: Sequence[Frame],
+        regions: Callable[[], Sequence[Tensor]],
+        params: ReportsParams,
+        context: Context,
+    ) -> None:
+        self.epoch = self._steps = 0
+        self.generator = generator
+        self._domain, self._settings, self._context = domain, params.captioner, context
+        self._regions = regions
+        words = generator.pad_words([frame.caption for frame in frames])
+        self._words = words.to(context.device)
+        # Lengths stay on the host, so that trimming a batch's padding needs no sync.
+        self._lengths = (words != PAD).sum(1)
+
+        in_source = torch.tensor([frame.domain == "source" for frame in frames])
+        self._source, self._target = in_source.nonzero()[:, 0], (~in_source).nonzero()[:, 0]
+        self._schedule = params.captioner if domain == "source" else params.adaptation
+        self._label_smoothing = params.captioner.label_smoothing
+        self._own = self._source
+        self._adversary = None
+        trained = nn.ModuleList([generator.captioner])
+        if domain == "target":
+            self._adapt(params, frames)
+        elif params.captioner.adversary != "none":
+            seed_everything(context.seed, "adversary")
+            self._adversary = Adversary(params.captioner, generator.captioner.levels)
+            trained.append(self._adversary.to(context.device))
+
+        self._trained = trained
+        self._precision = Precision(torch.device(context.device))
+        self._optimizer = fused_adam(trained.parameters(), betas=(0.9, 0.98))
+
+    @cached_property
+    def _padded(self) -> tuple[Tensor, Tensor, Tensor]:
+        """All frames' features and mask on the device, and their numbers of regions on the host."""
+        features, mask = self.generator.pad_regions(self._regions())
+        return features, mask, mask.sum(1).cpu()
+
+    def _adapt(self, params: ReportsParams, frames: Sequence[Frame]) -> None:
+        adaptation = params.adaptation
+        self._own = self._target
+        if adaptation.shots == "one":
+            captions = [frames[row].caption for row in self._target.tolist()]
+            self._own = self._target[cover_words(captions)]
+        if adaptation.label_smoothing is not None:
+            self._label_smoothing = adaptation.label_smoothing
+        elif params.captioner.adversary == "xu":
+            self._label_smoothing = 0.0
+
+    def train_epoch(self) -> float:
+        """Returns the mean caption loss."""
+        # Before seeding, because building the features draws random numbers.
+        features, masks, _ = self._padded
+        seed_everything(self._context.seed, "captioner", self._domain, self.epoch)
+        set_sigma(self._trained, self._settings.cbs.sigma_at(self.epoch))
+        self._trained.train()
+        rows = self._own[torch.randperm(len(self._own))]
+        size, device = self._schedule.batch_size, self._words.device
+        batches = rows.split(size)
+        rivals = torch.cat(
+            [
+                pool[torch.randint(len(pool), (len(batches), FRAMES_PER_DOMAIN))]
+                for pool in (self._source, self._target)
+            ],
+            1,
+        ).to(device)
+
+        total = torch.zeros((), device=device)
+        for on_host, batch, both in zip(batches, rows.to(device).split(size), rivals, strict=True):
+            self._steps += 1
+            self._optimizer.param_groups[0]["lr"] = warmup_rate(
+                self._steps, self._schedule.learning_rate, self._schedule.warmup
+            )
+            with self._precision.autocast():
+                loss = self._caption_loss(batch, on_host)
+                total += loss.detach() * len(batch)
+                if self._adversary is not None:
+                    mask = masks[both]
+                    encoded = self.generator.captioner.encode(features[both], mask)[0]
+                    loss = loss + self._adversary(encoded, mask)
+            self._precision.optimizer_step(loss, self._optimizer)
+            self._context.heartbeat()
+        self.epoch += 1
+        return total.item() / len(rows)
+
+    def _caption_loss(self, batch: Tensor, on_host: Tensor) -> Tensor:
+        features, mask, counts = self._padded
+        regions, length = int(counts[on_host].max()), int(self._lengths[on_host].max())
+        features, mask = features[batch, :regions], mask[batch, :regions]
+        words = self._words[batch, :length]
+        features = F.dropout(features, self._settings.feature_dropout)
+        logits = self.generator.captioner(features, mask, words[:, :-1])
+        return F.cross_entropy(
+            logits.flatten(0, 1),
+            words[:, 1:].flatten(),
+            ignore_index=PAD,
+            label_smoothing=self._label_smoothing,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "position": (self.epoch, self._steps),
+            "networks": self._trained.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "precision": self._precision.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.epoch, self._steps = state["position"]
+        self._trained.load_state_dict(state["networks"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._precision.load_state_dict(state["precision"])

@@ -1,0 +1,101 @@
+"""The paper's layout: a folder for each sequence, with `left_frames/` and `xml_new/` or `xml/`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trocar_trainables.common.images import (
+    hash_pixels,
+    is_blank,
+    list_images,
+    natural_order,
+    read_frame,
+)
+from trocar_trainables.errors import InputError
+from trocar_trainables.pipeline import SPLITS
+from trocar_trainables.reports.data.annotations import Annotation, read_annotation
+from trocar_trainables.reports.data.settings import DOMAINS, ReportsData
+from trocar_trainables.reports.portable.boxes import fit_box
+
+FRAMES_FOLDER = "left_frames"
+
+
+@dataclass(frozen=True)
+class FrameFiles:
+    images: list[Path]
+    """Those with the frame's name. There should be one."""
+    xml: Path | None
+
+
+def pair_files(sequence: Path) -> list[FrameFiles]:
+    """A sequence's images and XML files, matched by name, in order."""
+    images = defaultdict(list)
+    for image in list_images(sequence / FRAMES_FOLDER):
+        images[image.stem].append(image)
+    folder = sequence / ("xml_new" if (sequence / "xml_new").is_dir() else "xml")
+    xmls = {path.stem: path for path in folder.glob("[!.]*") if path.suffix.lower() == ".xml"}
+    names = sorted({*images, *xmls}, key=lambda name: (natural_order(name), name))
+    return [FrameFiles(images[name], xmls.get(name)) for name in names]
+
+
+def load_frame(files: FrameFiles, annotation: Annotation) -> NDArray[np.uint8]:
+    """An annotated frame's pixels, once it is sure that its boxes can be cut from them."""
+    if len(files.images) != 1:
+        found = " and ".join(image.name for image in files.images) or "no image"
+        raise InputError(f"{files.xml}: {FRAMES_FOLDER}/ has {found} of this name. Keep one there.")
+    pixels = read_frame(files.images[0])
+    problems = []
+    for number, box in enumerate(annotation.boxes, 1):
+        try:
+            fit_box(box, pixels.shape[1], pixels.shape[0])
+        except ValueError as error:
+            problems.append(
+                f"{files.xml}: object {number}: {error}. Give xmin < xmax and ymin < ymax, in "
+                f"pixels of {files.images[0].name}."
+            )
+    if problems:
+        raise InputError(*problems)
+    return pixels
+
+
+def check_frame(files: FrameFiles) -> tuple[Annotation, str | None] | None:
+    """A frame's annotation and, unless it is blank, its hash; None if it has no caption."""
+    if files.xml is None or not (annotation := read_annotation(files.xml)).caption:
+        return None
+    if not annotation.boxes:
+        raise InputError(f"{files.xml}: a caption but no <objects>. Add its boxes, or remove it.")
+    pixels = load_frame(files, annotation)
+    return annotation, None if is_blank(pixels) else hash_pixels(pixels)
+
+
+def find_sequences(data: ReportsData, problems: list[str]) -> Iterator[tuple[str, str, str, Path]]:
+    """The domain, split, name and folder of each sequence that the space lists."""
+    assert data.root is not None
+    listed: dict[Path, str] = {}
+    for domain in DOMAINS:
+        parent = data.root / data.folder(domain)
+        if not parent.is_dir():
+            problems.append(f"{parent}: no such folder. Correct data.root or data.{domain}.folder.")
+            continue
+        for split in SPLITS:
+            key = f"data.{domain}.{split}"
+            for name in getattr(getattr(data, domain), split):
+                found = [f for f in (parent / name, parent / f"seq_{name}") if f.is_dir()]
+                if len(found) != 1:
+                    problems.append(
+                        f"{parent}: holds {'both' if found else 'neither'} of the folders {name} "
+                        f"and seq_{name}. Name one sequence's folder in {key}."
+                    )
+                elif (folder := found[0].resolve()) in listed:
+                    problems.append(
+                        f"{found[0]}: listed in {listed[folder]} and in {key}. A sequence belongs "
+                        "to one split: remove it from the other."
+                    )
+                else:
+                    listed[folder] = key
+                    sequence = PurePosixPath(data.folder(domain), found[0].name)
+                    yield domain, split, str(sequence), found[0]

@@ -1,0 +1,161 @@
+"""Reading and checking a whole data set, in full only the first time that its content is seen."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trocar_trainables.common.images import MOST_BYTES, hash_pixels
+from trocar_trainables.errors import InputError
+from trocar_trainables.reports.data.frames import (
+    FRAMES_FOLDER,
+    check_frame,
+    find_sequences,
+    pair_files,
+)
+from trocar_trainables.reports.data.precomputed import list_precomputed, read_features
+from trocar_trainables.reports.data.settings import Dataset, Frame, ReportsData
+from trocar_trainables.reports.data.synthetic import draw_dataset
+from trocar_trainables.stages import stage
+from trocar_trainables.support.hashing import digest, hash_files
+
+Heartbeat = Callable[[], None]
+
+_FORMAT = 3
+
+
+def read_dataset(data: ReportsData, cache: Path, heartbeat: Heartbeat = lambda: None) -> Dataset:
+    """Raises one `InputError` with every fault."""
+    if data.format == "synthetic":
+        data = draw_dataset(data.synthetic_frames, cache, heartbeat)
+    read = _read_precomputed if data.format == "precomputed" else _read_frames
+    try:
+        return read(data, cache, heartbeat)
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise InputError(f"{error.filename}: {error.strerror}. Restore or remove it.") from None
+
+
+def _checked(
+    check: Callable[[], Any], fingerprint: str, problems: list[str], cache: Path, beat: Heartbeat
+) -> Any:
+    """What `check` returns, which is remembered only if nobody added to `problems`."""
+
+    def findings() -> Any:
+        found = check()
+        if problems:
+            raise InputError(*dict.fromkeys(problems))
+        return found
+
+    def build(folder: Path) -> None:
+        (folder / "findings.json").write_text(json.dumps(findings()), encoding="utf-8")
+
+    if problems:
+        findings()
+    folder = stage(cache, "reports-index", [_FORMAT, fingerprint], build, beat)
+    return json.loads((folder / "findings.json").read_bytes())
+
+
+def _hash_contents(paths: list[Path], cache: Path) -> dict[Path, str]:
+    """Each file's hash. One that is too large for any of the readers to accept is not read."""
+    small = [path for path in paths if path.stat().st_size <= MOST_BYTES]
+    return dict.fromkeys(paths, "huge") | dict(zip(small, hash_files(small, cache), strict=True))
+
+
+def _shared_content(files: Iterable[tuple[Path, str, str]]) -> Iterable[str]:
+    """A problem for each (path, split, hash) whose content another split holds too."""
+    first: dict[str, tuple[Path, str]] = {}
+    for path, split, content in files:
+        other, other_split = first.setdefault(content, (path, split))
+        if other_split != split:
+            yield f"{path} ({split}) is the same as {other} ({other_split}). Remove one of them."
+
+
+def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Dataset:
+    problems: list[str] = []
+    sequences = list(find_sequences(data, problems))
+    listed = [
+        (domain, split, sequence, files)
+        for domain, split, sequence, folder in sequences
+        for files in pair_files(folder)
+    ]
+    groups = [[*files.images, *filter(None, [files.xml])] for _, _, _, files in listed]
+    hashes = _hash_contents([path for group in groups for path in group], cache)
+    fingerprint = digest(
+        [
+            [place[:3] for place in sequences],
+            [
+                [*row[:3], [(path.name, hashes[path]) for path in group]]
+                for row, group in zip(listed, groups, strict=True)
+            ],
+        ]
+    )
+
+    def check() -> Any:
+        kept, contents, used = [], [], set()
+        for i, (_, split, sequence, files) in enumerate(listed):
+            heartbeat()
+            try:
+                if not (found := check_frame(files)):
+                    continue
+                annotation, picture = found
+                kept.append([i, annotation.caption, annotation.classes, annotation.boxes, picture])
+                if picture:
+                    contents.append((files.images[0], split, picture))
+            except InputError as error:
+                problems.extend(error.problems)
+            used.add(sequence)
+        problems.extend(_shared_content(contents))
+        problems.extend(
+            f"{folder}: no frame with a caption. It needs images in {FRAMES_FOLDER}/, and for each "
+            "an XML file of the same name, with a <caption>, in xml_new/ or xml/."
+            for _, _, sequence, folder in sequences
+            if sequence not in used
+        )
+        return {"kept": kept, "blank": len(kept) - len(contents)}
+
+    findings = _checked(check, fingerprint, problems, cache, heartbeat)
+    frames = []
+    for i, *content in findings["kept"]:
+        domain, split, sequence, files = listed[i]
+        frames.append(Frame(domain, split, sequence, files.images[0], *content))
+    notes = []
+    if skipped := len(listed) - len(frames):
+        notes.append(f"Frames without a caption, which are left out: {skipped}.")
+    if findings["blank"]:
+        notes.append(f"Blank frames: {findings['blank']}.")
+    return Dataset(fingerprint, frames, notes, precomputed=False)
+
+
+def _read_precomputed(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Dataset:
+    problems: list[str] = []
+    frames = list(list_precomputed(data, problems))
+    hashes = _hash_contents([frame.path for frame in frames], cache)
+    hashed = [(frame, hashes[frame.path]) for frame in frames]
+    fingerprint = digest([[f.domain, f.split, f.name, f.caption, content] for f, content in hashed])
+
+    def check() -> list[str]:
+        widths, digests = {}, []
+        for frame in frames:
+            heartbeat()
+            try:
+                features = read_features(frame.path)
+                widths[frame.path] = features.shape[1]
+                digests.append(hash_pixels(features.ravel().view("uint8")))
+            except InputError as error:
+                problems.extend(error.problems)
+        for usual, _ in Counter(widths.values()).most_common(1):
+            problems.extend(
+                f"{path}: {width} features for each region, where most files have {usual}. "
+                "Compute all of them with one extractor."
+                for path, width in widths.items()
+                if width != usual
+            )
+        readable = ((f.path, f.split, content) for f, content in hashed if f.path in widths)
+        problems.extend(_shared_content(readable))
+        return digests
+
+    digests = _checked(check, fingerprint, problems, cache, heartbeat)
+    frames = [replace(frame, digest=found) for frame, found in zip(frames, digests, strict=True)]
+    return Dataset(fingerprint, frames, [], precomputed=True)

@@ -1,0 +1,1 @@
+"""Training the network that turns a region's crop into features."""

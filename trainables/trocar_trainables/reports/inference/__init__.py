@@ -1,0 +1,1 @@
+"""Writing an export, and its captions for new frames."""

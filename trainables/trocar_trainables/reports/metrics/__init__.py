@@ -1,0 +1,1 @@
+"""Caption scores, calibration, and the scores and pictures of a split."""

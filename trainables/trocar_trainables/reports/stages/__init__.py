@@ -1,0 +1,1 @@
+"""The cached stages that come before a trial's own epochs."""

@@ -1,0 +1,55 @@
+"""Training inside a cached stage, so that the next builder carries on from the last epoch."""
+
+import io
+import math
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from trocar_trainables.runtime.failures import DivergedError
+from trocar_trainables.support.files import write_atomically
+
+
+class Training(Protocol):
+    epoch: int
+    """How many are done."""
+
+    def train_epoch(self) -> float: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+def dump_state(training: Training) -> bytes:
+    """For Python to write, since PyTorch's own writer does not say that the disk is full."""
+    content = io.BytesIO()
+    torch.save(training.state_dict(), content)
+    return content.getvalue()
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    return dict(torch.load(path, map_location="cpu", weights_only=True))
+
+
+def train_or_diverge(training: Training, name: str) -> None:
+    """Train one epoch of the network that messages call `name`."""
+    if not math.isfinite(loss := training.train_epoch()):
+        raise DivergedError(f"the {name}'s loss is {loss} in its epoch {training.epoch}")
+
+
+def train_resumably(training: Training, name: str, epochs: int, folder: Path) -> None:
+    """Train until `epochs` are done. Call `forget_progress` once the result is kept."""
+    progress = folder / "progress.pt"
+    if progress.exists():
+        training.load_state_dict(read_state(progress))
+    while training.epoch < epochs:
+        train_or_diverge(training, name)
+        write_atomically(progress, dump_state(training))
+
+
+def forget_progress(folder: Path) -> None:
+    # The pattern takes in the draft of a builder that was killed while it wrote.
+    for path in folder.glob("*progress.pt*"):
+        path.unlink()

@@ -1,0 +1,1 @@
+"""What runs a pipeline: legs, checkpoints, the watchdog and the Tune trainable."""

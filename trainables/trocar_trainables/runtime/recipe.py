@@ -1,0 +1,83 @@
+"""Everything that determines one training run."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from trocar_trainables.common.seeds import seed_everything
+from trocar_trainables.pipeline import Capabilities, Context, Pipeline, find_pipeline
+from trocar_trainables.runtime.goal import Goal
+from trocar_trainables.stages import keyed_by
+from trocar_trainables.support.scripts import as_script
+
+
+def add_code(folders: Iterable[str]) -> None:
+    """Let `module:Class` find the user's modules. They come last, so they hide no library."""
+    sys.path += [folder for folder in folders if folder not in sys.path]
+
+
+def read_data(pipeline: type[Pipeline], data: dict[str, Any]) -> Any:
+    model = Capabilities.of(pipeline).Data
+    return model.model_validate(data) if model else data
+
+
+@dataclass(frozen=True)
+class Recipe:
+    pipeline: str
+    params: dict[str, Any]
+    data: dict[str, Any]
+    seed: int
+    epochs: int
+    goal: Goal
+    cache: Path
+    code: list[str]
+    metrics_version: int | None = field(default=None, repr=False)
+    files: Mapping[str, str] | None = field(default=None, repr=False)
+    """The hashes of the user's files when the sweep began, which key the user's cached stages."""
+
+    def pipeline_class(self) -> type[Pipeline]:
+        add_code(self.code)
+        return find_pipeline(self.pipeline)
+
+    def context(self, device: str, heartbeat: Callable[[], None] = lambda: None) -> Context:
+        return Context(
+            data=read_data(self.pipeline_class(), self.data),
+            device=device,
+            seed=self.seed,
+            epochs=self.epochs,
+            cache=self.cache,
+            objective=",".join(self.goal.metrics),
+            heartbeat=heartbeat,
+            metrics_version=self.metrics_version,
+        )
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The block in which the pipeline's own methods are called."""
+        with as_script(self.pipeline), keyed_by(self.files):
+            yield
+
+    def build(
+        self,
+        device: str,
+        heartbeat: Callable[[], None] = lambda: None,
+        checkpoint: Path | None = None,
+    ) -> Pipeline:
+        """Construct the pipeline and, given a checkpoint's `state` folder, load that."""
+        pipeline_class = self.pipeline_class()
+        seed_everything(self.seed, "build")
+        context = replace(self.context(device, heartbeat), checkpoint=checkpoint)
+        with self.running():
+            pipeline = pipeline_class(pipeline_class.Params.model_validate(self.params), context)
+            if checkpoint:
+                pipeline.load(checkpoint)
+        return pipeline
+
+
+def best_device() -> str:
+    """For work outside Ray. A pipeline that has not imported PyTorch has no use for CUDA."""
+    torch = sys.modules.get("torch")
+    return "cuda" if torch and torch.cuda.is_available() else "cpu"

@@ -1,0 +1,1 @@
+"""Reading, checking, splitting and caching frames and masks."""

@@ -1,0 +1,153 @@
+"""A data set whose every file has been read and found sound."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trocar_trainables.errors import InputError
+from trocar_trainables.segmentation.data.formats.cadis import read_cadis
+from trocar_trainables.segmentation.data.formats.manifest import read_manifest
+from trocar_trainables.segmentation.data.formats.synthetic import draw_scenes
+from trocar_trainables.segmentation.data.listing import Catalogue, Frame, SemanticClass
+from trocar_trainables.segmentation.data.settings import SegmentationData
+from trocar_trainables.segmentation.data.splits import deal_videos, default_sizes
+from trocar_trainables.segmentation.data.survey import Facts, Sample, survey
+from trocar_trainables.support.hashing import digest
+from trocar_trainables.support.wording import counted
+
+_RARE_BELOW = 0.1
+"""The share of training frames under which a class is rare (Pissas et al., section 3)."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: list[SemanticClass]
+    labels: dict[str, int]
+    samples: list[Sample]
+    notes: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.classes]
+
+    def frames(self, split: str) -> list[Frame]:
+        return [frame for frame, _ in self.samples if frame.split == split]
+
+    def facts(self, split: str) -> list[Facts]:
+        return [facts for frame, facts in self.samples if frame.split == split]
+
+    def videos(self, split: str) -> list[str]:
+        return list(dict.fromkeys(frame.video for frame in self.frames(split)))
+
+    def digests(self, split: str) -> dict[str, list[str]]:
+        """For each video, its frames' digests, without blank frames, which videos share."""
+        found: dict[str, set[str]] = {video: set() for video in self.videos(split)}
+        for frame, facts in self.samples:
+            if frame.split == split and not facts.blank:
+                found[frame.video].add(facts.image_hash)
+        return {video: sorted(digests) for video, digests in found.items()}
+
+    def pixels(self, split: str) -> NDArray[np.int64]:
+        """Pixel counts, frames × classes."""
+        return np.array([facts.pixels for facts in self.facts(split)], np.int64)
+
+    def commonest_size(self) -> tuple[int, int]:
+        sizes = Counter((facts.size[0], facts.size[1]) for facts in self.facts("train"))
+        return sizes.most_common(1)[0][0]
+
+    def groups(self) -> dict[str, list[int]]:
+        """The labels in each group. `rare` is worked out where the data does not define it."""
+        groups = defaultdict(list)
+        for label, each in enumerate(self.classes):
+            for group in each.groups:
+                groups[group].append(label)
+        rare = np.flatnonzero((self.pixels("train") > 0).mean(axis=0) < _RARE_BELOW)
+        groups.setdefault("rare", rare.tolist())
+        return dict(groups)
+
+    def fingerprint(self) -> str:
+        return digest(
+            [
+                [(each.id, each.name, each.groups) for each in self.classes],
+                [
+                    (f.video, f.split, facts.image_hash, facts.mask_hash)
+                    for f, facts in self.samples
+                ],
+            ]
+        )
+
+
+def load_dataset(
+    data: SegmentationData, cache: Path, heartbeat: Callable[[], None] = lambda: None
+) -> Dataset:
+    """Check all the data, and raise one `InputError` with every fault."""
+    catalogue = _read_catalogue(data, cache)
+    samples, faults = survey(catalogue, cache, heartbeat)
+    problems = [*catalogue.problems, *faults]
+    notes = [*catalogue.notes, *_blank_frames(samples)]
+    if samples and not samples[0][0].split:
+        samples = _deal(samples, data.seed)
+    problems += _leaks(samples)
+    if not problems:
+        problems += _empty_splits(samples, data)
+    if problems:
+        raise InputError(*problems, *(f"Not an error: {note}" for note in _blank_frames(samples)))
+    return Dataset(catalogue.classes, catalogue.labels, samples, notes)
+
+
+def _read_catalogue(data: SegmentationData, cache: Path) -> Catalogue:
+    if data.root is None:
+        note = "These scenes are synthetic: scores on them say nothing about surgery."
+        return replace(read_manifest(draw_scenes(cache), data.ignore), notes=[note])
+    if not data.root.is_dir():
+        raise InputError(f"{data.root}: no such folder. Correct data.root.")
+    if data.format == "cadis":
+        return read_cadis(data.root, data)
+    return read_manifest(data.root, data.ignore)
+
+
+def _deal(samples: list[Sample], seed: int) -> list[Sample]:
+    shows: dict[str, NDArray[np.bool_]] = {}
+    for frame, facts in samples:
+        shows[frame.video] = (np.array(facts.pixels) > 0) | shows.get(frame.video, False)
+    splits = deal_videos(shows, default_sizes(len(shows)), seed)
+    return [(replace(frame, split=splits[frame.video]), facts) for frame, facts in samples]
+
+
+def _leaks(samples: Iterable[Sample]) -> Iterator[str]:
+    splits: dict[str, dict[str, Frame]] = defaultdict(dict)
+    originals: dict[str, Frame] = {}
+    for frame, facts in samples:
+        splits[frame.video].setdefault(frame.split, frame)
+        first = originals.setdefault(facts.image_hash, frame)
+        if first.split != frame.split and not facts.blank:
+            yield (
+                f"{frame.image} ({frame.split}) is the same picture as {first.image} "
+                f"({first.split}), which would inflate the scores. Remove one of them."
+            )
+    for video, firsts in splits.items():
+        if len(firsts) > 1:
+            places = " and ".join(f"{split} ({frame.image})" for split, frame in firsts.items())
+            yield f"video {video!r} is in {places}. Keep each video's frames in one split."
+
+
+def _empty_splits(samples: list[Sample], data: SegmentationData) -> Iterator[str]:
+    for split in ("train", "val"):
+        if not any(frame.split == split and any(facts.pixels) for frame, facts in samples):
+            yield (
+                f"{data.root}: no labelled frame is in the {split} split. Training and "
+                "validation each need a video of their own."
+            )
+
+
+def _blank_frames(samples: list[Sample]) -> Iterator[str]:
+    if blank := [frame for frame, facts in samples if facts.blank]:
+        yield (
+            f"{counted(len(blank), 'blank frame')} (all black, or one colour), used like any "
+            f"other: {', '.join(frame.image.name for frame in blank[:30])}"
+            f"{' and more' if len(blank) > 30 else ''}."
+        )

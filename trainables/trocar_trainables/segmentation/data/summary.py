@@ -1,0 +1,49 @@
+"""What `trocar check` says about segmentation data."""
+
+import numpy as np
+
+from trocar_trainables.pipeline import SPLITS, DataSummary, Table
+from trocar_trainables.segmentation.data.dataset import Dataset
+from trocar_trainables.segmentation.metrics.iou import iou_metrics
+from trocar_trainables.segmentation.training.samplers import PAPER_THRESHOLD, class_repeat_factors
+
+
+def summarize(dataset: Dataset) -> DataSummary:
+    pixels = {split: dataset.pixels(split) for split in SPLITS if dataset.frames(split)}
+    splits = Table(
+        "Splits",
+        ["split", "frames", "videos", "blank frames"],
+        [
+            [split, len(counts), len(dataset.videos(split)), _blanks(dataset, split)]
+            for split, counts in pixels.items()
+        ],
+    )
+    columns = {}
+    notes = list(dataset.notes)
+    for split, counts in pixels.items():
+        columns[f"{split} frames %"] = (100 * (counts > 0).mean(axis=0)).round(1)
+        columns[f"{split} pixels %"] = (100 * counts.sum(axis=0) / max(counts.sum(), 1)).round(2)
+        if missing := [dataset.names[label] for label in np.flatnonzero(~counts.any(axis=0))]:
+            notes.append(f"No {split} frame shows {', '.join(missing)}.")
+    columns["repeat factor"] = class_repeat_factors(pixels["train"], PAPER_THRESHOLD).round(2)
+    classes = Table(
+        f"Classes (repeat factors at threshold {PAPER_THRESHOLD})",
+        ["id", "class", *columns],
+        [
+            [each.id, each.name, *(float(column[label]) for column in columns.values())]
+            for label, each in enumerate(dataset.classes)
+        ],
+    )
+    if len({tuple(facts.size) for _, facts in dataset.samples}) > 1:
+        width, height = dataset.commonest_size()
+        notes.append(
+            f"Frames differ in size. They are scaled to params.resolution, by default "
+            f"{width}×{height}, and scored at their own size."
+        )
+    perfect = np.where(pixels["val"].any(axis=0), 1.0, np.nan)
+    metrics = ["val/loss", *iou_metrics(perfect, dataset.names, dataset.groups(), "val")]
+    return DataSummary(dataset.fingerprint(), [splits, classes], notes, metrics)
+
+
+def _blanks(dataset: Dataset, split: str) -> int:
+    return sum(facts.blank for facts in dataset.facts(split))

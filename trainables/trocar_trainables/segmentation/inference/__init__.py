@@ -1,0 +1,1 @@
+"""Exports, the code that runs them, ONNX and overlays."""

@@ -1,0 +1,75 @@
+"""Rebuilding a network from its folder in an export, which holds a copy of this module."""
+
+import importlib
+import inspect
+import json
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import torch
+from pydantic import TypeAdapter
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from trocar_trainables.segmentation.models.backbones import Backbone
+from trocar_trainables.segmentation.models.network import Network, to_images
+
+ARCHITECTURE = "network.json"
+"""Gives the `backbone` and the `head` (name, options), the number of `classes` and the `size`."""
+WEIGHTS = "weights.safetensors"
+
+
+class FromFrames(nn.Module):
+    """From uint8 frames, N × H × W × RGB, to logits."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+        self.eval().requires_grad_(False)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        logits: Tensor = self.network(to_images(frames))[0]
+        return logits
+
+
+def load_network(folder: Path, package: str) -> FromFrames:
+    """`package` is the name under which the modules in `folder` are imported."""
+    architecture = json.loads((folder / ARCHITECTURE).read_bytes())
+    # The initial weights are thrown away, and should not use up the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        backbone = Backbone(**architecture["backbone"])
+        head = _build_head(
+            package,
+            **architecture["head"],
+            channels=backbone.channels,
+            strides=backbone.strides,
+            classes=architecture["classes"],
+        )
+    network = Network(backbone, head, tuple(architecture["size"]))
+    weights = load_file(folder / WEIGHTS)
+    for name in unsaved_buffers(network).keys() & weights.keys():
+        owner, _, buffer = name.rpartition(".")
+        setattr(network.get_submodule(owner), buffer, weights.pop(name).clone())
+    network.load_state_dict(weights)
+    network.to(memory_format=torch.channels_last)
+    return FromFrames(network)
+
+
+def unsaved_buffers(network: Network) -> dict[str, Tensor]:
+    """The head's buffers that `state_dict` leaves out. They may have been drawn at random."""
+    saved = network.state_dict()
+    return {name: each for name, each in network.head.named_buffers("head") if name not in saved}
+
+
+def _build_head(package: str, name: str, options: dict[str, Any], **supplied: Any) -> Any:
+    """`name` is `module:Class`. It starts with a dot if the module is in the export."""
+    module, _, attributes = name.partition(":")
+    target: Any = importlib.import_module(module, package)
+    for attribute in attributes.split("."):
+        target = getattr(target, attribute)
+    wanted, hints = inspect.signature(target).parameters, get_type_hints(target.__init__)
+    # The annotations turn JSON's lists and mappings back into tuples, enums and models.
+    return target(
+        **{key: value for key, value in supplied.items() if key in wanted},
+        **{key: TypeAdapter(hints.get(key, Any)).validate_python(options[key]) for key in options},
+    )

@@ -1,0 +1,1 @@
+"""IoU, latency, and the scores and pictures of a split."""

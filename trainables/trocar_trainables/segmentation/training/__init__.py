@@ -1,0 +1,1 @@
+"""Losses, samplers, schedules, augmentation and the epoch."""

@@ -1,0 +1,56 @@
+"""Learning-rate schedules (Pissas et al., section 2.5): a multiplier for each epoch from 0."""
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from trocar_trainables.support.settings import Component, Fraction
+
+
+class _Restarts:
+    def __init__(self, epochs: int, restarts: tuple[int, ...], factor: float) -> None:
+        self._starts = sorted({0, *(epoch for epoch in restarts if epoch < epochs)})
+        self._ends = [*self._starts[1:], epochs]
+        self._factor = factor
+
+    def locate(self, epoch: int) -> tuple[float, int, int]:
+        """The multiplier that this epoch's segment starts at, its place there, and the length."""
+        segment = sum(start <= epoch for start in self._starts) - 1
+        start = self._starts[segment]
+        return self._factor**segment, epoch - start, self._ends[segment] - start
+
+
+class Exponential:
+    def __init__(
+        self,
+        epochs: int,
+        decay: Fraction = 0.98,
+        restarts: tuple[PositiveInt, ...] = (),
+        restart_factor: PositiveFloat = 0.65,
+    ) -> None:
+        self._decay = decay
+        self._restarts = _Restarts(epochs, restarts, restart_factor)
+
+    def __call__(self, epoch: int) -> float:
+        base, place, _ = self._restarts.locate(epoch)
+        return base * self._decay**place
+
+
+class Polynomial:
+    def __init__(
+        self,
+        epochs: int,
+        power: NonNegativeFloat = 0.9,
+        restarts: tuple[PositiveInt, ...] = (),
+        restart_factor: PositiveFloat = 0.65,
+    ) -> None:
+        self._power = power
+        self._restarts = _Restarts(epochs, restarts, restart_factor)
+
+    def __call__(self, epoch: int) -> float:
+        base, place, length = self._restarts.locate(epoch)
+        return float(base * max(1 - place / length, 0) ** self._power)
+
+
+class Schedule(Component):
+    kind = "schedule"
+    built_in = {"exponential": Exponential, "polynomial": Polynomial}
+    supplied = ("epochs",)

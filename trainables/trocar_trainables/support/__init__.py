@@ -1,0 +1,1 @@
+"""What all three packages use: files, hashes, settings, and importing users' code."""

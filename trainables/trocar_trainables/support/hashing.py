@@ -1,0 +1,33 @@
+"""Short hashes of values and files, for cache keys and fingerprints."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from trocar_trainables.support.files import write_atomically
+
+
+def digest(value: Any) -> str:
+    """A short, stable hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def hash_files(paths: Iterable[Path], cache: Path) -> list[str]:
+    """The content hash of each file. The files are read again only when one has been touched."""
+    files = [(path, path.stat()) for path in paths]
+    listing = [
+        (str(path), seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns) for path, seen in files
+    ]
+    memo = cache / "hashes" / digest(listing)
+    if not memo.exists():
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(memo, "\n".join(hash_file(path) for path, _ in files).encode())
+    return memo.read_text().split()
+
+
+def hash_file(path: Path) -> str:
+    """A short hash of a file's content, which is never all in memory."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]
