@@ -4,7 +4,6 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from trocar.commands.wrapper import as_command
 from trocar.errors import Interrupted, RunError
 from trocar_trainables.errors import InputError
 
@@ -68,5 +67,7 @@ def __getattr__(name: str) -> Any:
     """Import a command on first use, since Ray, MLflow and PyTorch each take seconds."""
     if name not in (*__all__, "list"):
         raise AttributeError(f"module 'trocar' has no attribute {name!r}")
+    from trocar.commands.wrapper import as_command
+
     module = importlib.import_module(f"trocar.commands.{name}")
     return globals().setdefault(name, as_command(getattr(module, name)))

@@ -159,7 +159,7 @@ class Capabilities:
     metrics_version: int = 1
     """Raised when a metric's definition changes. A sweep keeps the one that it began with."""
     export: Callable[[Any, Path], None] | None = None
-    """`(self, directory)`: writes the loaded model as an export; see `trocar_trainables.exports`."""
+    """`(self, directory)`: writes the loaded model; see `trocar_trainables.exports`."""
     evaluate: Callable[[Path, Context, Split], Evaluation | None] | None = None
     """`(export, context, split)`: scores an export; None if the data has no such split."""
     predict: Callable[[Path, Path, Path], list[Path]] | None = None

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from trocar.console.terminal import print_log
 from trocar.errors import DiskFullError, disk_full, full_folder
 from trocar.store.home import Home
 from trocar_trainables.errors import InputError
@@ -17,6 +18,7 @@ def as_command(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Each library has its own error for a full disk, and many of those do not mention it.
     """
+    print_log()
 
     @functools.wraps(function)
     def command(*arguments: Any, **options: Any) -> Any:

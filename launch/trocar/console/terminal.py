@@ -1,5 +1,7 @@
 """Printing. Text from users' files is never read as markup or as control codes."""
 
+import functools
+import logging
 import os
 import shlex
 from collections.abc import Iterable, Sequence
@@ -36,6 +38,20 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     console(stderr=True).print(plain(message))
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
+
+
+@functools.cache
+def print_log() -> None:
+    """From now on, print what the lower layers write to the logger `trocar`."""
+    logger = logging.getLogger("trocar")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_Printer())
+    logger.propagate = False
 
 
 def table(

@@ -1,11 +1,11 @@
 """Putting a challenger and the champion to the gate, on videos that chose neither."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 
-from trocar.console.terminal import say
 from trocar.promotion.gate import FEWEST_VIDEOS, Gate, Verdict, differences_without_video
 from trocar.promotion.scoring import Scorer, on_test
 from trocar.promotion.videos import seen_in_training, video_digests, videos_among
@@ -14,6 +14,8 @@ from trocar.tracking.models.registry import LONGEST_TEXT, Registry
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.support.wording import counted
+
+_log = logging.getLogger(__name__)
 
 _MET = "trocar.met."
 """A champion has a tag for each challenger: this prefix and its content, with the videos' ids."""
@@ -73,7 +75,7 @@ class Comparison:
         try:
             folder = self.registry.download(str(self.champion.source), self.scratch / "champion")
         except InputError as error:
-            say(f"Error: {error}")
+            _log.info(f"Error: {error}")
             raise _IncomparableError("the champion cannot be fetched.") from None
         rival = Unwrapped.of(folder)
         if rival is None or rival.pipeline_name != self.challenger.pipeline_name:
@@ -92,7 +94,7 @@ class Comparison:
             validated = videos_among(test, model.validation_digests)
             for verb, videos in (("trained", trained), ("validated", validated)):
                 if videos:
-                    say(f"The {role} was {verb} on test videos: {', '.join(sorted(videos))}.")
+                    _log.info(f"The {role} was {verb} on test videos: {', '.join(sorted(videos))}.")
             used |= trained | validated
         return used
 
@@ -101,7 +103,7 @@ class Comparison:
             theirs = self.scorer.test(rival.export, left_out)
         except Exception as error:
             # A champion that no longer runs must not stand in the way of --force.
-            say(f"The champion fails: {error}")
+            _log.info(f"The champion fails: {error}")
             raise _IncomparableError("the champion fails on this data.") from None
         if theirs is None or metric not in theirs.metrics:
             raise _IncomparableError(f"the champion has no {metric}.")

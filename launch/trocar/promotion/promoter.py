@@ -1,5 +1,6 @@
 """Registering a sweep's winner, and making it the champion if it has earned that."""
 
+import logging
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 
-from trocar.console.terminal import say
 from trocar.errors import RunError
 from trocar.execution.preflight import inspect_data
 from trocar.promotion.candidate import Candidate
@@ -22,6 +22,8 @@ from trocar.tracking.models.registry import CHAMPION, LONGEST_TEXT, Registry
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import BUILT_IN
+
+_log = logging.getLogger(__name__)
 
 _CONTENT, _ORIGIN = "trocar.content", "trocar.origin"
 
@@ -71,7 +73,7 @@ class Promoter:
             ).run(test, metric)
         forced = force and not verdict.passed
         decision = verdict.reason + " Promoted all the same, with --force." * forced
-        say(decision)
+        _log.info(decision)
         tags = self._tags(validation, test, metric) | {
             _CONTENT: stored.model.content,
             "trocar.gate": "forced" if forced else "passed" if verdict.passed else "refused",
@@ -152,7 +154,7 @@ class Promoter:
         }
         for evaluation, name in ((validation, metric), (test, on_test(metric))):
             if evaluation and name in evaluation.metrics:
-                say(score_line(evaluation, name))
+                _log.info(score_line(evaluation, name))
                 tags[legal_name(name)] = str(evaluation.metrics[name])
                 if bounds := interval(evaluation, name):
                     tags[legal_name(f"{name}/interval")] = f"{bounds[0]} {bounds[1]}"

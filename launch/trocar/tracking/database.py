@@ -1,5 +1,6 @@
 """The home's own MLflow database: creating it, and migrating it to a newer MLflow's schema."""
 
+import logging
 import sqlite3
 from contextlib import closing, suppress
 from functools import cache
@@ -10,9 +11,10 @@ import mlflow
 from alembic.script import ScriptDirectory
 from mlflow.db import upgrade
 
-from trocar.console.terminal import warn
 from trocar.tracking.server import sqlite_uri
 from trocar_trainables import InputError
+
+_log = logging.getLogger(__name__)
 
 
 def connect(database: Path) -> "closing[sqlite3.Connection]":
@@ -44,7 +46,7 @@ def bring_up_to_date(database: Path) -> None:
     finally:
         draft.unlink(missing_ok=True)
     if found:
-        warn(
+        _log.warning(
             f"Migrated {database} to MLflow {mlflow.__version__}. An older MLflow cannot open it "
             f"now; {backup.name}, beside it, is the database as it was."
         )

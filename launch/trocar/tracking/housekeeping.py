@@ -1,5 +1,6 @@
 """What MLflow holds for a home, for the commands that list and delete."""
 
+import logging
 import shutil
 from dataclasses import dataclass
 
@@ -7,7 +8,6 @@ from mlflow import MlflowClient
 from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
 
-from trocar.console.terminal import warn
 from trocar.errors import RunError
 from trocar.store.home import Home
 from trocar.store.record import Record
@@ -18,6 +18,8 @@ from trocar.tracking.mirror.sync_state import SyncState, run_key
 from trocar.tracking.models.versions import Versions
 from trocar.tracking.server import Server, every, explain
 from trocar_trainables import InputError
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,13 @@ def remove_sweep(home: Home, record: Record) -> None:
     """Delete a sweep's runs and, in the home's own MLflow, their files. Registered models stay."""
     server = Server(home)
     if (mirror := SyncState.read(home.sweep(record.space.name)).server) not in ("", server.name):
-        warn(f"The runs of {record.space.name} stay in {mirror}, which is not the MLflow in use.")
+        _log.warning(
+            f"The runs of {record.space.name} stay in {mirror}, which is not the MLflow in use."
+        )
     client = server.checked_client()
     try:
         runs = _runs(client, record, ViewType.ALL)
-        for version in Versions(server, client).protect(warn):
+        for version in Versions(server, client).protect(_log.warning):
             if version.run_id in {run.info.run_id for run in runs}:
                 raise RunError(
                     f"nothing was deleted, because version {version.version} of {version.name} "
@@ -92,7 +96,7 @@ def list_models(home: Home) -> list[ModelRow]:
     client = server.checked_client()
     versions, rows = Versions(server, client), []
     try:
-        versions.protect(warn)
+        versions.protect(_log.warning)
         ours = list(versions.search("tags.`trocar.sweep` LIKE '%'"))
         for name in sorted({version.name for version in ours}):
             number = client.get_registered_model(name).aliases.get("champion")

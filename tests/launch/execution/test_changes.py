@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 import pytest
+from trocar_trainables.sources import code_behind, hash_source
 
 import trocar
 from tests.programs import REPOSITORY
@@ -13,7 +14,6 @@ from trocar import InputError, RunError
 from trocar.execution.input_files import InputFiles
 from trocar.store.defaults import FormerDefaults
 from trocar_spaces import load_space
-from trocar_trainables.sources import code_behind, hash_source
 from trocar_trainables.stages import digest, keyed_by, stage
 
 PIPELINE = """

@@ -13,7 +13,8 @@ def size(folder):
 
 
 def test_every_writer_reports_a_full_disk(tmp_path):
-    script = 'mount -t tmpfs -o size=16m tmpfs "$1" && exec "$0" -m tests.trainables.reports.full_disk "$1"'
+    module = "tests.trainables.reports.full_disk"
+    script = f'mount -t tmpfs -o size=16m tmpfs "$1" && exec "$0" -m {module} "$1"'
     command = [*namespaces("--mount"), "sh", "-c", script, sys.executable, tmp_path]
     errors = json.loads(succeed(*command, cwd=REPOSITORY).splitlines()[-1])
     writers = ("checkpoint", "export", "pictures", "captioner", "features", "extractor", "crops")

@@ -18,6 +18,7 @@ from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
 from trocar.errors import RunError
+from trocar.execution.ray.cleanup import cleaning_up
 from trocar.text.safety import redact
 from trocar_trainables import InputError
 from trocar_trainables.runtime.tune import USER_HOME

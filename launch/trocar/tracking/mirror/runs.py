@@ -34,7 +34,7 @@ def runs_of(
 
 
 class Runs:
-    """One connection's view. It starts by asking MLflow what it has, and corrects the sync state."""
+    """A sweep's runs over one connection. It asks MLflow first, and corrects the sync state."""
 
     def __init__(self, server: Server, record: Record, sync_state: SyncState) -> None:
         self._server, self._client = server, server.client()

@@ -112,7 +112,7 @@ class Sender:
         try:
             step()
         except sqlite3.OperationalError:
-            # The database is full or locked, and a commit that the sync state counts may have failed.
+            # The database is full or locked, so a commit that was counted may have failed.
             raise
         except Exception as error:
             if not self._runs.still_has(trial):

@@ -81,7 +81,7 @@ def _server_of(folder: SweepFolder) -> Server:
 
 
 def _was_own(uri: str, server: Server) -> bool:
-    """Whether a URI is that of the home's database, for a sync state that does not say so itself."""
+    """Whether a URI is that of the home's database, for a sync state that does not say."""
     path = sqlite_path(uri)
     if uri == server.name or not (path and path.is_absolute() and path.name == "mlflow.db"):
         return False

@@ -1,5 +1,6 @@
 """A registered model's versions and aliases."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,6 @@ from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from trocar.console.terminal import warn
 from trocar.errors import RunError
 from trocar.store.home import Home
 from trocar.tracking.entries import LONGEST_TEXT as LONGEST_TEXT
@@ -19,6 +19,8 @@ from trocar.tracking.server import Server, explain, is_denied
 from trocar.tracking.timeouts import transferring
 from trocar_trainables import InputError
 from trocar_trainables.support.wording import suggest
+
+_log = logging.getLogger(__name__)
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 _REPLACED = "trocar.replaced"
@@ -30,7 +32,7 @@ class Registry:
         self.client = self.server.checked_client()
         self._versions = Versions(self.server, self.client)
         try:
-            self._versions.protect(warn)
+            self._versions.protect(_log.warning)
         except MlflowException as error:
             raise InputError(f"cannot use MLflow at {self.server.name}: {explain(error)}") from None
 
