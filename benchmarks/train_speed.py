@@ -99,7 +99,7 @@ def captioner(scratch: Path, device: str, timed: int) -> dict:
     params = Reports.Params(
         captioner={"warmup": 10, "learning_rate": 4e-4 if on_gpu else 2e-3, **sizes}
     )
-    context = Context(data, device, 0, 50, scratch / "cache", objective="val/source/cider")
+    context = Context(data, device, 0, 50, scratch / "cache", objectives=("val/source/cider",))
     return compare((PlainCaptioner, Reports), params, context, 3, timed)
 
 

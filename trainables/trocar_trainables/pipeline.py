@@ -1,8 +1,9 @@
 """What a pipeline offers the platform. These are protocols: no base class is needed."""
 
+import difflib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -15,6 +16,23 @@ BUILT_IN = {
     "segmentation": "trocar_trainables.segmentation.pipeline:Segmentation",
     "reports": "trocar_trainables.reports.pipeline:Reports",
 }
+
+REQUIRED = ("Params", "metrics", "step", "save", "load")
+"""The members of `Pipeline`."""
+_ABILITIES = {
+    "sweep": (),
+    "check its data": ("inspect",),
+    "estimate its disk use": ("disk_use",),
+    "illustrate": ("illustrate",),
+    "promote": ("export", "evaluate"),
+    "evaluate": ("export", "evaluate"),
+    "predict": ("export", "predict"),
+    "ensemble": ("export", "ensemble", "ensemble_by"),
+    "export to ONNX": ("export", "to_onnx"),
+}
+"""Each with the optional members that it needs."""
+_ALIKE = 0.75
+"""The `difflib` ratio from which one name is taken for a misspelling of another."""
 
 SPLITS = ("train", "val", "test")
 Split = Literal["val", "test"]
@@ -34,8 +52,11 @@ class Context:
     """The full length of training. A trial may be paused or stopped before that."""
     cache: Path
     """A folder that all trials and sweeps share; see `trocar_trainables.stages`."""
-    objective: str = ""
-    """The metrics by which trials are compared or constrained, comma-joined, the main one first."""
+    _: KW_ONLY
+    objectives: tuple[str, ...] = ()
+    """The metrics by which trials are compared, the main one first."""
+    constraints: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """For each constrained metric, the lowest and the highest value that a winner may have."""
     heartbeat: Callable[[], None] = lambda: None
     """Call this during long work to show that the trial has not hung. It is cheap."""
     checkpoint: Path | None = None
@@ -45,9 +66,21 @@ class Context:
     left_out: frozenset[str] = frozenset()
     """The videos that `evaluate` should not score, by name."""
 
+    @property
+    def required_metrics(self) -> tuple[str, ...]:
+        """The objectives, then the constrained metrics. `step` must return all of them."""
+        return tuple(dict.fromkeys([*self.objectives, *self.constraints]))
+
+    @property
+    def objective(self) -> str:
+        """`required_metrics`, joined by commas."""
+        return ",".join(self.required_metrics)
+
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text and numbers, for the terminal or the report."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str | int | float]]
@@ -156,6 +189,10 @@ class Capabilities:
     """The most GPUs that one trial can use."""
     exclusive_metrics: Sequence[str] = ()
     """The metrics that a trial can measure only with a GPU to itself."""
+    class_metrics: Sequence[str] = ()
+    """The patterns in `metrics` that stand for one score per class. Summaries leave those out."""
+    required_files: Sequence[str] = ()
+    """The names of `Path` parameters whose files must exist before a sweep starts."""
     metrics_version: int = 1
     """Raised when a metric's definition changes. A sweep keeps the one that it began with."""
     export: Callable[[Any, Path], None] | None = None
@@ -171,17 +208,49 @@ class Capabilities:
     to_onnx: Callable[[Path, Path], None] | None = None
     """`(export, file)`: writes an export as ONNX."""
 
+    misspelt: Mapping[str, str] = field(default_factory=dict)
+    """For each member that the pipeline lacks, a member of its own with nearly that name."""
+
     @staticmethod
     def of(pipeline: type[Pipeline]) -> "Capabilities":
         """Look up every optional member of a pipeline's class."""
-        names = (each.name for each in fields(Capabilities) if hasattr(pipeline, each.name))
-        return Capabilities(**{name: getattr(pipeline, name) for name in names})
+        optional = [each.name for each in fields(Capabilities) if each.name != "misspelt"]
+        own = [name for name in dir(pipeline) if not name.startswith("_")]
+        found = {name: getattr(pipeline, name) for name in optional if name in own}
+        unknown = {name.lower(): name for name in own if name not in (*optional, *REQUIRED)}
+        misspelt = {
+            name: unknown[close[0]]
+            for name in optional
+            if name not in found
+            and (close := difflib.get_close_matches(name.lower(), unknown, 1, _ALIKE))
+        }
+        return Capabilities(**found, misspelt=misspelt)
+
+    def abilities(self) -> list[str]:
+        """What trocar can do with the pipeline, in a word or two each."""
+        return [
+            ability
+            for ability, members in _ABILITIES.items()
+            if all(getattr(self, name) is not None for name in members)
+        ]
+
+    def spelling_notes(self, pipeline: str) -> list[str]:
+        """A sentence for each member that looks misspelt. `pipeline` is the name to show."""
+        return [
+            f"{pipeline} has `{written}`, which trocar does not use. Did you mean `{meant}`?"
+            for meant, written in self.misspelt.items()
+        ]
 
     def require(self, pipeline: str, *members: str) -> None:
         """Raise `InputError` if any of these members is missing. `pipeline` is the name to show."""
         if missing := [name for name in members if getattr(self, name) is None]:
+            hints = "".join(
+                f" Is `{self.misspelt[name]}` meant to be `{name}`?"
+                for name in missing
+                if name in self.misspelt
+            )
             raise InputError(
-                f"the pipeline {pipeline} cannot do this: it has no {' or '.join(missing)}."
+                f"the pipeline {pipeline} cannot do this: it has no {' or '.join(missing)}.{hints}"
             )
 
 

@@ -43,7 +43,16 @@ def arguments(
     **changes,
 ):
     params = {stage: sizes | changes.get(stage, {}) for stage, sizes in SIZES.items()}
-    context = Context(data, "cpu", seed, 3, cache, objective, heartbeat, checkpoint)
+    context = Context(
+        data,
+        "cpu",
+        seed,
+        3,
+        cache,
+        objectives=tuple(objective.split(",")),
+        heartbeat=heartbeat,
+        checkpoint=checkpoint,
+    )
     return Reports.Params.model_validate(params), context
 
 

@@ -104,7 +104,7 @@ def test_divergence_gives_nan(context):
 def test_equal_networks_share_one_latency(context):
     def latency(seed=0, width=8, auxiliary_weight=0.4, **params):
         head = {"name": "ocr", "width": width, "auxiliary_weight": auxiliary_weight}
-        timed = replace(context, objective="val/miou,latency_ms", seed=seed)
+        timed = replace(context, constraints={"latency_ms": (0, 9)}, seed=seed)
         return pipeline_of(timed, head=head, **params).step()["latency_ms"]
 
     first = latency()
@@ -127,7 +127,7 @@ def test_latency_is_the_cpu_time_of_one_thread(context, monkeypatch):
 
 
 def test_a_trial_keeps_its_latency_unless_the_definition_differs(root, tmp_path):
-    old = context_of(root, objective="latency_ms", metrics_version=1)
+    old = context_of(root, objectives=("latency_ms",), metrics_version=1)
     first = pipeline_of(old)
     latency = first.step()["latency_ms"]
     first.save(tmp_path)
@@ -139,7 +139,9 @@ def test_a_trial_keeps_its_latency_unless_the_definition_differs(root, tmp_path)
 
 
 def test_a_class_named_latency_is_not_a_request_for_it(context):
-    assert "latency_ms" not in pipeline_of(replace(context, objective="val/iou/latency_ms")).step()
+    assert (
+        "latency_ms" not in pipeline_of(replace(context, objectives=("val/iou/latency_ms",))).step()
+    )
 
 
 @pytest.mark.parametrize("params", [{}, {"head": "hrnetv2", "resolution": [96, 64]}], ids=str)

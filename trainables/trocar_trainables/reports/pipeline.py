@@ -26,13 +26,13 @@ _DIRECTIONS = dict.fromkeys((*CAPTION_SCORES, "meteor"), "max") | dict.fromkeys(
 )
 
 
-def last_stage(adaptation: Adaptation, objective: str) -> str:
+def last_stage(adaptation: Adaptation, context: Context) -> str:
     """The domain whose training `step` carries out.
 
     The paper scores the source domain before adaptation. So a search that asks only about the
     source ends there, and its epochs, its scores and its exported model are all that stage's.
     """
-    asked = {domain for domain in DOMAINS if f"val/{domain}/" in objective}
+    asked = {name.split("/")[1] for name in context.required_metrics if name.startswith("val/")}
     if adaptation.method == "direct":
         return "target"
     return "source" if adaptation.method == "source_only" or asked == {"source"} else "target"
@@ -49,12 +49,13 @@ class Reports:
         **{f"extractor/{name}": "min" for name in CALIBRATION_SCORES},
     }
     stage_params = (("extractor.crop_size",), ("extractor",), ("extractor", "captioner"))
+    required_files = ("weights",)
     max_gpus = 1
 
     def __init__(self, params: ReportsParams, context: Context) -> None:
         dataset = read_dataset(context.data, context.cache, context.heartbeat)
         self._chain = Chain(params, context, dataset)
-        self._domain = last_stage(params.adaptation, context.objective)
+        self._domain = last_stage(params.adaptation, context)
         self._outcomes: dict[str, list[Outcome]] = {}
         # A checkpoint holds the extractor and the captioner, so `load` needs no trained stage.
         if context.checkpoint is None:
@@ -74,7 +75,7 @@ class Reports:
 
     @classmethod
     def disk_use(cls, params: ReportsParams, context: Context) -> DiskUse:
-        return estimate_disk_use(params, context, last_stage(params.adaptation, context.objective))
+        return estimate_disk_use(params, context, last_stage(params.adaptation, context))
 
     def step(self) -> dict[str, float]:
         loss = self._training.train_epoch()

@@ -49,7 +49,8 @@ class Recipe:
             seed=self.seed,
             epochs=self.epochs,
             cache=self.cache,
-            objective=",".join(self.goal.metrics),
+            objectives=tuple(self.goal.directions),
+            constraints=self.goal.limits,
             heartbeat=heartbeat,
             metrics_version=self.metrics_version,
         )

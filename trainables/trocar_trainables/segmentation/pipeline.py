@@ -49,6 +49,8 @@ class Segmentation:
     }
     metrics_version = 2
     exclusive_metrics = ("latency_ms",)
+    class_metrics = ("val/iou/*",)
+    required_files = ("weights",)
     max_gpus = 1
     ensemble_by = "head"
 
@@ -116,7 +118,7 @@ class Segmentation:
         scores = iou_metrics(iou, self._dataset.names, self._dataset.groups(), "val")
         if not math.isfinite(loss + validation.loss):
             scores = dict.fromkeys(scores, math.nan)
-        if "latency_ms" in self._context.objective.split(","):
+        if "latency_ms" in self._context.required_metrics:
             self._latency = scores["latency_ms"] = self._latency or self._measure_latency()
         return {"train/loss": loss, "val/loss": validation.loss, **scores}
 

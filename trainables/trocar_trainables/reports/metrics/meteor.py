@@ -12,7 +12,7 @@ from trocar_trainables.reports.portable.vocabulary import tokenize
 
 
 def wants_meteor(context: Context) -> bool:
-    named = any(name.endswith("/meteor") for name in context.objective.split(","))
+    named = any(name.endswith("/meteor") for name in context.required_metrics)
     return named or bool(context.data.official_meteor)
 
 
