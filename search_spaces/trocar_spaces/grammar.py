@@ -6,7 +6,18 @@ from collections import Counter
 from difflib import get_close_matches
 from typing import Any
 
-from trocar_spaces.tree import VARIANT, Choice, Fixed, Group, Items, Label, Node, Range, dimensions
+from trocar_spaces.tree import (
+    VARIANT,
+    Choice,
+    Fixed,
+    Group,
+    Items,
+    KeyPath,
+    Label,
+    Node,
+    Range,
+    dimensions,
+)
 from trocar_trainables import InputError
 
 RANGES = ("uniform", "loguniform", "int")
@@ -17,7 +28,7 @@ MOST_DIMENSIONS = 200
 def parse_params(params: dict[str, Any], all_grid: bool = False) -> Group:
     """With `all_grid`, every choice and integer range is crossed as if it were a grid."""
     parser = _Parser(all_grid)
-    tree = parser.group(params, "")
+    tree = parser.group(params, "", ())
     found = list(dimensions(tree))
     if len(found) > MOST_DIMENSIONS:
         raise InputError(f"params: more than {MOST_DIMENSIONS} searched values. Fix some of them.")
@@ -42,8 +53,10 @@ class _Parser:
         self.problems.append(f"params.{name}: {problem}")
         return Fixed(None)
 
-    def group(self, given: dict[str, Any], prefix: str) -> Group:
-        members = {key: self.node(value, f"{prefix}{key}") for key, value in given.items()}
+    def group(self, given: dict[str, Any], prefix: str, path: KeyPath) -> Group:
+        members = {
+            key: self.node(value, f"{prefix}{key}", (*path, key)) for key, value in given.items()
+        }
         variant = members.get(VARIANT)
         if isinstance(variant, Choice) and not all(
             isinstance(option, Group) for option in variant.options.values()
@@ -56,16 +69,18 @@ class _Parser:
             )
         return Group(members)
 
-    def node(self, given: Any, name: str) -> Node:
+    def node(self, given: Any, name: str, path: KeyPath) -> Node:
         if isinstance(given, list):
-            return Items([self.node(item, f"{name}.{i}") for i, item in enumerate(given)])
+            return Items(
+                [self.node(item, f"{name}.{i}", (*path, i)) for i, item in enumerate(given)]
+            )
         if isinstance(given, float) and not math.isfinite(given):
             return self.complain(name, f"{given} is not a finite number.")
         if not isinstance(given, dict):
             return Fixed(given)
         kinds = [key for key in given if key in RANGES + CHOICES]
         if not kinds:
-            return self._misspelt(given, name) or self.group(given, f"{name}.")
+            return self._misspelt(given, name) or self.group(given, f"{name}.", path)
         if len(given) > 1:
             others = ", ".join(key for key in given if key != kinds[0])
             return self.complain(
@@ -74,7 +89,7 @@ class _Parser:
                 "the option that they belong to, or replace the whole value.",
             )
         parse = self._range if kinds[0] in RANGES else self._choice
-        return parse(kinds[0], given[kinds[0]], name)
+        return parse(kinds[0], given[kinds[0]], name, (*path, kinds[0]))
 
     def _misspelt(self, given: dict[str, Any], name: str) -> Node | None:
         if len(given) == 1 and isinstance(next(iter(given.values())), list):
@@ -83,7 +98,7 @@ class _Parser:
                 return self.complain(name, f"unknown key {key!r}: did you mean {close[0]!r}?")
         return None
 
-    def _range(self, kind: str, bounds: Any, name: str) -> Node:
+    def _range(self, kind: str, bounds: Any, name: str, path: KeyPath) -> Node:
         if not (
             isinstance(bounds, list)
             and len(bounds) == 2
@@ -104,12 +119,12 @@ class _Parser:
         if self._all_grid and (kind != "int" or high - low > 1000):
             return self.complain(name, "a grid search cannot cover this range. List its values.")
         if self._all_grid:
-            return self._choice("grid", list(range(int(low), int(high) + 1)), name)
+            return self._choice("grid", list(range(int(low), int(high) + 1)), name, path)
         if kind == "int":
-            return Range(name, int(low), int(high), integer=True)
-        return Range(name, float(low), float(high), log=kind == "loguniform")
+            return Range(name, int(low), int(high), integer=True, path=path)
+        return Range(name, float(low), float(high), log=kind == "loguniform", path=path)
 
-    def _choice(self, kind: str, given: Any, name: str) -> Node:
+    def _choice(self, kind: str, given: Any, name: str, path: KeyPath) -> Node:
         if not isinstance(given, list) or not given:
             return self.complain(name, f"`{kind}` takes a list of options, not {given!r}.")
         options: dict[Label, Node] = {}
@@ -119,7 +134,7 @@ class _Parser:
             label = _label(option, position)
             while label in options:
                 label = f"{label}_{position}"
-            options[label] = self.node(option, f"{name}.{label}")
+            options[label] = self.node(option, f"{name}.{label}", (*path, position - 1))
         return Choice(name, options, grid=kind == "grid" or self._all_grid)
 
 

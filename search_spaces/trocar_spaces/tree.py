@@ -7,11 +7,12 @@ as `{"loss": "ohem", "loss.ohem.threshold": 0.6}`. *Params* are nested, as the p
 import math
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Label = str | int | float | bool | None
 Choices = dict[str, Label]
+KeyPath = tuple[str | int, ...]
 
 VARIANT = "variant"
 """A key whose chosen option is merged into the mapping that holds it."""
@@ -29,6 +30,8 @@ class Range:
     high: float
     log: bool = False
     integer: bool = False
+    path: KeyPath = field(default=(), compare=False, repr=False)
+    """Where its bounds stand in `params`, as in `("loss", "choice", 1, "threshold", "uniform")`."""
 
     def at(self, position: float) -> float:
         """The value that lies `position`, from 0 to 1, along the range on its own scale."""
@@ -39,6 +42,11 @@ class Range:
         else:
             value = self.low * (1 - position) + self.high * position
         return min(max(value, self.low), self.high)
+
+    def position(self, value: float) -> float:
+        """Where a value lies on the range's own scale, from 0 at `low` to 1 at `high`."""
+        scale = math.log if self.log else float
+        return (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
 
     def holds(self, value: Any) -> bool:
         return (

@@ -9,30 +9,16 @@ from trocar.console.terminal import say, show, table
 from trocar.errors import require_room
 from trocar.execution.allocation import Allocation
 from trocar.execution.disk_estimate import describe_disk
+from trocar.execution.plan import plan
 from trocar.execution.preflight import inspect_data, require_weights
 from trocar.execution.ray.connection import connect
-from trocar.search.halving import rungs
 from trocar.store.home import Home, HomePath
 from trocar.tracking.server import Server
-from trocar_spaces import Space, load_space
+from trocar_spaces import load_space
 from trocar_spaces.overrides import Overrides
 from trocar_spaces.tree import count, dimensions
 from trocar_trainables import DataSummary, InputError
 from trocar_trainables.support.wording import counted
-
-
-def plan(space: Space) -> str:
-    trials = "trials" if math.isinf(space.trials) else counted(space.trials, "trial")
-    text = f"{trials} of up to {counted(space.budget.epochs, 'epoch')}"
-    if hours := space.budget.hours:
-        text += f" within {hours:g} h"
-    if pauses := rungs(space)[:-1]:
-        text += f", compared after epoch {', '.join(map(str, pauses))}"
-    if space.is_grid and (cells := count(space.tree, grid_only=True)) > space.trials:
-        text += (
-            f"; the budget leaves out {cells - space.trials:.0f} of the grid's {cells:.0f} cells"
-        )
-    return text
 
 
 def check(

@@ -5,14 +5,13 @@ import socket
 import sys
 from pathlib import Path
 
-from trocar.commands.check import plan
-from trocar.commands.status import Status, summarize
 from trocar.console.progress import Display
 from trocar.console.terminal import command
 from trocar.errors import DiskFullError, Interrupted, RunError, disk_full, full_folder, require_room
 from trocar.execution.allocation import Allocation
 from trocar.execution.coordinator import Coordinator
 from trocar.execution.input_files import InputFiles
+from trocar.execution.plan import plan
 from trocar.execution.preflight import inspect_data, require_weights
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.tuner import run_legs
@@ -20,11 +19,13 @@ from trocar.execution.repeated_errors import explain
 from trocar.execution.resume import begin_run, find_record, is_done
 from trocar.execution.signals import Signals
 from trocar.search.planner import Planner
+from trocar.store.edges import edge_lines
 from trocar.store.home import Home, HomePath, SweepFolder
 from trocar.store.journal import repair, sole_driver
 from trocar.store.ranking import winner
 from trocar.store.record import Record
-from trocar.store.verdict import choices_line, tally, verdict
+from trocar.store.status import Status, summarize
+from trocar.store.verdict import choices_line, space_change_lines, tally, verdict
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import catch_up, mirroring
 from trocar.tracking.server import Server
@@ -64,10 +65,13 @@ def sweep(
         display.tell(line)
     if best.choices:
         display.tell(f"  {choices_line(best)}")
+    for line in edge_lines(record):
+        display.tell(line)
     display.tell(f"Compare: {command(place, 'report', loaded.name)}  or  {command(place, 'ui')}")
     if loaded.capabilities.export:
         display.tell(f"Next: {command(place, 'promote', loaded.name, '--name', loaded.name)}")
-    return summarize(record, place.sweep(loaded.name))
+    folder = place.sweep(loaded.name)
+    return summarize(record, folder, SyncState.read(folder))
 
 
 def _drive(
@@ -101,15 +105,25 @@ def _drive(
         # Ray installs a SIGTERM handler of its own, hence ours once more.
         with connect(), signals.handled():
             allocation = Allocation(space, home)
+            known_changes = len(record.header.space_changes) if record else 0
             record = begin_run(record, folder, space, fingerprint, files)
             verb = "Resuming" if record.trials else "Starting"
             display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
+            if len(record.header.space_changes) > known_changes:
+                _tell_space_change(record, display)
             with mirroring(server, record, folder, news.tell):
                 planner = Planner(record, earlier)
                 coordinator = Coordinator(record, home, planner, allocation, files, display)
                 _search(record, home, coordinator, display, signals)
         news.end()
     return record
+
+
+def _tell_space_change(record: Record, display: Display) -> None:
+    display.tell(space_change_lines(record)[-1])
+    hours = record.space.budget.hours
+    if len(record.searched) >= record.space.trials or (hours and record.seconds >= hours * 3600):
+        display.tell("The budget leaves no room for a new trial. Raise it to search the new space.")
 
 
 class _MlflowNews:

@@ -1,11 +1,12 @@
 """What `trocar status` prints. It reads the record only, and so never waits for MLflow."""
 
-from trocar.commands.status import traceback_file
 from trocar.console.leaderboard import leaderboard
 from trocar.console.terminal import command, say, show
+from trocar.store.edges import edge_lines
 from trocar.store.home import Home, HomePath
 from trocar.store.record import Record
-from trocar.store.verdict import tally, verdict
+from trocar.store.status import traceback_file
+from trocar.store.verdict import space_change_lines, tally, verdict
 from trocar.tracking.mirror.sync_state import SyncState
 
 
@@ -20,7 +21,7 @@ def print_status(name: str, home: HomePath) -> None:
             say(f"Trial {trial.number} {record.state(trial)}: {trial.failure.cause}")
             if file := traceback_file(folder, trial):
                 say(f"  Traceback: {file}")
-    for line in (tally(record), *verdict(record)):
+    for line in (tally(record), *space_change_lines(record), *verdict(record), *edge_lines(record)):
         say(line)
     if record.phase == "paused":
         say("The sweep is not running. The command that started it carries on.")

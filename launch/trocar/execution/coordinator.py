@@ -136,7 +136,7 @@ class Coordinator:
         self._stale = True
         if not (assignment.ended or trial.failure):
             self._lose(assignment, error)
-        self._record.settle(trial)
+        self._record.close_if_ended(trial)
 
     def abandon(self, error: Exception) -> None:
         """Tune has crashed, through no fault of the legs that were out."""
@@ -149,7 +149,7 @@ class Coordinator:
     def finish(self) -> None:
         """No leg is left to run."""
         for trial in self._record.trials:
-            self._record.settle(trial)
+            self._record.close_if_ended(trial)
         self._record.update(finished=True, seconds=self.seconds)
         self._pruner.prune()
 

@@ -70,8 +70,10 @@ def write_pruned(record: Record, folder: SweepFolder, numbers: Iterable[int]) ->
 
 
 def _budget(record: Record) -> list[Any]:
-    space = record.space
-    return [space.budget.trials, space.budget.hours, space.confirm and space.confirm.finalists]
+    """What decides how many trials are promoted. A wider space may allow more trials."""
+    budget, confirm = record.space.budget, record.space.confirm
+    changes = len(record.header.space_changes)
+    return [budget.trials, budget.hours, confirm and confirm.finalists, changes]
 
 
 class Pruner:

@@ -1,6 +1,5 @@
-"""Opening a sweep's record, and refusing a space or data that does not belong in it."""
+"""Resuming a sweep, and refusing changes that would make new trials incomparable with old ones."""
 
-import json
 import shlex
 from dataclasses import replace
 from typing import Any
@@ -9,8 +8,11 @@ from trocar.execution.input_files import InputFiles
 from trocar.store.home import SweepFolder
 from trocar.store.journal import open_storage
 from trocar.store.record import Record
+from trocar.store.verdict import trials_text
 from trocar_spaces import Space
+from trocar_spaces.changes import carry_over, differences, drawn_dimensions
 from trocar_spaces.paths import data_paths
+from trocar_spaces.widening import wider_bounds
 from trocar_trainables import InputError
 
 
@@ -34,16 +36,18 @@ def find_record(
     if record is None:
         return None
     space = files.as_recorded(space)
-    # Data that its pipeline can fingerprint may move.
+    # The data's paths may change if its fingerprint shows that the content is the same.
     movable = fingerprint is not None and fingerprint == record.header.fingerprint
-    changes = _differences(_essence(record.space, movable), _essence(space, movable), "")
+    changes = differences(_fixed_settings(record.space, movable), _fixed_settings(space, movable))
+    if problem := _params_problem(record, space):
+        changes += [*differences(record.space.params, space.params, "params"), problem]
     if fingerprint != record.header.fingerprint:
         changes.append(f"the data's content: {record.header.fingerprint} -> {fingerprint}")
     edited = [] if accept_changes else files.changed_since(record.header.environments[-1])
     if not (changes or edited):
         return record
     if not any(trial.history for trial in record.trials):
-        # There is nothing to lose, and the change is likely the cure.
+        # No epoch would be lost, and the change probably mends what kept the sweep from training.
         return None
     lines = [*changes, *(f"{files.paths[name]} has changed" for name in edited)]
     raise InputError(
@@ -70,20 +74,47 @@ def begin_run(
     files: InputFiles,
 ) -> Record:
     """Create the record, or note in it that a new run begins."""
+    bounds = wider_bounds(space)
     space, environment = files.as_recorded(space), files.environment()
     if record is None:
-        return Record.create(open_storage(folder), space, fingerprint, environment)
-    accepted = files.changed_since(record.header.environments[-1])
-    record.begin_run(space, replace(environment, accepted=accepted))
+        record = Record.create(open_storage(folder), space, fingerprint, environment)
+    else:
+        accepted = files.changed_since(record.header.environments[-1])
+        record.begin_run(space, replace(environment, accepted=accepted))
+    record.update(wider_bounds=bounds)
     return record
 
 
-def _essence(space: Space, movable: bool) -> dict[str, Any]:
-    """What gives a trial its meaning. How many are run, where, and which next may all change."""
-    places = data_paths(space) if movable else []
+def _params_problem(record: Record, space: Space) -> str | None:
+    """Why the record's trials cannot be kept under the space's `params`. None if they can."""
+    if space.params == record.space.params:
+        return None
+    old, new = record.space.tree, space.tree
+    carried = {trial: carry_over(trial.choices, old, new) for trial in record.searched}
+    if outside := [trial for trial, choices in carried.items() if choices is None]:
+        return (
+            f"That leaves {trials_text(outside)} outside the space. You may widen ranges and add "
+            "options, but every value that was tried must stay."
+            + " If an earlier run widened the space with an override, give that override again."
+            * bool(record.header.space_changes)
+        )
+    if space.is_grid and any(
+        drawn_dimensions(old, trial.choices) != drawn_dimensions(new, choices or {})
+        for trial, choices in carried.items()
+    ):
+        return (
+            "A grid's cells share their draws from the ranges and choices beside it, so those "
+            "cannot change. You may add options to the grid itself."
+        )
+    return None
+
+
+def _fixed_settings(space: Space, movable: bool) -> dict[str, Any]:
+    """The settings, apart from `params`, that a trial's score depends on. They cannot change."""
+    paths = data_paths(space) if movable else []
     return {
-        **space.model_dump(mode="json", include={"pipeline", "objective", "constraints", "params"}),
-        "data": _without(space.data, places),
+        **space.model_dump(mode="json", include={"pipeline", "objective", "constraints"}),
+        "data": _without_paths(space.data, paths),
         "budget": {"epochs": space.budget.epochs},
         "search": {
             **space.search.model_dump(include={"first_rung", "reduction", "seed"}),
@@ -93,22 +124,7 @@ def _essence(space: Space, movable: bool) -> dict[str, Any]:
     }
 
 
-def _without(value: Any, places: list[str]) -> Any:
+def _without_paths(value: Any, paths: list[str]) -> Any:
     if isinstance(value, dict):
-        return {key: _without(member, places) for key, member in value.items()}
-    return "a path" if value in places else value
-
-
-def _differences(old: Any, new: Any, key: str) -> list[str]:
-    if old == new:
-        return []
-    if isinstance(old, dict) and isinstance(new, dict):
-        return [
-            change
-            for name in old | new
-            for change in _differences(old.get(name, ...), new.get(name, ...), f"{key}.{name}")
-        ]
-    before, after = (
-        "not set" if v is ... else json.dumps(v, ensure_ascii=False) for v in (old, new)
-    )
-    return [f"{key[1:]}: {before} -> {after}"]
+        return {key: _without_paths(member, paths) for key, member in value.items()}
+    return "a path" if value in paths else value

@@ -1,8 +1,9 @@
-"""What a record says of its sweep as a whole."""
+"""A record's header: the facts about a sweep as a whole, as opposed to its trials."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
+from trocar_spaces.tree import Choices
 from trocar_trainables import InputError
 
 FORMAT = 2
@@ -16,24 +17,43 @@ class Environment:
     files: dict[str, str]
     """The hash of each of the user's modules and weights files."""
     accepted: list[str] = field(default_factory=list)
-    """The files that differ from the environment before, which the user said changes no result."""
+    """The files that had changed since the previous run, accepted with `--accept-changes`."""
     moved: dict[str, str] = field(default_factory=dict)
-    """Where each weights file now lies that is no longer where the sweep's space has it."""
+    """For each weights file that has moved: its path in the sweep's space, and its path now."""
+
+
+@dataclass(frozen=True)
+class SpaceChange:
+    """A change to `params` between two runs of a sweep, such as a wider range or a new option."""
+
+    time: str
+    """When the run with the new `params` began, in ISO 8601 with the UTC offset."""
+    first_trial: int
+    """The number of the first trial that was proposed from the new `params`."""
+    differences: list[str]
+    """Lines such as `params.x.uniform: [0, 1] -> [0, 2]`."""
+    former_params: dict[str, Any]
+    choices: dict[str, Choices]
+    """By trial number: the earlier trials' choices, where the new `params` names them otherwise."""
 
 
 @dataclass(frozen=True)
 class Header:
-    """It is rewritten when a run starts and ends."""
+    """Stored as one attribute of the study, and written again when a run starts and ends."""
 
     id: str
     space: dict[str, Any]
     directions: dict[str, str]
     fingerprint: str | None
-    """Of the data."""
+    """The pipeline's fingerprint of the data, if it gives one."""
     environments: list[Environment]
     """Oldest first. A run adds one if it differs from the last."""
     metrics_version: int
-    """The pipeline's, when the sweep began. Scores of different versions do not compare."""
+    """The pipeline's `metrics_version` when the sweep began. Other versions' scores differ."""
+    space_changes: list[SpaceChange] = field(default_factory=list)
+    """Oldest first."""
+    wider_bounds: dict[str, list[float]] | None = None
+    """The result of `wider_bounds` for the space, stored so that `status` needs no pipeline."""
     finished: bool = False
     seconds: float = 0
     began_as: int = FORMAT
@@ -47,13 +67,14 @@ class Header:
 
     @staticmethod
     def read(stored: dict[str, Any]) -> "Header":
-        """From a study's attribute, in this format or an earlier one."""
+        """Read the study's attribute, in this format or an earlier one."""
         if stored["format"] > FORMAT:
             raise InputError("this sweep was recorded by a newer trocar. Upgrade to open it.")
         if stored["format"] == 1:
             stored = _from_format_1(stored)
         fields = stored.copy()
         fields["environments"] = [Environment(**each) for each in stored["environments"]]
+        fields["space_changes"] = [SpaceChange(**each) for each in stored.get("space_changes", [])]
         return Header(**fields)
 
 

@@ -7,6 +7,7 @@ Optuna's finished trials cannot be changed.
 
 import uuid
 from dataclasses import asdict, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -18,14 +19,16 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from trocar.store.defaults import FormerDefaults
-from trocar.store.header import Environment, Header
+from trocar.store.header import Environment, Header, SpaceChange
 from trocar.store.home import SweepFolder
 from trocar.store.journal import is_running, open_storage
 from trocar.store.trial import Trial
 from trocar_spaces import Space
+from trocar_spaces.changes import carry_over, differences
 from trocar_spaces.paths import substitute
 from trocar_spaces.tree import Choices, Dimension, Range, dimensions, to_params
 from trocar_trainables import InputError
@@ -39,7 +42,7 @@ State = Literal["running", "paused", "stopped", "completed", "diverged", "failed
 
 _STUDY = "sweep"
 _FORMAT_1_PARAMS = "format_1_params"
-"""The resolved parameters of format-1 trials. The study holds them, as finished trials cannot."""
+"""The study attribute with format-1 trials' resolved parameters. Finished trials are read-only."""
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -53,23 +56,29 @@ def distribution(dimension: Dimension) -> BaseDistribution:
 
 
 class Record:
-    """Reading a record needs neither its pipeline nor its data."""
+    """A sweep's header and trials. Reading them needs neither the pipeline nor the data."""
 
-    def __init__(self, study: optuna.Study, running: bool = True) -> None:
-        self._study = study
-        self._storage = study._storage
+    def __init__(self, storage: BaseStorage, running: bool = True) -> None:
+        self._storage, self._study_id = storage, storage.get_study_id_from_name(_STUDY)
         self.running = running
-        self._adopt(Header.read(study.user_attrs["header"]))
-        frozen = study.get_trials(deepcopy=False)
+        """Whether a driver is at work on the sweep."""
+        attributes = storage.get_study_user_attrs(self._study_id)
+        self._set_header(Header.read(attributes["header"]))
+        frozen = storage.get_all_trials(self._study_id, deepcopy=False)
         self.trials = [_read_trial(trial) for trial in frozen]
-        for number, resolved in study.user_attrs.get(_FORMAT_1_PARAMS, {}).items():
+        for number, resolved in attributes.get(_FORMAT_1_PARAMS, {}).items():
             self.trials[int(number)].resolved = resolved
+        for change in self.header.space_changes:
+            self._apply(change)
         self.changed: list[int] = []
-        """The number of the trial behind each change since opening, for whoever keeps a cache."""
-        self._ids = [trial._trial_id for trial in frozen]
+        """A trial's number is appended whenever it changes, so that caches can tell what is new."""
+        self._ids = [
+            storage.get_trial_id_from_study_id_trial_number(self._study_id, trial.number)
+            for trial in frozen
+        ]
         self._open = {trial.number for trial in frozen if not trial.state.is_finished()}
 
-    def _adopt(self, header: Header) -> None:
+    def _set_header(self, header: Header) -> None:
         self.header = header
         self.space = Space.model_validate(header.space)
         limits = {metric: limit.bounds for metric, limit in self.space.constraints.items()}
@@ -78,13 +87,19 @@ class Record:
             node.name: distribution(node) for node, _ in dimensions(self.space.tree)
         }
 
+    def _apply(self, change: SpaceChange) -> None:
+        """Put earlier trials' choices in the new space's terms. Optuna keeps the original ones."""
+        for number, choices in change.choices.items():
+            self.trials[int(number)].choices = choices
+
     @staticmethod
     def create(
-        storage: optuna.storages.BaseStorage,
+        storage: BaseStorage,
         space: Space,
         fingerprint: str | None = None,
         environment: Environment | None = None,
     ) -> "Record":
+        """Start an empty record, in place of any that the storage holds."""
         directions = dict(space.goal.directions)
         # A sweep that is defined anew keeps its id, by which its runs in MLflow are found.
         replaced = Record.open(storage)
@@ -106,19 +121,19 @@ class Record:
             space.capabilities.metrics_version,
         )
         study.set_user_attr("header", asdict(header))
-        return Record(study)
+        return Record(storage)
 
     @staticmethod
-    def open(storage: optuna.storages.BaseStorage, running: bool = True) -> "Record | None":
+    def open(storage: BaseStorage, running: bool = True) -> "Record | None":
+        """The record that the storage holds, or None."""
         if _STUDY not in optuna.get_all_study_names(storage):
             return None
-        sampler = optuna.samplers.RandomSampler()
-        study = optuna.load_study(study_name=_STUDY, storage=storage, sampler=sampler)
-        return Record(study, running) if "header" in study.user_attrs else None
+        attributes = storage.get_study_user_attrs(storage.get_study_id_from_name(_STUDY))
+        return Record(storage, running) if "header" in attributes else None
 
     @staticmethod
     def read(folder: SweepFolder) -> "Record":
-        """A snapshot, which is safe to take while the sweep runs."""
+        """Read a sweep's record as it is now. This is safe while the sweep runs."""
         if record := Record.open(open_storage(folder), is_running(folder)):
             return record
         raise InputError(f"the sweep {folder.root.name!r} has not started yet.")
@@ -158,7 +173,7 @@ class Record:
         return Checkpoints(folder.trial(trial.number), identity, self.goal)
 
     def recipe(self, trial: Trial, cache: Path) -> Recipe:
-        """What trains a trial, with the defaults and metrics that the sweep began with."""
+        """A trial's recipe, with the defaults and metrics that the sweep began with."""
         first, last = self.header.environments[0], self.header.environments[-1]
         params = substitute(self._with_former_defaults(trial), last.moved)
         recipe = self.space.recipe(params, trial.seed, cache)
@@ -179,19 +194,44 @@ class Record:
         return FormerDefaults(self.space, stored, self.header.began_as)
 
     def begin_run(self, space: Space, environment: Environment) -> None:
-        """Carry the sweep on under this space. A format-1 record is migrated first."""
-        if self.header.began_as == 1 and _FORMAT_1_PARAMS not in self._study.user_attrs:
+        """Note that a new run begins with this space. A format-1 record is migrated first.
+
+        If `params` has changed, it must still hold every trial's configuration.
+        """
+        changes = [self._change_to(space)] if space.params != self.space.params else []
+        attributes = self._storage.get_study_user_attrs(self._study_id)
+        if self.header.began_as == 1 and _FORMAT_1_PARAMS not in attributes:
             self.space = space
             for trial in self.trials:
                 trial.resolved = self.resolved(trial)
             resolved = {str(trial.number): trial.resolved for trial in self.trials}
-            self._study.set_user_attr(_FORMAT_1_PARAMS, resolved)
+            self._storage.set_study_user_attr(self._study_id, _FORMAT_1_PARAMS, resolved)
         known = self.header.environments
         is_new = replace(known[-1], accepted=[]) != environment
         self.update(
             space=space.model_dump(mode="json"),
             environments=[*known, environment] if is_new else known,
+            space_changes=[*self.header.space_changes, *changes],
+            wider_bounds=None,
             finished=False,
+        )
+        for change in changes:
+            self._apply(change)
+
+    def _change_to(self, space: Space) -> SpaceChange:
+        renamed = {}
+        for trial in self.trials:
+            choices = carry_over(trial.choices, self.space.tree, space.tree)
+            if choices is None:
+                raise ValueError(f"trial {trial.number} lies outside the new space")
+            if choices != trial.choices:
+                renamed[str(trial.number)] = choices
+        return SpaceChange(
+            datetime.now().astimezone().isoformat(timespec="seconds"),
+            len(self.trials),
+            differences(self.space.params, space.params, "params"),
+            self.space.params,
+            renamed,
         )
 
     def begin_leg(self, trial: Trial) -> None:
@@ -202,26 +242,30 @@ class Record:
             self.note(trial, environments=[*trial.environments, present])
 
     def environments(self, trial: Trial) -> list[Environment]:
-        """Those that a trial was trained in, oldest first."""
+        """The environments that a trial was trained in, oldest first."""
         return [self.header.environments[index] for index in trial.environments]
 
     def update(self, **changes: Any) -> None:
+        """Change fields of the header."""
         header = replace(self.header, **changes)
-        self._study.set_user_attr("header", asdict(header))
-        self._adopt(header)
+        self._storage.set_study_user_attr(self._study_id, "header", asdict(header))
+        self._set_header(header)
 
     def add_trial(
         self, choices: Choices, target: int, seed: int | None = None, confirms: int | None = None
     ) -> Trial:
+        """Add a trial that is to train up to the epoch `target`."""
         seed = self.space.search.seed if seed is None else seed
         params = to_params(self.space.tree, choices)
+        # A trial that is added whole may have other distributions than earlier ones, which lets a
+        # space gain options. Optuna refuses that only for parameters that are set one by one.
         template = optuna.create_trial(
             state=TrialState.RUNNING,
             params=choices,
             distributions={name: self.distributions[name] for name in choices},
             user_attrs={"params": params, "seed": seed, "confirms": confirms, "target": target},
         )
-        self._ids.append(self._storage.create_new_trial(self._study._study_id, template))
+        self._ids.append(self._storage.create_new_trial(self._study_id, template))
         trial = Trial(len(self.trials), choices, params, seed, confirms, target)
         self._open.add(trial.number)
         self.trials.append(trial)
@@ -245,7 +289,7 @@ class Record:
             trial.history, trial.clock = trial.history[: number - 1], trial.clock[: number - 1]
             trial.revision += 1
         if number > trial.target:
-            # Its checkpoints remember more than a record that was cut off.
+            # The record was cut off, and the trial's checkpoints hold later epochs than it does.
             self.note(trial, target=number)
         self._write(trial, f"epoch:{number}", {**vars(epoch), "clock": clock})
         trial.clock.append(clock)
@@ -255,8 +299,8 @@ class Record:
         self._write(trial, "failure", asdict(failure) if failure else None)
         trial.failure = failure
 
-    def settle(self, trial: Trial) -> None:
-        """If a trial has completed or diverged, tell Optuna. It can then change no more."""
+    def close_if_ended(self, trial: Trial) -> None:
+        """Finish a completed or diverged trial in Optuna, after which it cannot be changed."""
         if trial.number not in self._open or self.state(trial) not in ("completed", "diverged"):
             return
         if trial.failure:

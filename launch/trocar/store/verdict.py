@@ -56,6 +56,15 @@ def verdict(record: Record) -> list[str]:
     return lines
 
 
+def space_change_lines(record: Record) -> list[str]:
+    """A sentence for each change to the sweep's `params`, oldest first."""
+    return [
+        f"The space changed on {change.time[:10]} at {change.time[11:16]}, before trial "
+        f"{change.first_trial}: {'; '.join(change.differences)}"
+        for change in record.header.space_changes
+    ]
+
+
 def _on_one_seed(record: Record, best: Trial, outcome: Contest) -> list[str]:
     score = f"trial {best.number}, {_score(record, best)} (one seed)."
     if not record.space.is_grid:

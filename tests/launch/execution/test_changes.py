@@ -6,7 +6,6 @@ import sys
 from dataclasses import replace
 
 import pytest
-from trocar_trainables.sources import code_behind, hash_source
 
 import trocar
 from tests.programs import REPOSITORY
@@ -15,6 +14,7 @@ from trocar.execution.input_files import InputFiles
 from trocar.store.defaults import FormerDefaults
 from trocar_spaces import load_space
 from trocar_trainables.stages import digest, keyed_by, stage
+from trocar_trainables.support.sources import code_behind, hash_source
 
 PIPELINE = """
 from pathlib import Path

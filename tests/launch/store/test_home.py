@@ -20,7 +20,7 @@ from trocar import InputError
 from trocar.store.home import Home
 
 NOBODY, LAB_GROUP = 65534, 4242
-AWKWARD = [str(REPOSITORY / "tests"), str(REPOSITORY / "tests/platform")]
+AWKWARD = [str(REPOSITORY / "tests"), str(REPOSITORY / "tests/launch")]
 
 
 @pytest.fixture

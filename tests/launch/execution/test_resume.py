@@ -1,0 +1,130 @@
+"""Which changes to `params` a sweep carries on through, on records with chosen scores."""
+
+import pytest
+
+from tests.launch.records import add, start_record
+from trocar import InputError
+from trocar.execution.input_files import InputFiles
+from trocar.execution.resume import begin_run, find_record
+from trocar.search.planner import Planner
+from trocar.store.home import Home
+from trocar_spaces import load_space
+from trocar_spaces.tree import to_params
+from trocar_trainables.runtime.checkpoints import Epoch
+
+UNIT = {"uniform": [0, 1]}
+
+
+def resume(lab, *overrides):
+    space, folder = load_space(lab.file, overrides), Home.at(lab.home).sweep("toy")
+    files = InputFiles(space, lab.home)
+    return begin_run(find_record(folder, space, None, files, False), folder, space, None, files)
+
+
+def search(record):
+    """Spend the budget as a sweep would, scoring each trial by its `x`."""
+    planner = Planner(record)
+    while trial := planner.next_leg([]):
+        metrics = {"val/score": trial.params.get("x", 0)}
+        record.add_epoch(trial, trial.epochs + 1, Epoch(metrics, 1, 1e9), 1)
+        record.close_if_ended(trial)
+    return record
+
+
+def variants(*options):
+    return {"variant": {"choice": list(options)}}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_new"),
+    [
+        ({"x": UNIT}, {"x": {"uniform": [-1, 2]}}, lambda p: not 0 <= p["x"] <= 1),
+        ({"x": {"loguniform": [1, 2]}}, {"x": {"loguniform": [1, 99]}}, lambda p: p["x"] > 2),
+        ({"ballast": {"int": [3, 6]}}, {"ballast": {"int": [1, 6]}}, lambda p: p["ballast"] < 3),
+        (
+            {"x": UNIT, "shape": {"choice": ["a", "b"]}},
+            {"x": UNIT, "shape": {"choice": ["c", "b", "a"]}},
+            lambda p: p["shape"] == "c",
+        ),
+        (
+            {"x": UNIT, "shape": "a"},
+            {"x": UNIT, "shape": {"choice": ["a", "b"]}},
+            lambda p: p["shape"] == "b",
+        ),
+        (
+            variants({"name": "a", "x": UNIT}, {"name": "b", "x": 0}),
+            variants({"name": "a", "x": {"uniform": [0, 9]}}, {"name": "b", "x": 0}),
+            lambda p: p["x"] > 1,
+        ),
+        # An option without a name is labelled by its position, which moves.
+        (variants({"x": UNIT}), variants({"x": 7}, {"x": UNIT}), lambda p: p["x"] == 7),
+    ],
+)
+@pytest.mark.parametrize("sampler", ["default", "tpe"])
+def test_a_wider_space_keeps_every_trial_and_is_searched(lab, before, after, is_new, sampler):
+    chosen = {} if sampler == "default" else {"sampler": sampler}
+    lab.define(4, 1, before, search=chosen)
+    first = search(start_record(lab)).trials
+    lab.define(12, 1, after, search=chosen)
+    live = search(resume(lab))
+
+    record = lab.record()
+    assert [(t.identity, t.history) for t in record.trials[:4]] == [
+        (t.identity, t.history) for t in first
+    ]
+    assert [t.choices for t in record.trials] == [t.choices for t in live.trials]
+    assert all(to_params(record.space.tree, t.choices) == t.params for t in record.trials)
+    assert len({repr(t.params) for t in record.trials}) == len(record.trials)
+    assert any(is_new(trial.params) for trial in record.trials[4:])
+    (change,) = resume(lab).header.space_changes
+    assert (change.first_trial, change.former_params) == (4, before)
+
+
+def test_a_grid_gains_cells_that_share_its_draws(lab):
+    lab.define(None, 1, {"x": UNIT, "shape": {"grid": ["a", "b"]}})
+    search(start_record(lab))
+    with pytest.raises(InputError, match="share their draws"):
+        resume(lab, "params.x.uniform=[0, 2]")
+    trials = search(resume(lab, "params.shape.grid=[c, a, b]")).trials
+    assert [trial.params["shape"] for trial in trials] == ["a", "b", "c"]
+    assert len({trial.params["x"] for trial in trials}) == 1
+
+
+@pytest.fixture
+def tried(lab):
+    lab.define(params={"x": UNIT, "shape": {"choice": ["a", "b", "c"]}, "sleep": 0})
+    record = start_record(lab)
+    add(record, {"x": 0.2, "shape": "a"}, 0.1)
+    add(record, {"x": 0.8, "shape": "b"}, 0.2)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("params.x.uniform=[0, 0.5]", r"\[0, 1\] -> \[0, 0.5\]\n  That leaves trial 1 outside"),
+        ("params.shape.choice=[b, c, d]", "That leaves trial 0 outside"),
+        ("params.sleep=1", r"params.sleep: 0 -> 1\n  That leaves trials 0 and 1"),
+        ("params.ballast={int: [0, 9]}", "params.ballast: not set"),
+        ("budget.epochs=2", "budget.epochs: 3 -> 2"),
+    ],
+)
+def test_a_change_that_loses_a_trial_is_refused_with_the_remedy(lab, tried, override, message):
+    before = lab.status()
+    with pytest.raises(InputError, match=f"(?s){message}.*search.warm_start=toy"):
+        resume(lab, override)
+    assert lab.status() == before
+
+
+def test_what_no_trial_used_can_be_removed(lab, tried):
+    resume(lab, "params.x.uniform=[0.1, 0.9]", "params.shape.choice=[a, b]")
+    (change,) = lab.status()["space_changes"]
+    assert change["differences"] == [
+        "params.x.uniform: [0, 1] -> [0.1, 0.9]",
+        'params.shape.choice: ["a", "b", "c"] -> ["a", "b"]',
+    ]
+
+
+def test_a_forgotten_override_is_pointed_out(lab, tried):
+    add(resume(lab, "params.x.uniform=[0, 2]"), {"x": 1.5, "shape": "a"}, 0.3)
+    with pytest.raises(InputError, match="give that override again"):
+        resume(lab)
