@@ -9,6 +9,7 @@ from itertools import groupby
 import numpy as np
 from scipy.special import stdtrit
 
+from trocar.reporting.choices import value_text
 from trocar.reporting.selection import Remainder, Terms, outlier_limit, robust_fit, select, without
 from trocar.reporting.shapes import Parameter, curves
 from trocar.search.halving import rungs
@@ -16,7 +17,6 @@ from trocar.search.samplers.encoding import Floats, position
 from trocar.search.samplers.gaussian_process import one_thread
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.values import brief
 from trocar_spaces.tree import Choice, Label, Range, dimensions
 from trocar_trainables.runtime.goal import Goal
 
@@ -52,7 +52,8 @@ class Finding:
 
     @property
     def best_text(self) -> str:
-        return " or ".join(" to ".join(dict.fromkeys(map(brief, span))) for span in self.best)
+        texts = ([value_text(self.parameter.node, end) for end in span] for span in self.best)
+        return " or ".join(" to ".join(dict.fromkeys(ends)) for ends in texts)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Filling the report's template."""
 
-import base64
-import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,17 +9,23 @@ import jinja2
 
 from trocar.reporting import charts
 from trocar.reporting.changes import changes
+from trocar.reporting.choices import value_text
 from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
 from trocar.reporting.tables import ablation
 from trocar.store.home import Home
 from trocar.store.ranking import finalists, pareto_front, ranked, winner
 from trocar.store.record import Record
 from trocar.store.ties import contest
+from trocar.store.trial import Trial
 from trocar.store.verdict import tally, verdict
+from trocar.text.data import describe_data
 from trocar.text.markup import latex_table, markdown_table
 from trocar.text.values import brief, duration, number
 from trocar_spaces.syntax import dump_yaml
-from trocar_trainables import Table
+from trocar_spaces.tree import dimensions
+from trocar_trainables import InputError, Table
+from trocar_trainables.illustrations.items import Illustration, Picture
+from trocar_trainables.illustrations.reading import read_illustrations
 
 
 def render(records: Sequence[Record], home: Home) -> str:
@@ -33,6 +37,8 @@ def render(records: Sequence[Record], home: Home) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"number": number, "duration": duration, "brief": brief}
+    templates.globals["value_text"] = value_text
+    templates.tests["picture"] = lambda item: isinstance(item, Picture)
     sweeps = [_sweep(record, home) for record in records]
     # Only sweeps with the same objective, defined in the same way, share a table or an axis.
     groups: dict[tuple[str, int], list[dict[str, Any]]] = {}
@@ -77,11 +83,14 @@ def _sweep(record: Record, home: Home) -> dict[str, Any]:
         "tally": tally(record),
         "finalists": finalists(record),
         "trials": [*leaders, *(trial for trial in record.searched if not trial.scored)],
+        "repeats": [trial for trial in record.trials if trial.confirms is not None],
         "dimensions": [
-            name for name in record.distributions if any(name in t.choices for t in record.trials)
+            node
+            for node, _ in dimensions(record.space.tree)
+            if any(node.name in trial.choices for trial in record.trials)
         ],
         "epochs": epochs,
-        "seconds": sum(trial.seconds for trial in record.trials),
+        "seconds": sum(trial.total_seconds for trial in record.trials),
         "spared_epochs": sum(spared.values()),
         "spared_seconds": sum(n * t.seconds / t.epochs for t, n in spared.items() if t.epochs),
         "progress": leaders and charts.progress([record]),
@@ -93,29 +102,29 @@ def _sweep(record: Record, home: Home) -> dict[str, Any]:
         "trade_offs": [charts.trade_off(record, other) for other in goal.metrics[1:] if leaders],
         "ablation": grid and (grid, table_texts(grid)),
         "space": dump_yaml({k: v for k, v in record.header.space.items() if k != "code"}),
-        **_illustrations(record, home),
+        "data": describe_data(record.space),
+        "reproduction": best and _reproduction(record, best),
+        "illustrations": _illustrations(record, home),
     }
 
 
-def _illustrations(record: Record, home: Home) -> dict[str, Any]:
-    """What the winner's `illustrate` wrote. docs/extending.md describes the two JSON files."""
-    files: dict[str, bytes] = {}
+def _reproduction(record: Record, trial: Trial) -> str:
+    """A space that trains this one configuration again, with its seed, as YAML."""
+    stored = record.header.space
+    params = trial.params
+    # A format-1 record needs the pipeline to fill in the defaults, which may not be importable.
+    with suppress(InputError):
+        params = record.resolved(trial)
+    kept = {key: stored[key] for key in ("pipeline", "data", "objective") if key in stored}
+    once = {"budget": {"trials": 1, "epochs": record.space.budget.epochs}}
+    return dump_yaml(kept | once | {"search": {"seed": trial.seed}, "params": params})
+
+
+def _illustrations(record: Record, home: Home) -> list[Illustration]:
+    """What the pipeline's `illustrate` wrote about the winner's best epoch."""
     if best := winner(record):
         checkpoints = record.checkpoints(home.sweep(record.space.name), best)
         # A running sweep may replace the checkpoint at any moment.
         with suppress(FileNotFoundError):
-            for path in sorted(checkpoints.path(best.best_epoch(record.goal)).glob("pictures/*.*")):
-                files[path.name] = path.read_bytes()
-    details = json.loads(files.get("details.json", "null"))
-    return {
-        "class_charts": details
-        and (charts.iou_against_frequency(details), charts.confusion(details)),
-        "captions": json.loads(files.get("captions.json", "[]")),
-        "pictures": {
-            name.removesuffix(".png").replace("_", " "): (
-                f"data:image/png;base64,{base64.b64encode(content).decode()}"
-            )
-            for name, content in files.items()
-            if name.endswith(".png")
-        },
-    }
+            return read_illustrations(checkpoints.path(best.best_epoch(record.goal)) / "pictures")
+    return []

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from trocar.reporting.shapes import Evidence, Parameter, basis
+from trocar.reporting.shapes import BayesFactor, Parameter, basis
 from trocar.search.order import Indices, quantiles
 from trocar.search.samplers.encoding import Floats
 from trocar_spaces.tree import Choice
@@ -42,14 +42,14 @@ class Remainder:
         """The one with the most evidence, if shuffles reach as much in at most `level` of cases."""
         if not (parameters and self.scores.any()):
             return None
-        evidence = [Evidence(parameter, self.held) for parameter in parameters]
+        factors = [BayesFactor(parameter, self.held) for parameter in parameters]
         kinds = np.array([self.scores, self._sizes])
 
         def odds(orders: Indices) -> Floats:
             """[parameters, kinds, orders], rounded so that equal evidence compares as equal."""
             rows = self._unit(kinds[:, orders].reshape(-1, orders.shape[1]))
-            found = np.array([each.log_odds(rows) for each in evidence])
-            return found.reshape(len(evidence), len(kinds), -1).round(8)
+            found = np.array([each.log_odds(rows) for each in factors])
+            return found.reshape(len(factors), len(kinds), -1).round(8)
 
         order = np.arange(len(self.scores))
         seen = odds(order[None])
@@ -69,7 +69,7 @@ class Remainder:
         return parameters[int(seen[:, reaching[:, 0].argmin()].argmax())]
 
     def curve_weights(self, parameter: Parameter) -> Floats:
-        return Evidence(parameter, self.held).curve_weights(self.scores)
+        return BayesFactor(parameter, self.held).curve_weights(self.scores)
 
     def term(self, parameter: Parameter) -> Floats:
         """A choice's options; or a range's likeliest curve, and a cubic for what that misses."""

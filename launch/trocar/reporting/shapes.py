@@ -104,7 +104,7 @@ class Parameter:
         return self.centred(curves(self.positions))
 
 
-class Evidence:
+class BayesFactor:
     """Bayes factors for a parameter against noise, by Zellner's g-prior.
 
     `held` is an orthonormal basis of what is already accounted for, the mean included. The methods

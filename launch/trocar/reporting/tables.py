@@ -2,18 +2,22 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Any
 
 import pyarrow as pa
 
+from trocar.reporting.choices import value_text
 from trocar.store.ranking import finalists, is_feasible, ranked
 from trocar.store.record import Record
 from trocar.store.ties import Contest, contest
 from trocar.store.trial import Trial
 from trocar.text.values import as_text, brief, flatten, number
+from trocar_spaces import Space
 from trocar_spaces.tree import Choice, combinations, dimensions
-from trocar_trainables import Table
+from trocar_trainables import InputError, Table
 
 
 def trials_table(records: Sequence[Record]) -> pa.Table:
@@ -76,26 +80,21 @@ def ablation(record: Record) -> Table | None:
     space, goal = record.space, record.goal
     if not space.is_grid:
         return None
-    keys = [n.name for n, _ in dimensions(space.tree) if isinstance(n, Choice) and n.grid]
+    keys = {n.name: n for n, _ in dimensions(space.tree) if isinstance(n, Choice) and n.grid}
     runs: dict[tuple[Any, ...], list[Trial]] = defaultdict(list)
     for trial in record.trials:
         if record.state(trial) == "completed":
             runs[tuple(trial.choices.get(key, ...) for key in keys)].append(trial)
     seen = (name for cell in runs.values() for name in cell[0].best_metrics(goal))
-    headline = (
-        name
-        for name in seen
-        if name.startswith("val/") and not any(part in name for part in ("loss", "/iou/", "/floor"))
-    )
-    metrics = list(dict.fromkeys([*goal.metrics, *headline]))
+    metrics = list(dict.fromkeys([*goal.metrics, *_summary_metrics(space, seen)]))
     rows, outcome = [], contest(record)
     lost = {finalist.trial for finalist in finalists(record) if finalist.lost}
     for cell in combinations(space.tree, grid_only=True):
         own = runs[tuple(cell.get(key, ...) for key in keys)]
         best = [trial.best_metrics(goal) for trial in own]
         scores = (_mean_and_spread([b[name] for b in best if name in b]) for name in metrics)
-        standing = _ranking(record, outcome, own, lost) if outcome else ""
-        labels = (brief(cell[key]) if key in cell else "" for key in keys)
+        standing = _standing(record, outcome, own, lost) if outcome else ""
+        labels = (value_text(node, cell[key]) if key in cell else "" for key, node in keys.items())
         rows.append([*labels, *scores, str(len(best)), standing])
     some = next((cell[0].best_metrics(goal) for cell in runs.values() if cell), {})
     if any(floors := [some.get(f"{name}/floor") is not None for name in metrics]):
@@ -107,7 +106,20 @@ def ablation(record: Record) -> Table | None:
     return Table(space.name, [*keys, *metrics, "runs", "standing"], rows)
 
 
-def _ranking(record: Record, outcome: Contest, runs: list[Trial], lost: set[Trial]) -> str:
+def _summary_metrics(space: Space, names: Iterable[str]) -> list[str]:
+    """The validation metrics, without losses, floors and the scores of single classes."""
+    hidden = ["*loss*", "*/floor"]
+    # The report can be made where the user's pipeline cannot be imported.
+    with suppress(InputError):
+        hidden += space.capabilities.class_metrics
+    return [
+        name
+        for name in names
+        if name.startswith("val/") and not any(fnmatchcase(name, pattern) for pattern in hidden)
+    ]
+
+
+def _standing(record: Record, outcome: Contest, runs: list[Trial], lost: set[Trial]) -> str:
     """What the verdict says of a cell, in words that need no legend beside the table."""
     own = ranked((run for run in runs if run.confirms is None), record.goal)
     if not own:

@@ -51,6 +51,11 @@ class Trial:
     def seconds(self) -> float:
         return sum(epoch.seconds for epoch in self.history)
 
+    @property
+    def total_seconds(self) -> float:
+        """What it cost: its epochs, and building its stages."""
+        return self.seconds + self.setup_seconds
+
     def best_epoch(self, goal: Goal, within: int | None = None) -> int:
         return goal.best_epoch([epoch.metrics for epoch in self.history[:within]])
 

@@ -1,4 +1,5 @@
 import base64
+import html
 import os
 import re
 import shutil
@@ -11,12 +12,15 @@ import pytest
 
 import trocar
 from tests.launch.records import add, memory_record, start_record
+from trocar.reporting.choices import value_text
 from trocar.reporting.page import render
 from trocar.reporting.tables import ablation
 from trocar.store.header import Environment
 from trocar.store.home import Home
 from trocar.text.markup import latex_table, markdown_table
-from trocar_spaces.tree import combinations
+from trocar_spaces import load_space
+from trocar_spaces.grammar import parse_params
+from trocar_spaces.tree import combinations, dimensions
 
 AWKWARD = "<img src=x onerror=alert(1)> $a_b^$ | [red]é\x1b[2J"
 
@@ -119,6 +123,34 @@ def test_the_page_says_which_trials_ran_with_other_software(tmp_path):
     ) in render([record], Home(tmp_path))
 
 
+def test_the_page_can_reproduce_the_trial_that_ships(lab, tmp_path):
+    lab.define(epochs=1, confirm={"finalists": 1, "seeds": 3})
+    record = start_record(lab)
+    add(record, {"x": 0.123456789}, 0.5)
+    for seed, score in ((71, 0.4), (72, 0.45), (73, 0.6)):
+        add(record, record.trials[0].choices, score, seed=seed, confirms=0)
+    page = html.unescape(render([record], Home(tmp_path)))
+    assert "Its median seed ships: trial 2" in page
+    assert "0.4500 (trial 2)" in page
+    (tmp_path / "again.yaml").write_text(re.search("<pre>(.*?)</pre>", page, re.DOTALL)[1])
+    again = load_space(tmp_path / "again.yaml")
+    assert (again.search.seed, again.params) == (72, record.resolved(record.trials[2]))
+    assert again.params["x"] == 0.123456789
+
+
+def test_a_sweep_has_one_training_time(tmp_path):
+    record = memory_record({"x": {"uniform": [0, 1]}})
+    record.note(add(record, {"x": 0.5}, 0.5), setup_seconds=40)
+    page = render([record, record], Home(tmp_path))
+    assert set(re.findall(r'data-value="[^"]*">(.*?)<', page)) == {"50 s"}
+
+
+def test_an_option_without_a_name_is_shown_by_its_settings():
+    options = [{"on": True, "size": 3, "decay": {"uniform": [0, 1]}}, {"on": False, "size": 3}]
+    (node, _), _ = dimensions(parse_params({"cbs": {"choice": options}}))
+    assert [value_text(node, label) for label in node.options] == ["on=true", "on=false"]
+
+
 def test_a_sweep_with_nothing_trained_has_a_report(lab):
     record = start_record(lab)
     record.add_trial({"x": 0.5}, 1)
@@ -152,6 +184,9 @@ def test_the_page_in_a_browser(lab, grid):
         assert len(widths) > 4
         assert all(widths)
         numbers = board.locator("tbody td:first-child")
+        assert numbers.all_inner_texts() == ["1", "3", "0", "2"]
+        board.get_by_text("time").click()
+        board.get_by_text("val/score").click()
         assert numbers.all_inner_texts() == ["1", "3", "0", "2"]
         board.get_by_text("val/score").click()
         assert numbers.all_inner_texts() == ["2", "0", "3", "1"]

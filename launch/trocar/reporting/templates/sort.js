@@ -1,9 +1,11 @@
 for (const header of document.querySelectorAll("table.sortable th")) {
   const sort = () => {
     const table = header.closest("table");
-    const sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+    const reversed = { ascending: "descending", descending: "ascending" };
+    const order = reversed[header.getAttribute("aria-sort")] ?? header.dataset.first ?? "ascending";
+    const sign = order === "ascending" ? 1 : -1;
     for (const other of table.querySelectorAll("th")) other.removeAttribute("aria-sort");
-    header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    header.setAttribute("aria-sort", order);
     const text = (row) => {
       const cell = row.cells[header.cellIndex];
       return cell.dataset.value ?? cell.textContent.trim();

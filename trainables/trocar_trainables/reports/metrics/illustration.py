@@ -9,32 +9,37 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from PIL import Image
 
 from trocar_trainables.common.images import read_frame
 from trocar_trainables.reports.data.settings import DOMAINS
 from trocar_trainables.reports.metrics.calibration import bin_totals
+from trocar_trainables.reports.metrics.captions import score_captions
 from trocar_trainables.reports.metrics.validation import Outcome, pool_tokens
 from trocar_trainables.reports.stages.chain import Chain
 
 _CAPTIONS_SHOWN = 10
 _HISTOGRAM_FRAMES = 60
 _TSNE_REGIONS = 250
-"""Like the two above, for each domain."""
+"""These three counts are for each domain."""
+_THUMBNAIL_SIZE = (176, 132)
 _MARKERS = {"source": "o", "target": "^"}
 
 
 def write_illustrations(
     directory: Path, chain: Chain, outcomes: Mapping[str, Sequence[Outcome]]
 ) -> None:
+    shown = [found[i] for found in outcomes.values() for i in _spread(len(found), _CAPTIONS_SHOWN)]
     captions = [
         {
-            "domain": domain,
-            "frame": found[i].frame.name,
-            "prediction": found[i].prediction,
-            "reference": found[i].frame.caption,
+            "domain": each.frame.domain,
+            "frame": each.frame.name,
+            "prediction": each.prediction,
+            "reference": each.frame.caption,
+            "ROUGE-L": score_captions([each.prediction], [each.frame.caption])["rouge_l"],
+            "picture": _thumbnail_name(row),
         }
-        for domain, found in outcomes.items()
-        for i in _spread(len(found), _CAPTIONS_SHOWN)
+        for row, each in enumerate(shown)
     ]
     (directory / "captions.json").write_text(json.dumps(captions, indent=1))
     _draw_reliability(outcomes, directory)
@@ -42,9 +47,10 @@ def write_illustrations(
         chain.stage("feature-space", chain.features_key, lambda folder: _draw_tsne(chain, folder))
     ]
     if not chain.dataset.precomputed:
-        stages.append(
-            chain.stage("histograms", None, lambda folder: _draw_histograms(chain, folder))
-        )
+        stages += [
+            chain.stage("histograms", None, lambda folder: _draw_histograms(chain, folder)),
+            chain.stage("thumbnails", len(shown), lambda folder: _write_thumbnails(shown, folder)),
+        ]
     for folder in stages:
         for picture in folder.iterdir():
             shutil.copyfile(picture, directory / picture.name)
@@ -53,6 +59,17 @@ def write_illustrations(
 def _spread(count: int, most: int) -> list[int]:
     """Up to `most` evenly spaced positions among `count`."""
     return [i * count // min(count, most) for i in range(min(count, most))]
+
+
+def _thumbnail_name(row: int) -> str:
+    return f"caption_{row:02d}.jpg"
+
+
+def _write_thumbnails(shown: Sequence[Outcome], folder: Path) -> None:
+    for row, outcome in enumerate(shown):
+        picture = Image.fromarray(read_frame(outcome.frame.path))
+        picture.thumbnail(_THUMBNAIL_SIZE)
+        picture.save(folder / _thumbnail_name(row))
 
 
 def _draw_reliability(outcomes: Mapping[str, Sequence[Outcome]], folder: Path) -> None:
@@ -103,7 +120,8 @@ def _draw_tsne(chain: Chain, folder: Path) -> None:
             marker=marker,
             alpha=0.7,
         )
-    axes.set(xticks=[], yticks=[], title="t-SNE of the validation regions' features")
+    axes.set(xticks=[], yticks=[], title="Validation regions with similar features lie close")
+    axes.set(xlabel="t-SNE dimension 1", ylabel="t-SNE dimension 2")
     keys = [(name, color, "s") for name, color in colors.items()]
     keys += [(f"{domain} domain", (0.4, 0.4, 0.4, 1), mark) for domain, mark in _MARKERS.items()]
     handles = [Line2D([], [], color=color, marker=mark, linestyle="") for _, color, mark in keys]

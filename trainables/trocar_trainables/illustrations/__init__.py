@@ -1,0 +1,1 @@
+"""What a pipeline's `illustrate` wrote, as plain tables and pictures for the report."""
