@@ -1,14 +1,14 @@
 import re
-from pathlib import Path
 
 import pytest
 import yaml
 from pydantic import ValidationError
 
+from tests.programs import REPOSITORY
 from trocar_trainables.reports.params import Captioning, Extractor
 from trocar_trainables.reports.pipeline import Reports
 
-MANUAL = Path(__file__).parents[3] / "docs/reports.md"
+MANUAL = REPOSITORY / "docs/reports.md"
 
 
 def flatten(values, prefix=""):
