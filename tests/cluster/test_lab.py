@@ -12,9 +12,8 @@ import requests
 import trocar
 from tests.launch.tracking.mirrored import Mirrored, constant_model
 from trocar.store.retention import LEADERS
-from trocar.tracking import timeouts
+from trocar.tracking import internals
 from trocar.tracking.housekeeping import list_models, mirrored_checkpoints, remove_sweep
-from trocar.tracking.mirror.thread import is_behind
 from trocar_trainables.support.environment import environment
 
 pytestmark = pytest.mark.slow
@@ -118,12 +117,12 @@ def test_refused_and_slow_uploads_hold_up_nothing(mlflow, logins, tmp_path):
         assert sweep.files(0) == {"pictures/1.png"}
 
         limits |= {"size": 10**6, "delay": 6}
-        with environment({timeouts.VARIABLE: "5"}):
+        with environment({internals.TIMEOUT_VARIABLE: "5"}):
             assert sweep.sync() == []
             with sweep.registry() as registry:
                 folder = registry.download(f"runs:/{sweep.run_id(0)}/checkpoint", tmp_path / "got")
         assert (folder / "state/weights").stat().st_size == 100_000
         assert mirrored_checkpoints(sweep.home, sweep.record) == {0: 1, 1: 1, 2: 1}
-        assert not is_behind(sweep.home, "large")
+        assert not sweep.is_behind
     with environment(logins[0] | {"MLFLOW_TRACKING_URI": uri}):
         assert mirrored_checkpoints(sweep.home, sweep.record) == {}

@@ -14,7 +14,7 @@ from trocar_trainables.support.wording import counted
 @sweep_argument
 @click.option("--name", "model", required=True, help="The registered model.")
 @click.option("--trial", type=int, help="Promote this trial, not the winner.")
-@click.option("--ensemble", is_flag=True, help="Promote the mean of the best model of each head.")
+@click.option("--ensemble", is_flag=True, help="Promote the mean of the best model of each kind.")
 @click.option("--force", is_flag=True, help="Override the gate. This is recorded.")
 @click.option(
     "--confidence",
@@ -108,5 +108,5 @@ def evaluate(
 )
 @home_option
 def export(model: str, out: Path, home: Path | None) -> None:
-    """Write a segmentation model as ONNX, checked against PyTorch."""
+    """Write a model as ONNX, if its pipeline can."""
     click.echo(f"Wrote {trocar.export(model, out, home=home)}")

@@ -119,7 +119,7 @@ def status(name: str, as_json: bool, home: Path | None) -> None:
 def sync(name: str, home: Path | None) -> None:
     """Send MLflow what it lacks of a sweep."""
     require_room(Home.at(home).root)
-    trocar.sync(name, home=home, tell=click.echo)
+    trocar.sync(name, home=home)
     if trocar.status(name, home=home)["mlflow_is_behind"]:
         raise trocar.RunError(
             f"MLflow still lacks part of {name}. Is MLFLOW_TRACKING_URI as it was for the sweep?"

@@ -1,30 +1,24 @@
-"""Removing the checkpoints that a sweep can spare, when the user asks."""
+"""`trocar clean`: removing the checkpoints that a sweep can spare."""
 
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
-from trocar.console.terminal import warn
 from trocar.errors import full_folder
 from trocar.execution.pruning import dispensable, read_pruned, write_pruned
 from trocar.search.halving import Halving, marks
 from trocar.search.scores import Scores
 from trocar.store.home import Home, HomePath, SweepFolder
-from trocar.store.journal import sole_driver
 from trocar.store.ranking import winner
 from trocar.store.record import Record
+from trocar.store.removal_lock import removal_lock
 from trocar.store.retention import worth_keeping
-from trocar.store.sizes import freed_by
+from trocar.store.sizes import freed_by, size_of
 from trocar.store.trial import Trial
 from trocar.tracking.housekeeping import mirrored_checkpoints
-from trocar.tracking.mirror.sync_state import SyncState
-from trocar.tracking.mirror.thread import catch_up
+from trocar.tracking.mirror.thread import catch_up, goes_to
 from trocar.tracking.server import Server
 from trocar_trainables.runtime.checkpoints import remove
-from trocar_trainables.runtime.failures import says_disk_full
 
 
 def clean(
@@ -33,22 +27,32 @@ def clean(
     home: HomePath = None,
     approve: Callable[[dict[Path, int]], bool] = lambda sizes: True,
 ) -> dict[Path, int]:
-    """Remove the checkpoints that a sweep can spare, and return the bytes freed by folder.
+    """Remove the checkpoints that a sweep can spare.
 
-    The winner's best checkpoint stays, and so does any other worth keeping that MLflow has no copy
-    of. An unfinished sweep also keeps those that it may train on from. `approve` is shown what
-    would go, and nothing goes unless it returns True.
+    The winner's best checkpoint stays. So does that of every other trial worth keeping, unless
+    MLflow holds a separate copy. An unfinished sweep also keeps those that it may train on from.
+
+    Args:
+        name: The sweep's name.
+        home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
+        approve: Called with the folders that would go, and the bytes that each would free.
+            Nothing is removed unless it returns True.
+
+    Returns:
+        The bytes that were freed, by folder.
+
+    Raises:
+        InputError: There is no such sweep, or it is running.
     """
     place = Home.at(home)
     folder = place.existing_sweep(name)
-    with held(folder):
+    with removal_lock(folder):
         record, server = Record.read(folder), Server(place)
         record.running = False
-        # Results go only where the sweep was sending them.
-        if SyncState.read(folder).server in ("", server.name) and not full_folder(place.root):
-            catch_up(server, record, folder, warn)
-        given_up = set() if record.header.finished else _out_of_the_race(record, folder)
-        kept = _only_copies(place, record)
+        if goes_to(server, folder) and not full_folder(place.root):
+            catch_up(server, record, folder)
+        given_up = set() if record.header.finished else _ranked_too_low(record, folder)
+        kept = _checkpoints_to_keep(place, record)
         paths, drafts = [], []
         for trial in record.trials:
             checkpoints = record.checkpoints(folder, trial)
@@ -70,7 +74,7 @@ def _has_ended(record: Record, trial: Trial) -> bool:
     return record.header.finished or record.state(trial) in ("completed", "diverged")
 
 
-def _out_of_the_race(record: Record, folder: SweepFolder) -> set[int]:
+def _ranked_too_low(record: Record, folder: SweepFolder) -> set[int]:
     """The paused trials that rank too low to be promoted among the trials that there are now."""
     scores, pruned = Scores(record, marks(record.space)), read_pruned(record, folder)
     halving = Halving(record.space, scores, hints=lambda scores: None)
@@ -82,29 +86,25 @@ def _out_of_the_race(record: Record, folder: SweepFolder) -> set[int]:
     return pruned | {trial.number for trial in dispensable(record, queue)}
 
 
-def _only_copies(home: Home, record: Record) -> set[Path]:
-    """The winner's best checkpoint, and the others worth keeping that MLflow does not hold."""
+def _checkpoints_to_keep(home: Home, record: Record) -> set[Path]:
+    """The winner's best checkpoint, and the others worth keeping that have no separate copy."""
     folder, best = home.sweep(record.space.name), winner(record)
     mirrored = mirrored_checkpoints(home, record)
-    # When such a sweep was run, any of its trials could be promoted after `clean`.
+    # A format-1 sweep was promised that any of its trials can be promoted after `clean`.
     wanted = range(len(record.trials)) if record.header.began_as == 1 else worth_keeping(record)
     trials = (record.trials[number] for number in wanted)
-    epochs = {trial: trial.best_epoch(record.goal) for trial in trials if trial.scored}
-    return {
-        record.checkpoints(folder, trial).path(epoch)
-        for trial, epoch in epochs.items()
-        if trial is best or mirrored.get(trial.number) != epoch
-    }
+    kept = set()
+    for trial in (trial for trial in trials if trial.scored):
+        epoch = trial.best_epoch(record.goal)
+        path = record.checkpoints(folder, trial).path(epoch)
+        if trial is best or mirrored.get(trial.number) != epoch or _is_linked(path):
+            kept.add(path)
+    return kept
 
 
-@contextmanager
-def held(folder: SweepFolder) -> Iterator[None]:
-    """Keep drivers out, even if the disk has no room to note who holds the lock."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(sole_driver(folder))
-        except OSError as error:
-            if not says_disk_full(error):
-                raise
-            stack.enter_context(FileLock(folder.lock, timeout=2))
-        yield
+def _is_linked(checkpoint: Path) -> bool:
+    """Whether its files are hard-linked elsewhere, as they are in the home's own MLflow.
+
+    Removing such a checkpoint would free nothing, and would leave it to be lost with its run.
+    """
+    return freed_by([checkpoint])[checkpoint] < size_of(checkpoint)

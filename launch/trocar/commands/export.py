@@ -1,17 +1,34 @@
 """`trocar export`: a registered model as ONNX."""
 
 from pathlib import Path
-from typing import Any, cast
 
+from trocar.promotion.pipelines import capabilities_of
 from trocar.store.home import Home, HomePath
-from trocar.tracking.models.fetching import fetched
+from trocar.tracking.models.registry import Registry
 
 
 def export(model: str, out: str | Path, *, home: HomePath = None) -> Path:
-    """Write a model as ONNX, once its output has been checked against PyTorch's."""
+    """Write a registered model as ONNX, with its pipeline's `to_onnx`.
+
+    Args:
+        model: A registered name, which means its champion, or an MLflow URI such as
+            `models:/my-model/2`.
+        out: The file to write, or an existing folder, in which it is `model.onnx`.
+        home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
+
+    Returns:
+        The file's path.
+
+    Raises:
+        InputError: The model cannot be fetched, or its pipeline has no `to_onnx`.
+    """
     file = Path(out) / "model.onnx" if Path(out).is_dir() else Path(out)
     place = Home.at(home)
-    with fetched(model, place) as found, found.pipeline(place, "to_onnx") as pipeline:
+    with (
+        Registry(place).fetched(model) as found,
+        capabilities_of(found, place, "to_onnx") as capabilities,
+    ):
         file.parent.mkdir(parents=True, exist_ok=True)
-        cast(Any, pipeline).to_onnx(found.export, file)
+        assert capabilities.to_onnx
+        capabilities.to_onnx(found.export, file)
     return file

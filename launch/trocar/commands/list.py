@@ -9,8 +9,7 @@ from trocar.store.ranking import winner
 from trocar.store.record import Record
 from trocar.store.sizes import size_of, size_text
 from trocar.text.values import number
-from trocar.tracking.housekeeping import list_models
-from trocar.tracking.mirror.sync_state import SyncState
+from trocar.tracking.housekeeping import list_models, sweep_size
 from trocar_trainables import InputError
 
 
@@ -33,14 +32,6 @@ def list(*, home: HomePath = None) -> dict[str, Any]:
         "sweeps": [_describe(place, place.sweep(name)) for name in place.sweep_names()],
         "models": models,
     }
-
-
-def sweep_size(home: Home, folder: SweepFolder) -> int:
-    """The bytes of a sweep's folder, its report, and its runs' files in the home's own MLflow."""
-    sync_state = SyncState.read(folder)
-    runs = filter(None, [sync_state.parent, *(run.run_id for run in sync_state.runs.values())])
-    artifacts = (home.root / "artifacts" / run for run in runs)
-    return size_of(folder.root, home.root / "reports" / folder.root.name, *artifacts)
 
 
 def _describe(home: Home, folder: SweepFolder) -> dict[str, Any]:

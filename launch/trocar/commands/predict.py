@@ -2,20 +2,40 @@
 
 from pathlib import Path
 
+from trocar.promotion.pipelines import capabilities_of
 from trocar.store.home import Home, HomePath
-from trocar.tracking.models.fetching import fetched
+from trocar.tracking.models.registry import Registry
 from trocar_trainables import InputError
 
 
 def predict(
     model: str, source: str | Path, out: str | Path, *, home: HomePath = None
 ) -> list[Path]:
-    """Write a model's predictions for a frame, a folder or a video, and return the files."""
+    """Write a registered model's predictions.
+
+    Args:
+        model: A registered name, which means its champion, or an MLflow URI such as
+            `models:/my-model/2`.
+        source: A file or folder that the model's pipeline reads, such as a frame or a video.
+        out: The folder to write to. It is created if need be.
+        home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
+
+    Returns:
+        The files that were written.
+
+    Raises:
+        InputError: The source cannot be read, `out` is a file, the model cannot be fetched, or its
+            pipeline has no `predict`.
+    """
     if not Path(source).exists():
         raise InputError(f"{source}: no such file or folder.")
     if Path(out).is_file():
         raise InputError(f"--out {out} is a file. Give a folder.")
     place = Home.at(home)
-    with fetched(model, place) as found, found.pipeline(place, "predict") as pipeline:
+    with (
+        Registry(place).fetched(model) as found,
+        capabilities_of(found, place, "predict") as capabilities,
+    ):
         Path(out).mkdir(parents=True, exist_ok=True)
-        return pipeline.predict(found.export, Path(source), Path(out))
+        assert capabilities.predict
+        return capabilities.predict(found.export, Path(source), Path(out))

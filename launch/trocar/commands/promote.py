@@ -4,12 +4,13 @@ import tempfile
 from pathlib import Path
 
 from trocar.console.terminal import command, say
+from trocar.execution.preflight import inspect_data
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.gate import Gate
 from trocar.promotion.promoter import Promoter, Promotion
 from trocar.store.home import Home, HomePath
 from trocar.tracking.mirror.thread import sync
-from trocar.tracking.models.registry import Registry, checked
+from trocar.tracking.models.registry import Registry, require_legal_name
 
 
 def promote(
@@ -23,18 +24,41 @@ def promote(
     margin: float = Gate.margin,
     home: HomePath = None,
 ) -> Promotion:
-    """Register a sweep's winner under `name`, and put it to the gate against the champion."""
+    """Register a sweep's winner, and make it the champion if the gate finds it better.
+
+    Args:
+        sweep: The sweep's name.
+        name: The registered model's name. The first version under it becomes its champion.
+        trial: The number of a trial to promote in place of the winner.
+        ensemble: Promote the mean of the best trials for each value of the pipeline's
+            `ensemble_by`.
+        force: Make it the champion even if the gate refuses. This is recorded.
+        confidence: How sure the gate must be that the champion's first challenger is better.
+        margin: The most that a class's score may fall, unless noise explains it.
+        home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
+
+    Returns:
+        The version's number, whether it is the champion, and why. A model that the gate refuses
+        becomes the challenger, which is no error.
+
+    Raises:
+        InputError: The sweep, trial or checkpoint does not exist, the data has changed, the
+            pipeline cannot export, or MLflow cannot be reached.
+        RunError: The export does not reproduce its trial, or MLflow failed. No alias has moved.
+    """
     place = Home.at(home)
-    checked(name)
+    require_legal_name(name)
     candidate = Candidate.pick(place, sweep, trial, ensemble)
     registry = Registry(place)
-    sync(sweep, home=home, tell=say)
+    sync(place, sweep)
     say(f"Promoting {candidate.describe()}.")
     for member in candidate.trials:
         if (state := candidate.record.state(member)) != "completed":
             say(f"Trial {member.number} is {state}, and has not been trained to full length.")
     if not candidate.record.header.finished:
         say("The sweep has not finished, and may yet find a better one.")
+    summary = inspect_data(candidate.record.space, place)
+    candidate.require_same_data(summary.fingerprint if summary else None)
     with registry.changing(), tempfile.TemporaryDirectory() as scratch:
         promotion = Promoter(registry, candidate, name, Path(scratch)).run(
             Gate(confidence, margin), force

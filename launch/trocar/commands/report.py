@@ -81,7 +81,7 @@ def _told_if_slow(message: str) -> Iterator[None]:
 
 
 def _attach(files: list[Path], sweep: str, home: Home, artifact_path: str) -> None:
-    sync(sweep, home=home.root, tell=warn)
+    sync(home, sweep)
     server, sync_state = Server(home), SyncState.read(home.sweep(sweep))
     if not sync_state.parent or sync_state.server != server.name:
         warn(f"The report is not attached in MLflow: {server.name} has no run for {sweep}.")

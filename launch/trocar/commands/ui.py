@@ -1,76 +1,60 @@
 """`trocar ui`: MLflow's web interface."""
 
-import json
-import os
-import secrets
-import signal
-import socket
-import subprocess
-import sys
-import time
-from contextlib import suppress
-
-from trocar.console.terminal import say
-from trocar.errors import RunError
+from trocar.console.terminal import say, warn
 from trocar.execution.signals import Signals
 from trocar.store.home import Home, HomePath
+from trocar.store.record import Record
 from trocar.tracking.mirror.thread import sync
 from trocar.tracking.server import Server
-from trocar.tracking.ui import _answers
+from trocar.tracking.ui import MODELS, find_pages, serving
 from trocar_trainables import InputError
 
 
 def ui(*, port: int = 5000, home: HomePath = None) -> None:
-    """Serve MLflow on this machine's loopback address until interrupted.
+    """Serve MLflow's web interface on this machine until interrupted, and print links to it.
 
-    Other users of the machine can reach that address, so only the printed link opens it.
+    The links hold a token, without which other users of the machine get nothing. If
+    `MLFLOW_TRACKING_URI` names a server, this only prints links to that server.
+
+    Args:
+        port: The port on 127.0.0.1.
+        home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
+
+    Raises:
+        InputError: The home holds no sweep, the port is taken, or MLflow cannot be reached.
+        RunError: The server stopped by itself.
+        Interrupted: Ctrl-C or SIGTERM stopped it.
     """
     place = Home.at(home)
     server = Server(place)
     if server.is_own and not (place.sweep_names() or server.database.exists()):
         raise InputError(f"{place.root} holds no sweep. Run one first, or give --home.")
-    for name in place.sweep_names():
-        sync(name, home=home, tell=say)
+    pages = find_pages(server, _sync_all(place))
     if server.uri.startswith("http"):
         say(f"MLflow is at {server.name}")
+        _print_links({name: f"{server.name.rstrip('/')}/{page}" for name, page in pages.items()})
         return
-    server.checked_client()
-    token, log = secrets.token_hex(24), place.root / "ui.log"
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise InputError(f"port {port}: {error.strerror}. Give another with --port.") from None
-    with listener, log.open("w") as output:
-        port = listener.getsockname()[1]
-        settings = {
-            "token": token,
-            "uri": server.uri,
-            "artifacts": server.artifacts.as_uri(),
-            "listener": listener.fileno(),
-        }
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trocar.tracking.ui_server"],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            pass_fds=[listener.fileno()],
-            start_new_session=True,
-        )
-    try:
-        with Signals().handled():
-            # Through a pipe, where other users cannot read the token or a database's password.
-            assert process.stdin
-            process.stdin.write(json.dumps(settings).encode() + b"\n")
-            process.stdin.flush()
-            while process.poll() is None and not _answers(port):
-                time.sleep(0.2)
-            if process.poll() is None:
-                say(f"MLflow is at http://127.0.0.1:{port}/?token={token}")
-                say("Whoever has this link can see the home's frames. Ctrl-C stops it.")
-            if process.wait():
-                raise RunError(f"MLflow's server has stopped. {log} says why.")
-    finally:
-        # It holds no state of its own, and takes long to stop gently.
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    with Signals().handled(), serving(server, port, pages) as interface:
+        interface.wait_until_ready()
+        say(f"MLflow is at {interface.link()}")
+        _print_links({name: interface.link(name) for name in pages})
+        say("Whoever has one of these links can see the home's frames. Ctrl-C stops it.")
+        interface.wait()
+
+
+def _sync_all(home: Home) -> list[Record]:
+    """Bring MLflow up to date, and return the records that can be read, the latest first."""
+    records = []
+    changed = {name: home.sweep(name).journal.stat().st_mtime for name in home.sweep_names()}
+    for name in sorted(changed, key=changed.__getitem__, reverse=True):
+        try:
+            sync(home, name)
+            records.append(Record.read(home.sweep(name)))
+        except InputError as error:
+            warn(f"{name} is left out: {error}")
+    return records
+
+
+def _print_links(links: dict[str, str]) -> None:
+    for name, link in links.items():
+        say(f"  {'Registered models' if name == MODELS else f'Trials of {name}'}: {link}")

@@ -1,1 +1,1 @@
-"""From a winning trial to a registered model, and using it."""
+"""From a winning trial to a registered model: its export, the gate and the model card."""

@@ -1,10 +1,9 @@
 """The trials that are put up for promotion, and their export."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from trocar.promotion.checkpoints import fetch_best
 from trocar.promotion.scoring import Scorer
 from trocar.store.home import Home
 from trocar.store.ranking import finalists, is_feasible, ranked, winner
@@ -12,11 +11,9 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.store.verdict import verdict
 from trocar.text.values import flatten
-from trocar.tracking.mirror.sync_state import SyncState
-from trocar.tracking.models.packaging import promotable
+from trocar.tracking.entries import trial_params
 from trocar.tracking.models.registry import Registry
 from trocar_trainables import Evaluation, InputError
-from trocar_trainables.runtime.checkpoints import Checkpoint
 from trocar_trainables.runtime.recipe import add_code
 from trocar_trainables.support.hashing import digest
 
@@ -31,18 +28,19 @@ class Candidate:
 
     @staticmethod
     def pick(home: Home, sweep: str, trial: int | None, ensemble: bool) -> "Candidate":
+        """The sweep's winner, the `trial` given, or with `ensemble` its best of each kind."""
         record = Record.read(home.existing_sweep(sweep))
         if trial is not None and ensemble:
             raise InputError("give --trial or --ensemble, not both.")
         # A submitted sweep's own copy of the user's code is gone with its job.
         add_code([*record.space.code, str(Path.cwd())])
-        promotable(record.space.pipeline, "export", "evaluate")
+        record.space.capabilities.require(record.space.pipeline, "export", "evaluate")
         if trial is not None:
             if not 0 <= trial < len(record.trials):
                 raise InputError(f"{sweep} has trials 0 to {len(record.trials) - 1}, not {trial}.")
             if not (chosen := record.trials[trial]).scored:
                 raise InputError(
-                    f"trial {trial} has no score to promote: it {_fate(record, chosen)}."
+                    f"trial {trial} has no score to promote: it {_why_unscored(record, chosen)}."
                 )
             return Candidate(home, record, [chosen])
         if (best := winner(record)) is None:
@@ -51,7 +49,7 @@ class Candidate:
 
     @property
     def origin(self) -> str:
-        """The same for the same checkpoints."""
+        """A digest that identifies its checkpoints."""
         goal = self.record.goal
         parts = [(t.number, t.identity, t.revision, t.best_epoch(goal)) for t in self.trials]
         return digest([self.record.header.id, sorted(parts)])
@@ -68,66 +66,64 @@ class Candidate:
         seeds = "the median of its confirming seeds" if self.is_confirmed else "one seed"
         return f"{kind}{parts} of the sweep {self.record.space.name} ({seeds})"
 
-    def run_id(self, trial: Trial, registry: Registry) -> str | None:
-        """None if the sweep was mirrored to another server than this."""
-        sync_state = SyncState.read(self.home.sweep(self.record.space.name))
-        return sync_state.run_id(trial) if sync_state.server == registry.server.name else None
+    def params(self) -> dict[str, str]:
+        """Its parameters, for MLflow. In an ensemble, each name begins with its trial's number."""
+        return {
+            f"{trial.number}/{name}" if len(self.trials) > 1 else name: value
+            for trial in self.trials
+            for name, value in trial_params(self.record, trial).items()
+        }
+
+    def require_same_data(self, fingerprint: str | None) -> None:
+        """Raise `InputError` unless this is the fingerprint of the data that the sweep ran on."""
+        if fingerprint != self.record.header.fingerprint:
+            raise InputError(
+                f"the data has changed since {self.record.space.name} ran, so its validation "
+                "frames may have been trained on. Restore the data, or sweep again under another "
+                "name."
+            )
 
     def export(self, registry: Registry, scratch: Path) -> tuple[Path, Evaluation]:
         """The export and its validation scores. Each trial must score what the record says."""
         scorer, exports = Scorer(self.record, self.home), []
+        capabilities = self.record.space.capabilities
+        assert capabilities.export
         for trial in self.trials:
-            checkpoint = self._checkpoint(trial, registry, scratch / f"checkpoint-{trial.number}")
+            checkpoint = fetch_best(self.record, trial, registry, scratch)
             recipe = self.record.recipe(trial, self.home.cache)
-            pipeline: Any = recipe.build("cpu", checkpoint=checkpoint.state)
+            pipeline = recipe.build("cpu", checkpoint=checkpoint.state)
             exports.append(scratch / f"member-{trial.number}")
             exports[-1].mkdir()
             with recipe.running():
-                pipeline.export(exports[-1])
+                capabilities.export(pipeline, exports[-1])
             validation = scorer.require_recorded_score(exports[-1], trial)
         export = scratch / "export"
         if len(exports) == 1:
             return exports[0].rename(export), validation
         export.mkdir()
-        pipeline.ensemble(exports, export)
+        assert capabilities.ensemble
+        capabilities.ensemble(exports, export)
         return export, scorer.validate(export)
 
-    def _checkpoint(self, trial: Trial, registry: Registry, into: Path) -> Checkpoint:
-        """From the sweep's folder or, after `trocar clean`, from MLflow."""
-        epoch = trial.best_epoch(self.record.goal)
-        checkpoints = self.record.checkpoints(self.home.sweep(self.record.space.name), trial)
-        if checkpoints.at(epoch):
-            # A copy, because a running sweep removes a checkpoint once it has a better one.
-            found = Checkpoint.read(shutil.copytree(checkpoints.path(epoch), into))
-        elif (run := self.run_id(trial, registry)) and registry.client.list_artifacts(
-            run, "checkpoint"
-        ):
-            found = Checkpoint.read(registry.download(f"runs:/{run}/checkpoint", into))
-        else:
-            found = None
-        if not (found and found.identity == checkpoints.identity and len(found.history) == epoch):
-            raise InputError(
-                f"the checkpoint {checkpoints.path(epoch)} is missing or damaged, and MLflow has "
-                "no copy. Resume the sweep if it is unfinished, or pick another with --trial."
-            )
-        return found
 
-
-def _fate(record: Record, trial: Trial) -> str:
+def _why_unscored(record: Record, trial: Trial) -> str:
     return f"{record.state(trial)} ({trial.failure.cause})" if trial.failure else "has not trained"
 
 
 def _best_of_each_kind(record: Record, best: Trial) -> list[Trial]:
-    pipeline: Any = promotable(record.space.pipeline, "ensemble", "ensemble_by")
+    """The best trial for each value of the parameter that the pipeline's `ensemble_by` names."""
+    capabilities = record.space.capabilities
+    capabilities.require(record.space.pipeline, "ensemble", "ensemble_by")
+    key = str(capabilities.ensemble_by)
     members: dict[str, Trial] = {}
     leaders = ranked(record.searched, record.goal)
     for trial in [best, *sorted(leaders, key=lambda trial: record.state(trial) != "completed")]:
         if is_feasible(trial, record.goal):
             params = dict(flatten(record.resolved(trial)))
-            members.setdefault(str(params[pipeline.ensemble_by]), trial)
+            members.setdefault(str(params[key]), trial)
     if len(members) < 2:
         raise InputError(
-            f"an ensemble takes the best trial of each {pipeline.ensemble_by}, and this sweep "
+            f"an ensemble takes the best trial of each {key}, and this sweep "
             f"tried only {next(iter(members))}."
         )
     # A member that was stopped early mostly drags the mean down, so it is a last resort.

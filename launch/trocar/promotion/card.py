@@ -14,7 +14,7 @@ from trocar_trainables import Evaluation
 
 
 def _without_folders(value: Any) -> Any:
-    """Each absolute path's last part only, since folders' names can identify people."""
+    """Shorten each absolute path to its last part, since folders' names can identify people."""
     if isinstance(value, dict):
         return {key: _without_folders(member) for key, member in value.items()}
     if isinstance(value, list):
@@ -42,6 +42,7 @@ def write_card(
     validation: Evaluation,
     test: Evaluation | None,
 ) -> str:
+    """The card in Markdown. `decision` is the gate's, and `metric` the one that it judged by."""
     record = candidate.record
     scores = [
         score_line(validation, metric) + ". It was chosen on these frames, so this flatters it."

@@ -1,16 +1,16 @@
-"""Putting a challenger and the champion to the gate, on videos that chose neither."""
+"""Comparing a challenger with the champion, on test videos that neither has seen."""
 
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mlflow.entities.model_registry import ModelVersion
-
 from trocar.promotion.gate import FEWEST_VIDEOS, Gate, Verdict, differences_without_video
 from trocar.promotion.scoring import Scorer, on_test
 from trocar.promotion.videos import seen_in_training, video_digests, videos_among
-from trocar.tracking.models.packaging import Unwrapped
-from trocar.tracking.models.registry import LONGEST_TEXT, Registry
+from trocar.tracking.entries import LONGEST_TEXT
+from trocar.tracking.models.packaging import ModelFolder
+from trocar.tracking.models.registry import Registry
+from trocar.tracking.models.versions import Version
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.support.wording import counted
@@ -18,7 +18,10 @@ from trocar_trainables.support.wording import counted
 _log = logging.getLogger(__name__)
 
 _MET = "trocar.met."
-"""A champion has a tag for each challenger: this prefix and its content, with the videos' ids."""
+"""A champion has a tag for each challenger that it has met.
+
+The key is this prefix and the hash of the challenger's export. The value lists the videos' ids.
+"""
 _ID_LENGTH = 8
 
 
@@ -33,33 +36,33 @@ class Comparison:
     registry: Registry
     scorer: Scorer
     gate: Gate
-    champion: ModelVersion
-    challenger: Unwrapped
+    champion: Version
+    challenger: ModelFolder
     scratch: Path
 
     def run(self, test: Evaluation | None, metric: str) -> Verdict:
-        """Given the challenger's scores on the test split, and the metric's name in validation."""
+        """Decide, given the challenger's `test` scores and the `metric`'s name in validation."""
         try:
             return self._judge(test, metric)
         except _IncomparableError as error:
             return Verdict(False, f"Cannot compare: {error}")
 
     def _judge(self, test: Evaluation | None, metric: str) -> Verdict:
-        rival, name = self._fetch_champion(), on_test(metric)
+        champion, name = self._fetch_champion(), on_test(metric)
         if test is None or name not in test.metrics:
             raise _IncomparableError(
                 f"the data has no test videos with a {name}, and the validation videos chose the "
                 f"challenger. Give it a test split of at least {FEWEST_VIDEOS} videos that neither "
                 "model was trained or validated on."
             )
-        used = self._used_videos(test, rival)
+        used = self._used_videos(test, champion)
         ours = self.scorer.test(self.challenger.export, used) if used else test
         if ours is None or name not in ours.metrics or used & video_digests(ours).keys():
             raise _IncomparableError(
                 f"one of the models was trained or validated on {counted(len(used), 'test video')}"
                 f". Give the data a test split of at least {FEWEST_VIDEOS} others."
             )
-        theirs = self._score_champion(rival, used, name)
+        theirs = self._score_champion(champion, used, name)
         sign = 1 if self.scorer.record.space.direction(metric) == "max" else -1
         if differences_without_video(ours, theirs, name) is None:
             verdict, note = self.gate.judge(ours, theirs, name, sign), ""
@@ -71,25 +74,25 @@ class Comparison:
             note += f" Left out: {counted(len(used), 'video')} that trained or chose a model."
         return replace(verdict, reason=verdict.reason + note)
 
-    def _fetch_champion(self) -> Unwrapped:
+    def _fetch_champion(self) -> ModelFolder:
         try:
-            folder = self.registry.download(str(self.champion.source), self.scratch / "champion")
+            folder = self.registry.download(self.champion.source, self.scratch / "champion")
         except InputError as error:
             _log.info(f"Error: {error}")
             raise _IncomparableError("the champion cannot be fetched.") from None
-        rival = Unwrapped.of(folder)
-        if rival is None or rival.pipeline_name != self.challenger.pipeline_name:
+        champion = ModelFolder.of(folder)
+        if champion is None or champion.pipeline_name != self.challenger.pipeline_name:
             raise _IncomparableError("the champion comes from another pipeline.")
-        ours, theirs = (ModelInfo.read(each.export).classes for each in (self.challenger, rival))
+        ours, theirs = (ModelInfo.read(each.export).classes for each in (self.challenger, champion))
         if ours != theirs:
             differing = ", ".join(sorted(set(ours) ^ set(theirs))) or "in their order"
             raise _IncomparableError(f"the models' classes differ ({differing}).")
-        return rival
+        return champion
 
-    def _used_videos(self, test: Evaluation, rival: Unwrapped) -> set[str]:
+    def _used_videos(self, test: Evaluation, champion: ModelFolder) -> set[str]:
         """The test videos that either model was trained or validated on."""
         used: set[str] = set()
-        for role, model in (("champion", rival), ("challenger", self.challenger)):
+        for role, model in (("champion", champion), ("challenger", self.challenger)):
             trained = seen_in_training(ModelInfo.read(model.export), test)
             validated = videos_among(test, model.validation_digests)
             for verb, videos in (("trained", trained), ("validated", validated)):
@@ -98,9 +101,9 @@ class Comparison:
             used |= trained | validated
         return used
 
-    def _score_champion(self, rival: Unwrapped, left_out: set[str], metric: str) -> Evaluation:
+    def _score_champion(self, champion: ModelFolder, left_out: set[str], metric: str) -> Evaluation:
         try:
-            theirs = self.scorer.test(rival.export, left_out)
+            theirs = self.scorer.test(champion.export, left_out)
         except Exception as error:
             # A champion that no longer runs must not stand in the way of --force.
             _log.info(f"The champion fails: {error}")
@@ -110,9 +113,9 @@ class Comparison:
         return theirs
 
     def _count_challenger(self, scored: Evaluation) -> int:
-        """Note this challenger on the champion, and count those that it met on any of the videos.
+        """Tag the champion with this challenger, and count its challengers on any of these videos.
 
-        Promoting the same model again adds nothing, as it gives the same scores.
+        A model that is promoted twice counts once, since it gives the same scores.
         """
         videos = video_digests(scored).values()
         present = {digest[:_ID_LENGTH] for digests in videos for digest in digests}

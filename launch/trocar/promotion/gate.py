@@ -1,6 +1,6 @@
 """Deciding whether a challenger is really better than the champion.
 
-Frames of one video are not independent, so the unit of evidence is the video: a paired jackknife
+Frames of one video are not independent, so the sampling unit is the video: a paired jackknife
 over videos gives the standard error of the difference, and Student's t its interval.
 """
 
@@ -16,24 +16,28 @@ from trocar_trainables import Evaluation
 
 FEWEST_VIDEOS = 3
 
-_TIGHTENING = 1.5
+_RISK_EXPONENT = 1.5
 """The n-th challenger gets 1 / n^1.5 of the first one's risk. Summed over all n, that is 2.6."""
 _CLASS_CONFIDENCE = 0.995
-"""One-sided, that a class has fallen. It is high because a model has many classes."""
+"""The one-sided confidence needed that a class has fallen. It is high, as classes are many."""
 _MOST_CLASS_NOISE = 0.3
 """A larger fall of a class is never put down to noise, however few videos show the class."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The gate's decision, and a sentence that explains it."""
+
     passed: bool
     reason: str
 
 
 @dataclass(frozen=True)
 class Gate:
+    """The rule by which a challenger replaces the champion."""
+
     confidence: float = 0.95
-    """One-sided, that the champion's first challenger is better."""
+    """The one-sided confidence needed that a champion's first challenger is better."""
     margin: float = 0.05
     """The most that a class's score may fall, unless noise explains it."""
 
@@ -49,7 +53,7 @@ class Gate:
 
         Args:
             challenger: The new model's scores.
-            champion: The champion's.
+            champion: The champion's scores.
             metric: The name of the score that decides.
             sign: 1 if more of the metric is better, and -1 if less is.
             attempt: How many challengers the champion has met on these videos, this one included.
@@ -65,15 +69,15 @@ class Gate:
                 f"Cannot decide: {scores}, but it takes {FEWEST_VIDEOS} test videos with that "
                 "score to tell a gain from chance.",
             )
-        confidence = 1 - (1 - self.confidence) / attempt**_TIGHTENING
+        confidence = 1 - (1 - self.confidence) / attempt**_RISK_EXPONENT
         gain = sign * (challenger.metrics[metric] - champion.metrics[metric])
         at_least = gain - jackknife_margin(left_out, confidence)
-        evidence = (
+        summary = (
             f"{scores}; over {len(left_out)} test videos, the gain is at least {at_least:+.4f} "
             f"with {100 * confidence:.4g}% confidence"
         )
         if not at_least > 0:
-            return Verdict(False, f"Not shown to be better: {evidence}.")
+            return Verdict(False, f"Not shown to be better: {summary}.")
         limit = f"more than {self.margin:g} and than noise explains"
         if fallen := self.fallen_classes(challenger, champion):
             falls = ", ".join(
@@ -81,10 +85,10 @@ class Gate:
                 for name in fallen
             )
             return Verdict(
-                False, f"Better overall ({evidence}), but these classes fall by {limit}: {falls}."
+                False, f"Better overall ({summary}), but these classes fall by {limit}: {falls}."
             )
         classes = f", and no class falls by {limit}" * bool(champion.by_class)
-        return Verdict(True, f"Better: {evidence}{classes}.")
+        return Verdict(True, f"Better: {summary}{classes}.")
 
     def fallen_classes(self, challenger: Evaluation, champion: Evaluation) -> list[str]:
         """The classes whose score falls by more than the margin and than its noise."""
@@ -108,7 +112,7 @@ def _class_noise(challenger: Evaluation, champion: Evaluation, name: str) -> flo
     left_out = differences_without_video(challenger, champion, metric)
     if left_out is None:
         return _MOST_CLASS_NOISE
-    # A video without the class changes neither score when it is left out, and is no evidence.
+    # A video without the class changes neither score when left out, so it is not counted.
     whole = challenger.metrics[metric] - champion.metrics[metric]
     showing = sum(not math.isclose(each, whole, abs_tol=1e-9) for each in left_out)
     return min(_MOST_CLASS_NOISE, jackknife_margin(left_out, _CLASS_CONFIDENCE, max(2, showing)))
@@ -129,7 +133,7 @@ def differences_without_video(
 def jackknife_margin(left_out: Sequence[float], quantile: float, videos: int = 0) -> float:
     """A t quantile times the standard error, from a statistic with each video left out in turn.
 
-    `videos` is the number that carry evidence, if not all do.
+    `videos` sets the degrees of freedom, if only that many of the videos affect the statistic.
     """
     mean = statistics.fmean(left_out)
     variance = (len(left_out) - 1) * statistics.fmean((each - mean) ** 2 for each in left_out)

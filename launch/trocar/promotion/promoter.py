@@ -1,4 +1,4 @@
-"""Registering a sweep's winner, and making it the champion if it has earned that."""
+"""Registering a sweep's winner, and making it the champion if it passes the gate."""
 
 import logging
 import tempfile
@@ -7,25 +7,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from mlflow.entities.model_registry import ModelVersion
 
 from trocar.errors import RunError
-from trocar.execution.preflight import inspect_data
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.card import score_line, write_card
+from trocar.promotion.checkpoints import run_id
 from trocar.promotion.comparison import Comparison
 from trocar.promotion.gate import Gate, Verdict, interval
 from trocar.promotion.scoring import Scorer, on_test
-from trocar.tracking.entries import legal_name
-from trocar.tracking.models.packaging import Unwrapped, check_loading, hash_export, wrap
-from trocar.tracking.models.registry import CHAMPION, LONGEST_TEXT, Registry
-from trocar_trainables import Evaluation, InputError
+from trocar.promotion.videos import video_digests
+from trocar.tracking.entries import LONGEST_TEXT, legal_name
+from trocar.tracking.models.packaging import ModelFolder, check_loading, hash_export, write_model
+from trocar.tracking.models.registry import CHAMPION, Registry
+from trocar.tracking.models.versions import ORIGIN, Version
+from trocar_trainables import Evaluation
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import BUILT_IN
 
 _log = logging.getLogger(__name__)
 
-_CONTENT, _ORIGIN = "trocar.content", "trocar.origin"
+_CONTENT = "trocar.content"
+"""A version's tag: the hash of its export."""
 
 
 @dataclass(frozen=True)
@@ -33,37 +35,44 @@ class _Stored:
     """A model in MLflow, and its files as fetched from there."""
 
     source: str
-    model: Unwrapped
-    version: ModelVersion | None
+    model: ModelFolder
+    version: Version | None
     """None until it is registered."""
 
 
 @dataclass(frozen=True)
 class Promotion:
+    """What `trocar.promote` did."""
+
     version: int
+    """The number under which the model is registered."""
     is_champion: bool
     """False if the gate refused, and the version is the `challenger`."""
     reason: str
+    """The gate's decision in words."""
 
 
 class Promoter:
+    """One promotion of a candidate under a model's name. `scratch` is an empty folder."""
+
     def __init__(self, registry: Registry, candidate: Candidate, name: str, scratch: Path) -> None:
         self._registry, self._candidate = registry, candidate
         self._name, self._scratch = name, scratch
         self._space = candidate.record.space
         self._scorer = Scorer(candidate.record, candidate.home)
-        self._run_id = candidate.run_id(candidate.trials[0], registry)
 
     def run(self, gate: Gate, force: bool) -> Promotion:
-        """Whatever is scored after the export's own check has been fetched back from MLflow."""
+        """Export, store, judge and register the candidate, and give it an alias.
+
+        The gate scores the files as fetched back from MLflow, since those are what users get.
+        """
         registry = self._registry
         champion = registry.alias(self._name, CHAMPION)
-        self._require_same_data()
         export, validation = self._candidate.export(registry, self._scratch)
         stored = self._find_stored(export, validation) or self._store(export, validation)
         version = stored.version
-        if version and champion and version.version == champion.version:
-            return Promotion(int(version.version), True, "It is the champion already.")
+        if version and champion and version.number == champion.number:
+            return Promotion(version.number, True, "It is the champion already.")
         check_loading(stored.model.folder)
         metric, test = self._scorer.metric(validation), self._scorer.test(stored.model.export)
         verdict = Verdict(True, "It is the first champion, so there was nothing to compare.")
@@ -81,9 +90,10 @@ class Promoter:
             **({"trocar.forced": "yes"} if forced else {}),
         }
         was_champion = version is not None and version.tags.get("trocar.gate") != "refused"
-        version = version or registry.add_version(self._name, stored.source, self._run_id, tags)
+        metrics = validation.metrics | (test.metrics if test else {})
+        version = version or registry.add_version(self._name, stored.source, tags, metrics)
         # A former champion that loses now keeps the record of how it once won.
-        if verdict.passed or force or not was_champion or not version.description:
+        if verdict.passed or force or not was_champion or not version.card:
             registry.set_tags(version, tags)
             card = write_card(self._name, self._candidate, decision, metric, validation, test)
             registry.set_card(version, card)
@@ -91,41 +101,36 @@ class Promoter:
             registry.replace_champion(version, champion)
         else:
             registry.set_challenger(version)
-        return Promotion(int(version.version), verdict.passed or force, decision)
-
-    def _require_same_data(self) -> None:
-        summary = inspect_data(self._space, self._candidate.home)
-        if (summary and summary.fingerprint) != self._candidate.record.header.fingerprint:
-            raise InputError(
-                f"the data has changed since {self._space.name} ran, so its validation frames may "
-                "have been trained on. Restore the data, or sweep again under another name."
-            )
+        return Promotion(version.number, verdict.passed or force, decision)
 
     def _store(self, export: Path, validation: Evaluation) -> _Stored:
         folder = self._scratch / "model"
-        wrap(export, self._space, validation, folder)
-        source = self._registry.upload(self._name, folder, self._space.name, self._run_id)
+        digests = (each for own in video_digests(validation).values() for each in own)
+        write_model(export, self._space, digests, folder)
+        candidate, registry = self._candidate, self._registry
+        run = run_id(candidate.record, candidate.trials[0], registry)
+        source = registry.upload(self._name, folder, self._space.name, run, candidate.params())
         model = self._fetch(source)
         if model is None or model.content != hash_export(export):
             raise RunError("MLflow gave back other files than it was sent, so no alias has moved.")
         return _Stored(source, model, None)
 
     def _find_stored(self, export: Path, validation: Evaluation) -> _Stored | None:
-        """The version that holds this model already, if one does. Its tags are only a lead."""
+        """The version that holds this model already, if any: found by tag, checked by content."""
         content = hash_export(export)
-        for tag, value in ((_CONTENT, content), (_ORIGIN, self._candidate.origin)):
+        for tag, value in ((_CONTENT, content), (ORIGIN, self._candidate.origin)):
             for version in self._registry.versions_tagged(self._name, tag, value):
                 # A version that is damaged or no longer runs does not hold it.
                 with suppress(Exception):
-                    model = self._fetch(str(version.source))
+                    model = self._fetch(version.source)
                     if model and (
                         model.content == content or self._is_same(model.export, export, validation)
                     ):
-                        return _Stored(str(version.source), model, version)
+                        return _Stored(version.source, model, version)
         return None
 
     def _is_same(self, stored: Path, export: Path, validation: Evaluation) -> bool:
-        """Whether other bytes are the same model. An export may hold a date, or be older."""
+        """Whether two exports whose bytes differ, by a date or a format, are the same model."""
         if self._space.pipeline not in BUILT_IN and (
             hash_export(stored, "*.py") != hash_export(export, "*.py")
         ):
@@ -139,14 +144,14 @@ class Promoter:
             )
         )
 
-    def _fetch(self, source: str) -> Unwrapped | None:
+    def _fetch(self, source: str) -> ModelFolder | None:
         into = Path(tempfile.mkdtemp(dir=self._scratch), "model")
-        return Unwrapped.of(self._registry.download(source, into))
+        return ModelFolder.of(self._registry.download(source, into))
 
     def _tags(self, validation: Evaluation, test: Evaluation | None, metric: str) -> dict[str, str]:
         candidate = self._candidate
         tags = {
-            _ORIGIN: candidate.origin,
+            ORIGIN: candidate.origin,
             "trocar.sweep": self._space.name,
             "trocar.trial": ",".join(str(trial.number) for trial in candidate.trials),
             "trocar.confirmed": "yes" if candidate.is_confirmed else "no: one seed",

@@ -9,38 +9,43 @@ from trocar.store.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.values import number
-from trocar.tracking.models.packaging import promotable
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.pipeline import Split
 from trocar_trainables.runtime.recipe import best_device
 
 _CPU_TOLERANCE = (0.002, 0.0005)
-"""Relative and absolute. Another batch size or processor rounds otherwise, and flips near ties."""
+"""Relative and absolute. Rounding differs by batch size and processor, which can flip near ties."""
 _GPU_TOLERANCE = (0.03, 0.002)
-"""A GPU validates in 16 bits, where an export runs in 32."""
+"""Larger, since a GPU validates in 16 bits and an export runs in 32."""
 
 
 def on_test(metric: str) -> str:
+    """The name that a validation metric has on the test split."""
     return metric.replace("val/", "test/", 1)
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """Runs the `evaluate` of a sweep's pipeline on that sweep's data."""
+
     record: Record
     home: Home
 
     def test(self, export: Path, left_out: Iterable[str] = ()) -> Evaluation | None:
-        """On the test split, if there is one, by the present definition of each metric."""
+        """Scores on the test split, by the metrics' present definitions. None if there is none."""
         return self._evaluate(export, "test", None, left_out)
 
     def validate(self, export: Path) -> Evaluation:
-        """On the validation split, by the definitions that the sweep used."""
+        """Scores on the validation split, by the definitions that the sweep used."""
         if found := self._evaluate(export, "val", self.record.header.metrics_version):
             return found
         raise InputError(f"{self.record.space.pipeline}.evaluate gave no validation scores.")
 
     def metric(self, validation: Evaluation) -> str:
-        """The objective, unless it is one that only training yields, such as a loss."""
+        """The metric that decides at the gate.
+
+        It is the objective or, if only training yields that, the pipeline's first metric.
+        """
         space = self.record.space
         for metric in (*space.objective, *space.pipeline_class().metrics):
             if metric in validation.metrics:
@@ -62,7 +67,7 @@ class Scorer:
     def first_difference(
         self, validation: Evaluation, expected: Mapping[str, float], trials: Iterable[Trial]
     ) -> str | None:
-        """A deciding metric that is further from `expected` than precision and device explain."""
+        """The first deciding metric that differs from `expected` by more than rounding, if any."""
         deciding = [self.metric(validation), *self.record.goal.metrics]
         shared = [name for name in validation.metrics if name in expected]
         if not shared:
@@ -91,4 +96,5 @@ class Scorer:
             left_out=frozenset(left_out),
         )
         with replace(recipe, files=self.record.header.environments[0].files).running():
-            return promotable(space.pipeline).evaluate(export, context, split)
+            assert space.capabilities.evaluate
+            return space.capabilities.evaluate(export, context, split)

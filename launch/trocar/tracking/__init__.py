@@ -1,1 +1,1 @@
-"""MLflow as a mirror of the record."""
+"""All that touches MLflow: the mirror of each sweep, the model registry and the web interface."""

@@ -8,18 +8,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.utils.file_utils import local_file_uri_to_path
-
+from trocar.tracking.internals import artifact_repository, transfer_timeout
 from trocar.tracking.server import Server
-from trocar.tracking.timeouts import transferring
 
 
 def local_path(uri: str) -> Path | None:
+    """The path that an artifact URI stands for, or None if it is not on this machine."""
     if uri.startswith("file:"):
-        return Path(local_file_uri_to_path(uri))
+        return Path(unquote(urlsplit(uri).path))
     return Path(uri) if uri.startswith("/") else None
 
 
@@ -30,18 +29,22 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 class Artifacts:
-    """Local files are hard links where that is possible, so none is ever changed in place."""
+    """The files at an artifact URI.
+
+    A local file may be a hard link to a checkpoint, so it is replaced and never changed in place.
+    """
 
     def __init__(self, server: Server, uri: str) -> None:
         self._server, self._uri = server, uri
         self.folder = local_path(uri)
+        """None if the files are behind a server."""
 
     @cached_property
-    def _repository(self) -> ArtifactRepository:
-        return get_artifact_repository(self._uri, tracking_uri=self._server.uri)
+    def _repository(self) -> Any:
+        return artifact_repository(self._uri, self._server.uri)
 
     def sizes(self, below: str = "") -> dict[str, int]:
-        """The size of each file below a folder, by its path from the top."""
+        """The size of each file in the subfolder `below`, by its path among the artifacts."""
         if self.folder:
             found = files_in(self.folder / below).items()
             return {posixpath.join(below, name): path.stat().st_size for name, path in found}
@@ -59,7 +62,7 @@ class Artifacts:
     def write(self, name: str, text: str) -> None:
         content = text.encode(errors="backslashreplace")
         if self.folder:
-            self._vacate(self.folder / name).write_bytes(content)
+            self._make_way_for(self.folder / name).write_bytes(content)
             return
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, posixpath.basename(name))
@@ -67,17 +70,20 @@ class Artifacts:
             self._repository.log_artifact(str(file), posixpath.dirname(name) or None)
 
     def put(self, files: Mapping[str, Path], link: bool = True) -> None:
-        """Store files, in the order given, under paths that end in their own names."""
+        """Store files in the order given, as hard links where `link` and the disk allow.
+
+        Each key is a path among the artifacts, and must end in its file's name.
+        """
         for name, file in files.items():
             if self.folder:
-                target = self._vacate(self.folder / name)
+                target = self._make_way_for(self.folder / name)
                 with suppress(OSError):
                     if link:
                         os.link(file, target)
                 if not target.exists():
                     shutil.copyfile(file, target)
             else:
-                with transferring(file.stat().st_size):
+                with transfer_timeout(file.stat().st_size):
                     self._repository.log_artifact(str(file), posixpath.dirname(name) or None)
 
     def delete(self, name: str) -> None:
@@ -89,17 +95,17 @@ class Artifacts:
         else:
             path.unlink(missing_ok=True)
 
-    def share(self, files: Mapping[str, Path]) -> None:
+    def relink(self, files: Mapping[str, Path]) -> None:
         """Replace local copies of these files by hard links to them, where that is possible."""
         for name, file in files.items():
             with suppress(OSError):
                 if self.folder and not (target := self.folder / name).samefile(file):
-                    draft = self._vacate(target.with_name(f".{target.name}.link"))
+                    draft = self._make_way_for(target.with_name(f".{target.name}.link"))
                     os.link(file, draft)
                     draft.replace(target)
 
     @staticmethod
-    def _vacate(path: Path) -> Path:
+    def _make_way_for(path: Path) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         return path

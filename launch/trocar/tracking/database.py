@@ -2,15 +2,12 @@
 
 import logging
 import sqlite3
-from contextlib import closing, suppress
-from functools import cache
-from importlib.resources import files
+from contextlib import closing
 from pathlib import Path
 
 import mlflow
-from alembic.script import ScriptDirectory
-from mlflow.db import upgrade
 
+from trocar.tracking import internals
 from trocar.tracking.server import sqlite_uri
 from trocar_trainables import InputError
 
@@ -27,7 +24,8 @@ def bring_up_to_date(database: Path) -> None:
     Left to itself, MLflow migrates an older database in place if tables are missing, and refuses
     it otherwise. Its migrations cannot be undone or safely interrupted, so they run on a copy.
     """
-    found, known = _revision(database), _revisions()
+    with connect(database) as connection:
+        found, known = internals.schema_of(connection), internals.known_schemas()
     if found == known[0]:
         return
     if found and found not in known:
@@ -41,7 +39,7 @@ def bring_up_to_date(database: Path) -> None:
         if found:
             _copy(database, backup)
             _copy(database, draft)
-        upgrade.main([sqlite_uri(draft)], standalone_mode=False)
+        internals.migrate(sqlite_uri(draft))
         _copy(draft, database)
     finally:
         draft.unlink(missing_ok=True)
@@ -52,22 +50,7 @@ def bring_up_to_date(database: Path) -> None:
         )
 
 
-@cache
-def _revisions() -> list[str]:
-    """Every schema that the installed MLflow knows, newest first."""
-    scripts = ScriptDirectory(str(files("mlflow.store.db_migrations")))
-    return [script.revision for script in scripts.walk_revisions()]
-
-
-def _revision(database: Path) -> str | None:
-    """None for a database that is missing or empty."""
-    with connect(database) as connection, suppress(StopIteration):
-        next(connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'"))
-        return str(next(connection.execute("SELECT version_num FROM alembic_version"))[0])
-    return None
-
-
 def _copy(source: Path, target: Path) -> None:
-    """SQLite's backup is one transaction, so the target is never seen half written."""
+    """Copy a database in one transaction, so that the target is never seen half written."""
     with connect(source) as reader, connect(target) as writer:
         reader.backup(writer)

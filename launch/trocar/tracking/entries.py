@@ -1,4 +1,4 @@
-"""What a sweep and its trials look like in MLflow."""
+"""The names, parameters, tags and statuses that a sweep and its trials have in MLflow."""
 
 import re
 from typing import Any
@@ -43,20 +43,23 @@ def run_name(trial: Trial) -> str:
 
 
 def resolved(record: Record, trial: Trial) -> dict[str, Any]:
+    """A trial's parameters, with their defaults if those can be found."""
     try:
         return record.resolved(trial)
     except InputError:
-        # The record lacks them, and this machine lacks the user's pipeline.
+        # The record lacks the defaults, and this machine lacks the user's pipeline.
         return trial.params
 
 
 def trial_params(record: Record, trial: Trial) -> dict[str, str]:
+    """A trial's parameters as MLflow takes them: as text, under dotted names."""
     variants = {key: value for key, value in trial.choices.items() if key.endswith(VARIANT)}
     flat = dict(flatten(params)) if (params := resolved(record, trial)) else {}
     return {legal_name(key): as_text(value) for key, value in (flat | variants).items()}
 
 
 def provenance(record: Record) -> dict[str, str]:
+    """The tags that all of a sweep's runs have."""
     return {
         "trocar.sweep": record.space.name,
         "trocar.sweep_id": record.header.id,
@@ -67,7 +70,7 @@ def provenance(record: Record) -> dict[str, str]:
 
 
 def trial_tags(record: Record, trial: Trial) -> dict[str, str]:
-    """What a trial was trained with, oldest first, and why it failed."""
+    """The tags that say which library versions trained a trial, and why it failed."""
     environments = record.environments(trial) or record.header.environments[-1:]
     tags = {}
     for library in {name for each in environments for name in each.versions}:
@@ -95,11 +98,23 @@ def trial_config(record: Record, trial: Trial) -> dict[str, Any]:
 
 
 def best_scores(record: Record, trial: Trial, within: int | None = None) -> dict[str, float]:
-    """MLflow's table shows a metric's last value, and a trial's value is its best."""
+    """A trial's best epoch, or the best of its first `within`, and its goal's metrics there.
+
+    These are logged as metrics of their own, since MLflow's table shows only last values.
+    """
     metrics = trial.best_metrics(record.goal, within)
     names = [*record.goal.metrics, f"{record.goal.objective}/floor"]
-    scores = {f"best/{name}": metrics[name] for name in names if name in metrics}
-    return scores | {"best/epoch": trial.best_epoch(record.goal, within)}
+    scores = {name: metrics[name] for name in names if name in metrics}
+    return scores | {"epoch": trial.best_epoch(record.goal, within)}
+
+
+def sweep_status(record: Record) -> str:
+    """The status of a sweep's parent run."""
+    if record.running:
+        return "RUNNING"
+    if not record.header.finished:
+        return "KILLED"
+    return "FINISHED" if winner(record) else "FAILED"
 
 
 def sweep_tags(record: Record) -> dict[str, str]:

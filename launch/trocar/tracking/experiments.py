@@ -1,4 +1,4 @@
-"""Finding an experiment in which this account may add and delete."""
+"""Finding or creating an experiment that belongs to this account."""
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
@@ -7,7 +7,7 @@ from mlflow.exceptions import MlflowException
 from trocar.tracking.server import Server, is_denied
 
 MODELS_EXPERIMENT = "trocar/registered models"
-"""No sweep can have this name."""
+"""Holds the files of registered models. No sweep can have this name."""
 _DEFAULT_ID = "0"
 
 
@@ -33,10 +33,10 @@ def _create(server: Server, client: MlflowClient, name: str) -> str:
 
 
 def _restore(server: Server, client: MlflowClient, experiment: Experiment) -> bool:
-    """Undo a deletion. False if the experiment is another account's.
+    """Restore an experiment if it was deleted. Returns False if it is another account's.
 
-    Only its owner may restore an experiment, and the server checks that first. So asking to
-    restore a live one tells whose it is, and changes nothing.
+    A server lets only the owner restore an experiment, and checks that before anything else. So
+    a request to restore one that was not deleted shows who owns it, and changes nothing.
     """
     is_deleted = experiment.lifecycle_stage == "deleted"
     if is_deleted or server.is_served:

@@ -3,20 +3,22 @@
 import logging
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
 
 from trocar.errors import RunError
-from trocar.store.home import Home
+from trocar.store.home import Home, SweepFolder
 from trocar.store.record import Record
+from trocar.store.sizes import size_of
 from trocar.tracking.artifacts import Artifacts, local_path
 from trocar.tracking.mirror.checkpoint_copy import CheckpointCopy
 from trocar.tracking.mirror.runs import runs_of
 from trocar.tracking.mirror.sync_state import SyncState, run_key
 from trocar.tracking.models.versions import Versions
-from trocar.tracking.server import Server, every, explain
+from trocar.tracking.server import Server, all_pages, explain
 from trocar_trainables import InputError
 
 _log = logging.getLogger(__name__)
@@ -24,14 +26,16 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ModelRow:
+    """A registered model, as `trocar list` shows it."""
+
     name: str
     champion: int | None
     """The champion's version."""
     sweep: str | None
     scores: dict[str, float]
-    """The champion's, by metric."""
+    """The champion's scores, by metric."""
     size: int
-    """Of all its versions, in bytes. A version and its copy count once."""
+    """The bytes of all its versions. A version and its copy count once."""
 
 
 def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
@@ -40,7 +44,7 @@ def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
     MLflow itself is asked, and the answer is empty if it cannot be reached.
     """
     server, folder = Server(home), home.sweep(record.space.name)
-    # Only there would `promote` look for a checkpoint.
+    # `promote` looks for a checkpoint only in the MLflow that the sweep was mirrored to.
     if SyncState.read(folder).server != server.name:
         return {}
     held = {}
@@ -49,15 +53,27 @@ def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
         uris = {run.data.tags["trocar.run"]: run.info.artifact_uri for run in runs}
         for trial in record.trials:
             if trial.scored and (uri := uris.get(run_key(trial))):
-                epoch, checkpoints = (
-                    trial.best_epoch(record.goal),
-                    record.checkpoints(folder, trial),
-                )
+                epoch = trial.best_epoch(record.goal)
+                checkpoints = record.checkpoints(folder, trial)
                 if CheckpointCopy(Artifacts(server, uri), checkpoints, epoch).is_whole():
                     held[trial.number] = epoch
     except Exception:
         return {}
     return held
+
+
+def run_folders(home: Home, folder: SweepFolder) -> list[Path]:
+    """The folders of a sweep's runs in the home's own MLflow, found without asking MLflow."""
+    sync_state = SyncState.read(folder)
+    run_ids = filter(None, [sync_state.parent, *(run.run_id for run in sync_state.runs.values())])
+    return [path for run_id in run_ids if (path := Server(home).artifacts / run_id).is_dir()]
+
+
+def sweep_size(home: Home, folder: SweepFolder) -> int:
+    """The bytes of a sweep's folder, its report, and its runs' files in the home's own MLflow."""
+    return size_of(
+        folder.root, home.root / "reports" / folder.root.name, *run_folders(home, folder)
+    )
 
 
 def remove_sweep(home: Home, record: Record) -> None:
@@ -70,11 +86,11 @@ def remove_sweep(home: Home, record: Record) -> None:
     client = server.checked_client()
     try:
         runs = _runs(client, record, ViewType.ALL)
-        for version in Versions(server, client).protect(_log.warning):
+        for version in Versions(server, client).protect():
             if version.run_id in {run.info.run_id for run in runs}:
                 raise RunError(
-                    f"nothing was deleted, because version {version.version} of {version.name} "
-                    "could not be copied out of the sweep's experiment."
+                    f"the sweep cannot be deleted until version {version.number} of {version.name} "
+                    "has been copied out of its experiment."
                 )
         for run in runs:
             if run.info.lifecycle_stage == "active":
@@ -96,31 +112,31 @@ def list_models(home: Home) -> list[ModelRow]:
     client = server.checked_client()
     versions, rows = Versions(server, client), []
     try:
-        versions.protect(_log.warning)
+        versions.protect()
         ours = list(versions.search("tags.`trocar.sweep` LIKE '%'"))
         for name in sorted({version.name for version in ours}):
             number = client.get_registered_model(name).aliases.get("champion")
-            champion = versions.get(name, str(number)) if number else None
-            distinct = {
-                int(v.version): v for v in (versions.current(v) for v in ours if v.name == name)
-            }
+            champion = versions.get(name, int(number)) if number else None
+            distinct = {v.number: v for v in (versions.current(v) for v in ours if v.name == name)}
             size = sum(sum(versions.files(v).sizes().values()) for v in distinct.values())
-            tags = champion.tags if champion else {}
-            version = int(champion.version) if champion else None
-            rows.append(ModelRow(name, version, tags.get("trocar.sweep"), _scores(tags), size))
+            if champion:
+                sweep = champion.tags.get("trocar.sweep")
+                rows.append(ModelRow(name, champion.number, sweep, champion.scores, size))
+            else:
+                rows.append(ModelRow(name, None, None, {}, size))
     except MlflowException as error:
         raise InputError(f"cannot use MLflow at {server.name}: {explain(error)}") from None
     return rows
 
 
 def _runs(client: MlflowClient, record: Record, view: int) -> list[Run]:
-    """From every experiment, since the sweep's may have been renamed or be an account's own."""
-    ids = [experiment.experiment_id for experiment in every(client.search_experiments, view)]
+    """A sweep's runs in any experiment, since its own may not bear the sweep's name."""
+    ids = [experiment.experiment_id for experiment in all_pages(client.search_experiments, view)]
     return list(runs_of(client, record, ids, view)) if ids else []
 
 
 def _remove_if_empty(client: MlflowClient, experiment_id: str, record: Record) -> None:
-    """It is renamed first, or else a new sweep of that name would restore it with its runs."""
+    """Rename and delete it. Under its old name, a new sweep would restore it with its runs."""
     experiment = client.get_experiment(experiment_id)
     if experiment.lifecycle_stage == "deleted":
         return
@@ -129,14 +145,3 @@ def _remove_if_empty(client: MlflowClient, experiment_id: str, record: Record) -
         name = f"{experiment.name} (deleted {record.header.id[:8]})"
         client.rename_experiment(experiment_id, name)
         client.delete_experiment(experiment_id)
-
-
-def _scores(tags: dict[str, str]) -> dict[str, float]:
-    scores = {}
-    for key, value in tags.items():
-        if not key.startswith(("trocar.", "mlflow.")):
-            try:
-                scores[key] = float(value)
-            except ValueError:
-                continue
-    return scores

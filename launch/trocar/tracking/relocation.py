@@ -9,31 +9,15 @@ from pathlib import Path
 from trocar.tracking.artifacts import local_path
 from trocar.tracking.database import connect
 from trocar.tracking.experiments import MODELS_EXPERIMENT
+from trocar.tracking.internals import EXPERIMENT_LOCATIONS, LOCATION_COLUMNS
 from trocar.tracking.server import Server
-
-_LOCATIONS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "storage_location"),
-    ("model_versions", "source"),
-)
-_EXPERIMENTS_ELSEWHERE = """
-SELECT name, artifact_location, EXISTS (
-    SELECT 1 FROM runs JOIN tags USING (run_uuid)
-    WHERE runs.experiment_id = experiments.experiment_id AND tags.key = 'trocar.sweep_id'
-)
-FROM experiments JOIN experiment_tags USING (experiment_id)
-WHERE key = 'mlflow.experimentKind' AND artifact_location LIKE 'file:///%artifacts'
-AND artifact_location != ?
-"""
 
 
 def relocate(server: Server) -> None:
-    """Rewrite, in one transaction, every location in a folder where the artifacts used to be."""
+    """If the home has moved, rewrite its artifacts' locations, all in one transaction."""
     artifacts = server.artifacts
     with connect(server.database) as connection, connection:
-        rows = connection.execute(_EXPERIMENTS_ELSEWHERE, [artifacts.as_uri()]).fetchall()
+        rows = connection.execute(EXPERIMENT_LOCATIONS, [artifacts.as_uri()]).fetchall()
         names = {MODELS_EXPERIMENT, *server.home.sweep_names()} if rows else set()
         # A user may have added experiments that keep their artifacts elsewhere on purpose.
         ours = (local_path(uri) for name, uri, has_trials in rows if has_trials or name in names)
@@ -52,12 +36,12 @@ def relocate(server: Server) -> None:
             return uri
 
         connection.create_function("moved", 1, moved)
-        for table, column in _LOCATIONS:
+        for table, column in LOCATION_COLUMNS:
             connection.execute(f"UPDATE {table} SET {column} = moved({column})")
 
 
 def _is_same(first: Path, second: Path) -> bool:
-    """A home that is reached through a symbolic link has not moved."""
+    """Whether two paths are one folder, as when a home is reached through a symbolic link."""
     with suppress(OSError):
         return first.samefile(second)
     return False

@@ -1,4 +1,4 @@
-"""Reaching MLflow, without its requests to the outside."""
+"""Which MLflow a home uses, a client for it, and its errors in plain words."""
 
 import logging
 import os
@@ -6,23 +6,20 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
 
 from trocar.store.home import Home
 from trocar.text.safety import redact
-from trocar.tracking import timeouts
+from trocar.tracking import internals
 from trocar_trainables import InputError
 from trocar_trainables.support.environment import environment
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
-    from mlflow.store.entities.paged_list import PagedList
-
-T = TypeVar("T")
 
 _DAMAGED = (
     "its database is damaged. Restore a backup, or move the file away: the runs are then rebuilt, "
@@ -32,7 +29,7 @@ _DAMAGED = (
 _SETTINGS = {
     # MLflow's own retries take minutes, and may create a run twice. The mirror does its own.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    timeouts.VARIABLE: str(timeouts.USUAL_SECONDS),
+    internals.TIMEOUT_VARIABLE: str(internals.USUAL_TIMEOUT),
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -48,7 +45,7 @@ def sqlite_path(uri: str) -> Path | None:
 
 @dataclass(frozen=True)
 class Server:
-    """`MLFLOW_TRACKING_URI`, or else the home's own database."""
+    """The MLflow that a home uses: `MLFLOW_TRACKING_URI`, or else the home's own database."""
 
     home: Home
 
@@ -62,6 +59,7 @@ class Server:
 
     @property
     def is_own(self) -> bool:
+        """Whether it is the home's own database."""
         given = os.environ.get("MLFLOW_TRACKING_URI")
         path = sqlite_path(given) if given else self.database
         return path is not None and path.resolve() == self.database.resolve()
@@ -72,6 +70,7 @@ class Server:
 
     @property
     def name(self) -> str:
+        """The URI without its credentials, to show and to store."""
         return redact(self.uri)
 
     @property
@@ -86,7 +85,7 @@ class Server:
         return os.environ.get("MLFLOW_TRACKING_USERNAME") or urlsplit(self.uri).username
 
     def client(self) -> "MlflowClient":
-        """The home's own database is first created, migrated or told of a move, as needed."""
+        """A client. The home's own database is first created, migrated or relocated if need be."""
         from mlflow import MlflowClient
 
         from trocar.tracking.database import bring_up_to_date
@@ -96,7 +95,7 @@ class Server:
             os.environ.setdefault(name, value)
         for logger in ("alembic", "mlflow"):
             logging.getLogger(logger).setLevel(logging.ERROR)
-        # It logs a database's errors with their tracebacks, and then raises them.
+        # This module logs a database's errors with their tracebacks, and then raises them.
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
         self.home.create()
         # The first client creates the tables, which two processes must not do at once.
@@ -104,15 +103,15 @@ class Server:
             if self.is_own:
                 bring_up_to_date(self.database)
                 relocate(self)
-                _drop_caches(self.uri)
+                internals.drop_caches(self.uri)
             return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
 
     def as_default(self) -> AbstractContextManager[None]:
-        """MLflow resolves model URIs through its default client, whichever client is asked."""
+        """Make this MLflow the default for a while, since model URIs are resolved only there."""
         return environment({"MLFLOW_TRACKING_URI": self.uri}) if self.is_own else nullcontext()
 
     def checked_client(self) -> "MlflowClient":
-        """A client that has had an answer, or an error that says why not."""
+        """A client that MLflow has answered. Raises `InputError`, with the cause, if it has not."""
         try:
             client = self.client()
             client.search_experiments(max_results=1)
@@ -121,23 +120,7 @@ class Server:
         return client
 
 
-def _drop_caches(uri: str) -> None:
-    """Make MLflow forget what this process has learnt of databases so far.
-
-    It remembers artifact locations by run id, which a copied home shares with its original, and
-    keeps connections open to a database file that may have been deleted since.
-    """
-    from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore as TrackingStore
-    from mlflow.tracking._tracking_service import utils
-
-    getattr(utils, "_artifact_repos_cache", {}).clear()
-    for store in (TrackingStore, RegistryStore):
-        if engine := getattr(store, "_engine_map", {}).get(uri):
-            engine.dispose()
-
-
-def every(search: Callable[..., "PagedList[T]"], *terms: Any, **options: Any) -> Iterator[T]:
+def all_pages(search: Callable[..., Any], *terms: Any, **options: Any) -> Iterator[Any]:
     """The results of one of MLflow's searches, from all of its pages."""
     page = search(*terms, **options)
     yield from page
@@ -147,6 +130,7 @@ def every(search: Callable[..., "PagedList[T]"], *terms: Any, **options: Any) ->
 
 
 def live_run(client: "MlflowClient", run_id: str | None) -> "Run | None":
+    """The run with this id, or None if it has been deleted."""
     try:
         run = client.get_run(run_id) if run_id else None
     except Exception as error:
@@ -164,7 +148,13 @@ def is_missing(error: Exception) -> bool:
     return getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
 
 
+def is_unavailable(error: Exception) -> bool:
+    """Whether the database could not be written, for instance because it is full or locked."""
+    return getattr(error, "error_code", None) == "TEMPORARILY_UNAVAILABLE"
+
+
 def explain(error: Exception) -> str:
+    """The cause of one of MLflow's errors in one line, with the remedy where that is known."""
     if is_denied(error):
         return "this account may not change what another made. Ask the server's admin for access."
     text = redact(str(error))

@@ -13,12 +13,18 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from trocar.tracking.internals import web_application
+
 
 class TokenCheck:
-    """The token comes in the link, in the cookie that the link sets, or as a bearer token."""
+    """Refuses requests without the token.
 
-    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
-        self._app, self._token = app, token
+    The token may come in the link, in the cookie that the link sets, or as a bearer token. A link
+    opens the one of `pages` that its parameter `open` names, or else `pages[""]`.
+    """
+
+    def __init__(self, app: ASGIApp, token: str, port: int, pages: dict[str, str]) -> None:
+        self._app, self._token, self._pages = app, token, pages
         # Browsers keep one set of cookies for all ports of a host.
         self._cookie = f"trocar-token-{port}"
 
@@ -30,21 +36,24 @@ class TokenCheck:
         in_link = self._is_token(request.query_params.get("token", ""))
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         if in_link and request.scope["path"] == "/":
-            return self._log_in()
+            return self._log_in(request.query_params.get("open", ""))
         if in_link or self._is_token(bearer) or self._has_cookie(request):
             return self._app
         if request.scope["type"] == "websocket":
             return WebSocketClose()
         return PlainTextResponse("Open the link that `trocar ui` printed, with its token.\n", 403)
 
-    def _log_in(self) -> Response:
-        """The redirect takes the token out of the address bar."""
-        response = RedirectResponse("./", 303)
+    def _log_in(self, page: str) -> Response:
+        """Set the cookie, and redirect so that the token leaves the address bar."""
+        response = RedirectResponse("./" + self._pages.get(page, self._pages[""]), 303)
         response.set_cookie(self._cookie, self._token, httponly=True)
         return response
 
     def _has_cookie(self, request: HTTPConnection) -> bool:
-        """A browser also sends it for scripts of a page on another port, which MLflow allows."""
+        """Whether a request has the cookie, and comes from one of this server's own pages.
+
+        A browser also sends the cookie for a script on another port, which any user could serve.
+        """
         origin = request.headers.get("origin")
         is_ours = origin is None or origin.partition("://")[2] == request.headers.get("host")
         return is_ours and self._is_token(request.cookies.get(self._cookie, ""))
@@ -54,7 +63,7 @@ class TokenCheck:
 
 
 def _end_with_parent() -> None:
-    """The pipe closes when `trocar ui` ends, even if that was killed."""
+    """Exit when standard input closes, as it does when `trocar ui` ends or is killed."""
     sys.stdin.read()
     os._exit(0)
 
@@ -64,14 +73,10 @@ def main() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     listener = socket.socket(fileno=settings["listener"])
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-
-    # `mlflow server` takes no middleware, and behind a proxy it would have an open port of its own.
-    from mlflow.server.fastapi_app import create_fastapi_app
-    from mlflow.server.handlers import initialize_backend_stores
-
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or settings["uri"]
-    initialize_backend_stores(settings["uri"], registry, settings["artifacts"])
-    app = TokenCheck(create_fastapi_app(), settings["token"], listener.getsockname()[1])
+    # In this process, since behind a proxy MLflow would have an open port of its own.
+    mlflow = web_application(settings["uri"], registry, settings["artifacts"])
+    app = TokenCheck(mlflow, settings["token"], listener.getsockname()[1], settings["pages"])
     # An access log would hold the token.
     config = uvicorn.Config(app, log_level="warning", access_log=False)
     uvicorn.Server(config).run([listener])

@@ -9,6 +9,7 @@ import trocar
 from tests.harness import fill, small_disk
 from tests.launch.cli.test_cli import invoke
 from tests.launch.store.test_home import AWKWARD
+from tests.launch.tracking.mirrored import Mirrored
 from trocar import RunError
 from trocar.execution import coordinator, pruning
 from trocar.store.home import Home
@@ -65,17 +66,47 @@ def test_an_extension_retrains_a_pruned_trial_that_it_promotes(lab, monkeypatch,
     lab.assert_mirrored()
 
 
-def test_clean_rebuilds_a_lost_mirror_and_counts_links_once(copy):
+def test_clean_rebuilds_a_lost_mirror_and_keeps_what_it_links_to(copy):
     (copy.home / "mlflow.db").rename(copy.folder / "lost.db")
     shutil.rmtree(copy.home / "artifacts")
     kept, size = worth_keeping(copy.record()), size_of(copy.home / "sweeps")
 
     freed = trocar.clean("toy", home=copy.home)
     assert in_mlflow(copy) == kept
-    assert {number for number, _ in copy.checkpoints()} == {copy.status()["best"]["trial"]}
+    assert {number for number, _ in copy.checkpoints()} == kept
     assert sum(freed.values()) // BALLAST == 12 - len(kept)
     left = size_of(copy.home / "sweeps", copy.home / "artifacts")
     assert left == pytest.approx(size - sum(freed.values()), abs=BALLAST / 2)
+
+
+def test_clean_removes_what_mlflow_holds_a_separate_copy_of(copy):
+    kept = worth_keeping(copy.record())
+    shutil.rmtree(copy.home / "artifacts")
+    with small_disk(copy.home / "artifacts", "20m"):
+        freed = trocar.clean("toy", home=copy.home)
+        assert in_mlflow(copy) == kept
+    assert {number for number, _ in copy.checkpoints()} == {copy.status()["best"]["trial"]}
+    assert sum(freed.values()) // BALLAST == 11
+
+
+def test_delete_on_a_full_disk_says_what_it_has_removed(lab):
+    database = (lab.home / "mlflow.db").read_bytes()
+    with small_disk(lab.home, "10m"):
+        (lab.home / "mlflow.db").write_bytes(database)
+        sweep = Mirrored(lab.home)
+        # All that it takes is one checkpoint, to which MLflow's copy is linked.
+        sweep.add(0.5, size=3_000_000)
+        sweep.sync()
+        database = sweep.server.database.rename(lab.home / "aside.db")
+        sweep.server.database.write_text("not a database" * 100)
+        fill(lab.home)
+        with pytest.raises(RunError, match=r"checkpoints of toy were removed first.*is damaged"):
+            trocar.delete("toy", home=lab.home)
+        assert shutil.disk_usage(lab.home).free >= 3_000_000
+
+        database.replace(sweep.server.database)
+        assert trocar.delete("toy", home=lab.home)
+        assert sweep.client.get_experiment_by_name("toy") is None
 
 
 def test_clean_keeps_what_it_cannot_find_in_mlflow(copy, monkeypatch):

@@ -1,6 +1,7 @@
 """The registry's rules, on the example pipeline, which is quick to export."""
 
 import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -10,12 +11,31 @@ import numpy as np
 import pytest
 
 import trocar
+from tests.launch.cli.test_cli import invoke
 from tests.programs import REPOSITORY
 from trocar import InputError, RunError
+from trocar.promotion import promoter
 from trocar.store.home import Home
+from trocar.store.retention import worth_keeping
+from trocar.tracking.models.packaging import check_loading, hash_export
 from trocar.tracking.models.registry import Registry
 
 EXAMPLE = REPOSITORY / "examples/phase"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _load_each_predictor_once():
+    """The load check takes seconds, so it runs only until each `predictor.py` has passed it."""
+    passed = set()
+
+    def check(model):
+        if (code := hash_export(model, "predictor.py")) not in passed:
+            check_loading(model)
+            passed.add(code)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(promoter, "check_loading", check)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +62,9 @@ def test_gate_force_and_rollback(swept):
     with pytest.raises(InputError, match="replaced no champion"):
         trocar.rollback("m", home=home)
 
-    assert "Not shown to be better" in swept.run("promote", "poor", "--name", "m", code=3)
+    assert "Not shown to be better" in invoke(
+        "promote", "poor", "--name", "m", "--home", home, code=3
+    )
     assert aliases(swept, "m") == {"champion": 1, "challenger": 2}
     assert versions(swept, "m")[2].tags["trocar.gate"] == "refused"
 
@@ -68,6 +90,9 @@ def test_gate_force_and_rollback(swept):
     assert low < float(first.tags["test/accuracy"]) < high
     for part in ("not a medical device", "sweep phase", "learning_rate", "Data fingerprint"):
         assert part in first.description
+    logged = swept.mlflow().get_logged_model(first.source.removeprefix("models:/"))
+    assert {metric.key for metric in logged.metrics} == {"val/accuracy", "test/accuracy"}
+    assert set(logged.params) == {"learning_rate", "weight_decay"}
 
 
 def test_an_interrupted_promotion_changes_nothing_and_can_be_finished(swept, monkeypatch):
@@ -153,7 +178,7 @@ def test_an_export_must_score_what_was_recorded(swept, copy):
     assert scores["val/accuracy"] == swept.status("copied")["best"]["value"]
 
 
-def test_a_stored_version_that_has_gone_bad_is_not_crowned(swept, copy):
+def test_a_stored_version_that_has_gone_bad_does_not_become_the_champion(swept, copy):
     copy.promote("altered", "copied-poor")
     assert not copy.promote("altered", confidence=1 - 1e-12).is_champion
     model_id = versions(swept, "altered")[2].source.removeprefix("models:/")
@@ -242,13 +267,22 @@ def test_a_model_holds_no_path_and_runs_without_its_code_folder(swept, tmp_path,
     assert (tmp_path / "out/phases.txt").read_text() == "closure\n"
 
 
-def test_a_model_outlives_its_sweep(swept, tmp_path):
-    overrides = ["name=brief", "confirm=null", "budget.trials=3"]
-    status = trocar.sweep(EXAMPLE / "space.yaml", overrides, home=swept.home)
-    other = next(trial for trial in status["trials"] if trial["number"] != status["best"]["trial"])
-    trocar.clean("brief", home=swept.home)
-    trocar.promote("brief", "a model", trial=other["number"], home=swept.home)
-    shutil.rmtree(swept.home / "sweeps/brief")
+def test_a_pruned_trial_is_trained_again_and_its_model_outlives_its_sweep(swept, tmp_path):
+    kept = worth_keeping(swept.record("phase"))
+    pruned = next(t for t in swept.status("phase")["trials"][1:] if t["number"] not in kept)
+    shutil.rmtree(swept.home / f"sweeps/phase/trials/{pruned['number']:04d}")
+    with pytest.raises(InputError, match="removed to save disk") as refusal:
+        trocar.promote("phase", "a model", trial=pruned["number"], home=swept.home)
+    command, name = re.search(
+        r"`trocar (.*)` and promote the sweep (.*)\.", str(refusal.value)
+    ).groups()
+    invoke(*shlex.split(command))
+    (other,) = swept.status(name)["trials"]
+    assert swept.record(name).trials[0].history[0].metrics == (
+        swept.record("phase").trials[pruned["number"]].history[0].metrics
+    )
+    trocar.promote(name, "a model", home=swept.home)
+    trocar.delete(name, home=swept.home)
 
     scores = trocar.evaluate("models:/a model/1", EXAMPLE / "space.yaml", home=swept.home)
     assert scores["val/accuracy"] == pytest.approx(other["value"])

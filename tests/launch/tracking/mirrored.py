@@ -1,6 +1,7 @@
 """Sweeps with real checkpoints and chosen scores, and models, for tests of what MLflow holds."""
 
 import json
+import logging
 from contextlib import contextmanager
 
 import mlflow.pyfunc
@@ -18,6 +19,18 @@ from trocar.tracking.server import Server
 from trocar_spaces import load_space
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.support.environment import environment
+
+
+@contextmanager
+def messages(listener):
+    """Give the listener each message that the tracking layer logs meanwhile."""
+    logger, handler = logging.getLogger("trocar.tracking"), logging.Handler()
+    handler.emit = lambda record: listener(record.getMessage())
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 class Mirrored:
@@ -61,8 +74,13 @@ class Mirrored:
 
     def sync(self):
         told = []
-        trocar.sync(self.name, home=self.home.root, tell=told.append)
+        with messages(told.append):
+            trocar.sync(self.name, home=self.home.root)
         return [line for line in told if not line.startswith("Bringing")]
+
+    @property
+    def is_behind(self):
+        return SyncState.read(self.folder).is_behind(self.folder)
 
     @property
     def client(self):
@@ -117,8 +135,8 @@ class Mirrored:
     def promote(self, model, name="tool"):
         with self.registry() as registry:
             tags = {"trocar.sweep": self.name, "val/score": "0.5"}
-            source = registry.upload(name, model, self.name, self.run_id(0))
-            version = registry.add_version(name, source, self.run_id(0), tags)
+            source = registry.upload(name, model, self.name, self.run_id(0), {"x": "0.5"})
+            version = registry.add_version(name, source, tags, {"val/score": 0.5})
             registry.set_card(version, "The card")
             registry.replace_champion(version, registry.alias(name, "champion"))
         return version

@@ -11,9 +11,8 @@ from mlflow.store.db.utils import _get_alembic_config
 
 import trocar
 from tests.launch.tracking.mirrored import Mirrored, constant_model
-from trocar.tracking.database import _revisions
 from trocar.tracking.housekeeping import mirrored_checkpoints, remove_sweep
-from trocar.tracking.mirror.thread import is_behind
+from trocar.tracking.internals import known_schemas
 
 
 def contents(folder):
@@ -45,7 +44,7 @@ def test_a_copied_or_moved_home_stands_alone(lab, tmp_path, first_release):
     before = contents(original.home.root)
 
     copy = Mirrored(shutil.copytree(original.home.root, lab.folder / "a côpy %20"))
-    assert not is_behind(copy.home, "toy")
+    assert not copy.is_behind
     copy.train(0, 0.3)
     copy.sync()
     copy.client.log_text(copy.run_id(0), "a note", "note.txt")
@@ -72,7 +71,7 @@ def test_an_older_database_is_kept_and_migrated(lab, capsys, migrations_back):
     """MLflow alone refuses the first, and migrates the second, which lacks tables, in place."""
     sweep = Mirrored(lab.home, 0.1)
     sweep.sync()
-    run, older = sweep.run_id(0), _revisions()[migrations_back]
+    run, older = sweep.run_id(0), known_schemas()[migrations_back]
     command.downgrade(_get_alembic_config(sweep.server.uri), older)
     capsys.readouterr()
 
@@ -85,7 +84,7 @@ def test_an_older_database_is_kept_and_migrated(lab, capsys, migrations_back):
     assert sweep.run_id(0) == run
     assert sql(backup, "SELECT * FROM alembic_version") == [(older,)]
     assert (run,) in sql(backup, "SELECT run_uuid FROM runs")
-    assert sql(sweep.server.database, "SELECT * FROM alembic_version") == [(_revisions()[0],)]
+    assert sql(sweep.server.database, "SELECT * FROM alembic_version") == [(known_schemas()[0],)]
 
 
 def test_a_newer_database_is_refused_and_left_alone(lab):

@@ -1,22 +1,21 @@
 """What reaches MLflow, and how the mirror recovers from losses and refusals."""
 
-import json
 import math
 import shutil
 import threading
 
 import pytest
+from mlflow import MlflowClient
 
-from tests.launch.tracking.mirrored import Mirrored
+from tests.launch.tracking.mirrored import Mirrored, messages
 from tests.programs import wait_until
 from trocar.store.header import Environment
 from trocar.store.retention import LEADERS
 from trocar.tracking.housekeeping import mirrored_checkpoints
-from trocar.tracking.mirror import runs
 from trocar.tracking.mirror import thread as mirror
+from trocar.tracking.mirror.descriptions import DESCRIPTION
 from trocar.tracking.mirror.runs import Runs
-from trocar.tracking.mirror.thread import is_behind, mirroring
-from trocar.tracking.mirror.writers import DirectWriter, Writer
+from trocar.tracking.mirror.thread import mirroring
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
 
@@ -30,9 +29,9 @@ def held(sweep):
 
 def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):
     sweep = Mirrored(lab.home, 0.1, *LEADING)
-    assert is_behind(lab.home, "toy")
+    assert sweep.is_behind
     assert sweep.sync() == []
-    assert not is_behind(lab.home, "toy")
+    assert not sweep.is_behind
     sweep.assert_whole()
     assert held(sweep) == dict.fromkeys(range(1, LEADERS + 1), 1)
     assert (sweep.files(0), sweep.files(1)) == ({"pictures/1.png"}, WHOLE)
@@ -119,7 +118,7 @@ def test_a_run_that_mlflow_refuses_holds_up_no_other(lab):
     told = sweep.sync()
 
     assert len([line for line in told if "did not take the results of trial 0" in line]) == 1
-    assert is_behind(lab.home, "toy")
+    assert sweep.is_behind
     for number in (0, 1):
         run = sweep.run(number)
         assert (run.info.status, run.data.tags["trocar.state"]) == ("KILLED", "paused")
@@ -136,15 +135,15 @@ def test_catching_up_shows_progress_and_sends_nothing_twice(lab, monkeypatch):
         if "0 of 2 trials" in line:
             seen.set()
 
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, messages(tell):
         patch.setattr(mirror, "PROGRESS_SECONDS", 0.05)
         patch.setattr(Runs, "update_trial", lambda *args: seen.wait(60) and update(*args))
-        mirror.sync("toy", home=lab.home, tell=tell)
+        mirror.sync(sweep.home, "toy")
     assert "Bringing MLflow up to date: 0 of 2 trials." in told
 
-    sent, log = [], DirectWriter.log
+    sent, log = [], MlflowClient.log_batch
     monkeypatch.setattr(
-        DirectWriter, "log", lambda c, run, *a, **k: sent.append(run) or log(c, run, *a, **k)
+        MlflowClient, "log_batch", lambda c, run, *a, **k: sent.append(run) or log(c, run, *a, **k)
     )
     sweep.sync()
     assert sent == [sweep.run(0).data.tags["mlflow.parentRunId"]]
@@ -165,31 +164,47 @@ def test_a_run_says_what_it_was_trained_with(lab):
     assert [each.get("trocar.accepted_changes") for each in tags] == [None, "toy.py"]
 
 
-def test_the_direct_writer_leaves_what_mlflows_client_would(new_lab, monkeypatch):
-    def mirrored():
-        sweep = Mirrored(new_lab().home, 0.1, 0.2)
-        first, second = sweep.record.trials
-        sweep.record.note(first, resolved={"x": 0.1, "long": "'é" * 4000})
-        sweep.record.set_failure(second, Failure("error", "no good", "a traceback"))
-        sweep.sync()
-        sweep.record.set_failure(second, None)
-        odd = {"val/score": 0.05, "nan": math.nan, "inf": -math.inf, "a (b)": 1}
-        sweep.record.add_epoch(first, 2, Epoch(odd, 1, 2e9), 0)
-        assert sweep.sync() == []
-        client, found = sweep.client, []
-        for run in map(sweep.run, (0, 1)):
-            text = json.dumps([dict(run.info), run.data.to_dictionary()], sort_keys=True)
-            for metric in sorted(run.data.metrics):
-                text += str(client.get_metric_history(run.info.run_id, metric))
-            own = run.info.run_id, run.data.tags["mlflow.parentRunId"], sweep.record.header.id
-            for word in (*own, str(sweep.home.root)):
-                text = text.replace(word, "")
-            found.append(text)
-        return found
+def test_odd_values_arrive_and_a_retried_trial_loses_its_error(lab):
+    sweep = Mirrored(lab.home, 0.1, 0.2)
+    first, second = sweep.record.trials
+    sweep.record.note(first, resolved={"x": 0.1, "long": "'é" * 4000})
+    sweep.record.set_failure(second, Failure("error", "no good", "a traceback"))
+    assert sweep.sync() == []
+    assert sweep.run(1).data.tags["trocar.error"] == "no good"
+    sweep.record.set_failure(second, None)
+    odd = {"val/score": 0.05, "nan": math.nan, "inf": -math.inf}
+    sweep.record.add_epoch(first, 2, Epoch(odd, 1, 2e9), 0)
+    assert sweep.sync() == []
 
-    direct = mirrored()
-    monkeypatch.setattr(runs, "writer_for", lambda server, *rest: Writer(*rest))
-    assert direct == mirrored()
+    data = sweep.run(0).data
+    assert data.params["long"] == "'é" * 3000
+    assert math.isnan(data.metrics["nan"])
+    assert data.metrics["inf"] < -1e308
+    assert "trocar.error" not in sweep.run(1).data.tags
+
+
+def test_runs_last_as_long_as_they_worked_and_the_sweep_links_to_its_winner(lab):
+    sweep = Mirrored(lab.home, 0.1, 0.2)
+    sweep.sync()
+    sweep.train(0, 0.3)
+    sweep.record.update(finished=True, seconds=25)
+    sweep.sync()
+    client = sweep.client
+    parent = client.get_run(sweep.run(0).data.tags["mlflow.parentRunId"])
+    runs = parent, sweep.run(0), sweep.run(1)
+    assert [run.info.end_time - run.info.start_time for run in runs] == [25_000, 20_000, 10_000]
+    assert parent.data.metrics == {"winner/val/score": 0.3, "winner/epoch": 2}
+    experiment = client.get_experiment(parent.info.experiment_id)
+    for tags in (parent.data.tags, experiment.tags):
+        assert tags[DESCRIPTION].startswith("Winner: [trial 0]")
+        assert sweep.run_id(0) in tags[DESCRIPTION]
+    assert "red cross" in sweep.run(1).data.tags[DESCRIPTION]
+
+    client.set_tag(parent.info.run_id, DESCRIPTION, "My own notes")
+    sweep.train(1, 0.4)
+    sweep.sync()
+    assert client.get_run(parent.info.run_id).data.tags[DESCRIPTION] == "My own notes"
+    assert "[trial 1]" in client.get_experiment(experiment.experiment_id).tags[DESCRIPTION]
 
 
 def test_a_trial_that_was_retrained_gets_a_new_run(lab):

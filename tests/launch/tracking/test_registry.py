@@ -1,5 +1,6 @@
 """Registered models outlive their sweeps."""
 
+import json
 import shutil
 
 import pytest
@@ -43,7 +44,14 @@ def test_a_model_outlives_its_sweep(sweep, models, tmp_path):
     assert sweep.client.get_experiment_by_name("toy") is None
     assert sweep.answer() == sweep.answer(version.source) == "a"
     assert fetched(sweep, "tool", tmp_path) == "a"
-    assert int(sweep.promote(models["b"]).version) == 2
+    logged = sweep.client.get_logged_model(version.source.removeprefix("models:/"))
+    assert (logged.params, [(m.key, m.value) for m in logged.metrics]) == (
+        {"x": "0.5"},
+        [("val/score", 0.5)],
+    )
+    (registered,) = json.loads(logged.tags["mlflow.modelVersions"])
+    assert (registered["name"], int(registered["version"])) == ("tool", 1)
+    assert sweep.promote(models["b"]).number == 2
     assert trocar.rollback("tool", home=sweep.home.root) == 1
 
 
@@ -64,9 +72,9 @@ def test_versions_of_the_first_release_are_copied(sweep, models, tmp_path, delet
     assert aliases(sweep) == {"ward": 4, "champion": 5, "challenger": 6}
     assert len(sweep.client.search_model_versions()) == 6
     champion = registry.champion("tool")
-    assert (champion.description, champion.tags["trocar.origin"]) == ("The card", "b")
+    assert (champion.card, champion.tags["trocar.origin"]) == ("The card", "b")
     assert (sweep.answer(), sweep.answer("models:/tool/1")) == ("b", "a")
-    assert [int(v.version) for v in registry.versions_tagged("tool", "trocar.origin", "a")] == [4]
+    assert [v.number for v in registry.versions_tagged("tool", "trocar.origin", "a")] == [4]
     original = sweep.server.artifacts / "models" / first.source.removeprefix("models:/")
     assert (original / "artifacts/MLmodel").stat().st_nlink == 2
     shutil.rmtree(original)

@@ -17,13 +17,17 @@ from tests.programs import absent, background, free_ports, is_alive, program, ru
 @pytest.fixture(scope="module")
 def served(new_lab):
     lab, (port,) = new_lab(), free_ports(1)
-    sweep = Mirrored(lab.home, 0.5, 0.6)
+    sweep = Mirrored(lab.home, 0.5, 0.7, 0.6)
+    sweep.record.update(finished=True)
     sweep.sync()
     sweep.promote(constant_model(lab.folder, "a"))
     Image.new("RGB", (64, 48), "red").save(sweep.artifacts(0).folder / "overlay.png")
+    (lab.home / "sweeps/broken").mkdir()
+    (lab.home / "sweeps/broken/record.jsonl").write_text("not\njson\n")
     command = [sys.executable, "-m", "trocar", "ui", "--port", port, "--home", lab.home]
     with background(command, lab.folder / "ui.txt", dict(os.environ)) as ui:
-        link, token = ui.until(lambda: re.search(r"(http\S+token=(\w+))\n", ui.output)).groups()
+        ui.until(lambda: "Ctrl-C" in ui.output)
+        link, token = re.search(r"(http\S+token=(\w+))\n", ui.output).groups()
         address = f"http://127.0.0.1:{port}"
         frame = f"{address}/get-artifact?run_id={sweep.run_id(0)}&path=checkpoint/pictures/1.png"
         yield SimpleNamespace(
@@ -41,7 +45,7 @@ def test_no_request_is_answered_without_the_token(served):
         ("POST", f"{served.address}/graphql", query, "KILLED"),
     ]
     browser = requests.Session()
-    assert browser.get(served.link).url == f"{served.address}/"
+    assert browser.get(served.link).url.startswith(f"{served.address}/#/experiments/")
     wrong = [{}, {"Authorization": "Bearer é"}, {"Cookie": f"trocar-token-{served.port}="}]
     for method, url, body, expected in asked:
         for headers in wrong:
@@ -83,7 +87,7 @@ def test_another_user_gets_no_frame(served):
 
 
 @pytest.mark.slow
-def test_the_link_opens_mlflow_in_a_browser(served, tmp_path):
+def test_the_printed_links_open_the_ranked_trials_and_the_registry(served, tmp_path):
     from playwright.sync_api import Error, sync_playwright
 
     info = served.sweep.run(0).info
@@ -93,16 +97,23 @@ def test_the_link_opens_mlflow_in_a_browser(served, tmp_path):
             browser = playwright.chromium.launch(executable_path=program("chromium"))
         except Error as error:
             absent(f"Chromium does not start: {error}")
-        page, refused = browser.new_page(), []
-        page.set_default_timeout(180_000)
+        page, refused = browser.new_page(viewport={"width": 1500, "height": 800}), []
+        page.set_default_timeout(60_000)
         page.on("response", lambda got: got.status == 403 and refused.append(got.url))
         page.goto(served.link)
+        trials = page.get_by_role("link", name=re.compile(r"^00\d x="))
+        trials.nth(2).wait_for()
+        from_the_top = sorted(trials.all(), key=lambda trial: trial.bounding_box()["y"])
+        assert [trial.inner_text()[:3] for trial in from_the_top] == ["001", "002", "000"]
+        page.screenshot(path=tmp_path / "trials.png")
         page.goto(f"{experiment}/runs/{info.run_id}/artifacts/overlay.png")
         page.wait_for_function(
             "[...document.images].some(i => i.naturalWidth == 64 && i.naturalHeight == 48)"
         )
         page.screenshot(path=tmp_path / "artifact.png")
-        page.goto(f"{served.address}/#/models/tool/versions/1")
+        page.goto(re.search(r"Registered models: (\S+)", served.ui.output)[1])
+        # MLflow greets a new profile with a dialog, which would take a real click.
+        page.get_by_role("link", name="Version 1").first.dispatch_event("click")
         page.get_by_text("The card").wait_for()
         page.screenshot(path=tmp_path / "model.png")
     # Browsers ask for a web app's manifest without cookies.

@@ -8,12 +8,15 @@ from trocar.tracking.artifacts import Artifacts, files_in
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints
 
 FOLDER = "checkpoint"
-_MANIFEST = f"{FOLDER}/checkpoint.json"
+MANIFEST = f"{FOLDER}/checkpoint.json"
 _PICTURES = f"{FOLDER}/pictures/"
 
 
 class CheckpointCopy:
-    """The manifest is stored last and removed first, so a part is never taken for the whole."""
+    """MLflow's copy of one epoch's checkpoint.
+
+    The manifest is stored last and removed first, so a copy that has a manifest is complete.
+    """
 
     def __init__(self, artifacts: Artifacts, checkpoints: Checkpoints, epoch: int) -> None:
         self._artifacts, self._checkpoints, self._epoch = artifacts, checkpoints, epoch
@@ -21,15 +24,15 @@ class CheckpointCopy:
 
     def exists(self) -> bool:
         """Whether MLflow has a checkpoint of the trial, of whichever epoch."""
-        return _MANIFEST in self._artifacts.sizes(FOLDER)
+        return MANIFEST in self._artifacts.sizes(FOLDER)
 
-    def is_there(self) -> bool:
+    def is_present(self) -> bool:
         """Whether MLflow has this epoch's files, at the original's sizes where those are known."""
         sizes = self._artifacts.sizes(FOLDER)
-        if _MANIFEST not in sizes:
+        if MANIFEST not in sizes:
             return False
         try:
-            manifest = json.loads(self._artifacts.read(_MANIFEST))
+            manifest = json.loads(self._artifacts.read(MANIFEST))
         except ValueError:
             return False
         return (
@@ -42,22 +45,22 @@ class CheckpointCopy:
         )
 
     def is_whole(self) -> bool:
-        """As `is_there`, and a local copy's checksums hold too."""
+        """As `is_present`, and a local copy's checksums hold too."""
         folder = self._artifacts.folder
-        return self.is_there() and (not folder or Checkpoint.read(folder / FOLDER) is not None)
+        return self.is_present() and (not folder or Checkpoint.read(folder / FOLDER) is not None)
 
     def store(self) -> bool:
-        """Make sure that MLflow has it. False if it has not, and the original is gone."""
-        if self.is_there():
+        """Store the copy unless it is there. Returns False if there is no original to copy."""
+        if self.is_present():
             if self._is_stored_twice() and self._checkpoints.at(self._epoch):
-                self._artifacts.share(self._originals())
+                self._artifacts.relink(self._originals())
             return True
         if not self._checkpoints.at(self._epoch):
             return False
         files = self._originals()
         try:
-            # Pictures come first, so that they arrive even if the weights are refused.
-            order = sorted(files, key=lambda name: (name == _MANIFEST, _PICTURES not in name))
+            # Pictures come first, so that they arrive even if a larger file is refused.
+            order = sorted(files, key=lambda name: (name == MANIFEST, _PICTURES not in name))
             self._replace({name: files[name] for name in order})
         except Exception:
             with suppress(Exception):
@@ -77,14 +80,14 @@ class CheckpointCopy:
         """Remove all but the pictures."""
         names = (name for name in self._artifacts.sizes(FOLDER) if not name.startswith(_PICTURES))
         tops = {"/".join(name.split("/")[:2]) for name in names}
-        for name in sorted(tops, key=lambda name: name != _MANIFEST):
+        for name in sorted(tops, key=lambda name: name != MANIFEST):
             self._artifacts.delete(name)
 
     def _replace(self, files: dict[str, Path]) -> None:
         if present := self._artifacts.sizes(FOLDER):
-            if _MANIFEST in present:
-                self._artifacts.delete(_MANIFEST)
-            if set(present) != {_MANIFEST}:
+            if MANIFEST in present:
+                self._artifacts.delete(MANIFEST)
+            if set(present) != {MANIFEST}:
                 self._artifacts.delete(FOLDER)
         self._artifacts.put(files)
 

@@ -1,4 +1,4 @@
-"""What MLflow, while it answered, has refused during one command."""
+"""The items that MLflow has refused during one command, although it could be reached."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,23 +6,26 @@ from collections.abc import Callable
 from trocar.tracking.server import explain
 
 _TRIES = 2
-"""The first failure may be a passing one, such as a checkpoint that was superseded meanwhile."""
+"""A first failure may be temporary, as when a checkpoint is replaced during its upload."""
 
 
 class Refusals:
-    """Items are named as they are in a message, such as `the checkpoint of trial 3`."""
+    """Counts each item's failures, and warns once for each kind of item that is given up.
 
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self._tell = tell
+    An item is named as in a message, such as `the checkpoint of trial 3`.
+    """
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._failures: Counter[str] = Counter()
-        self._kinds_told: set[str] = set()
+        self._kinds_reported: set[str] = set()
 
     @property
-    def outstanding(self) -> bool:
+    def has_failures(self) -> bool:
         return bool(self._failures)
 
     @property
-    def undecided(self) -> bool:
+    def has_retries(self) -> bool:
         """Whether anything that failed is due another try."""
         return any(count < _TRIES for count in self._failures.values())
 
@@ -31,9 +34,9 @@ class Refusals:
 
     def add(self, item: str, kind: str, error: Exception) -> None:
         self._failures[item] += 1
-        if self.is_refused(item) and kind not in self._kinds_told:
-            self._kinds_told.add(kind)
-            self._tell(
+        if self.is_refused(item) and kind not in self._kinds_reported:
+            self._kinds_reported.add(kind)
+            self._warn(
                 f"MLflow did not take {item}: {explain(error).rstrip('.')}. The rest is still "
                 "sent, and the next command tries again."
             )
@@ -41,6 +44,6 @@ class Refusals:
     def clear(self, item: str) -> None:
         del self._failures[item]
 
-    def reconsider(self) -> None:
+    def reset(self) -> None:
         """Give everything that has failed so far its tries again."""
         self._failures.clear()

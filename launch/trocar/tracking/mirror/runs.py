@@ -1,12 +1,12 @@
 """Bringing MLflow's runs up to date with the record. Every step can be repeated safely."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
+from mlflow.entities import Metric, Param, Run, RunInfo, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
 from trocar.store.ranking import winner
@@ -15,10 +15,10 @@ from trocar.store.trial import Trial
 from trocar.tracking import entries
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.experiments import experiment_id
+from trocar.tracking.mirror import descriptions
 from trocar.tracking.mirror.checkpoint_copy import FOLDER
 from trocar.tracking.mirror.sync_state import MirroredRun, SyncState, run_key
-from trocar.tracking.mirror.writers import Point, writer_for
-from trocar.tracking.server import Server, every, live_run
+from trocar.tracking.server import Server, all_pages, is_unavailable, live_run
 from trocar_spaces.syntax import dump_yaml
 
 _LAST_METRIC = "epoch_seconds"
@@ -28,69 +28,66 @@ _LAST_METRIC = "epoch_seconds"
 def runs_of(
     client: MlflowClient, record: Record, experiments: list[str], view: int = ViewType.ACTIVE_ONLY
 ) -> Iterator[Run]:
-    # The id is ours and hexadecimal, so no text of the user's reaches the query.
+    """A sweep's runs in these experiments, oldest first."""
+    # The id is hexadecimal, so no text of the user's reaches the query.
     query = f"tags.`trocar.sweep_id` = '{record.header.id}'"
-    return every(client.search_runs, experiments, query, view, order_by=["start_time"])
+    return all_pages(client.search_runs, experiments, query, view, order_by=["start_time"])
 
 
 class Runs:
-    """A sweep's runs over one connection. It asks MLflow first, and corrects the sync state."""
+    """A sweep's parent run and its trials' runs, over one connection to MLflow.
+
+    Constructing it finds the runs that exist, and corrects the sync state to match them.
+    """
 
     def __init__(self, server: Server, record: Record, sync_state: SyncState) -> None:
         self._server, self._client = server, server.client()
         self._record, self._sync_state = record, sync_state
-        self._artifact_uris: dict[str, str] = {}
+        self._infos: dict[str, RunInfo] = {}
         self._has_params: set[str] = set()
-        self._replaced: list[str] = []
-        self._lost = {key: run.run_id for key, run in sync_state.runs.items()}
+        self._former_ids = {key: run.run_id for key, run in sync_state.runs.items()}
         if parent := live_run(self._client, sync_state.parent):
             self._experiment = parent.info.experiment_id
         else:
             self._experiment = experiment_id(server, self._client, record.space.name)
-            self._lost["sweep"] = sync_state.parent or ""
-        self._writer = writer_for(server, self._client, self._experiment)
+            self._former_ids["sweep"] = sync_state.parent or ""
         found = self._find()
-        parent = found.pop("sweep", None)
-        with self._writer.together():
-            name = record.space.name
-            sync_state.parent = parent.info.run_id if parent else self._create(name, "sweep")
+        if parent := found.pop("sweep", None):
+            sync_state.parent = parent.info.run_id
+        else:
+            sync_state.parent = self._create(record.space.name, "sweep", {}, list(record.trials))
         sync_state.runs = {
-            key: self._adopt(run, sync_state.runs.get(key)) for key, run in found.items()
+            key: self._read_progress(run, sync_state.runs.get(key)) for key, run in found.items()
         }
 
     def artifacts(self, run_id: str) -> Artifacts:
-        return Artifacts(self._server, self._artifact_uris[run_id])
-
-    @contextmanager
-    def together(self) -> Iterator[None]:
-        """Update several trials in one transaction, then retire the runs that theirs replace."""
-        with self._writer.together():
-            yield
-        while self._replaced:
-            self._retire(self._replaced.pop())
+        return Artifacts(self._server, self._infos[run_id].artifact_uri)
 
     def still_has(self, trial: Trial | None) -> bool:
-        """Whether the sweep's run and this trial's are alive. Raises if MLflow does not answer."""
+        """Whether the sweep's run and this trial's exist. Raises if MLflow does not answer."""
         run_ids = [self._sync_state.parent, self._sync_state.run_id(trial) if trial else None]
-        return all(self._writer.is_live(run_id) for run_id in run_ids if run_id)
+        return all(live_run(self._client, run_id) for run_id in run_ids if run_id)
 
     def update_sweep(self) -> None:
+        """Send the parent run's status, tags and description, and the winner's scores."""
         record, run_id = self._record, str(self._sync_state.parent)
-        ends = (trial.history[-1].ended for trial in record.trials if trial.history)
-        ended = int(max(ends, default=time.time()) * 1000)
         metrics, best = [], None if record.running else winner(record)
         if best:
             epochs = sum(trial.epochs for trial in record.trials)
-            scores = entries.best_scores(record, best).items()
-            metrics = [Point(entries.legal_name(k), v, ended, epochs) for k, v in scores]
+            ended = _milliseconds(best.history[-1].ended)
+            # Not under `best/`, or the parent would tie with the winner when runs are sorted.
+            metrics = [
+                Metric(entries.legal_name(f"winner/{name}"), value, ended, epochs)
+                for name, value in entries.best_scores(record, best).items()
+            ]
+        self._set_status(run_id, entries.sweep_status(record), record.seconds)
+        description = descriptions.of_sweep(record, self._experiment, self._sync_state)
         tags = entries.provenance(record) | entries.sweep_tags(record)
-        with self._writer.together():
-            if record.running:
-                self._writer.set_status(run_id, "RUNNING")
-            else:
-                done = "FINISHED" if best else "FAILED"
-                self._writer.set_status(run_id, done if record.header.finished else "KILLED", ended)
-            self._writer.log(run_id, metrics, {}, tags)
+        tags |= descriptions.tags_to_set(description, self._client.get_run(run_id).data.tags)
+        self._log(run_id, metrics, {}, tags)
+        present = self._client.get_experiment(self._experiment).tags
+        for key, value in descriptions.tags_to_set(description, present).items():
+            self._client.set_experiment_tag(self._experiment, key, value)
         self.artifacts(run_id).write("space.yaml", dump_yaml(record.header.space))
 
     def is_current(self, trial: Trial) -> bool:
@@ -105,80 +102,104 @@ class Runs:
         state, status = self._state(trial)
         key = run_key(trial)
         trial = replace(trial, history=list(trial.history))
-        with self._writer.together():
-            run = self._sync_state.runs.get(key) or self._open(trial, key)
-            if run.state in ("failed", "diverged") and not trial.failure:
-                # It is being tried again.
-                self._writer.delete_tag(run.run_id, "trocar.error")
-            try:
-                self._send_results(trial, run, state)
-            finally:
-                if status != run.status:
-                    self._set_status(trial, run, status)
+        run = self._sync_state.runs.get(key) or self._open(trial, key)
+        if run.state in ("failed", "diverged") and not trial.failure:
+            # The trial is being tried again.
+            with suppress(MlflowException):
+                self._client.delete_tag(run.run_id, "trocar.error")
+        try:
+            self._send_results(trial, run, state)
+        finally:
+            if not status == run.status == "RUNNING":
+                self._set_status(run.run_id, status, trial.seconds)
+                run.status = status
 
     def _send_results(self, trial: Trial, run: MirroredRun, state: str) -> None:
         metrics = [
-            Point(entries.legal_name(name), value, int(epoch.ended * 1000), number)
+            Metric(entries.legal_name(name), value, _milliseconds(epoch.ended), number)
             for number, epoch in enumerate(trial.history[run.epochs :], run.epochs + 1)
             for name, value in self._scores(trial, number).items()
         ]
         params = {}
         if run.run_id not in self._has_params:
             params = entries.trial_params(self._record, trial)
-        tags = entries.trial_tags(self._record, trial) | {"trocar.state": state}
+        tags = {} if state == run.state == "running" else self._tags(trial, state)
         try:
-            self._writer.log(run.run_id, metrics, params, tags)
-        except Exception:
-            if self.still_has(trial):
-                # One bad value fails a whole batch, and the other two kinds need not go with it.
+            self._log(run.run_id, metrics, params, tags)
+        except Exception as error:
+            if not is_unavailable(error) and self.still_has(trial):
+                # One bad value fails the whole batch, so each kind of value is tried alone.
                 with suppress(Exception):
-                    self._writer.log(run.run_id, metrics, {}, {})
+                    self._log(run.run_id, metrics, {}, {})
                 with suppress(Exception):
-                    self._writer.log(run.run_id, [], params, {})
+                    self._log(run.run_id, [], params, {})
                 with suppress(Exception):
-                    self._writer.log(run.run_id, [], {}, tags)
+                    self._log(run.run_id, [], {}, tags)
             raise
         self._has_params.add(run.run_id)
         run.epochs, run.state = trial.epochs, state
 
-    def _set_status(self, trial: Trial, run: MirroredRun, status: str) -> None:
-        if status in ("RUNNING", "SCHEDULED"):
-            self._writer.set_status(run.run_id, status)
+    def _log(
+        self, run_id: str, metrics: list[Metric], params: dict[str, str], tags: dict[str, str]
+    ) -> None:
+        self._client.log_batch(
+            run_id,
+            metrics,
+            [Param(*item) for item in params.items()],
+            [RunTag(*item) for item in tags.items()],
+            synchronous=True,
+        )
+
+    def _set_status(self, run_id: str, status: str, seconds: float) -> None:
+        """Set a run's status, and make its duration the `seconds` that it has worked.
+
+        MLflow shows the end time less the start time. The true end would count the time that a
+        trial or sweep was paused, and can lie before the moment when the mirror created the run.
+        """
+        if status == "RUNNING":
+            self._client.update_run(run_id, status)
         else:
-            ended = trial.history[-1].ended if trial.scored else time.time()
-            self._writer.set_status(run.run_id, status, int(ended * 1000))
-        run.status = status
+            ended = self._infos[run_id].start_time + _milliseconds(seconds)
+            self._client.set_terminated(run_id, status, ended)
 
     def _state(self, trial: Trial) -> tuple[str, str]:
-        """Ours, and MLflow's. Without a driver, a paused trial is no longer waiting its turn."""
+        """The trial's state in the record, and the status that its run should have."""
         state = self._record.state(trial)
+        # Without a driver, a paused trial is not scheduled for anything.
         halted = state == "paused" and not self._record.running
         return state, "KILLED" if halted else entries.STATUSES[state]
+
+    def _tags(self, trial: Trial, state: str) -> dict[str, str]:
+        return entries.trial_tags(self._record, trial) | {"trocar.state": state}
 
     def _scores(self, trial: Trial, number: int) -> dict[str, float]:
         epoch = trial.history[number - 1]
         best = entries.best_scores(self._record, trial, number)
-        return {**epoch.metrics, **best, _LAST_METRIC: epoch.seconds}
+        return {
+            **epoch.metrics,
+            **{f"best/{name}": value for name, value in best.items()},
+            _LAST_METRIC: epoch.seconds,
+        }
 
     def _find(self) -> dict[str, Run]:
-        """One run for each trial that has any. A deleted one is restored, with its checkpoint."""
+        """One run for each trial that has any. Deleted runs are restored, and duplicates go."""
         wanted = {run_key(trial) for trial in self._record.trials} | {"sweep"}
         runs = runs_of(self._client, self._record, [self._experiment], ViewType.ALL)
         found: dict[str, Run] = {}
         for run in sorted(runs, key=lambda run: run.info.lifecycle_stage != "active"):
             key, run_id = run.data.tags["trocar.run"], run.info.run_id
             is_active = run.info.lifecycle_stage == "active"
-            self._artifact_uris[run_id] = run.info.artifact_uri
+            self._infos[run_id] = run.info
             if key in wanted and key not in found:
                 found[key] = run
                 if not is_active:
                     self._client.restore_run(run_id)
             elif is_active:
-                self._retire(run_id)
+                self._delete_replaced(run_id)
         return found
 
-    def _adopt(self, run: Run, known: MirroredRun | None) -> MirroredRun:
-        """The sync state's entry for a run, with its results as MLflow has them."""
+    def _read_progress(self, run: Run, known: MirroredRun | None) -> MirroredRun:
+        """The sync state's entry for a run, with its epochs and status as MLflow has them."""
         run_id, tags = run.info.run_id, run.data.tags
         if tags.get("mlflow.parentRunId") != self._sync_state.parent:
             self._client.set_tag(run_id, "mlflow.parentRunId", self._sync_state.parent)
@@ -186,24 +207,24 @@ class Runs:
             self._has_params.add(run_id)
         steps = (m.step for m in run.data.to_proto().metrics if m.key == _LAST_METRIC)
         known = known if known and known.run_id == run_id else MirroredRun(run_id)
-        # The state may have arrived without the rest of its batch.
+        # The state's tag may have arrived without the rest of its batch.
         state = tags.get("trocar.state", "") if known.state else ""
         return replace(known, epochs=max(steps, default=0), state=state, status=run.info.status)
 
-    def _create(
-        self, name: str, key: str, tags: dict[str, str] | None = None, start: float | None = None
-    ) -> str:
-        tags = entries.provenance(self._record) | (tags or {}) | {"trocar.run": key}
-        started = int((start or time.time()) * 1000)
-        run_id, uri = self._writer.create(name, started, tags)
-        self._artifact_uris[run_id] = uri
+    def _create(self, name: str, key: str, tags: dict[str, str], trials: Iterable[Trial]) -> str:
+        """Create a run that starts with the first epoch of these trials, or else now."""
+        firsts = (epoch for trial in trials for epoch in trial.history[:1])
+        started = min((epoch.ended - epoch.seconds for epoch in firsts), default=time.time())
+        tags = entries.provenance(self._record) | tags | {"trocar.run": key}
+        info = self._client.create_run(self._experiment, _milliseconds(started), tags, name).info
+        self._infos[info.run_id] = info
         # If the database was lost, the former run's files may hold the only copy of a checkpoint.
-        if self._server.is_own and (former := self._lost.pop(key, None)):
+        if self._server.is_own and (former := self._former_ids.pop(key, None)):
             with suppress(OSError):
-                (self._server.artifacts / former).rename(self._server.artifacts / run_id)
-        return run_id
+                (self._server.artifacts / former).rename(self._server.artifacts / info.run_id)
+        return str(info.run_id)
 
-    def _retire(self, run_id: str) -> None:
+    def _delete_replaced(self, run_id: str) -> None:
         """Delete a run whose trial has another. If MLflow refuses, the next connection tries."""
         with suppress(MlflowException):
             self._client.set_terminated(run_id, "KILLED")
@@ -212,15 +233,22 @@ class Runs:
                 artifacts.delete(FOLDER)
 
     def _open(self, trial: Trial, key: str) -> MirroredRun:
+        """Create a trial's run, in place of any that holds epochs which were since retrained."""
         prefix = f"{trial.number}-"
         for stale in [known for known in list(self._sync_state.runs) if known.startswith(prefix)]:
-            self._replaced.append(self._sync_state.runs.pop(stale).run_id)
+            self._delete_replaced(self._sync_state.runs.pop(stale).run_id)
         tags = {
             "mlflow.parentRunId": str(self._sync_state.parent),
             "trocar.trial": str(trial.number),
             "trocar.seed": str(trial.seed),
+            descriptions.DESCRIPTION: descriptions.of_trial(self._record, self._experiment),
         }
-        start = trial.history[0].ended - trial.history[0].seconds if trial.history else None
-        run = MirroredRun(self._create(entries.run_name(trial), key, tags, start), status="RUNNING")
+        run = MirroredRun(
+            self._create(entries.run_name(trial), key, tags, [trial]), status="RUNNING"
+        )
         self._sync_state.runs[key] = run
         return run
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)

@@ -1,6 +1,5 @@
-"""Sending MLflow whatever it lacks of a record, item by item, so that none holds up another."""
+"""Sending MLflow what it lacks of a record, so that one refused item holds up no other."""
 
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,15 +14,14 @@ from trocar.tracking.mirror.refusals import Refusals
 from trocar.tracking.mirror.runs import Runs
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.uploads import Uploads
-from trocar.tracking.server import Server
+from trocar.tracking.server import Server, is_unavailable
 
-# Both are for catching up. During a sweep, trials are sent one at a time.
-_TRIALS_PER_COMMIT = 50
 _REQUESTS_AT_ONCE = 4
+"""To a server, when catching up. During a sweep, trials are sent one at a time."""
 
 ForEach = Callable[[Callable[[Trial], None], list[Trial]], object]
-Rest = Callable[[float], None]
-"""Called after each step, with the seconds of CPU time that it took."""
+Throttle = Callable[[float], None]
+"""Called after each step with the CPU seconds that it took, and may sleep."""
 
 
 class RunsDeletedError(Exception):
@@ -31,7 +29,10 @@ class RunsDeletedError(Exception):
 
 
 class Sender:
-    """One connection. An error that it raises is the connection's, and not one item's."""
+    """Sends over one connection.
+
+    It notes an item that fails in `refusals`, and raises only if a new connection is needed.
+    """
 
     def __init__(
         self,
@@ -50,38 +51,37 @@ class Sender:
         if record.running:
             self._try("run", None, self._runs.update_sweep)
 
-    def send(self, is_last: bool, rest: Rest) -> None:
+    def send(self, is_last: bool, throttle: Throttle) -> None:
         """Send what is due. The last round also ends the sweep's own run."""
         if is_last:
-            self._refusals.reconsider()
+            self._refusals.reset()
         for _ in range(2):
             if is_last and self._is_served:
                 # Its threads are daemons, so a request that hangs does not delay Ctrl-C.
                 with ThreadPool(_REQUESTS_AT_ONCE) as pool:
-                    self._send_trials(2 * _REQUESTS_AT_ONCE, pool.map, rest)
+                    self._send_trials(2 * _REQUESTS_AT_ONCE, pool.map, throttle)
             else:
-                self._send_trials(_TRIALS_PER_COMMIT if is_last else 1, _in_turn, rest)
+                self._send_trials(1, _in_turn, throttle)
             if is_last:
                 self._try("run", None, self._runs.update_sweep)
-            if not (is_last and self._refusals.undecided):
+            if not (is_last and self._refusals.has_retries):
                 return
 
-    def _send_trials(self, at_once: int, for_each: ForEach, rest: Rest) -> None:
-        """All results go before any checkpoint, which may take long."""
-        with _resting(rest):
+    def _send_trials(self, at_once: int, for_each: ForEach, throttle: Throttle) -> None:
+        """Send all trials' results first, and then their checkpoints, which may take long."""
+        with _throttled(throttle):
             kept = worth_keeping(self._record)
             due = [trial for trial in list(self._record.trials) if self._is_due(trial, kept)]
             self.waiting = {trial.number for trial in due}
         for start in range(0, len(due), at_once):
             trials = due[start : start + at_once]
-            with _resting(rest):
+            with _throttled(throttle):
                 if behind := [trial for trial in trials if not self._runs.is_current(trial)]:
                     self._sync_state.journal_size = 0
-                    with self._runs.together():
-                        for_each(self._send_results, behind)
+                    for_each(self._send_results, behind)
                 for_each(lambda trial: self._send_small_files(trial, kept), trials)
         for trial in (trial for trial in due if trial.number in kept):
-            with _resting(rest):
+            with _throttled(throttle):
                 self._send_checkpoint(trial, True)
 
     def _send_results(self, trial: Trial) -> None:
@@ -111,10 +111,9 @@ class Sender:
             return
         try:
             step()
-        except sqlite3.OperationalError:
-            # The database is full or locked, so a commit that was counted may have failed.
-            raise
         except Exception as error:
+            if is_unavailable(error):
+                raise
             if not self._runs.still_has(trial):
                 raise RunsDeletedError from error
             self._refusals.add(item, kind, error)
@@ -123,10 +122,10 @@ class Sender:
 
 
 @contextmanager
-def _resting(rest: Rest) -> Iterator[None]:
+def _throttled(throttle: Throttle) -> Iterator[None]:
     started = time.thread_time()
     yield
-    rest(time.thread_time() - started)
+    throttle(time.thread_time() - started)
 
 
 def _in_turn(step: Callable[[Trial], None], trials: list[Trial]) -> None:

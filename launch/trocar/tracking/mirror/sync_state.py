@@ -1,27 +1,31 @@
-"""What MLflow was last seen to have of a sweep.
+"""The file `mlflow.json`, which notes how much of a sweep MLflow had when it was last asked.
 
-Runs can be deleted there at any time, so nothing is removed on this file's word. Losing it costs
-a replay and nothing else.
+Runs can be deleted in MLflow at any time, so this file never decides that a checkpoint can go. If
+it is lost, the next command rebuilds it from MLflow.
 """
 
 import json
 import os
 from dataclasses import dataclass, field
 
-from trocar.store.home import Home, HomePath, SweepFolder
-from trocar.store.journal import is_running
+from trocar.store.home import Home, SweepFolder
 from trocar.store.trial import Trial
 from trocar.tracking.server import Server, sqlite_path, sqlite_uri
 from trocar_trainables.support.files import write_atomically
 
 
 def run_key(trial: Trial) -> str:
-    """MLflow cannot unsay a metric, so a trial whose epochs were replaced gets a new run."""
+    """What identifies a trial's run.
+
+    It changes when epochs are retrained to other values, since MLflow cannot replace a metric.
+    """
     return f"{trial.number}-{trial.identity[:8]}-{trial.revision}"
 
 
 @dataclass
 class MirroredRun:
+    """How much of one trial MLflow has."""
+
     run_id: str
     epochs: int = 0
     state: str = ""
@@ -36,12 +40,15 @@ class MirroredRun:
 
 @dataclass
 class SyncState:
+    """How much of one sweep MLflow has."""
+
     server: str = ""
     """The tracking URI, without credentials."""
     parent: str | None = None
+    """The id of the sweep's own run."""
     runs: dict[str, MirroredRun] = field(default_factory=dict)
     journal_size: int = 0
-    """Of the record, when MLflow last had all of it and no driver was at work."""
+    """The size of the record's file when MLflow last had all of it, and no driver was running."""
 
     @staticmethod
     def read(folder: SweepFolder) -> "SyncState":
@@ -68,12 +75,6 @@ class SyncState:
     def run_id(self, trial: Trial) -> str | None:
         run = self.runs.get(run_key(trial))
         return run.run_id if run else None
-
-
-def is_behind(home: Home | HomePath, name: str) -> bool:
-    """Whether a sweep that is not running has results that MLflow lacks. MLflow is not asked."""
-    folder = (home if isinstance(home, Home) else Home.at(home)).existing_sweep(name)
-    return SyncState.read(folder).is_behind(folder) and not is_running(folder)
 
 
 def _server_of(folder: SweepFolder) -> Server:

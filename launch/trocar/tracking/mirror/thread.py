@@ -1,5 +1,6 @@
-"""Keeping MLflow in step from a thread, so that training never waits for it."""
+"""Running the mirror in a thread, so that training never waits for MLflow."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,32 +9,37 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from trocar.store.home import Home, HomePath, SweepFolder
+from trocar.store.home import Home, SweepFolder
 from trocar.store.journal import is_running
 from trocar.store.record import Record
 from trocar.tracking.mirror.refusals import Refusals
-from trocar.tracking.mirror.sync_state import SyncState, is_behind
+from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.server import Server, explain
 
 if TYPE_CHECKING:
     from trocar.tracking.mirror.sender import Sender
 
-__all__ = ["catch_up", "is_behind", "mirroring", "sync"]
+_log = logging.getLogger(__name__)
 
-Tell = Callable[[str], None]
+Listener = Callable[[str], None]
+"""Takes the mirror's messages. By default all are logged as warnings, even its progress, which
+keeps them out of the standard output of commands such as `trocar report`."""
 
 PROGRESS_SECONDS = 5.0
 
 
 class _Mirror:
-    def __init__(self, server: Server, record: Record, folder: SweepFolder, tell: Tell) -> None:
-        self._server, self._record, self._folder, self._tell = server, record, folder, tell
+    def __init__(
+        self, server: Server, record: Record, folder: SweepFolder, listener: Listener
+    ) -> None:
+        self._server, self._record, self._folder = server, record, folder
+        self._tell = listener
         self._sync_state = self._read_sync_state()
-        self._refusals = Refusals(tell)
+        self._refusals = Refusals(listener)
         self._sender: Sender | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(
-            target=self._follow_alone, name="mlflow-mirror", daemon=True
+            target=self._follow_with_lock, name="mlflow-mirror", daemon=True
         )
         self._written = 0.0
         self._down = False
@@ -41,26 +47,28 @@ class _Mirror:
     def start(self) -> None:
         self._thread.start()
 
-    def close(self, patience: float | None = None) -> None:
-        """Send the rest. If MLflow is down, or outlasts `patience`, a later command will."""
+    def close(self, time_limit: float | None = None) -> None:
+        """Send the rest. If MLflow is down, or `time_limit` seconds pass, a later command will."""
         self._closing.set()
         began, total = time.monotonic(), len(self._record.trials)
         self._thread.join(PROGRESS_SECONDS)
-        while self._thread.is_alive() and not (patience and time.monotonic() - began > patience):
+        while self._thread.is_alive() and not (
+            time_limit and time.monotonic() - began > time_limit
+        ):
             done = total - len(self._sender.waiting) if self._sender else 0
             self._tell(f"Bringing MLflow up to date: {done} of {total} trials.")
             self._thread.join(PROGRESS_SECONDS)
         if self._sync_state.is_behind(self._folder):
             self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")
-        if self._sender and not patience:
+        if self._sender and not time_limit:
             from trocar.tracking.models.versions import Versions
 
             # Not in the thread, because this changes the environment for a while.
             with suppress(Exception):
-                Versions(self._server, self._server.client()).protect(self._tell)
+                Versions(self._server, self._server.client()).protect()
 
-    def _follow_alone(self) -> None:
-        """Another command may be catching up, and two mirrors would create runs twice."""
+    def _follow_with_lock(self) -> None:
+        """Wait for any other command that mirrors this sweep, or runs would be created twice."""
         with suppress(OSError), FileLock(self._folder.mirror.with_suffix(".lock")):
             self._sync_state = self._read_sync_state()
             self._write_sync_state()
@@ -80,7 +88,7 @@ class _Mirror:
                 self._sender = self._sender or Sender(
                     self._server, self._record, self._folder, self._sync_state, self._refusals
                 )
-                self._sender.send(closing, self._rest)
+                self._sender.send(closing, self._throttle)
             except Exception as error:
                 self._sender, pause = None, min(2 * pause + 1, 15)
                 last_tries -= closing
@@ -91,13 +99,13 @@ class _Mirror:
             if self._down:
                 self._tell("MLflow is back.")
             if closing:
-                self._sync_state.journal_size = 0 if self._refusals.outstanding else size
+                self._sync_state.journal_size = 0 if self._refusals.has_failures else size
                 return
             self._down, pause = False, 1
             self._write_sync_state()
 
-    def _rest(self, seconds_worked: float) -> None:
-        """This thread shares the interpreter with the driver's loop, so it takes a tenth of it."""
+    def _throttle(self, seconds_worked: float) -> None:
+        """Sleep nine times as long as was worked, to leave the interpreter to the driver."""
         self._write_sync_state()
         self._closing.wait(min(1, 9 * seconds_worked))
 
@@ -113,33 +121,40 @@ class _Mirror:
 
 
 @contextmanager
-def mirroring(server: Server, record: Record, folder: SweepFolder, tell: Tell) -> Iterator[None]:
+def mirroring(
+    server: Server, record: Record, folder: SweepFolder, listener: Listener = _log.warning
+) -> Iterator[None]:
     """Mirror a record while its driver works, and leave no run RUNNING afterwards."""
-    mirror = _Mirror(server, record, folder, tell)
+    mirror = _Mirror(server, record, folder, listener)
     mirror.start()
-    patience = None
+    time_limit = None
     try:
         yield
     except KeyboardInterrupt:
-        patience = 20
+        time_limit = 20
         raise
     finally:
         record.running = False
-        mirror.close(patience)
+        mirror.close(time_limit)
 
 
-def catch_up(server: Server, record: Record, folder: SweepFolder, tell: Tell) -> None:
+def catch_up(
+    server: Server, record: Record, folder: SweepFolder, listener: Listener = _log.warning
+) -> None:
     """Mirror a record on which no driver is at work."""
     record.running = False
-    mirror = _Mirror(server, record, folder, tell)
+    mirror = _Mirror(server, record, folder, listener)
     mirror.start()
     mirror.close()
 
 
-def sync(name: str, *, home: HomePath = None, tell: Tell = lambda message: None) -> None:
-    """Send MLflow what it lacks of a sweep, or has lost, if it can be reached now."""
-    place = Home.at(home)
-    folder, server = place.existing_sweep(name), Server(place)
-    # Results go only where the sweep was sending them.
-    if SyncState.read(folder).server in ("", server.name) and not is_running(folder):
-        catch_up(server, Record.read(folder), folder, tell)
+def sync(home: Home, name: str) -> None:
+    """Send MLflow what it lacks of a sweep, unless the sweep is running and does so itself."""
+    folder, server = home.existing_sweep(name), Server(home)
+    if goes_to(server, folder) and not is_running(folder):
+        catch_up(server, Record.read(folder), folder)
+
+
+def goes_to(server: Server, folder: SweepFolder) -> bool:
+    """Whether a sweep's results may be sent to this MLflow: not if they have gone to another."""
+    return SyncState.read(folder).server in ("", server.name)

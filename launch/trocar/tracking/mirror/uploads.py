@@ -14,14 +14,14 @@ _CONFIG = "config.yaml"
 
 
 class Uploads:
-    """One connection's view. It looks once at each checkpoint that MLflow should have."""
+    """Sends trials' files over one connection, checking each checkpoint's copy only once."""
 
     def __init__(
         self, runs: Runs, record: Record, folder: SweepFolder, sync_state: SyncState
     ) -> None:
         self._runs, self._record, self._folder, self._sync_state = runs, record, folder, sync_state
-        self._settled: dict[str, tuple[int, bool]] = {}
-        """For each run, the trial's length and whether it was worth keeping, when last seen to."""
+        self._checked: dict[str, tuple[int, bool]] = {}
+        """For each run that was checked: the trial's epochs then, and whether it was kept."""
 
     def has_texts(self, trial: Trial) -> bool:
         run = self._run(trial)
@@ -30,7 +30,7 @@ class Uploads:
     def send_texts(self, trial: Trial) -> None:
         if run := self._run(trial):
             sent, artifacts = self._texts_digest(trial), self._runs.artifacts(run.run_id)
-            # The first release wrote it with defaults that its record does not hold.
+            # A format-1 sweep's file holds defaults that its record lacks, so it stays.
             is_stored = self._record.header.began_as == 1 and _CONFIG in artifacts.sizes()
             if not (run.texts or is_stored):
                 artifacts.write(_CONFIG, dump_yaml(entries.trial_config(self._record, trial)))
@@ -42,7 +42,7 @@ class Uploads:
         run = self._run(trial)
         if not run or not trial.history or self._record.state(trial) == "running":
             return True
-        return self._settled.get(run.run_id) == (trial.epochs, is_kept)
+        return self._checked.get(run.run_id) == (trial.epochs, is_kept)
 
     def send_checkpoint(self, trial: Trial, is_kept: bool) -> None:
         """Store the best checkpoint of a trial that is worth keeping, or else only its pictures."""
@@ -51,7 +51,7 @@ class Uploads:
         epochs, best = trial.epochs, trial.best_epoch(self._record.goal)
         checkpoints = self._record.checkpoints(self._folder, trial)
         copy = CheckpointCopy(self._runs.artifacts(run.run_id), checkpoints, best)
-        # Every checkpoint of a format-1 sweep used to be uploaded, and its owner may count on that.
+        # A format-1 sweep has a copy of every checkpoint, and its owner may count on them.
         keeps_copies = self._record.header.began_as == 1
         if is_kept or (keeps_copies and (run.uploaded or copy.exists())):
             run.uploaded = run.pictures = best
@@ -62,7 +62,7 @@ class Uploads:
             else:
                 copy.store_pictures()
             run.uploaded, run.pictures = 0, best
-        self._settled[run.run_id] = epochs, is_kept
+        self._checked[run.run_id] = epochs, is_kept
 
     def _run(self, trial: Trial) -> MirroredRun | None:
         return self._sync_state.runs.get(run_key(trial))

@@ -1,4 +1,4 @@
-"""A script that loads a logged model as a stranger would, and compares it with its checkpoint."""
+"""A script that loads a model without trocar, and compares its outputs with its checkpoint's."""
 
 import json
 import sys

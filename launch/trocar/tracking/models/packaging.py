@@ -1,31 +1,25 @@
-"""An export wrapped as an MLflow pyfunc model, and unwrapped again."""
+"""Writing an export as an MLflow pyfunc model, and reading such a model's folder."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import mlflow.pyfunc
 import pandas as pd
 from mlflow.models import Model, infer_signature
 
 from trocar.errors import RunError
-from trocar.promotion.videos import video_digests
-from trocar.store.home import Home
-from trocar.store.record import Record
 from trocar_spaces import Space
-from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
-from trocar_trainables.pipeline import BUILT_IN, Capabilities, Promotable, find_pipeline
-from trocar_trainables.runtime.recipe import add_code
+from trocar_trainables.pipeline import BUILT_IN
 from trocar_trainables.support.environment import environment
 from trocar_trainables.support.hashing import digest, hash_file
 from trocar_trainables.support.sources import own_modules
@@ -33,10 +27,10 @@ from trocar_trainables.support.sources import own_modules
 _PIPELINE_CODE = "pipeline"
 """The model's folder for a copy of the user's pipeline, which `trocar predict` needs."""
 _VALIDATION = "validation.json"
-"""The model's file of digests of the videos that chose it."""
+"""The model's file of digests of its validation videos."""
 
 
-def wrap(export: Path, space: Space, validation: Evaluation, model: Path) -> None:
+def write_model(export: Path, space: Space, validation_digests: Iterable[str], model: Path) -> None:
     """Write an MLflow model into the new folder `model`. It holds no path of this machine."""
     info = ModelInfo.read(export)
     example = pd.DataFrame(info.example)
@@ -54,8 +48,7 @@ def wrap(export: Path, space: Space, validation: Evaluation, model: Path) -> Non
             metadata={"trocar.pipeline": space.pipeline, "trocar.sweep": space.name},
         )
     _remove_paths(model)
-    digests = {each for own in video_digests(validation).values() for each in own}
-    (model / _VALIDATION).write_text(json.dumps(sorted(digests)), encoding="utf-8")
+    (model / _VALIDATION).write_text(json.dumps(sorted(set(validation_digests))), encoding="utf-8")
     if space.pipeline not in BUILT_IN:
         for name, file in own_modules([space.pipeline.partition(":")[0]]).items():
             (model / _PIPELINE_CODE / name).parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +56,7 @@ def wrap(export: Path, space: Space, validation: Evaluation, model: Path) -> Non
 
 
 def _remove_paths(model: Path) -> None:
-    """MLflow notes where the files came from, though it loads them from the model's folder."""
+    """Remove the paths that the files were copied from. MLflow notes them but never uses them."""
     description = Model.load(model)
     flavor = description.flavors[mlflow.pyfunc.FLAVOR_NAME]
     flavor["model_code_path"] = Path(flavor["model_code_path"]).name
@@ -99,17 +92,17 @@ def check_loading(model: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Unwrapped:
+class ModelFolder:
     """A model's folder, as fetched from MLflow."""
 
     folder: Path
     metadata: dict[str, Any]
 
     @staticmethod
-    def of(model: Path) -> "Unwrapped | None":
+    def of(model: Path) -> "ModelFolder | None":
         """None for a model that trocar did not make."""
         metadata = (Model.load(model).metadata if (model / "MLmodel").exists() else None) or {}
-        return Unwrapped(model, metadata) if "trocar.pipeline" in metadata else None
+        return ModelFolder(model, metadata) if "trocar.pipeline" in metadata else None
 
     @property
     def export(self) -> Path:
@@ -121,35 +114,16 @@ class Unwrapped:
 
     @cached_property
     def content(self) -> str:
+        """The hash of its export."""
         return hash_export(self.export)
 
     @property
     def validation_digests(self) -> list[str]:
-        """Of the videos that chose it. Models with a format-1 export have none."""
+        """The digests of its validation videos. A model with a format-1 export has none."""
         file = self.folder / _VALIDATION
         return list(json.loads(file.read_bytes())) if file.exists() else []
 
-    @contextmanager
-    def pipeline(self, home: Home, *methods: str) -> Iterator[type[Promotable]]:
-        """Its pipeline, as installed, in the working folder, where its sweep had it, or copied."""
-        folders = [str(Path.cwd()), *self.metadata.get("trocar.code", ())]
-        sweep = self.metadata.get("trocar.sweep")
-        if self.pipeline_name not in BUILT_IN and sweep in home.sweep_names():
-            with suppress(InputError):
-                folders += Record.read(home.sweep(sweep)).space.code
-        copy = self.folder / _PIPELINE_CODE
-        add_code([*folders, str(copy)])
-        try:
-            yield promotable(self.pipeline_name, *methods)
-        finally:
-            # The copy is about to be deleted, so nothing later may import from it.
-            sys.path.remove(str(copy))
-            for name, module in list(sys.modules.items()):
-                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(copy)):
-                    del sys.modules[name]
-
-
-def promotable(name: str, *methods: str) -> type[Promotable]:
-    pipeline = find_pipeline(name)
-    Capabilities.of(pipeline).require(name, *methods)
-    return cast(type[Promotable], pipeline)
+    @property
+    def pipeline_code(self) -> Path:
+        """The folder with a copy of the user's pipeline. A built-in pipeline's model has none."""
+        return self.folder / _PIPELINE_CODE

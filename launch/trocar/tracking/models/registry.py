@@ -1,45 +1,47 @@
-"""A registered model's versions and aliases."""
+"""MLflow's model registry, in trocar's terms: versions, the champion and the challenger."""
 
-import logging
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow.artifacts import download_artifacts
-from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from trocar.errors import RunError
 from trocar.store.home import Home
-from trocar.tracking.entries import LONGEST_TEXT as LONGEST_TEXT
-from trocar.tracking.models.versions import Versions
-from trocar.tracking.server import Server, explain, is_denied
-from trocar.tracking.timeouts import transferring
+from trocar.tracking.artifacts import Artifacts
+from trocar.tracking.entries import LONGEST_TEXT
+from trocar.tracking.internals import transfer_timeout
+from trocar.tracking.mirror.checkpoint_copy import FOLDER, MANIFEST
+from trocar.tracking.models.packaging import ModelFolder
+from trocar.tracking.models.versions import Version, Versions
+from trocar.tracking.server import Server, explain, is_denied, live_run
 from trocar_trainables import InputError
 from trocar_trainables.support.wording import suggest
 
-_log = logging.getLogger(__name__)
-
 CHAMPION, CHALLENGER = "champion", "challenger"
 _REPLACED = "trocar.replaced"
+"""A champion's tag: the number of the version that was the champion before it."""
 
 
 class Registry:
+    """The registry of the MLflow that a home uses. Constructing it checks the connection."""
+
     def __init__(self, home: Home) -> None:
         self.server = Server(home)
-        self.client = self.server.checked_client()
-        self._versions = Versions(self.server, self.client)
+        self._client = self.server.checked_client()
+        self._versions = Versions(self.server, self._client)
         try:
-            self._versions.protect(_log.warning)
+            self._versions.protect()
         except MlflowException as error:
             raise InputError(f"cannot use MLflow at {self.server.name}: {explain(error)}") from None
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """One change at a time in a home, and MLflow's errors as ours."""
-
+        """Hold the home's registry lock, and raise MLflow's errors as `RunError`."""
         try:
             with FileLock(self.server.home.root / "registry.lock"), self.server.as_default():
                 yield
@@ -47,59 +49,85 @@ class Registry:
             raise RunError(f"MLflow at {self.server.name}: {explain(error)}") from None
 
     def exists(self, name: str) -> bool:
-        return bool(self.client.search_registered_models(f"name = '{checked(name)}'"))
+        require_legal_name(name)
+        return bool(self._client.search_registered_models(f"name = '{name}'"))
 
-    def alias(self, name: str, alias: str) -> ModelVersion | None:
+    def alias(self, name: str, alias: str) -> Version | None:
+        """The version that has this alias, if any."""
         if not self.exists(name):
             return None
-        version = self.client.get_registered_model(name).aliases.get(alias)
-        return self._versions.get(name, str(version)) if version else None
+        number = self._client.get_registered_model(name).aliases.get(alias)
+        return self._versions.get(name, int(number)) if number else None
 
-    def champion(self, name: str) -> ModelVersion:
+    def champion(self, name: str) -> Version:
+        """Raises `InputError` if the model does not exist or has no champion."""
         if found := self.alias(name, CHAMPION):
             return found
         if self.exists(name):
             raise InputError(f"the model {name!r} has no champion. Promote one.")
-        known = [model.name for model in self.client.search_registered_models()]
+        known = [model.name for model in self._client.search_registered_models()]
         hint = suggest(name, known) if known else "it has none. Promote a sweep, or check --home."
         raise InputError(f"no model {name!r} in {self.server.name}: {hint}")
 
-    def versions_tagged(self, name: str, tag: str, digest: str) -> list[ModelVersion]:
+    def versions_tagged(self, name: str, tag: str, digest: str) -> list[Version]:
         """The versions that have this digest as a tag's value, newest first.
 
         One that has been copied counts as its copy, and one whose files are gone is left out.
         """
-        query = f"name = '{checked(name)}' and tags.`{tag}` = '{digest}'"
-        found = {
-            int(v.version): v for v in map(self._versions.current, self._versions.search(query))
-        }
+        require_legal_name(name)
+        query = f"name = '{name}' and tags.`{tag}` = '{digest}'"
+        found = {v.number: v for v in map(self._versions.current, self._versions.search(query))}
         return [
             found[n] for n in sorted(found, reverse=True) if not self._versions.is_gone(found[n])
         ]
 
-    def upload(self, name: str, model: Path, sweep: str, run_id: str | None) -> str:
+    def upload(
+        self, name: str, model: Path, sweep: str, run_id: str | None, params: dict[str, str]
+    ) -> str:
         """Store a model's folder for a coming version of `name`, and return its URI."""
-        return self._versions.upload(model, run_id, {"trocar.model": name, "trocar.sweep": sweep})
+        tags = {"trocar.model": name, "trocar.sweep": sweep}
+        return self._versions.upload(model, run_id, tags, params)
 
     def add_version(
-        self, name: str, source: str, run_id: str | None, tags: dict[str, str]
-    ) -> ModelVersion:
+        self, name: str, source: str, tags: dict[str, str], metrics: Mapping[str, float]
+    ) -> Version:
         """Register what `upload` stored. The version links to the run that was given there."""
         if not self.exists(name):
-            self.client.create_registered_model(name)
-        return self._versions.register(name, source, tags)
+            self._client.create_registered_model(name)
+        return self._versions.register(name, source, tags, metrics)
 
-    def set_tags(self, version: ModelVersion, tags: dict[str, str]) -> None:
+    def set_tags(self, version: Version, tags: dict[str, str]) -> None:
         for key, value in tags.items():
-            self.client.set_model_version_tag(version.name, version.version, key, value)
+            self._client.set_model_version_tag(version.name, str(version.number), key, value)
 
-    def set_card(self, version: ModelVersion, card: str) -> None:
+    def set_card(self, version: Version, card: str) -> None:
         """Give a version its model card, as its description and as a file."""
         self._versions.files(version).write("model_card.md", card)
-        self.client.update_model_version(version.name, version.version, card[:LONGEST_TEXT])
+        self._client.update_model_version(version.name, str(version.number), card[:LONGEST_TEXT])
 
-    def set_challenger(self, version: ModelVersion) -> None:
-        self.client.set_registered_model_alias(version.name, CHALLENGER, version.version)
+    def set_challenger(self, version: Version) -> None:
+        self._client.set_registered_model_alias(version.name, CHALLENGER, str(version.number))
+
+    def replace_champion(self, version: Version, replaced: Version | None) -> None:
+        """Make a version the champion. Raises `RunError` if `replaced` no longer is."""
+        now = self.alias(version.name, CHAMPION)
+        if (now and now.number) != (replaced and replaced.number):
+            raise RunError(
+                f"the champion of {version.name} changed during the comparison. Promote again."
+            )
+        if replaced:
+            self.set_tags(version, {_REPLACED: str(replaced.number)})
+        self._set_champion(version)
+
+    def roll_back(self, name: str) -> Version:
+        """Restore the champion that the present one replaced, and return it."""
+        champion = self.champion(name)
+        if not (number := champion.tags.get(_REPLACED)):
+            raise InputError(f"version {champion.number} of {name} replaced no champion.")
+        previous = self._versions.get(name, int(number))
+        self._set_champion(previous)
+        self.set_tags(champion, {"trocar.rolled_back": "yes"})
+        return previous
 
     def download(self, model: str, into: Path) -> Path:
         """Fetch a registered name's champion, or whatever an MLflow URI or a path points to."""
@@ -109,60 +137,66 @@ class Registry:
             if version := self._version_at(model):
                 self._require_files(version)
                 uri = self._versions.location(version)
-            with self.server.as_default(), transferring():
+            with self.server.as_default(), transfer_timeout():
                 path = download_artifacts(uri, dst_path=str(into))
         except (MlflowException, OSError) as error:
             raise InputError(f"cannot fetch the model {model}: {explain(error)}") from None
         return Path(path)
 
-    def _require_files(self, version: ModelVersion) -> None:
+    @contextmanager
+    def fetched(self, model: str) -> Iterator[ModelFolder]:
+        """As `download`, into a temporary folder, and only for a model that trocar promoted."""
+        with tempfile.TemporaryDirectory() as scratch:
+            found = ModelFolder.of(self.download(model, Path(scratch, "model")))
+            if found is None:
+                raise InputError(f"{model} is not a model that trocar promoted.")
+            yield found
+
+    def download_checkpoint(self, run_id: str, into: Path) -> Path | None:
+        """Fetch a run's copy of its trial's checkpoint. Returns None if it has none."""
+        run = live_run(self._client, run_id)
+        if not run or MANIFEST not in Artifacts(self.server, run.info.artifact_uri).sizes(FOLDER):
+            return None
+        return self.download(f"runs:/{run_id}/{FOLDER}", into)
+
+    def _set_champion(self, version: Version) -> None:
+        self._require_files(version)
+        self._client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
+        challenger = self.alias(version.name, CHALLENGER)
+        if challenger and challenger.number == version.number:
+            try:
+                self._client.delete_registered_model_alias(version.name, CHALLENGER)
+            except MlflowException as error:
+                # On a shared server only the model's owner may. The next challenger takes it over.
+                if not is_denied(error):
+                    raise
+
+    def _require_files(self, version: Version) -> None:
         if self._versions.is_gone(version):
             raise InputError(
-                f"the files of version {version.version} of {version.name} are gone from MLflow. "
+                f"the files of version {version.number} of {version.name} are gone from MLflow. "
                 "Promote another model in its place, with --force."
             )
 
-    def _version_at(self, model: str) -> ModelVersion | None:
-        """The version that a name or a URI stands for, if any, or else that version's copy."""
+    def _version_at(self, model: str) -> Version | None:
+        """The version that a name or URI stands for, or its copy. None for any other URI."""
         if not re.search(r"[:/]", model):
             return self.champion(model)
         if found := re.fullmatch(r"models:/([^/@]+)/(\d+)", model):
-            return self._versions.get(found[1], found[2])
+            return self._versions.get(found[1], int(found[2]))
         if found := re.fullmatch(r"models:/([^/@]+)@([\w-]+)", model):
-            return self._versions.current(self.client.get_model_version_by_alias(*found.groups()))
+            aliased = self._client.get_model_version_by_alias(*found.groups())
+            return self._versions.get(aliased.name, int(aliased.version))
         if re.fullmatch(r"models:/m-\w+", model):
             versions = self._versions.search(f"source_path = '{model}'")
             return next(map(self._versions.current, versions), None)
         return None
 
-    def replace_champion(self, version: ModelVersion, replaced: ModelVersion | None) -> None:
-        """Moving the alias is the one step that counts; all before it can be repeated."""
-        name, now = version.name, self.alias(version.name, CHAMPION)
-        if (now and now.version) != (replaced and replaced.version):
-            raise RunError(f"the champion of {name} changed during the comparison. Promote again.")
-        if replaced:
-            self.client.set_model_version_tag(name, version.version, _REPLACED, replaced.version)
-        self.set_champion(name, version.version)
 
-    def set_champion(self, name: str, version: str) -> None:
-        chosen = self._versions.get(name, version)
-        self._require_files(chosen)
-        version = chosen.version
-        self.client.set_registered_model_alias(name, CHAMPION, version)
-        if (challenger := self.alias(name, CHALLENGER)) and int(challenger.version) == int(version):
-            try:
-                self.client.delete_registered_model_alias(name, CHALLENGER)
-            except MlflowException as error:
-                # On a shared server only the model's owner may. The next refusal moves the alias.
-                if not is_denied(error):
-                    raise
-
-
-def checked(name: str) -> str:
-    """A name that is plain text in a model URI and in MLflow's queries."""
+def require_legal_name(name: str) -> None:
+    """Raise `InputError` unless a model's name is plain text in a URI and in MLflow's queries."""
     if not re.fullmatch(r"\w([\w .-]{0,200}\w)?", name):
         raise InputError(
             f"{name!r} cannot name a model. Use letters, digits, spaces, dots, dashes and "
             "underscores."
         )
-    return name

@@ -1,4 +1,4 @@
-"""The MLflow side of a registered model. It is copied into the model, and runs without trocar."""
+"""The pyfunc model that runs an export. It is copied into each model, and needs no trocar."""
 
 import importlib
 import sys

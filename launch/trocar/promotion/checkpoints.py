@@ -1,0 +1,88 @@
+"""Fetching the checkpoint of a trial's best epoch, or saying why there is none."""
+
+import shlex
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from trocar.store.home import Home
+from trocar.store.record import Record
+from trocar.store.retention import worth_keeping
+from trocar.store.trial import Trial
+from trocar.tracking.entries import trial_config
+from trocar.tracking.mirror.sync_state import SyncState
+from trocar.tracking.models.registry import Registry
+from trocar_spaces.syntax import dump_yaml
+from trocar_trainables import InputError
+from trocar_trainables.runtime.checkpoints import Checkpoint
+
+
+def run_id(record: Record, trial: Trial, registry: Registry) -> str | None:
+    """The id of a trial's run. None if the sweep was mirrored to another MLflow than this."""
+    sync_state = SyncState.read(registry.server.home.sweep(record.space.name))
+    return sync_state.run_id(trial) if sync_state.server == registry.server.name else None
+
+
+def fetch_best(record: Record, trial: Trial, registry: Registry, scratch: Path) -> Checkpoint:
+    """Copy a trial's best checkpoint into `scratch`, from the sweep's folder or else from MLflow.
+
+    It is copied because a running sweep removes a checkpoint once it has a better one.
+
+    Raises:
+        InputError: Neither has it whole. The message gives the cause and the remedy.
+    """
+    epoch = trial.best_epoch(record.goal)
+    checkpoints = record.checkpoints(registry.server.home.sweep(record.space.name), trial)
+    found = None
+    if checkpoints.at(epoch):
+        copy = shutil.copytree(checkpoints.path(epoch), scratch / f"checkpoint-{trial.number}")
+        found = Checkpoint.read(copy)
+    elif (run := run_id(record, trial, registry)) and (
+        download := registry.download_checkpoint(run, scratch / f"checkpoint-{trial.number}")
+    ):
+        found = Checkpoint.read(download)
+    if not (found and found.identity == checkpoints.identity and len(found.history) == epoch):
+        raise InputError(_why_missing(record, trial, registry))
+    return found
+
+
+def _why_missing(record: Record, trial: Trial, registry: Registry) -> str:
+    home, name = registry.server.home, record.space.name
+    folder, epoch = home.sweep(name), trial.best_epoch(record.goal)
+    checkpoints, subject = record.checkpoints(folder, trial), f"trial {trial.number}"
+    later = range(trial.epochs + 1, record.space.budget.epochs + 1)
+    if not checkpoints.path(epoch).exists() and any(map(checkpoints.at, later)):
+        remedy = (
+            "Promote again."
+            if record.running
+            else "Run the sweep again, which records those epochs, and then promote."
+        )
+        return (
+            f"{subject} has trained past the epochs in the record, and a better checkpoint has "
+            f"replaced that of epoch {epoch}. Nothing is lost. {remedy}"
+        )
+    mirror = SyncState.read(folder).server
+    is_kept = record.header.began_as == 1 or trial.number in worth_keeping(record)
+    if checkpoints.path(epoch).exists():
+        cause = f"the checkpoint {checkpoints.path(epoch)} is damaged, and MLflow has no copy."
+    elif not is_kept:
+        cause = f"{subject} ranked low, so its checkpoints were removed to save disk space."
+    elif mirror not in ("", registry.server.name):
+        cause = (
+            f"the checkpoint of {subject} is not in the sweep's folder. The sweep was mirrored to "
+            f"{mirror}, which may have it: point MLFLOW_TRACKING_URI there."
+        )
+    else:
+        cause = f"the checkpoint of {subject} is neither in the sweep's folder nor in MLflow."
+    return f"{cause} {_how_to_retrain(record, trial, home)}"
+
+
+def _how_to_retrain(record: Record, trial: Trial, home: Home) -> str:
+    """Write a space that trains this trial alone, and return a sentence on how to run it."""
+    name = f"{record.space.name[:45]}-trial-{trial.number}"
+    file = home.sweep(record.space.name).root / f"{name}.yaml"
+    with suppress(OSError):
+        file.write_text(dump_yaml({"name": name} | trial_config(record, trial)), encoding="utf-8")
+        command = shlex.join(["trocar", "sweep", str(file), "--home", str(home.root)])
+        return f"To train it again, to full length, run `{command}` and promote the sweep {name}."
+    return "Pick another trial with --trial."

@@ -1,0 +1,87 @@
+"""Each assumption that trocar makes about MLflow's private parts."""
+
+import os
+import socket
+import sqlite3
+from contextlib import closing
+
+import pytest
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from tests.launch.tracking.mirrored import Mirrored, constant_model
+from trocar.tracking import internals
+from trocar.tracking.server import sqlite_uri
+from trocar_trainables.support.environment import environment
+
+
+@pytest.fixture(scope="module")
+def sweep(new_lab):
+    """With a run and a registered model, so that every table that trocar fills has rows."""
+    lab = new_lab()
+    made = Mirrored(lab.home, 0.5)
+    made.sync()
+    made.promote(constant_model(lab.folder, "a"))
+    return made
+
+
+def connect(sweep):
+    return closing(sqlite3.connect(sweep.server.database))
+
+
+def test_a_migrated_database_has_the_newest_known_schema(sweep):
+    with connect(sweep) as database:
+        assert internals.schema_of(database) == internals.known_schemas()[0]
+    with closing(sqlite3.connect(":memory:")) as empty:
+        assert internals.schema_of(empty) is None
+
+
+def test_only_the_known_columns_hold_the_homes_path(sweep):
+    with connect(sweep) as database:
+        columns = database.execute(
+            "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c "
+            "WHERE t.type = 'table'"
+        ).fetchall()
+        query = 'SELECT 1 FROM "{}" WHERE instr("{}", ?)'
+        path = [str(sweep.home.root)]
+        holding = {c for c in columns if database.execute(query.format(*c), path).fetchall()}
+        found = database.execute(internals.EXPERIMENT_LOCATIONS, ["elsewhere"]).fetchall()
+    assert {("runs", "artifact_uri")} <= holding <= set(internals.LOCATION_COLUMNS) <= set(columns)
+    assert ("toy", sweep.server.artifacts.as_uri(), 1) in found
+
+
+def test_without_its_caches_mlflow_sees_a_replaced_database(sweep, tmp_path):
+    file, run_id = tmp_path / "mlflow.db", sweep.run_id(0)
+    file.write_bytes(sweep.server.database.read_bytes())
+    client = MlflowClient(sqlite_uri(file))
+    assert client.list_artifacts(run_id)
+    assert client.search_registered_models()
+
+    file.unlink()
+    file.write_bytes(sweep.server.database.read_bytes())
+    with closing(sqlite3.connect(file)) as database, database:
+        database.execute("UPDATE runs SET artifact_uri = ?", [(tmp_path / "empty").as_uri()])
+        database.execute("UPDATE registered_models SET description = 'replaced'")
+    internals.drop_caches(sqlite_uri(file))
+    assert not client.list_artifacts(run_id)
+    assert client.get_registered_model("tool").description == "replaced"
+
+
+def test_an_artifact_repository_stores_lists_and_deletes(sweep, tmp_path):
+    (tmp_path / "note").write_text("four")
+    repository = internals.artifact_repository((tmp_path / "store").as_uri(), sweep.server.uri)
+    repository.log_artifact(str(tmp_path / "note"), "a")
+    assert [(f.path, f.file_size) for f in repository.list_artifacts("a")] == [("a/note", 4)]
+    repository.delete_artifacts("a")
+    assert not repository.list_artifacts(None)
+
+
+def test_the_client_reads_its_timeout_for_each_request():
+    variables = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", internals.TIMEOUT_VARIABLE: "1"}
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client = MlflowClient(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with environment(variables):
+            with internals.transfer_timeout(5 * 10**6):
+                assert os.environ[internals.TIMEOUT_VARIABLE] == "125"
+            with pytest.raises(MlflowException, match=r"read timeout=1\)"):
+                client.get_experiment("0")
