@@ -32,7 +32,7 @@ def find_pages(server: Server, records: list[Record]) -> dict[str, str]:
     for record in records:
         sync_state = SyncState.read(server.home.sweep(record.space.name))
         if sync_state.server == server.name and (run := live_run(client, sync_state.parent)):
-            found[record.space.name] = pages.ranked_trials(run.info.experiment_id, record.goal)
+            found[record.space.name] = pages.ranked_trials(run.info.experiment_id, record)
     return found | {MODELS: pages.MODELS}
 
 

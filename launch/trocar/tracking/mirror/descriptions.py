@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from trocar.store.ranking import winner
+from trocar.store.ranking import finalists, winner
 from trocar.store.record import Record
 from trocar.text.markup import markdown_text
 from trocar.text.values import number
@@ -14,15 +14,12 @@ DESCRIPTION = "mlflow.note.content"
 _WRITTEN = "trocar.description"
 """A digest of the description that trocar last wrote, by which a user's edit is recognised."""
 
-_RED_CROSS = (
-    "A red cross is no error if the tag `trocar.state` is `stopped` or `paused`: such a trial was "
-    "not trained to full length, usually because others ranked higher."
-)
+_RED_CROSS = "A red cross can mean stopped early, not failed: see the tag `trocar.state`."
 
 
 def of_trial(record: Record, experiment_id: str) -> str:
     """The same for each trial and at all times, so that it is written only once."""
-    ranking = pages.ranked_trials(experiment_id, record.goal)
+    ranking = pages.ranked_trials(experiment_id, record)
     return f"One of [this sweep's trials]({ranking}). {_RED_CROSS}"
 
 
@@ -30,12 +27,14 @@ def of_sweep(record: Record, experiment_id: str, sync_state: SyncState) -> str:
     lines = []
     best = None if record.running else winner(record)
     if best and (run_id := sync_state.run_id(best)):
+        # A confirmed winner is seldom the first in the ranking, so the text says why it won.
+        why = ", the best finalist's median seed" if finalists(record) else ""
         lines.append(
             f"{'Winner' if record.header.finished else 'Best so far'}: "
-            f"[trial {best.number}]({pages.run_page(experiment_id, run_id)}), with "
+            f"[trial {best.number}]({pages.run_page(experiment_id, run_id)}){why}, with "
             f"{markdown_text(record.goal.objective)} {number(best.value(record.goal))}."
         )
-    lines.append(f"[All trials, best first]({pages.ranked_trials(experiment_id, record.goal)}).")
+    lines.append(f"[All trials, best first]({pages.ranked_trials(experiment_id, record)}).")
     return " ".join([*lines, _RED_CROSS])
 
 
