@@ -1,4 +1,4 @@
-"""How a command can end, other than in success or bad input."""
+"""The errors with which a command can end, apart from `InputError` for bad input."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ class DiskFullError(RunError):
 
 
 def disk_full(home: Path, suspects: Iterable[Path] = ()) -> DiskFullError:
-    """The error for a write that found no room, naming the disk that is likeliest at fault."""
+    """The error for a full disk. It names the fullest of the home, scratch and `suspects`."""
     suspects = list(suspects)
     # What failed may have removed its own files since, so the disk need not be full any more.
     folder = full_folder(home, suspects) or min([*suspects, home], key=free_bytes)

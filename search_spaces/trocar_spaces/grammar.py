@@ -26,7 +26,11 @@ MOST_DIMENSIONS = 200
 
 
 def parse_params(params: dict[str, Any], all_grid: bool = False) -> Group:
-    """With `all_grid`, every choice and integer range is crossed as if it were a grid."""
+    """Read `params` into a tree. With `all_grid`, every choice and integer range becomes a grid.
+
+    Raises:
+        InputError: With a message for each mistake in `params`.
+    """
     parser = _Parser(all_grid)
     tree = parser.group(params, "", ())
     found = list(dimensions(tree))
@@ -35,10 +39,10 @@ def parse_params(params: dict[str, Any], all_grid: bool = False) -> Group:
     grids = {node.name for node, _ in found if isinstance(node, Choice) and node.grid}
     for node, conditions in found:
         if node.name in grids and not grids.issuperset(conditions):
-            parser.complain(node.name, "a grid cannot sit inside a choice. Make both grids.")
+            parser.add_problem(node.name, "a grid cannot sit inside a choice. Make both grids.")
     for name, uses in Counter(node.name for node, _ in found).items():
         if uses > 1:
-            parser.complain(name, "two searched values share this name. Rename one.")
+            parser.add_problem(name, "two searched values share this name. Rename one.")
     if parser.problems:
         raise InputError(*parser.problems)
     return tree
@@ -49,7 +53,7 @@ class _Parser:
         self._all_grid = all_grid
         self.problems: list[str] = []
 
-    def complain(self, name: str, problem: str) -> Fixed:
+    def add_problem(self, name: str, problem: str) -> Fixed:
         self.problems.append(f"params.{name}: {problem}")
         return Fixed(None)
 
@@ -75,7 +79,7 @@ class _Parser:
                 [self.node(item, f"{name}.{i}", (*path, i)) for i, item in enumerate(given)]
             )
         if isinstance(given, float) and not math.isfinite(given):
-            return self.complain(name, f"{given} is not a finite number.")
+            return self.add_problem(name, f"{given} is not a finite number.")
         if not isinstance(given, dict):
             return Fixed(given)
         kinds = [key for key in given if key in RANGES + CHOICES]
@@ -83,7 +87,7 @@ class _Parser:
             return self._misspelt(given, name) or self.group(given, f"{name}.", path)
         if len(given) > 1:
             others = ", ".join(key for key in given if key != kinds[0])
-            return self.complain(
+            return self.add_problem(
                 name,
                 f"`{kinds[0]}` must stand alone, but has {others} beside it. Move settings inside "
                 "the option that they belong to, or replace the whole value.",
@@ -95,7 +99,7 @@ class _Parser:
         if len(given) == 1 and isinstance(next(iter(given.values())), list):
             (key,) = given
             if close := get_close_matches(key.lower(), RANGES + CHOICES, n=1, cutoff=0.82):
-                return self.complain(name, f"unknown key {key!r}: did you mean {close[0]!r}?")
+                return self.add_problem(name, f"unknown key {key!r}: did you mean {close[0]!r}?")
         return None
 
     def _range(self, kind: str, bounds: Any, name: str, path: KeyPath) -> Node:
@@ -104,20 +108,20 @@ class _Parser:
             and len(bounds) == 2
             and all(type(bound) in (int, float) and math.isfinite(bound) for bound in bounds)
         ):
-            return self.complain(name, f"`{kind}` takes two numbers, [low, high], not {bounds}.")
+            return self.add_problem(name, f"`{kind}` takes two numbers, [low, high], not {bounds}.")
         low, high = bounds
         if low > high:
-            return self.complain(name, f"the bounds are reversed. Write [{high}, {low}].")
+            return self.add_problem(name, f"the bounds are reversed. Write [{high}, {low}].")
         if kind == "loguniform" and low <= 0:
-            return self.complain(
+            return self.add_problem(
                 name, f"a log range cannot start at {low}. Start it above zero, or use `uniform`."
             )
         if kind == "int" and (low % 1 or high % 1):
-            return self.complain(name, f"`int` takes whole numbers, not {bounds}.")
+            return self.add_problem(name, f"`int` takes whole numbers, not {bounds}.")
         if low == high:
             return Fixed(int(low) if kind == "int" else low)
         if self._all_grid and (kind != "int" or high - low > 1000):
-            return self.complain(name, "a grid search cannot cover this range. List its values.")
+            return self.add_problem(name, "a grid search cannot cover this range. List its values.")
         if self._all_grid:
             return self._choice("grid", list(range(int(low), int(high) + 1)), name, path)
         if kind == "int":
@@ -126,11 +130,11 @@ class _Parser:
 
     def _choice(self, kind: str, given: Any, name: str, path: KeyPath) -> Node:
         if not isinstance(given, list) or not given:
-            return self.complain(name, f"`{kind}` takes a list of options, not {given!r}.")
+            return self.add_problem(name, f"`{kind}` takes a list of options, not {given!r}.")
         options: dict[Label, Node] = {}
         for position, option in enumerate(given, 1):
             if option in given[: position - 1]:
-                return self.complain(name, f"the option {option!r} is listed twice. Keep one.")
+                return self.add_problem(name, f"the option {option!r} is listed twice. Keep one.")
             label = _label(option, position)
             while label in options:
                 label = f"{label}_{position}"

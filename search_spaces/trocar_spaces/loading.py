@@ -1,4 +1,4 @@
-"""From a file or a shipped name, and overrides, to a checked space."""
+"""Loading a space from a file or a shipped name, with its overrides."""
 
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,25 @@ from trocar_trainables.support.wording import suggest
 
 
 def shipped_spaces() -> dict[str, Path]:
+    """The file of each space that ships with trocar, by name."""
     files = (Path(__file__).parent / "shipped").glob("*.yaml")
     return dict(sorted((file.stem, file) for file in files))
 
 
 def load_space(source: str | Path, overrides: Overrides = ()) -> Space:
-    """Read a space, apply overrides, and check it against its pipeline. No data is read."""
+    """Read a space, apply overrides, and check it against its pipeline. No data is read.
+
+    Args:
+        source: The path of a space file, or the name of a shipped space.
+        overrides: Changes to the space, as words such as `budget.trials=80`, or as a mapping from
+            dotted keys to values.
+
+    Returns:
+        The space, with every path in it absolute.
+
+    Raises:
+        InputError: With a message for each mistake in the file or the overrides.
+    """
     shipped = shipped_spaces()
     if Path(source).is_file():
         file = Path(absolute(str(source), Path.cwd()))

@@ -35,7 +35,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
 
 
 def _checked(key: str, value: Any) -> Any:
-    """The value as plain data, unless it would lie deeper in the space than a file may nest."""
+    """The value as plain data. It is refused if it would nest deeper than a space file may."""
     level = [value]
     for _ in range(MOST_DEPTH - key.count(".")):
         mappings = (each.values() if isinstance(each, Mapping) else each for each in level)
@@ -48,7 +48,7 @@ def _checked(key: str, value: Any) -> Any:
 
 
 def override(document: Any, keys: list[str], value: Any, at: str = "") -> Any:
-    """A copy of `document` with one value replaced. Aliases of the old value keep it."""
+    """A copy of `document` with one value replaced. YAML aliases of it keep the old value."""
     if not keys:
         return value
     key, rest = keys[0], keys[1:]
@@ -72,7 +72,7 @@ def override(document: Any, keys: list[str], value: Any, at: str = "") -> Any:
 
 
 def _override_variant(option: Any, keys: list[str], value: Any) -> Any:
-    """A variant is merged over its siblings, so it must not bring the old value back."""
+    """Apply an override inside a variant too, whose own value would otherwise win over it."""
     if isinstance(option, dict) and keys[0] in option:
         return override(option, keys, value, "params.variant")
     return option

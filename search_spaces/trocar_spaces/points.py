@@ -14,7 +14,7 @@ def locate(node: Node, given: Any) -> Choices:
             for label, option in node.options.items():
                 if _agrees(option, given):
                     return {node.name: label, **locate(option, given)}
-            # A named option is still the one that is meant if, say, it is narrower.
+            # An option with the same name is the one meant, even if some of its values differ.
             name = _as_mapping(given).get("name")
             if isinstance(name, str) and name in node.options:
                 return {node.name: name, **locate(node.options[name], given)}
@@ -42,7 +42,7 @@ def _locate_variant(variant: Choice, given: dict[str, Any]) -> Choices:
 
 
 def _as_mapping(given: Any) -> dict[str, Any]:
-    """`lovasz` is short for `{name: lovasz}`."""
+    """A value as a mapping, where a bare name such as `lovasz` is short for `{name: lovasz}`."""
     if isinstance(given, str):
         return {"name": given}
     return given if isinstance(given, dict) else {}

@@ -1,4 +1,4 @@
-"""YAML as people mean it: `1e-4` is a number, `no` is a word, and a repeated key is an error."""
+"""YAML 1.2: `1e-4` is a number, `no` is a word, and a repeated key is an error."""
 
 import re
 from collections.abc import Hashable

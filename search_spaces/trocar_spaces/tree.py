@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Label = str | int | float | bool | None
+"""A dimension's value: a number from a range, or the label of an option."""
 Choices = dict[str, Label]
 KeyPath = tuple[str | int, ...]
 
@@ -75,6 +76,7 @@ class Items:
 
 Node = Fixed | Range | Choice | Group | Items
 Dimension = Range | Choice
+"""A searched value."""
 Conditions = dict[str, Label]
 """The choices under which a dimension is active."""
 
@@ -128,6 +130,7 @@ def plainest(dimension: Dimension) -> Label:
 
 
 def to_params(node: Node, choices: Choices) -> Any:
+    """The nested params that these choices give, with each variant merged into its mapping."""
     match node:
         case Fixed():
             return node.value

@@ -26,6 +26,7 @@ MOST_GRID_CELLS = 10_000
 
 
 def check_interface(space: Space) -> None:
+    """Raise `InputError` if the space's pipeline lacks what a sweep needs."""
     pipeline = space.pipeline_class()
     wanted = ("Params", "metrics", "step", "save", "load")
     if missing := [name for name in wanted if not hasattr(pipeline, name)]:
@@ -45,6 +46,7 @@ def extremes(space: Space) -> Iterator[Choices]:
 
 
 def param_problems(space: Space, choices: Choices) -> list[str]:
+    """Why the pipeline refuses this configuration. Empty if it takes it."""
     return _model_problems(space.pipeline_class().Params, to_params(space.tree, choices), "params")
 
 

@@ -47,6 +47,7 @@ class _Group(click.Group):
 
 
 def _inherited(ctx: click.Context, param: click.Parameter, value: Path | None) -> Path | None:
+    """`--home` may stand before the command's name as well as after it."""
     return value or ctx.find_root().params.get("home")
 
 

@@ -36,7 +36,7 @@ accept_option = click.option(
 @accept_option
 @home_option
 def sweep(space: str, overrides: tuple[str, ...], accept_changes: bool, home: Path | None) -> None:
-    """Run a sweep. The same command resumes it; a larger budget extends it."""
+    """Run a sweep. The same command resumes it; a larger budget or space extends it."""
     trocar.sweep(space, overrides, home=home, accept_changes=accept_changes)
 
 
@@ -193,7 +193,7 @@ def _ask(action: str) -> bool:
 @home_option
 def list_home(as_json: bool, home: Path | None) -> None:
     """Show the home's sweeps and models, with their best scores and sizes."""
-    from trocar.commands.list import print_inventory
+    from trocar.console.inventory import print_inventory
 
     found = trocar.list(home=home)
     if as_json:

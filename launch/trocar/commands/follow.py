@@ -1,32 +1,22 @@
 """`trocar follow`: printing a submitted sweep's log."""
 
-import signal
-import time
-
-from ray.job_submission import JobStatus
-
 from trocar.console.terminal import say
-from trocar.execution.ray.jobs import _find, _jobs
+from trocar.execution.ray.jobs import connect_jobs
 
 
 def follow(job: str, *, address: str) -> int:
-    """Print a job's log until it ends, and return its exit code. Interrupting leaves it running."""
-    with _jobs(address) as client:
-        job, shown = _find(client, job), 0
-        while True:
-            details = client.get_job_info(job)
-            log = client.get_job_logs(job)
-            if whole_lines := log[shown : log.rfind("\n") + 1]:
-                say(whole_lines[:-1])
-                shown += len(whole_lines)
-            if details.status.is_terminal():
-                break
-            time.sleep(2)
-    if details.status == JobStatus.SUCCEEDED:
-        return 0
-    if details.status == JobStatus.STOPPED:
-        return 128 + signal.SIGTERM
-    if details.driver_exit_code is None:
-        say(str(details.message))
-    code = details.driver_exit_code or 1
-    return 128 - code if code < 0 else code
+    """Print a job's log until the job ends. Interrupting this leaves the job running.
+
+    Args:
+        job: A job's id, or a sweep's name, which stands for that sweep's latest job.
+        address: The cluster's Jobs API, as `http://HOST:8265`.
+
+    Returns:
+        The sweep's exit code, which is 143 if it was stopped.
+
+    Raises:
+        InputError: The address or the token is wrong, or the cluster has no such job.
+        RunError: The Jobs API failed.
+    """
+    with connect_jobs(address) as jobs:
+        return jobs.follow(jobs.find(job), say)

@@ -1,22 +1,29 @@
-"""What a home holds: its sweeps and models, with their best scores and sizes."""
+"""`trocar list`: a home's sweeps and models, with their best scores and sizes."""
 
 from dataclasses import asdict
 from typing import Any
 
-from trocar.console.terminal import say, show, table, warn
+from trocar.console.terminal import warn
 from trocar.store.home import Home, HomePath, SweepFolder
 from trocar.store.ranking import winner
 from trocar.store.record import Record
-from trocar.store.sizes import size_of, size_text
-from trocar.text.values import number
+from trocar.store.sizes import size_of
 from trocar.tracking.housekeeping import list_models, sweep_size
 from trocar_trainables import InputError
 
 
 def list(*, home: HomePath = None) -> dict[str, Any]:
-    """A home's `sweeps` and `models`, as `trocar list --json` prints them. Sizes are in bytes.
+    """List a home's sweeps and models.
 
-    `models` is None if MLflow cannot be reached.
+    Args:
+        home: The home folder. Left out, it is `TROCAR_HOME` or `./trocar-home`.
+
+    Returns:
+        What `trocar list --json` prints: `home`, `size`, `cache_size`, `sweeps` and `models`.
+        Sizes are in bytes. `models` is None if MLflow cannot be reached.
+
+    Raises:
+        InputError: The home does not exist.
     """
     place, models = Home.at(home), None
     if not place.root.is_dir():
@@ -49,37 +56,3 @@ def _describe(home: Home, folder: SweepFolder) -> dict[str, Any]:
         "objective": record.goal.objective,
         "best": best and {"trial": best.number, "value": best.value(record.goal)},
     }
-
-
-def print_inventory(found: dict[str, Any]) -> None:
-    """Print what `list` returned."""
-    sweeps = [
-        (
-            *(sweep[key] for key in ("name", "state", "trials", "objective")),
-            sweep["best"] and sweep["best"]["value"],
-            size_text(sweep["size"] or 0),
-        )
-        for sweep in found["sweeps"]
-    ]
-    models = [
-        (
-            *(model[key] for key in ("name", "champion", "sweep")),
-            ", ".join(f"{name} {number(value)}" for name, value in model["scores"].items()),
-            size_text(model["size"]),
-        )
-        for model in found["models"] or ()
-    ]
-    for columns, rows in (
-        (["sweep", "state", "trials", "objective", "best", "size"], sweeps),
-        (["model", "champion", "from sweep", "scores", "size"], models),
-    ):
-        if rows:
-            show(table(columns, rows))
-            say("")
-    for sweep in found["sweeps"]:
-        if sweep["error"]:
-            say(f"{sweep['name']}: {sweep['error']}")
-    say(
-        f"{found['home']} holds {'' if sweeps else 'no sweep, and '}{size_text(found['size'])}, "
-        f"of which the cache takes {size_text(found['cache_size'])}."
-    )

@@ -6,5 +6,5 @@ from trocar_spaces import Space
 
 
 def schema() -> dict[str, Any]:
-    """The JSON Schema of a space file, for editors."""
+    """Return the JSON Schema of a space file, with which an editor can check and complete one."""
     return Space.model_json_schema() | {"required": ["pipeline"]}

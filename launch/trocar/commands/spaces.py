@@ -6,7 +6,17 @@ from trocar_trainables.support.wording import suggest
 
 
 def spaces(name: str | None = None) -> dict[str, str]:
-    """The text of each shipped space, or of the named one, by name."""
+    """Read the spaces that ship with trocar.
+
+    Args:
+        name: The one to read. Left out, all are read.
+
+    Returns:
+        Each space's YAML text, by name.
+
+    Raises:
+        InputError: No shipped space has that name.
+    """
     shipped = shipped_spaces()
     if name is not None and name not in shipped:
         raise InputError(f"no shipped space {name!r}: {suggest(name, shipped)}")

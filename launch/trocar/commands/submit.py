@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trocar.console.terminal import say
 from trocar.execution.job_bundle import SPACE_FILE, pack
-from trocar.execution.ray.jobs import _jobs, _last_job
+from trocar.execution.ray.jobs import connect_jobs
 from trocar.store.home import Home, HomePath
 from trocar.text.safety import redact
 from trocar_spaces import load_space
@@ -23,10 +23,25 @@ def submit(
     home: HomePath = None,
     accept_changes: bool = False,
 ) -> str:
-    """Start a sweep on a cluster, and return the job's id. Submitting it again resumes it.
+    """Start a sweep on a cluster, without waiting for it. Submitting it again resumes it.
 
-    The home and the data are paths on the cluster. Your own modules are sent along.
-    `accept_changes` is as for `sweep`.
+    Your own modules are sent along. The space's data paths must be those on the cluster.
+
+    Args:
+        space: The path of a space file, or the name of a shipped space.
+        overrides: Changes to the space, as words such as `budget.trials=80`, or as a mapping from
+            dotted keys to values.
+        address: The cluster's Jobs API, as `http://HOST:8265`.
+        home: The home's path on the cluster. Left out, it is `TROCAR_HOME` or `./trocar-home`.
+        accept_changes: As for `sweep`.
+
+    Returns:
+        The job's id.
+
+    Raises:
+        InputError: The space, the address or the token is wrong, the sweep is already running, or
+            `MLFLOW_TRACKING_URI` holds a password.
+        RunError: The Jobs API failed.
     """
     loaded, place = load_space(space, overrides), Home.at(home)
     tracking = os.environ.get("MLFLOW_TRACKING_URI", "")
@@ -35,24 +50,14 @@ def submit(
             "MLFLOW_TRACKING_URI holds a password, and Ray shows a job's environment to all its "
             "users. Take it out, and set MLFLOW_TRACKING_USERNAME and _PASSWORD on the cluster."
         )
-    with _jobs(address) as client, tempfile.TemporaryDirectory() as bundle:
-        if (last := _last_job(client, loaded.name, place)) and not last.status.is_terminal():
-            raise InputError(
-                f"the sweep {loaded.name!r} is already running, as {last.submission_id}."
-            )
+    with connect_jobs(address) as jobs, tempfile.TemporaryDirectory() as bundle:
+        if running := jobs.running(loaded.name, place):
+            raise InputError(f"the sweep {loaded.name!r} is already running, as {running}.")
         pack(loaded, Path(bundle))
         command = ["python", "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place.root)]
         command += ["--accept-changes"] * accept_changes
-        # Ray would kill a stopped job after 3 s, before the driver has closed its MLflow runs.
-        variables = {"PYTHONUNBUFFERED": "1", "RAY_JOB_STOP_WAIT_TIME_S": "120"}
-        if tracking:
-            variables["MLFLOW_TRACKING_URI"] = tracking
-        job: str = client.submit_job(
-            # With `exec`, the signal that stops a job reaches the driver itself.
-            entrypoint=f"exec {shlex.join(command)}",
-            runtime_env={"working_dir": bundle, "env_vars": variables},
-            metadata={"trocar.sweep": loaded.name, "trocar.home": str(place.root)},
-        )
+        variables = {"MLFLOW_TRACKING_URI": tracking} if tracking else {}
+        job = jobs.start(loaded.name, place, command, bundle, variables)
     say(f"Submitted {loaded.name} as {job}, with its home at {place.root} on the cluster.")
     for verb in ("follow", "stop"):
         say(f"  {shlex.join(['trocar', verb, loaded.name, '--address', redact(address)])}")

@@ -1,4 +1,4 @@
-"""Running a sweep. Starting, resuming and extending are one and the same."""
+"""`trocar sweep`: starting, resuming or extending a sweep, which all take the same steps."""
 
 import os
 import socket
@@ -42,18 +42,33 @@ def sweep(
     quiet: bool = False,
     accept_changes: bool = False,
 ) -> Status:
-    """Run a space until its budget is spent, carrying on from whatever its record holds.
+    """Run a sweep until its budget is spent. If the sweep exists, carry on from its record.
 
-    `accept_changes` carries on although your code or a weights file has changed, and records that.
+    A larger budget extends a sweep. So does a space with wider ranges or further options.
 
-    Returns the sweep's status. Raises `InputError` before anything trains, `RunError` if the sweep
-    cannot go on or ends without a winner, and `Interrupted` on Ctrl-C or SIGTERM.
+    Args:
+        space: The path of a space file, or the name of a shipped space.
+        overrides: Changes to the space, as words such as `budget.trials=80`, or as a mapping from
+            dotted keys to values.
+        home: The home folder. Left out, it is `TROCAR_HOME` or `./trocar-home`.
+        quiet: Print nothing. The sweep's `driver.log` still gets every message.
+        accept_changes: Carry on although your code or a weights file has changed. The record notes
+            which trials were trained after the change.
+
+    Returns:
+        The sweep's status, as `status` returns it.
+
+    Raises:
+        InputError: The space, the data or the resources are wrong, the sweep is already running,
+            or it has changed so that its trials could not be compared.
+        RunError: The sweep cannot go on, or has ended without a winner.
+        Interrupted: Ctrl-C, SIGTERM or a hang-up stopped it. The same call resumes it.
     """
     place, display, signals = Home.at(home), Display(quiet), Signals()
     try:
         with signals.handled():
             loaded = load_space(space, overrides)
-            record = _drive(loaded, place, display, signals, accept_changes)
+            record = _run(loaded, place, display, signals, accept_changes)
         display.tell(tally(record))
         if (best := winner(record)) is None:
             failures = [trial.failure for trial in record.trials if trial.failure]
@@ -74,7 +89,7 @@ def sweep(
     return summarize(record, folder, SyncState.read(folder))
 
 
-def _drive(
+def _run(
     space: Space, home: Home, display: Display, signals: Signals, accept_changes: bool
 ) -> Record:
     folder, server = home.sweep(space.name), Server(home)
@@ -84,7 +99,7 @@ def _drive(
     earlier = [Record.read(home.existing_sweep(name)) for name in space.search.warm_start]
     require_weights(space)
     home.create()
-    news = _MlflowNews(home, folder, display)
+    messages = _MirrorMessages(home, folder, display)
     with sole_driver(folder):
         display.log_file = folder.log
         display.log(f"The driver is process {os.getpid()} on {socket.gethostname()}.")
@@ -98,11 +113,11 @@ def _drive(
         record = find_record(folder, space, fingerprint, files, accept_changes)
         if record and is_done(record, space):
             display.tell(f"{space.name} has spent its budget. A larger one extends it.")
-            catch_up(server, record, folder, news.tell)
-            news.end()
+            catch_up(server, record, folder, messages.tell)
+            messages.end()
             return record
         require_room(home.root)
-        # Ray installs a SIGTERM handler of its own, hence ours once more.
+        # Ray installs a SIGTERM handler of its own, so ours is installed again.
         with connect(), signals.handled():
             allocation = Allocation(space, home)
             known_changes = len(record.header.space_changes) if record else 0
@@ -111,11 +126,11 @@ def _drive(
             display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
             if len(record.header.space_changes) > known_changes:
                 _tell_space_change(record, display)
-            with mirroring(server, record, folder, news.tell):
+            with mirroring(server, record, folder, messages.tell):
                 planner = Planner(record, earlier)
                 coordinator = Coordinator(record, home, planner, allocation, files, display)
                 _search(record, home, coordinator, display, signals)
-        news.end()
+        messages.end()
     return record
 
 
@@ -126,8 +141,8 @@ def _tell_space_change(record: Record, display: Display) -> None:
         display.tell("The budget leaves no room for a new trial. Raise it to search the new space.")
 
 
-class _MlflowNews:
-    """Passes on the mirror's messages, but for those about a full disk, which gets one line."""
+class _MirrorMessages:
+    """Shows the MLflow mirror's messages. Those about a full disk become one error at the end."""
 
     def __init__(self, home: Home, folder: SweepFolder, display: Display) -> None:
         self._home, self._folder, self._display = home, folder, display

@@ -1,4 +1,4 @@
-"""Training one configuration in this process, without Ray or MLflow."""
+"""`trocar train`: training one configuration in this process, without Ray or MLflow."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +31,20 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
 
     After a change to your code or weights, it starts afresh in another folder.
 
-    Returns its `params`, its `history` of metrics, and its best `epoch`, `value` and `checkpoint`.
+    Args:
+        space: The path of a space file, or the name of a shipped space.
+        overrides: Changes to the space, as words such as `budget.trials=80`, or as a mapping from
+            dotted keys to values.
+        home: The home folder. Left out, it is `TROCAR_HOME` or `./trocar-home`.
+
+    Returns:
+        The `params` that were trained, the `history` of each epoch's metrics, and the best `epoch`
+        with its `value` and the path of its `checkpoint`.
+
+    Raises:
+        InputError: The space or the data is wrong.
+        RunError: The pipeline raised an error, training diverged, or the disk is full.
+        Interrupted: Ctrl-C, SIGTERM or a hang-up stopped it.
     """
     loaded, place = load_space(space, overrides), Home.at(home)
     summary = inspect_data(loaded, place)
@@ -76,7 +89,7 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
 def _find_training(
     space: Space, params: dict[str, Any], home: Home, fingerprint: object
 ) -> tuple[Recipe, Checkpoints]:
-    """The recipe, and its folder, which is named after everything that shapes the result."""
+    """The recipe and its checkpoints, in a folder named by a hash of what affects the result."""
     recipe = space.recipe(params, space.search.seed, home.cache)
 
     def checkpoints(*parts: Any) -> Checkpoints:

@@ -1,6 +1,7 @@
-"""What every public function does around its own work."""
+"""The checks and error handling that all public functions share."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,25 +9,31 @@ from typing import Any
 
 from trocar.console.terminal import print_log
 from trocar.errors import DiskFullError, disk_full, full_folder
-from trocar.store.home import Home
+from trocar.store.home import Home, refuse_uri
 from trocar_trainables.errors import InputError
 from trocar_trainables.runtime.failures import says_disk_full
 
 
 def as_command(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep a group's home writable by the group, and report a full disk as that.
+    """Wrap a public function.
 
-    Each library has its own error for a full disk, and many of those do not mention it.
+    The wrapper refuses a URI as `out`, and keeps a group's home writable by the group. It also
+    turns any error that a full disk caused into `DiskFullError`, since each library has its own
+    error for that, and many of those do not mention the disk.
     """
     print_log()
+    signature = inspect.signature(function)
 
     @functools.wraps(function)
     def command(*arguments: Any, **options: Any) -> Any:
-        if "home" not in (function.__kwdefaults__ or {}):
+        given = signature.bind(*arguments, **options).arguments
+        if out := given.get("out"):
+            refuse_uri(out, "--out must be a local path", "Write there, then copy the result.")
+        if "home" not in signature.parameters:
             return function(*arguments, **options)
-        home, out = Home.at(options.get("home")), options.get("out")
+        home = Home.at(given.get("home"))
         try:
-            # What is written to `out` is the user's own, and may show patients.
+            # Files written to `out` may show patients, so they are not opened to the group.
             with nullcontext() if out else home.sharing():
                 return function(*arguments, **options)
         except (DiskFullError, BrokenPipeError):
@@ -34,7 +41,7 @@ def as_command(function: Callable[..., Any]) -> Callable[..., Any]:
         except Exception as error:
             paths = (getattr(error, "filename", None), out)
             suspects = [Path(path).absolute() for path in paths if isinstance(path, str | Path)]
-            # Bad input is bad on any disk, unless it is another error in other words.
+            # A full disk does not explain an `InputError`, unless that wraps an error of SQLite's.
             has_other_cause = isinstance(error, InputError) and not _is_storage(error.__context__)
             if says_disk_full(error) or (not has_other_cause and full_folder(home.root, suspects)):
                 raise disk_full(home.root, suspects) from error

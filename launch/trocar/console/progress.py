@@ -22,13 +22,15 @@ from trocar_trainables.support.wording import counted
 
 
 class Display:
+    """The `Listener` that shows a sweep in the terminal, and copies its messages to a log file."""
+
     def __init__(self, quiet: bool) -> None:
         self._console = console()
         self._console.quiet = quiet
         self._live: Live | None = None
         self._refreshed = 0.0
         self.log_file: Path | None = None
-        """Once it is set, it gets all that is told, also when quiet."""
+        """Once this is set, every message is appended to it, even when quiet."""
 
     def log(self, message: str, error: BaseException | None = None) -> None:
         """Write to the log alone."""
@@ -37,12 +39,13 @@ class Display:
 
     def tell(self, message: str) -> None:
         self.log(message)
-        # A sweep outlives the terminal or pipe that it was started from.
+        # The sweep goes on even if its terminal or pipe has been closed.
         with suppress(OSError):
             self._console.print(plain(message))
 
     @contextmanager
     def following(self, record: Record) -> Iterator[None]:
+        """Show this record's progress during the block."""
         self._record = record
         self._refreshed = time.monotonic()
         if not self._console.is_terminal:
@@ -81,7 +84,7 @@ class Display:
 
 
 def seconds_left(record: Record, seconds: float, workers: int) -> float:
-    """An estimate, from the epochs that halving gives out on average; infinite if unknown."""
+    """Estimate the time left from the epochs that halving spends. Infinite if unknown."""
     space = record.space
     hours = max(0.0, space.budget.hours * 3600 - seconds) if space.budget.hours else math.inf
     done = sum(trial.epochs for trial in record.trials)

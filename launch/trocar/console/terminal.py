@@ -20,7 +20,7 @@ Cell = str | int | float | None
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Rich would exit, and a sweep must outlive the pipe that it was printing to."""
+        """Stop printing. Rich would exit, but a sweep must go on when its pipe is closed."""
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
@@ -75,7 +75,7 @@ def show(renderable: Table) -> None:
 
 
 def _texts(column: Sequence[Cell]) -> list[str]:
-    """Numbers that were rounded keep their own decimals, the same for the whole column."""
+    """A column's cells as text. If all its floats have at most three decimals, none is added."""
     floats = [cell for cell in column if isinstance(cell, float)]
     decimals = next((d for d in range(1, 4) if all(round(x, d) == x for x in floats)), None)
 

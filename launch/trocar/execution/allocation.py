@@ -1,11 +1,11 @@
-"""How much each leg gets, and how many run at once."""
+"""How many CPUs and GPUs each trial gets, and how many trials run at once."""
 
 import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trocar.execution.ray import cluster
+from trocar.execution.ray import cluster, internals
 from trocar.execution.ray.cluster import Node, Share
 from trocar.store.home import Home
 from trocar.store.trial import Trial
@@ -14,6 +14,7 @@ from trocar_trainables import InputError
 
 _MOST_PER_GPU = 4
 _HEADROOM = 1.3
+"""A trial on a shared GPU is given this many times its measured peak of memory."""
 
 
 def packed_share(peak: float) -> float:
@@ -23,16 +24,23 @@ def packed_share(peak: float) -> float:
 
 
 class Allocation:
+    """Shares the connected cluster out among a sweep's trials.
+
+    Raises:
+        InputError: No node can hold a trial, or a node cannot see the home, the data or the code.
+    """
+
     def __init__(self, space: Space, home: Home) -> None:
         self._space, self._home, self._asked = space, home, space.resources
         self._nodes, self._seen = cluster.live_nodes(), time.monotonic()
-        self._autoscales = cluster.autoscales()
+        self._autoscales = internals.has_autoscaler()
         self._raised: dict[int, float] = {}
         gpus = self._asked.gpus
         if gpus is None:
             present = any(node.size.gpus for node in self._nodes)
             gpus = float(present or (self._autoscales and cluster.could_launch(Share(1, 1))))
         self.base = self._with_cpus(gpus)
+        """What a trial gets until GPU memory has been measured."""
         if not (self.hosts() or (self._autoscales and cluster.could_launch(self.base))):
             sizes = ", ".join(sorted({str(node.size) for node in self._nodes}))
             more = ", and the autoscaler can add none that does" if self._autoscales else ""
@@ -58,9 +66,11 @@ class Allocation:
         return f"{slots} at a time, with {self.base} each"
 
     def hosts(self) -> list[Node]:
+        """The nodes that can hold a trial."""
         return [node for node in self._nodes if self.base.fits_in(node.size)]
 
     def share(self, trial: Trial, others: Iterable[Trial]) -> Share:
+        """What a trial gets for its next leg, given the GPU memory that it or others have used."""
         gpus = self.base.gpus
         if gpus and self._asked.gpus is None and not self._space.exclusive_metrics:
             # Configurations differ, so one that has not run yet is given room for the largest.
@@ -70,21 +80,25 @@ class Allocation:
         return self._with_cpus(max(gpus, self._raised.get(trial.number, 0)))
 
     def enlarge(self, trial: Trial, had: Share) -> bool:
-        """Double a trial's part of a shared GPU. False if it had a whole one, or none."""
+        """Double a trial's part of a shared GPU. Returns False if it was not sharing one."""
         if not 0 < had.gpus < 1:
             return False
         self._raised[trial.number] = 0.5 if had.gpus <= 0.25 else 1
         return True
 
     def slots(self, share: Share | None = None) -> int:
+        """How many trials with this share the present nodes hold."""
         return sum((share or self.base).fits_in(node.size) for node in self._nodes)
 
-    def has_room(self, out: Iterable[Share]) -> bool:
-        """Whether to hand out another leg. Waiting legs are what makes an autoscaler add nodes."""
-        out = list(out)
-        if len(out) >= (self._asked.concurrency or math.inf):
+    def has_room(self, active: Iterable[Share]) -> bool:
+        """Whether to assign another leg beside those that have these shares.
+
+        An autoscaling cluster is given more than it can hold, as waiting legs make it add nodes.
+        """
+        active = list(active)
+        if len(active) >= (self._asked.concurrency or math.inf):
             return False
-        load = sum(1 / (self.slots(share) or 1) for share in out)
+        load = sum(1 / (self.slots(share) or 1) for share in active)
         return load < (1.5 if self._autoscales else 1) - 1e-6
 
     def _with_cpus(self, gpus: float) -> Share:

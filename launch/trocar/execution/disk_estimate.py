@@ -22,7 +22,7 @@ from trocar_trainables.support.wording import counted
 _SAMPLES = 16
 """How many configurations the pipeline is asked about."""
 _OPEN_ENDED = 100
-"""The trials to reckon with when only hours limit the sweep."""
+"""The number of trials to assume when only hours limit the sweep."""
 
 
 def checkpoint_counts(space: Space, trials: float, workers: int) -> tuple[int, int]:
@@ -50,7 +50,7 @@ def describe_disk(space: Space, home: Home, workers: int) -> list[str]:
     peak, left = checkpoint_counts(space, trials, workers)
     folder = home.sweep(space.name)
     free = free_bytes(folder.root)
-    checkpoint, cache = _asked(space, home, trials) or (_measured(home, space), 0)
+    checkpoint, cache = _declared_sizes(space, home, trials) or (_measured_size(home, space), 0)
     text = "Disk: " if math.isfinite(space.trials) else f"Disk, for {trials} trials: "
     if checkpoint:
         text += (
@@ -73,7 +73,7 @@ def describe_disk(space: Space, home: Home, workers: int) -> list[str]:
     return lines
 
 
-def _asked(space: Space, home: Home, trials: float) -> tuple[float, float] | None:
+def _declared_sizes(space: Space, home: Home, trials: float) -> tuple[float, float] | None:
     """A checkpoint's mean size and the size of all cached stages, if the pipeline can tell."""
     pipeline = space.pipeline_class()
     if (disk_use := space.capabilities.disk_use) is None:
@@ -93,14 +93,14 @@ def _asked(space: Space, home: Home, trials: float) -> tuple[float, float] | Non
         return None
     users = Counter(key for use in uses for key in use.cache)
     stages = {key: size for use in uses for key, size in use.cache.items()}
-    # A stage that only one of the samples needs stands for those of the trials not sampled.
+    # If only one sample needs a stage, each trial is likely to need one of its own.
     cache = sum(
         size * (trials / len(uses) if users[key] == 1 else 1) for key, size in stages.items()
     )
     return statistics.fmean(use.checkpoint for use in uses), cache
 
 
-def _measured(home: Home, space: Space) -> float:
+def _measured_size(home: Home, space: Space) -> float:
     """The mean size of the checkpoints that the sweep, or else `trocar train`, has written."""
     found = list(islice(home.sweep(space.name).trials.glob("*/epoch-*"), 50))
     found = found or list(home.root.glob(f"trainings/{space.name}-{'?' * 8}/epoch-*"))

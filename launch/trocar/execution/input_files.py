@@ -1,4 +1,4 @@
-"""What a run trains with, besides its space and data: libraries, the user's code and weights."""
+"""Hashing the user's code and weights files, so that a sweep notices when they change."""
 
 import json
 import platform
@@ -31,7 +31,7 @@ class InputFiles:
         modules = named_modules(space)
         installed = {module.split(".")[0] for module in modules} - set(_LIBRARIES)
         self.paths = own_modules(modules, installed)
-        """By a name that is the same wherever the code lies."""
+        """Each file by its name in the record. A module's name does not change when it moves."""
         self.paths |= {str(f): f for f in sorted(param_files(space)) if f.suffix != ".log"}
         self._moved: dict[str, str] = {}
         self._stamps = {name: _stamp(path) for name, path in self.paths.items()}
@@ -44,7 +44,7 @@ class InputFiles:
         )
 
     def match_moved(self, earlier: Environment) -> None:
-        """Name each file that has only moved, with its project, as an earlier run did."""
+        """Find the weights files that have moved since an earlier run, and keep their old names."""
         gone = {content: name for name, content in earlier.files.items() if name not in self.paths}
         for name in [name for name in self.paths if name not in earlier.files]:
             if not name.endswith(".py") and (former := gone.pop(self.hashes[name], None)):
@@ -58,11 +58,11 @@ class InputFiles:
         return Space.model_validate(space.model_dump() | {"params": params})
 
     def watch_code_only(self) -> None:
-        """A file that the pipeline itself writes to would otherwise stop every run."""
+        """Make `edited` check modules only, as the pipeline itself may write to another file."""
         self._stamps = {name: stamp for name, stamp in self._stamps.items() if name.endswith(".py")}
 
     def changed_since(self, earlier: Environment) -> list[str]:
-        """The names of the files whose content was another in an earlier run."""
+        """The names of the files whose content differs from that in an earlier run."""
         return [name for name, now in self.hashes.items() if earlier.files.get(name, now) != now]
 
     def edited(self) -> Path | None:
@@ -81,6 +81,7 @@ class InputFiles:
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
+    """A file's size and time of change, which are cheaper to compare than its hash."""
     try:
         found = path.stat()
     except FileNotFoundError:

@@ -11,7 +11,7 @@ from trocar_trainables.support.sources import imported_names, own_locations
 
 SPACE_FILE = "trocar-space.yaml"
 
-# Data, weights and credentials that lie beside the code stay where they are.
+# Only these kinds of file are sent, so that data, weights and credentials beside the code are not.
 _SENT = (".py", ".yaml", ".yml")
 
 

@@ -25,7 +25,7 @@ def without_secrets(text: str) -> str:
 
 
 def append(log: Path, message: str, error: BaseException | None = None) -> None:
-    """Add a message with its time, and the traceback of `error`. A full disk raises nothing."""
+    """Add a message with its time, and the traceback of `error`. A failure to write is ignored."""
     if error:
         message += "\n" + "".join(traceback.format_exception(error)).rstrip()
     now = datetime.now().astimezone().isoformat(timespec="seconds")

@@ -9,14 +9,14 @@ from trocar_trainables.support.wording import suggest
 
 
 def require_weights(space: Space) -> None:
-    """A missing weights file would otherwise show only when a trial that needs it comes up."""
+    """Raise `InputError` for missing weights files now, not when a trial first needs one."""
     files = (path for key, path in param_paths(space) if key == "weights")
     if missing := sorted(path for path in files if not path.exists()):
         raise InputError(*(f"params: the weights {path} do not exist." for path in missing))
 
 
 def inspect_data(space: Space, home: Home) -> DataSummary | None:
-    """Let the pipeline read all its data, if it knows how."""
+    """Have the pipeline read and check all its data. None if it has no `inspect`."""
     pipeline = space.pipeline_class()
     home.create()
     if (inspect := space.capabilities.inspect) is None:

@@ -26,7 +26,11 @@ def dispensable(
 ) -> list[Trial]:
     """The paused trials that are out of reach of promotion, and not worth keeping.
 
-    `queue` is as `Halving.queue` gives it. Its first `spare` such trials are left out.
+    Args:
+        record: The sweep's record.
+        queue: The paused trials, in the order in which they would be promoted.
+        busy: The numbers of the trials in training.
+        spare: How many trials at the front of the queue to keep, beyond those worth keeping.
     """
     queue = list(queue)
     # A trial that trains on may yet diverge, and then those behind it move up.
@@ -40,7 +44,7 @@ def dispensable(
 
 
 def superseded(record: Record, folder: SweepFolder, trial: Trial) -> list[Path]:
-    """Of a trial that will train no more: all but its best checkpoint, or all if it diverged."""
+    """The checkpoints that an ended trial can lose: all but its best, or all if it diverged."""
     checkpoints = record.checkpoints(folder, trial)
     best = checkpoints.path(trial.best_epoch(record.goal)) if trial.scored else None
     return [path for path in checkpoints.folders() if path != best]
@@ -91,7 +95,7 @@ class Pruner:
             self.prune(busy)
 
     def prune(self, busy: Collection[int] = ()) -> None:
-        """`busy` holds the numbers of the trials in training, which are never touched."""
+        """Remove checkpoints now, except those of the trials in training, which `busy` numbers."""
         record, folder, pruned = self._record, self._folder, self._planner.pruned
         if record.header.began_as == 1:
             self._next = math.inf

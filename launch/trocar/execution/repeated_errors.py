@@ -1,4 +1,4 @@
-"""Noticing that the same error keeps coming, before it spends the budget."""
+"""Stopping a sweep whose trials keep failing with the same error, before its budget is gone."""
 
 from collections.abc import Collection
 
@@ -9,10 +9,17 @@ from trocar_trainables.runtime.failures import Failure
 
 
 class RepeatedErrors:
-    """Trials that failed alike, with no trial getting as far in between."""
+    """Counts the trials that fail with the same error in a row.
+
+    The count starts again when any trial finishes a later epoch than these reached.
+
+    Args:
+        record: The sweep's record.
+        retried: The trials that had failed in an earlier run. They are not counted again, or a few
+            bad configurations would stop every run.
+    """
 
     def __init__(self, record: Record, retried: Collection[int]) -> None:
-        """Trials that are `retried` do not count again, or one bad corner would stop every run."""
         self._record = record
         self._retried = retried
         self._trials: list[Trial] = []
@@ -28,11 +35,11 @@ class RepeatedErrors:
         if self._trials and number > self._furthest():
             self._trials = []
 
-    def is_alarming(self) -> bool:
+    def should_stop(self) -> bool:
         count = sum(trial.number not in self._retried for trial in self._trials)
         if count < 4:
             return False
-        # Once the pipeline is known to work, more is put down to bad configurations.
+        # If other trials have got further, the pipeline works, so more failures are tolerated.
         return count >= 8 or all(trial.epochs <= self._furthest() for trial in self._record.trials)
 
     def error(self) -> RunError:
@@ -47,7 +54,7 @@ class RepeatedErrors:
 
 
 def explain(failure: Failure) -> str:
-    """The cause alone for bad input; for a bug, the end of its traceback."""
+    """What to show of a failure: its cause for bad input, or the end of its traceback for a bug."""
     if failure.is_bad_input or not failure.traceback.startswith(("Traceback", "  + Exception")):
         return failure.cause
     return "\n".join(failure.traceback.splitlines()[-12:])

@@ -12,13 +12,15 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Signals:
+    """Raises `Interrupted` for a signal that arrives within `handled`."""
+
     def __init__(self) -> None:
         self._received: int | None = None
         self._deferring = False
 
     @contextmanager
     def handled(self, defer: bool = False) -> Iterator[None]:
-        """With `defer`, the first signal waits for `check`. A second one never waits."""
+        """Handle signals in this block. With `defer`, the first one is raised only by `check`."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -35,6 +37,7 @@ class Signals:
                 signal.signal(number, handler)
 
     def check(self) -> None:
+        """Raise `Interrupted` if a signal has arrived."""
         if self._received:
             raise Interrupted(self._received)
 

@@ -15,7 +15,7 @@ from trocar.reporting.tables import ablation
 from trocar.store.home import Home
 from trocar.store.ranking import finalists, pareto_front, ranked, winner
 from trocar.store.record import Record
-from trocar.store.ties import contest
+from trocar.store.ties import find_ties
 from trocar.store.trial import Trial
 from trocar.store.verdict import tally, verdict
 from trocar.text.data import describe_data
@@ -70,13 +70,13 @@ def _sweep(record: Record, home: Home) -> dict[str, Any]:
     epochs = sum(trial.epochs for trial in record.searched)
     stopped = [trial for trial in record.searched if record.state(trial) == "stopped"]
     spared = {trial: record.space.budget.epochs - trial.epochs for trial in stopped}
-    grid, outcome = ablation(record), contest(record)
+    grid, outcome = ablation(record), find_ties(record)
     return {
         "record": record,
         "name": record.space.name,
         "goal": goal,
         "best": best,
-        "contest": outcome,
+        "ties": outcome,
         "on_top": [outcome.leader, *outcome.tied] if outcome else [],
         "changes": changes(record),
         "verdict": verdict(record),

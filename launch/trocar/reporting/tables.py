@@ -12,7 +12,7 @@ import pyarrow as pa
 from trocar.reporting.choices import value_text
 from trocar.store.ranking import finalists, is_feasible, ranked
 from trocar.store.record import Record
-from trocar.store.ties import Contest, contest
+from trocar.store.ties import Ties, find_ties
 from trocar.store.trial import Trial
 from trocar.text.values import as_text, brief, flatten, number
 from trocar_spaces import Space
@@ -87,7 +87,7 @@ def ablation(record: Record) -> Table | None:
             runs[tuple(trial.choices.get(key, ...) for key in keys)].append(trial)
     seen = (name for cell in runs.values() for name in cell[0].best_metrics(goal))
     metrics = list(dict.fromkeys([*goal.metrics, *_summary_metrics(space, seen)]))
-    rows, outcome = [], contest(record)
+    rows, outcome = [], find_ties(record)
     lost = {finalist.trial for finalist in finalists(record) if finalist.lost}
     for cell in combinations(space.tree, grid_only=True):
         own = runs[tuple(cell.get(key, ...) for key in keys)]
@@ -119,7 +119,7 @@ def _summary_metrics(space: Space, names: Iterable[str]) -> list[str]:
     ]
 
 
-def _standing(record: Record, outcome: Contest, runs: list[Trial], lost: set[Trial]) -> str:
+def _standing(record: Record, outcome: Ties, runs: list[Trial], lost: set[Trial]) -> str:
     """What the verdict says of a cell, in words that need no legend beside the table."""
     own = ranked((run for run in runs if run.confirms is None), record.goal)
     if not own:
@@ -136,7 +136,7 @@ def _standing(record: Record, outcome: Contest, runs: list[Trial], lost: set[Tri
         text = "breaks a constraint"
     elif not outcome.confirmed:
         text += " (one seed)"
-    if (twin := outcome.twins.get(shown)) and twin not in own:
+    if (twin := outcome.duplicates.get(shown)) and twin not in own:
         differing = {k: v for k, v in twin.choices.items() if shown.choices.get(k, ...) != v}
         text += f"; identical to {' '.join(f'{k}={brief(v)}' for k, v in differing.items())}"
     return text

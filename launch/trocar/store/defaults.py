@@ -17,7 +17,7 @@ from trocar_spaces import Space
 
 Params = dict[str, Any]
 Key = tuple[Any, ...]
-"""The way to a value, with the name of each component on it."""
+"""The keys that lead to a value in `params`, each after the name of the component that has it."""
 
 _LEFT_OUT: Any = object()
 
@@ -36,7 +36,7 @@ class FormerDefaults:
     ) -> None:
         self._space = space
         self._former: dict[tuple[Key, str], Any] = {}
-        """By a value's key and its present default."""
+        """Each former default, by its key and the `repr` of its present default."""
         for given, then in [*stored, *(_format_1_examples(space) if began_as == 1 else [])]:
             with suppress(ValidationError):
                 self._compare(given, then, space.resolve(given), ())
@@ -100,14 +100,14 @@ def _is_same_kind(then: Any, now: Any) -> bool:
 
 
 def _can_be_given(value: Any) -> bool:
-    """Not an object's `repr`, nor the former place of a file that has moved with its module."""
+    """Whether a stored default is usable: not an object's `repr`, nor a path that has gone."""
     if not isinstance(value, str):
         return True
     return not value.startswith("<") and (not value.startswith("/") or Path(value).exists())
 
 
 def _format_1_examples(space: Space) -> list[tuple[Params, Params]]:
-    """Format 1 stored no resolved parameters, so these stand in for the built-in pipelines'."""
+    """Examples of the built-in pipelines' defaults under format 1, whose records hold none."""
     model = space.pipeline_class().Params
     if not model.__module__.startswith("trocar_trainables."):
         return []

@@ -1,4 +1,4 @@
-"""Where things live."""
+"""The home: the folder that holds all sweeps, caches and MLflow's data, and the paths in it."""
 
 import os
 import re
@@ -13,16 +13,25 @@ from trocar_trainables import InputError
 from trocar_trainables.support.wording import suggest
 
 HomePath = str | Path | None
-"""Left out, it is `TROCAR_HOME` or else `./trocar-home`."""
+"""A home as a user gives it. Left out, it is `TROCAR_HOME` or else `./trocar-home`."""
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
-"""With one slash, because `Path` turns `s3://bucket` into `s3:/bucket`."""
+"""It matches a single slash, because `Path` turns `s3://bucket` into `s3:/bucket`."""
 _FOLDERS = ("artifacts", "cache", "reports", "sweeps", "trainings")
 _FILES = ("mlflow.db", "mlflow.lock", "protection.lock", "registry.lock")
 
 
+def refuse_uri(given: str | Path, what: str, remedy: str) -> None:
+    """Raise `InputError` for a URI such as `s3://bucket/x`, which would become a local folder."""
+    # Only the scheme is shown, as the rest may hold a password.
+    if scheme := _URI.match(str(given)):
+        raise InputError(f"{what}, and {scheme[0]}/... is a URI. {remedy}")
+
+
 @dataclass(frozen=True)
 class SweepFolder:
+    """The paths of one sweep's files."""
+
     root: Path
 
     @property
@@ -63,12 +72,12 @@ class Home:
     @staticmethod
     def at(path: HomePath) -> "Home":
         given = path or os.environ.get("TROCAR_HOME") or "trocar-home"
-        if scheme := _URI.match(str(given)):
-            raise InputError(
-                f"the home must be a folder, and {scheme[0]}/... is a URI. Give --home or "
-                "TROCAR_HOME a path, such as a mounted volume. To keep results in a bucket, set "
-                "MLFLOW_TRACKING_URI to a server that stores its artifacts there."
-            )
+        refuse_uri(
+            given,
+            "the home must be a folder",
+            "Give --home or TROCAR_HOME a path, such as a mounted volume. To keep results in a "
+            "bucket, set MLFLOW_TRACKING_URI to a server that stores its artifacts there.",
+        )
         return Home(Path(os.path.normpath(Path(given).expanduser().absolute())))
 
     @property
@@ -76,7 +85,7 @@ class Home:
         return self.root / "cache"
 
     def create(self) -> None:
-        """A new home is private, as it holds patients' frames. An existing one keeps its mode."""
+        """Create the home, private as it holds patients' frames. An existing one keeps its mode."""
         try:
             self.root.mkdir(0o700, parents=True, exist_ok=True)
             if (group := self._group()) is not None:

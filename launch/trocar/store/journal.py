@@ -1,4 +1,4 @@
-"""The file behind a record, and the lock that gives it one writer."""
+"""The journal file that stores a record, and the lock that gives it a single writer."""
 
 import json
 import os
@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
-from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.storages.journal._file import BaseJournalFileLock
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 
 from trocar.store.home import SweepFolder
 from trocar_trainables import InputError
 
 
-class _NoLock(BaseJournalFileLock):
-    """There is only one writer, and Optuna's own lock file outlives a killed one by 30 s."""
+class _NoLock(JournalFileOpenLock):
+    """Turns off Optuna's lock file, which would block for 30 s after a driver has been killed.
+
+    `sole_driver` already ensures that there is only one writer.
+    """
 
     def acquire(self) -> bool:
         return True
@@ -26,8 +28,9 @@ class _NoLock(BaseJournalFileLock):
 
 
 def open_storage(folder: SweepFolder) -> JournalStorage:
+    path = str(folder.journal)
     try:
-        return JournalStorage(JournalFileBackend(str(folder.journal), _NoLock()))
+        return JournalStorage(JournalFileBackend(path, _NoLock(path)))
     except ValueError:
         raise InputError(
             f"{folder.journal} is damaged. Run the sweep again, and it resumes from what is whole."
@@ -35,7 +38,7 @@ def open_storage(folder: SweepFolder) -> JournalStorage:
 
 
 def repair(folder: SweepFolder) -> bool:
-    """Cut the journal off before its first broken line, if it has one. The original is kept."""
+    """Cut the journal off before its first broken line, keeping a copy. False if it is whole."""
     if not folder.journal.exists():
         return False
     whole = 0
@@ -78,6 +81,7 @@ def sole_driver(folder: SweepFolder) -> Iterator[None]:
 
 
 def is_running(folder: SweepFolder) -> bool:
+    """Whether some process holds the sweep's lock."""
     try:
         with FileLock(folder.lock, timeout=0):
             return False

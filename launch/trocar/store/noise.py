@@ -17,7 +17,7 @@ _CLOSE = 0.05
 
 @dataclass(frozen=True)
 class Sample:
-    """One configuration's runs."""
+    """The scores of one configuration, one for each seed."""
 
     values: list[float]
     movement: float
@@ -39,8 +39,9 @@ class Sample:
 
 
 def indistinct(leader: Sample, other: Sample, family: Sequence[Sample]) -> bool:
-    """By the Tukey-Kramer test, which allows for the leader being picked from all of `family`.
+    """Whether `other` cannot be told apart from `leader`.
 
+    This is the Tukey-Kramer test, which allows for the leader being picked from all of `family`.
     With one seed each, or with seeds that changed no score, there is no variance to test against.
     Another random stream may still move a score, by about as much as it moves between epochs.
     """

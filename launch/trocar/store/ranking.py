@@ -1,4 +1,4 @@
-"""Who leads, and how sure that is."""
+"""Ranking a sweep's trials: the Pareto front, the finalists and the winner."""
 
 import statistics
 from collections import defaultdict
@@ -37,14 +37,17 @@ def pareto_front(record: Record) -> list[Trial]:
 
 @dataclass(frozen=True)
 class Finalist:
-    """A trial's repeats with fresh seeds. Its own value is left out, as it was chosen for it."""
+    """A trial and its repeats with fresh seeds.
+
+    Its own score is not counted: it was selected for that score, which is therefore biased upwards.
+    """
 
     trial: Trial
     repeats: list[Trial]
-    """Those that completed within the constraints, best first."""
+    """The repeats that completed within the constraints, best first."""
     sample: Sample
     lost: int
-    """Repeats that diverged or broke a constraint."""
+    """How many repeats diverged or broke a constraint."""
 
     @property
     def values(self) -> list[float]:
@@ -61,11 +64,12 @@ class Finalist:
 
     @property
     def median_seed(self) -> Trial:
-        """Of an even number, the worse of the middle two."""
+        """The repeat with the median score. Of an even number, the worse of the middle two."""
         return self.repeats[len(self.repeats) // 2]
 
 
 def chosen_finalists(record: Record) -> list[Trial]:
+    """The best completed trials, which `confirm` repeats with fresh seeds."""
     if not record.space.confirm:
         return []
     completed = (trial for trial in record.searched if record.state(trial) == "completed")
@@ -74,9 +78,9 @@ def chosen_finalists(record: Record) -> list[Trial]:
 
 
 def finalists(record: Record) -> list[Finalist]:
-    """Every trial whose repeats have all ended, best first. Losing a seed ranks it lower.
+    """Every trial whose repeats have all ended, best first. One with a lost seed ranks lower.
 
-    One that was confirmed before an extension stays in, whatever single seeds have come since.
+    A trial that was confirmed before an extension stays in, even if later trials score higher.
     """
     if not record.space.confirm:
         return []
@@ -104,7 +108,7 @@ def too_close(found: list[Finalist]) -> list[Finalist]:
 
 
 def winner(record: Record) -> Trial | None:
-    """The trial that ships, tied or not: the first finalist's median seed, or else the best."""
+    """The trial to promote, tied or not: the first finalist's median seed, or else the best."""
     if found := finalists(record):
         return found[0].median_seed
     leaders = ranked(record.searched, record.goal)

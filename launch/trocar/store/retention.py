@@ -25,7 +25,7 @@ class _Cache:
     """Empty until the pipeline has been imported."""
     import_failed: bool = False
     answers: dict[bool, tuple[object, set[int]]] = field(default_factory=dict)
-    """The last for all trials and the last for some, each with the state that it holds for."""
+    """The last result with `without` and the last with none, each with the state that gave it."""
 
 
 _caches: WeakKeyDictionary[Record, _Cache] = WeakKeyDictionary()

@@ -1,4 +1,4 @@
-"""How much disk files take. A local MLflow's checkpoints are hard links, which count once."""
+"""How much disk files take. Hard links, such as a local MLflow's checkpoints, count once."""
 
 import os
 from collections import Counter

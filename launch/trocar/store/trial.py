@@ -1,4 +1,4 @@
-"""One configuration's training, as the record holds it."""
+"""A trial: the training of one configuration with one seed, as the record holds it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,10 +14,12 @@ from trocar_trainables.support.hashing import digest
 class Trial:
     number: int
     choices: Choices
+    """The searched values, by dotted name, in the terms of the sweep's present space."""
     params: dict[str, Any]
+    """The fixed and searched values, nested as the pipeline takes them."""
     seed: int
     confirms: int | None = None
-    """The finalist that this trial repeats with a fresh seed."""
+    """The number of the finalist that this trial repeats with a fresh seed."""
     target: int = 0
     """The epoch up to which it has been promoted."""
     history: list[Epoch] = field(default_factory=list)
@@ -28,11 +30,12 @@ class Trial:
     setup_seconds: float = 0
     """The longest that constructing its pipeline took, stages included."""
     gpu_memory: float = 0
+    """Its peak, as a share of the GPU."""
     failure: Failure | None = None
     resolved: dict[str, Any] | None = None
     """`params` with every default filled in, once it has been sent to train."""
     environments: list[int] = field(default_factory=list)
-    """Those that it was trained in, as indices into the header's."""
+    """The environments that it was trained in, as indices into `Header.environments`."""
 
     @property
     def epochs(self) -> int:

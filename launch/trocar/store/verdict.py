@@ -1,11 +1,11 @@
-"""A sweep's result in sentences, alike in the terminal and in the report."""
+"""A sweep's result in sentences, for both the terminal and the report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from trocar.store.ranking import finalists, pareto_front, winner
 from trocar.store.record import Record
-from trocar.store.ties import Contest, contest
+from trocar.store.ties import Ties, find_ties
 from trocar.store.trial import Trial
 from trocar.text.values import brief, duration, number
 from trocar_trainables.support.wording import counted
@@ -18,6 +18,7 @@ def choices_line(trial: Trial) -> str:
 
 
 def tally(record: Record) -> str:
+    """As in `demo: 6 stopped, 2 completed; 18 epochs in 40 s.`"""
     states = Counter(record.state(trial) for trial in record.trials)
     counts = ", ".join(f"{count} {state}" for state, count in states.most_common()) or "no trials"
     epochs = counted(sum(trial.epochs for trial in record.trials), "epoch")
@@ -35,18 +36,18 @@ def trials_text(trials: Iterable[Trial]) -> str:
 
 def verdict(record: Record) -> list[str]:
     """What won and how sure that is, a sentence to a line."""
-    best, outcome = winner(record), contest(record)
-    if best is None or outcome is None:
+    best, ties = winner(record), find_ties(record)
+    if best is None or ties is None:
         scored = any(trial.scored for trial in record.trials)
         return ["No trial meets the constraints." if scored else "No trial has a score."]
-    lines = (_on_fresh_seeds if outcome.confirmed else _on_one_seed)(record, best, outcome)
+    lines = (_on_fresh_seeds if ties.confirmed else _on_one_seed)(record, best, ties)
     copies: dict[Trial, list[Trial]] = defaultdict(list)
-    for twin, first in outcome.twins.items():
-        copies[first].append(twin)
+    for duplicate, first in ties.duplicates.items():
+        copies[first].append(duplicate)
     lines += [
-        f"The learning curves of {trials_text([first, *twins])} are identical: what differs "
+        f"The learning curves of {trials_text([first, *duplicates])} are identical: what differs "
         f"between them did not change {record.goal.objective}."
-        for first, twins in list(copies.items())[:_MOST_LISTED]
+        for first, duplicates in list(copies.items())[:_MOST_LISTED]
     ]
     if len(record.goal.directions) > 1:
         front = ", ".join(str(trial.number) for trial in pareto_front(record))
@@ -65,33 +66,33 @@ def space_change_lines(record: Record) -> list[str]:
     ]
 
 
-def _on_one_seed(record: Record, best: Trial, outcome: Contest) -> list[str]:
+def _on_one_seed(record: Record, best: Trial, ties: Ties) -> list[str]:
     score = f"trial {best.number}, {_score(record, best)} (one seed)."
     if not record.space.is_grid:
         return [f"Best{_so_far(record)}: {score}"]
-    lines = [_tie(record, outcome)] if outcome.tied else []
+    lines = [_tie(record, ties)] if ties.tied else []
     lines.append(f"Highest ranked{_so_far(record)}: {score}")
     advice = "" if record.space.confirm else " Set `confirm` to repeat the leading cells."
     return [*lines, f"One seed cannot show that a cell is better than another.{advice}"]
 
 
-def _on_fresh_seeds(record: Record, best: Trial, outcome: Contest) -> list[str]:
+def _on_fresh_seeds(record: Record, best: Trial, ties: Ties) -> list[str]:
     first, *others = finalists(record)
     lead = (
         f"trial {first.trial.number}, with {record.goal.objective} {number(first.mean)} ± "
         f"{number(first.spread)} over {len(first.values)} fresh seeds."
     )
-    lines = [_tie(record, outcome)] if outcome.tied else []
-    lines.append(f"{'Highest ranked' if outcome.tied else 'Winner'}{_so_far(record)}: {lead}")
+    lines = [_tie(record, ties)] if ties.tied else []
+    lines.append(f"{'Highest ranked' if ties.tied else 'Winner'}{_so_far(record)}: {lead}")
     lines.append(f"Its median seed ships: trial {best.number}, {_score(record, best)}.")
     lines += [
         f"Trial {other.trial.number} ({number(other.mean)} ± {number(other.spread)}) cannot "
         "be told apart from it."
         for other in others
-        if other.trial in outcome.tied
+        if other.trial in ties.tied
     ]
     repeated = {other.trial for other in others}
-    if once := [trial for trial in outcome.tied if trial not in repeated]:
+    if once := [trial for trial in ties.tied if trial not in repeated]:
         lines.append(
             f"On one seed, {trials_text(once)} cannot be told apart from it. "
             "A larger `confirm.finalists` repeats more cells."
@@ -104,8 +105,8 @@ def _on_fresh_seeds(record: Record, best: Trial, outcome: Contest) -> list[str]:
     ]
 
 
-def _tie(record: Record, outcome: Contest) -> str:
-    return f"Tied for best{_so_far(record)}: {trials_text([outcome.leader, *outcome.tied])}."
+def _tie(record: Record, ties: Ties) -> str:
+    return f"Tied for best{_so_far(record)}: {trials_text([ties.leader, *ties.tied])}."
 
 
 def _score(record: Record, trial: Trial) -> str:

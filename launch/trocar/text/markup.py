@@ -1,4 +1,4 @@
-"""Users' text as text, in Markdown and LaTeX."""
+"""Escaping users' text for Markdown and LaTeX, and tables in both."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Scores, times and parameters as text, alike in the terminal, in MLflow and in reports."""
+"""Scores, times and parameters as text, for the terminal, MLflow and reports."""
 
 import json
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ def duration(seconds: float) -> str:
 
 
 def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted keys. A component's name stands for the component: `loss`, not `loss.name`."""
+    """Nested values under dotted keys. A component's name goes under `loss`, not `loss.name`."""
     if not isinstance(value, dict) or not value:
         yield name, value
         return
@@ -27,8 +27,10 @@ def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def as_text(value: Any) -> str:
+    """Text as it is and anything else as JSON, cut to the 6,000 characters that MLflow takes."""
     return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:6000]
 
 
 def brief(value: Any) -> str:
+    """As `as_text`, with a float rounded to three digits."""
     return f"{value:.3g}" if isinstance(value, float) else as_text(value)

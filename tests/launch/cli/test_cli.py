@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 
+import click
 import jsonschema
 import pytest
 from click.testing import CliRunner
@@ -135,3 +136,21 @@ def test_any_metric_name_is_made_legal_for_mlflow():
         _validate_metric_name(legal_name(name))
     assert len({legal_name(name) for name in names}) == len(names)
     assert legal_name("val/iou/cystic plate") == "val/iou/cystic plate"
+
+
+@pytest.mark.parametrize("uri", ["s3://bucket/x", "https://me:hunter2@host/x"])
+def test_a_uri_is_refused_wherever_a_command_writes(uri, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    writers = {
+        name: sum(isinstance(param, click.Argument) for param in command.params)
+        for name, command in main.commands.items()
+        if "out" in {param.name for param in command.params}
+    }
+    assert set(writers) >= {"export", "init", "predict", "report"}
+    for name, arguments in writers.items():
+        refusal = invoke(name, *["."] * arguments, "--out", uri, code=2)
+        assert "is a URI" in refusal
+        assert "hunter2" not in refusal
+    with pytest.raises(trocar.InputError, match="is a URI"):
+        trocar.export("any", out=uri)
+    assert not list(tmp_path.iterdir())

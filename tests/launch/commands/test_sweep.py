@@ -9,6 +9,7 @@ import yaml
 from ray.tune.execution.tune_controller import TuneController
 
 import trocar
+from tests.launch.cli.test_cli import invoke
 from trocar import InputError, RunError
 from trocar.execution.allocation import packed_share
 from trocar.execution.ray.cluster import Share
@@ -122,14 +123,30 @@ def test_a_larger_budget_extends_with_new_configurations(lab):
     lab.assert_mirrored()
 
 
-def test_a_changed_space_is_refused_with_the_difference(lab):
-    lab.define(trials=1, epochs=1)
-    before = lab.sweep()
-    with pytest.raises(InputError, match=r"params.x.uniform: \[0, 1\] -> \[0, 2\]"):
-        lab.sweep("params.x={uniform: [0, 2]}")
-    with pytest.raises(InputError, match=r"budget.epochs: 1 -> 2"):
-        lab.sweep("budget.epochs=2")
-    assert lab.status() == before
+def test_a_sweep_is_steered_past_the_edge_of_a_range(lab, capsys):
+    starts = {"start": [{"x": x} for x in (0.1, 0.2, 0.3, 0.4)]}
+    lab.define(trials=4, params={"x": {"uniform": [0, 0.4]}}, search=starts)
+    first = lab.sweep()
+    (edge,) = first["edges"]
+    assert (edge["name"], edge["side"], edge["override"]) == (
+        "x",
+        "high",
+        "params.x.uniform=[0, 0.8]",
+    )
+    for output in (capsys.readouterr().out, invoke("status", "toy", "--home", lab.home)):
+        assert "To widen it: 'params.x.uniform=[0, 0.8]'" in output
+
+    second = lab.sweep(edge["override"], "budget.trials=10")
+    for before, after in zip(first["trials"], second["trials"], strict=False):
+        assert (before["params"], before["run_id"]) == (after["params"], after["run_id"])
+    assert second["trials"][second["best"]["trial"]]["params"]["x"] > 0.4
+    assert [change["first_trial"] for change in second["space_changes"]] == [4]
+    assert "before trial 4: params.x.uniform: [0, 0.4] -> [0, 0.8]" in capsys.readouterr().out
+    assert not lab.repeats()
+    lab.assert_mirrored()
+    with pytest.raises(InputError, match="outside the space"):
+        lab.sweep()
+    assert json.loads(invoke("status", "toy", "--json", "--home", lab.home)) == second
 
 
 def test_impossible_resources_are_refused_before_training(lab):
@@ -213,15 +230,6 @@ def test_a_cut_off_record_resumes_from_what_is_whole(lab, capsys):
     assert len(status["trials"]) == 6
     assert not lab.repeats()
     lab.assert_mirrored()
-
-
-def test_a_newer_format_is_refused(lab):
-    lab.define(trials=1, epochs=1)
-    lab.sweep()
-    journal = lab.home / "sweeps/toy/record.jsonl"
-    journal.write_text(journal.read_text().replace('"format":1', '"format":99'))
-    with pytest.raises(InputError, match="newer trocar"):
-        lab.status()
 
 
 def test_clean_asks_first_and_keeps_the_winner(lab):

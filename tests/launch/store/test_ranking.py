@@ -7,7 +7,7 @@ from tests.launch.records import add, memory_record
 from trocar.reporting.page import table_texts
 from trocar.reporting.tables import ablation
 from trocar.store.ranking import finalists, too_close, winner
-from trocar.store.ties import contest
+from trocar.store.ties import find_ties
 from trocar.store.verdict import verdict
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.goal import Goal
@@ -25,7 +25,7 @@ def record():
     return record
 
 
-def test_the_best_mean_wins_and_its_median_seed_ships(record):
+def test_the_best_mean_wins_and_its_median_seed_is_promoted(record):
     assert (winner(record).confirms, winner(record).value(record.goal)) == (0, 0.8)
     assert not too_close(finalists(record))
     assert verdict(record)[0].startswith("Winner so far: trial 0")
@@ -38,7 +38,7 @@ def test_finalists_within_the_noise_are_said_to_be(record):
     assert verdict(record)[0] == "Tied for best so far: trials 0 and 1."
 
 
-def test_a_lucky_newcomer_does_not_unseat_a_confirmed_winner(record):
+def test_a_lucky_newcomer_does_not_replace_a_confirmed_winner(record):
     add(record, {"x": 0.3}, 0.99)
     assert winner(record).confirms == 0
 
@@ -65,19 +65,19 @@ def grid(curves, repeats=()):
     return record
 
 
-def standings(record):
+def rankings(record):
     table = ablation(record)
     found = [row[-1] for row in table.rows]
     for text in table_texts(table).values():
-        assert all(standing in text for standing in found)
+        assert all(ranking in text for ranking in found)
     return found
 
 
-def test_one_seed_crowns_no_cell():
+def test_one_seed_declares_no_winner():
     # Real training: `uniform`, and two repeat-factor thresholds that repeat no frame.
     uniform, no_repeats = (0.4950, 0.4869, 0.5100, 0.5790), (0.4154, 0.5397, 0.5693, 0.5206)
     record = grid([uniform, no_repeats, no_repeats, (0.1, 0.2, 0.2, 0.2)])
-    assert standings(record) == [
+    assert rankings(record) == [
         "tied for best (one seed)",
         "tied for best (one seed)",
         "tied for best (one seed); identical to shape=b",
@@ -89,7 +89,7 @@ def test_one_seed_crowns_no_cell():
     assert winner(record).number == 0
 
     far_ahead = grid([[0.9], [0.5]])
-    assert standings(far_ahead) == ["ahead (one seed)", "behind (one seed)"]
+    assert rankings(far_ahead) == ["ahead (one seed)", "behind (one seed)"]
     assert "winner" not in " ".join([*lines, *verdict(far_ahead)]).lower()
 
 
@@ -107,14 +107,14 @@ def test_one_seed_crowns_no_cell():
 )
 def test_the_table_and_the_verdict_agree_on_confirmed_cells(repeats, expected):
     record = grid([[0.81], [0.80], [0.3]], repeats)
-    assert standings(record) == [*expected, "behind"]
+    assert rankings(record) == [*expected, "behind"]
     assert ("Winner" in " ".join(verdict(record))) == ("winner" in expected)
     assert winner(record).confirms == 0
 
 
 def test_a_cell_identical_to_the_leader_is_tied_without_being_repeated():
     record = grid([[0.5], [0.5]], [(0.80, 0.81, 0.82)])
-    assert standings(record) == ["tied for best", "tied for best; identical to shape=a"]
+    assert rankings(record) == ["tied for best", "tied for best; identical to shape=a"]
 
 
 def test_equal_cells_are_seldom_told_apart_however_many_there_are():
@@ -122,7 +122,7 @@ def test_equal_cells_are_seldom_told_apart_however_many_there_are():
     for _ in range(200):
         scores = [[rng.gauss(0.7, 0.02) for _ in range(4)] for _ in range(6)]
         record = grid([own[:1] for own in scores], [own[1:] for own in scores])
-        apart += len(contest(record).tied) < 5
+        apart += len(find_ties(record).tied) < 5
     assert apart <= 16
 
 

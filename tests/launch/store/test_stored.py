@@ -18,7 +18,7 @@ STORED_PARAMS = {
 @pytest.mark.parametrize(
     "stored", sorted((REPOSITORY / "tests/stored").iterdir()), ids=lambda p: p.name
 )
-def test_a_stored_sweep_opens_and_extends(lab, shared_ray, stored):
+def test_a_stored_sweep_opens_and_extends_with_a_new_option(lab, shared_ray, stored):
     shutil.copytree(stored, lab.home / "sweeps/toy")
     before = lab.status()
     assert [(t["state"], t["epochs"]) for t in before["trials"]] == [
@@ -30,7 +30,10 @@ def test_a_stored_sweep_opens_and_extends(lab, shared_ray, stored):
     assert trocar.report("toy", home=lab.home).exists()
 
     lab.define(params=STORED_PARAMS, data={}, search={"early_stopping": True}, trials=3)
-    after = lab.sweep("confirm={finalists: 2, seeds: 2}")
+    options = [{"name": "d", "x": 0}, *STORED_PARAMS["variant"]["grid"]]
+    wider = [f"params.variant.grid={json.dumps(options)}", "budget.trials=4"]
+    after = lab.sweep(*wider, "confirm={finalists: 2, seeds: 2}")
+    assert [trial["choices"]["variant"] for trial in after["trials"][:4]] == list("abcd")
     carried_on = lab.record().trials[1]
     assert carried_on.epochs == 3
     assert after["trials"][0]["value"] == before["trials"][0]["value"]

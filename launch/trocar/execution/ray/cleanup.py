@@ -1,7 +1,7 @@
-"""Clearing up after a private cluster, even when its driver is killed outright.
+"""Ending a private cluster's processes and removing its files, even if the driver is killed.
 
-Ray's daemons die with the driver, but their agents stay behind, retrying the dead ones. The janitor
-is this file run as a script. It waits for the driver's end of a pipe to close.
+Ray's daemons die with the driver, but their agents stay behind. So the driver runs this file as a
+separate process, which waits for the driver's end of a pipe to close and then cleans up.
 """
 
 import shutil
@@ -15,23 +15,26 @@ import psutil
 
 @contextmanager
 def cleaning_up(scratch: str) -> Iterator[Callable[[], None]]:
-    """Yield a function that hands over the processes started since. They end with the block."""
+    """Remove the folder `scratch` when the block ends, and kill the processes registered in it.
+
+    Yields a function that registers all child processes started since the block began.
+    """
     command = [sys.executable, "-P", __file__, scratch]
     with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True) as own:
         others = set(psutil.Process().children(recursive=True))
 
-        def hand_over() -> None:
+        def register_processes() -> None:
             started = set(psutil.Process().children(recursive=True)) - others
             print(*(process.pid for process in started), file=own.stdin, flush=True)
 
         try:
-            yield hand_over
+            yield register_processes
         finally:
             # Closing alone would go unnoticed if a forked child still held the pipe.
             print("done", file=own.stdin, flush=True)
 
 
-def _clear_up(scratch: str) -> None:
+def _clean_up(scratch: str) -> None:
     processes = []
     while (line := sys.stdin.readline()) not in ("", "done\n"):
         for pid in line.split():
@@ -45,4 +48,4 @@ def _clear_up(scratch: str) -> None:
 
 
 if __name__ == "__main__":
-    _clear_up(sys.argv[1])
+    _clean_up(sys.argv[1])

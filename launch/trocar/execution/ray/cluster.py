@@ -1,4 +1,4 @@
-"""What a Ray cluster has, and what its nodes can see."""
+"""A Ray cluster's nodes: their resources, and checks that they can run a sweep's trials."""
 
 import shutil
 import tempfile
@@ -9,10 +9,9 @@ from pathlib import Path
 
 import ray
 from filelock import FileLock, Timeout
-from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
-from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from trocar.execution.ray import internals
 from trocar.store.home import Home
 from trocar_spaces import Space
 from trocar_spaces.paths import data_paths
@@ -23,7 +22,7 @@ from trocar_trainables.runtime.recipe import add_code
 
 @dataclass(frozen=True)
 class Share:
-    """What one trial gets, or what one node has."""
+    """An amount of CPUs and GPUs: what one trial gets, or what one node has."""
 
     cpus: float
     gpus: float = 0
@@ -35,7 +34,7 @@ class Share:
         return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
 
     def fits_in(self, node: "Share") -> int:
-        """How many times. A fraction cannot span two GPUs."""
+        """How many such shares a node holds. A fraction of a GPU cannot span two GPUs."""
         by_cpus = int(node.cpus / self.cpus + 1e-6)
         if not self.gpus:
             return by_cpus
@@ -63,25 +62,15 @@ def live_nodes() -> list[Node]:
     ]
 
 
-def _status() -> GetClusterStatusReply:
-    return GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status(10))
-
-
-def autoscales() -> bool:
-    """Only nodes that an autoscaler or KubeRay launched have an instance id."""
-    return any(node.instance_id for node in _status().cluster_resource_state.node_states)
-
-
 def could_launch(share: Share) -> bool:
-    """Ask the autoscaler for a share, and see whether it calls the request infeasible."""
+    """Whether the autoscaler can add a node that holds this share. Asking may start one."""
     request = ray.util.placement_group([share.bundle()])
     try:
-        # It looks at demand every five seconds.
+        # The autoscaler looks at demand every five seconds.
         deadline = time.monotonic() + 16
         while time.monotonic() < deadline and not request.wait(1):
-            for refused in _status().autoscaling_state.infeasible_gang_resource_requests:
-                if any(dict(r.resources_bundle) == share.bundle() for r in refused.requests):
-                    return False
+            if share.bundle() in internals.infeasible_bundles():
+                return False
         return True
     finally:
         ray.util.remove_placement_group(request)
@@ -91,23 +80,23 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
     """Make sure that the other nodes see the home, its locks, the data and the user's code."""
     here = ray.get_runtime_context().get_node_id()
     home.create()
-    # A new file tells a shared folder from one that merely has the same name.
+    # A node sees this new file only if its folder of the same name really is the shared one.
     with (
         tempfile.TemporaryDirectory(dir=home.root, prefix=".seen-") as scratch,
-        FileLock(token := f"{scratch}/lock"),
+        FileLock(lock := f"{scratch}/lock"),
     ):
         # The nodes may run as another member of the home's group.
         shutil.copymode(home.root, scratch)
-        paths = {token: f"the home {home.root}. Give --home a folder that all nodes share."}
+        paths = {lock: f"the home {home.root}. Give --home a folder that all nodes share."}
         paths |= {
             path: f"the data {path}. Mount it there on all nodes."
             for path in data_paths(space)
             if Path(path).exists()
         }
         checks = {
-            node: ray.remote(num_cpus=0)(_look)
+            node: ray.remote(num_cpus=0)(_find_problems)
             .options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False))
-            .remote(paths, token, space.pipeline, space.code)
+            .remote(paths, lock, space.pipeline, space.code)
             for node in nodes
             if node.id != here
         }
@@ -119,13 +108,16 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
         except ray.exceptions.RayTaskError as error:
             problems.append(f"the node {node.name} cannot run trocar: {error.cause}")
         except ray.exceptions.RayError:
-            # A node that has just been lost, or is too busy to answer, is not a mistake.
+            # A node that has just been lost, or is too busy to answer, is not misconfigured.
             continue
     if problems:
         raise InputError(*problems)
 
 
-def _look(paths: dict[str, str], held_lock: str, pipeline: str, code: list[str]) -> list[str]:
+def _find_problems(
+    paths: dict[str, str], held_lock: str, pipeline: str, code: list[str]
+) -> list[str]:
+    """Runs on a node. `paths` maps each path that it must see to the message for missing it."""
     found = [f"cannot see {what}" for path, what in paths.items() if not Path(path).exists()]
     if Path(held_lock).exists():
         with suppress(Timeout), FileLock(held_lock, timeout=0):

@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting one that talks to nobody else."""
+"""Joining a Ray cluster, or starting a private one that listens on loopback only."""
 
 import functools
 import logging
@@ -14,10 +14,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
 from trocar.errors import RunError
+from trocar.execution.ray import internals
 from trocar.execution.ray.cleanup import cleaning_up
 from trocar.text.safety import redact
 from trocar_trainables import InputError
@@ -34,13 +34,13 @@ _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
-    # The searcher limits how many legs are out.
+    # The searcher limits how many legs run at once.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
 
 
 def require_listener(address: str, default_port: int) -> None:
-    """Ray keeps trying a wrong address for minutes."""
+    """Raise `InputError` if nothing listens at an address, which Ray would retry for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         socket.create_connection((parts.hostname, parts.port or default_port), timeout=5).close()
@@ -49,7 +49,7 @@ def require_listener(address: str, default_port: int) -> None:
 
 
 def _is_web_server(address: str) -> bool:
-    """Ray would take its dashboard's port for a head that is still starting, and wait."""
+    """Whether this is a port such as the dashboard's, at which Ray would wait for a head."""
     try:
         with closing(
             HTTPConnection(address, None if ":" in address else 6379, timeout=5)
@@ -67,8 +67,7 @@ TOKEN_REMEDY = "Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token
 @contextmanager
 def connect() -> Iterator[None]:
     """Use the caller's own connection, or `RAY_ADDRESS`, or else a private cluster."""
-    # Under `uv run`, Ray would upload the working folder, frames and all, to run workers from it.
-    with environment(_SETTINGS), _constant("RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+    with environment(_SETTINGS), internals.without_uv_upload():
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         if ray.is_initialized():
             yield
@@ -106,10 +105,8 @@ def _existing_cluster(address: str) -> Iterator[None]:
 def _private_cluster() -> Iterator[None]:
     # In /tmp, because Ray's socket paths must stay under about 100 bytes.
     scratch = tempfile.mkdtemp(prefix="trocar", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
-    # Without the constant, Ray swaps the loopback address for the routable one.
-    with cleaning_up(scratch) as hand_over, _constant("ENABLE_RAY_CLUSTER", False):
-        # Only this file in its HOME stops Ray from probing cloud metadata addresses.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
+    with cleaning_up(scratch) as register_processes, internals.on_loopback():
+        internals.prevent_cloud_probes(Path(scratch))
         daemons = {
             "HOME": scratch,
             USER_HOME: str(Path.home()),
@@ -126,33 +123,20 @@ def _private_cluster() -> Iterator[None]:
                         object_store_memory=100 << 20,
                         logging_level=logging.CRITICAL,
                         log_to_driver=False,
-                        _node_ip_address="127.0.0.1",
-                        # Ray opens the folder that it is given to all users, but not its parent.
-                        _temp_dir=f"{scratch}/r",
+                        **internals.private_init_options(scratch),
                     )
                 except Exception as error:
                     raise RunError(
                         f"Ray did not start: {error} If the machine is busy, try again."
                     ) from error
                 finally:
-                    hand_over()
+                    register_processes()
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
 
 
-@contextmanager
-def _constant(name: str, value: bool) -> Iterator[None]:
-    """Change a setting that Ray reads from the environment only when it is imported."""
-    before = getattr(ray_constants, name)
-    setattr(ray_constants, name, value)
-    try:
-        yield
-    finally:
-        setattr(ray_constants, name, before)
-
-
 @functools.cache
 def _token() -> str:
-    """One for each process, because Ray remembers the first that it sees."""
+    """The private cluster's token. A process keeps one, as Ray caches the first that it reads."""
     return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)

@@ -1,13 +1,16 @@
-"""Sweeps as detached Ray jobs."""
+"""Running sweeps as detached jobs, through Ray's Jobs API."""
 
-import logging
-from collections.abc import Iterator
+import shlex
+import signal
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ray.exceptions import AuthenticationError
-from ray.job_submission import JobDetails, JobSubmissionClient
+from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from trocar.errors import RunError
+from trocar.execution.ray import internals
 from trocar.execution.ray.connection import TOKEN_REMEDY, require_listener
 from trocar.store.home import Home
 from trocar.text.safety import redact
@@ -15,8 +18,84 @@ from trocar_trainables import InputError
 from trocar_trainables.support.environment import environment
 
 
+class Jobs:
+    """The sweeps that were submitted to one cluster. `connect_jobs` makes it."""
+
+    def __init__(self, client: JobSubmissionClient) -> None:
+        self._client = client
+
+    def running(self, sweep: str, home: Home) -> str | None:
+        """The id of the job that is running this sweep in this home, if there is one."""
+        last = self._latest(sweep, home)
+        return last.submission_id if last and not last.status.is_terminal() else None
+
+    def find(self, job: str) -> str:
+        """The id for what a user typed: a sweep's name, or a job's id."""
+        if last := self._latest(job):
+            return str(last.submission_id)
+        if job not in {known.submission_id for known in self._client.list_jobs()}:
+            raise InputError(f"the cluster has no job or submitted sweep {job!r}.")
+        return job
+
+    def start(
+        self, sweep: str, home: Home, command: list[str], folder: str, variables: dict[str, str]
+    ) -> str:
+        """Run a command on the head, in a copy of `folder`, and return the job's id."""
+        # Ray would kill a stopped job after 3 s, before the driver has closed its MLflow runs.
+        variables = {"PYTHONUNBUFFERED": "1", "RAY_JOB_STOP_WAIT_TIME_S": "120"} | variables
+        job: str = self._client.submit_job(
+            # With `exec`, the signal that stops a job reaches the driver itself.
+            entrypoint=f"exec {shlex.join(command)}",
+            runtime_env={"working_dir": folder, "env_vars": variables},
+            metadata={"trocar.sweep": sweep, "trocar.home": str(home.root)},
+        )
+        return job
+
+    def follow(self, job: str, show: Callable[[str], None]) -> int:
+        """Pass a job's log to `show` until the job ends. Returns its exit code."""
+        shown = 0
+        while True:
+            details = self._client.get_job_info(job)
+            log = self._client.get_job_logs(job)
+            if whole_lines := log[shown : log.rfind("\n") + 1]:
+                show(whole_lines[:-1])
+                shown += len(whole_lines)
+            if details.status.is_terminal():
+                break
+            time.sleep(2)
+        if details.status == JobStatus.SUCCEEDED:
+            return 0
+        if details.status == JobStatus.STOPPED:
+            return 128 + signal.SIGTERM
+        if details.driver_exit_code is None:
+            show(str(details.message))
+        code = details.driver_exit_code or 1
+        return 128 - code if code < 0 else code
+
+    def stop(self, job: str) -> None:
+        """Stop a job, and wait until it has ended."""
+        self._client.stop_job(job)
+        while not self._client.get_job_status(job).is_terminal():
+            time.sleep(0.5)
+
+    def _latest(self, sweep: str, home: Home | None = None) -> JobDetails | None:
+        jobs = [
+            job
+            for job in self._client.list_jobs()
+            if (facts := job.metadata or {}).get("trocar.sweep") == sweep
+            and (home is None or facts.get("trocar.home") == str(home.root))
+        ]
+        if len(live := [job for job in jobs if not job.status.is_terminal()]) > 1:
+            ids = ", ".join(str(job.submission_id) for job in live)
+            raise InputError(
+                f"several sweeps named {sweep!r} are running. Give one job's id: {ids}."
+            )
+        return max(live or jobs, key=lambda job: job.start_time or 0, default=None)
+
+
 @contextmanager
-def _jobs(address: str) -> Iterator[JobSubmissionClient]:
+def connect_jobs(address: str) -> Iterator[Jobs]:
+    """Connect to a Jobs API. Ray's errors in the block become `InputError` or `RunError`."""
     shown = redact(address)
     wrong = InputError(f"{shown} is not Ray's Jobs API. Give --address as http://HOST:8265.")
     if not address.startswith(("http://", "https://")):
@@ -25,11 +104,10 @@ def _jobs(address: str) -> Iterator[JobSubmissionClient]:
     client = None
     # Ray prefers these variables to the address that it is given.
     with environment({"RAY_ADDRESS": address, "RAY_API_SERVER_ADDRESS": address}):
-        for logger in ("dashboard.modules.dashboard_sdk", "_private.runtime_env.packaging"):
-            logging.getLogger(f"ray.{logger}").setLevel(logging.ERROR)
+        internals.quiet_job_client()
         try:
             client = JobSubmissionClient(address)
-            yield client
+            yield Jobs(client)
         except AuthenticationError:
             raise InputError(f"{shown} refused the token. {TOKEN_REMEDY}") from None
         except BrokenPipeError:
@@ -39,26 +117,3 @@ def _jobs(address: str) -> Iterator[JobSubmissionClient]:
             if client is None:
                 raise wrong from None
             raise RunError(redact(f"the Jobs API at {shown} failed: {error}")) from None
-
-
-def _last_job(
-    client: JobSubmissionClient, sweep: str, home: Home | None = None
-) -> JobDetails | None:
-    jobs = [
-        job
-        for job in client.list_jobs()
-        if (facts := job.metadata or {}).get("trocar.sweep") == sweep
-        and (home is None or facts.get("trocar.home") == str(home.root))
-    ]
-    if len(live := [job for job in jobs if not job.status.is_terminal()]) > 1:
-        ids = ", ".join(str(job.submission_id) for job in live)
-        raise InputError(f"several sweeps named {sweep!r} are running. Give one job's id: {ids}.")
-    return max(live or jobs, key=lambda job: job.start_time or 0, default=None)
-
-
-def _find(client: JobSubmissionClient, job: str) -> str:
-    if last := _last_job(client, job):
-        return str(last.submission_id)
-    if job not in {known.submission_id for known in client.list_jobs()}:
-        raise InputError(f"the cluster has no job or submitted sweep {job!r}.")
-    return job

@@ -1,4 +1,4 @@
-"""Ray Tune, made to run the coordinator's legs."""
+"""Running the coordinator's legs with Ray Tune. Each leg is one Tune trial."""
 
 import shutil
 import time
@@ -16,16 +16,21 @@ from trocar.errors import RunError
 from trocar.execution.coordinator import Assignment, Coordinator
 from trocar_trainables.runtime.tune import LegTrainable
 
-_LONGEST_START = 60
+_LONGEST_WAIT = 60
+"""After waiting this many seconds for an actor, a leg goes before newer ones."""
 _MOST_RESTARTS = 5
+"""The sweep stops once Tune's controller has crashed this often with no leg ending in between."""
 
 
 class _LeaveTuneError(Exception):
     """Carries the driver's own error out through Tune, which cleans up only after `Exception`."""
 
 
-class _Inbox(tune.Callback):
-    """Only queues, since Tune would blame the trial for an error raised here."""
+class _EventQueue(tune.Callback):
+    """Collects each trial's results and, at its end, its error or "". The searcher handles them.
+
+    They are not handled here, because Tune would count an error raised here against the trial.
+    """
 
     def __init__(self) -> None:
         self.events: deque[tuple[str, dict[str, Any] | str]] = deque()
@@ -47,29 +52,31 @@ class _Inbox(tune.Callback):
 
 
 class _LegSearcher(Searcher):
-    """Tune asks for a suggestion at every turn of its loop, so this is the driver's loop too."""
+    """Gives Tune the next leg. Tune asks at every turn of its loop, so the driver works here."""
 
-    def __init__(self, coordinator: Coordinator, inbox: _Inbox, check: Callable[[], None]) -> None:
+    def __init__(
+        self, coordinator: Coordinator, queue: _EventQueue, check: Callable[[], None]
+    ) -> None:
         super().__init__()
-        self._coordinator, self._inbox, self._check = coordinator, inbox, check
+        self._coordinator, self._queue, self._check = coordinator, queue, check
         self._assignments: dict[str, Assignment] = {}
         self.legs_ended = 0
 
     def suggest(self, trial_id: str) -> Any:
         try:
-            self.read_inbox()
+            self.handle_events()
             self._check()
             assignment = self._coordinator.assign()
         except BaseException as error:
             raise _LeaveTuneError from error
         if assignment is None:
-            return None if self._coordinator.out else Searcher.FINISHED
+            return None if self._coordinator.active else Searcher.FINISHED
         self._assignments[trial_id] = assignment
         return {"leg": assignment.leg, "cpus": assignment.share.cpus, "gpus": assignment.share.gpus}
 
-    def read_inbox(self) -> None:
-        while self._inbox.events:
-            trial_id, event = self._inbox.events.popleft()
+    def handle_events(self) -> None:
+        while self._queue.events:
+            trial_id, event = self._queue.events.popleft()
             if not (assignment := self._assignments.get(trial_id)):
                 continue
             if isinstance(event, str):
@@ -77,17 +84,17 @@ class _LegSearcher(Searcher):
                 self._coordinator.release(self._assignments.pop(trial_id), event)
             else:
                 assignment.ended |= event["ended"]
-                # Popped, because Tune keeps each trial's last result for good.
+                # Popped, because Tune keeps each trial's last result in memory.
                 for progress in event.pop("progress"):
                     self._coordinator.record_progress(assignment, progress)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        """The inbox has this news, and the error with it."""
+        """Nothing to do: the event queue gets the same event, and the error with it."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The record is the only state."""
+        """Nothing to save: all state is in the sweep's record."""
 
 
 class _NewestFirst(FIFOScheduler):
@@ -109,7 +116,7 @@ class _NewestFirst(FIFOScheduler):
         if not self._waiting:
             return None
         oldest, since = next(iter(self._waiting.items()))
-        starved = time.monotonic() - since > _LONGEST_START
+        starved = time.monotonic() - since > _LONGEST_WAIT
         return oldest if starved else next(reversed(self._waiting))
 
 
@@ -117,8 +124,8 @@ def run_legs(coordinator: Coordinator, scratch: Path, check: Callable[[], None])
     """Run legs until there are none. `check` is called often, and may raise to stop."""
     restarts = 0
     while True:
-        inbox = _Inbox()
-        searcher = _LegSearcher(coordinator, inbox, check)
+        queue = _EventQueue()
+        searcher = _LegSearcher(coordinator, queue, check)
         try:
             tune.run(
                 tune.with_resources(LegTrainable, _resources),
@@ -126,7 +133,7 @@ def run_legs(coordinator: Coordinator, scratch: Path, check: Callable[[], None])
                 storage_path=str(scratch.parent),
                 search_alg=searcher,
                 scheduler=_NewestFirst(),
-                callbacks=[inbox],
+                callbacks=[queue],
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: "leg",
@@ -137,11 +144,11 @@ def run_legs(coordinator: Coordinator, scratch: Path, check: Callable[[], None])
         except _LeaveTuneError as carrier:
             raise (carrier.__cause__ or carrier) from None
         except Exception as error:
-            # Tune's controller can trip over an actor that dies at the wrong moment. All that
-            # matters is in the record, so a new controller simply carries on.
+            # Tune's controller can crash when an actor dies at the wrong moment. All state is in
+            # the record, so a new controller can carry on.
             check()
-            searcher.read_inbox()
-            coordinator.abandon(error)
+            searcher.handle_events()
+            coordinator.recover_from_crash(error)
             restarts = 1 if searcher.legs_ended else restarts + 1
             if restarts >= _MOST_RESTARTS:
                 raise RunError(
