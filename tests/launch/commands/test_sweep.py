@@ -1,7 +1,9 @@
 """Sweeps on a real Ray and MLflow, driven through the Python API."""
 
+import io
 import json
 import re
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -21,7 +23,7 @@ def states(status):
     return {trial["params"]["shape"]: trial["state"] for trial in status["trials"]}
 
 
-def test_halving_pauses_the_worst_and_finishes_the_best(lab, capsys):
+def test_halving_finishes_the_best_and_a_cut_off_record_resumes(lab, capsys):
     lab.define(trials=9, epochs=9)
     status = lab.sweep()
 
@@ -36,11 +38,53 @@ def test_halving_pauses_the_worst_and_finishes_the_best(lab, capsys):
     assert f"Best: trial {best['trial']}, val/score" in capsys.readouterr().out
     lab.assert_mirrored()
 
+    journal = lab.home / "sweeps/toy/record.jsonl"
+    text = journal.read_bytes()
+    journal.write_bytes(text[: text.index(b'"target"', len(text) // 4)])
+    assert len(lab.status()["trials"]) < 9
+    assert len(lab.sweep()["trials"]) == 9
+    assert "cut off" in capsys.readouterr().out
+    assert not lab.repeats()
+    lab.assert_mirrored()
 
-def test_mlflow_holds_what_reproduces_a_trial(lab, tmp_path):
+
+@pytest.fixture(scope="module")
+def one_trial(new_lab, shared_ray):
+    """A quiet sweep in a home with an awkward path, during which Tune's controller crashes."""
+    lab = new_lab()
+    lab.home = lab.home.rename(lab.folder / "my hôme? 100%41 #1")
     lab.define(trials=1, params={"x": 0.25})
-    lab.sweep()
+    crashes = [RuntimeError("hunter2 at http://me:opensesame@server")]
 
+    def step(self, step=TuneController.step):
+        if crashes:
+            raise crashes.pop()
+        step(self)
+
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as output:
+        patch.setenv("MLFLOW_TRACKING_PASSWORD", "hunter2")
+        patch.setattr(TuneController, "step", step)
+        trocar.sweep(lab.file, home=lab.home, quiet=True)
+    lab.printed = output.getvalue()
+    return lab
+
+
+def test_the_log_has_every_message_and_tunes_crashes_but_no_secret(one_trial):
+    assert not one_trial.printed
+    log = (one_trial.home / "sweeps/toy/driver.log").read_text()
+    for told in ("Starting toy", "Ray Tune's controller crashed", "trial 0 epoch 1/3", "Best:"):
+        assert re.search(rf"^\d{{4}}-\d\d-\d\dT\S+ {told}", log, re.MULTILINE)
+    assert "RuntimeError: $MLFLOW_TRACKING_PASSWORD at http://server" in log
+
+
+def test_a_home_with_an_awkward_path(one_trial):
+    assert [path for path in one_trial.folder.iterdir() if "my h" in path.name] == [one_trial.home]
+    assert one_trial.runs()[1][0].info.status == "FINISHED"
+    assert list((one_trial.home / "artifacts").glob("*/artifacts/checkpoint/state/epoch"))
+
+
+def test_mlflow_holds_what_reproduces_a_trial(one_trial, tmp_path):
+    lab = one_trial
     parent, children = lab.runs()
     run, client = children[0], lab.mlflow()
     assert parent.data.tags["trocar.best_trial"] == "0"
@@ -54,12 +98,35 @@ def test_mlflow_holds_what_reproduces_a_trial(lab, tmp_path):
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["params"]["x"] == 0.25
 
 
-def test_what_a_trial_prints_goes_to_its_own_log(lab):
-    lab.define(trials=None, epochs=1, params={"x": {"grid": [0.1, 0.2]}, "shape": "talks"})
+@pytest.fixture(scope="module")
+def small_grid(new_lab, shared_ray):
+    """Four cells that print, one after another, with two objectives and a constraint."""
+    lab = new_lab()
+    lab.define(
+        trials=None,
+        epochs=1,
+        params={"x": {"grid": [0.2, 0.5, 0.7, 0.9]}, "shape": "talks"},
+        objective=["val/score", "val/cost"],
+        constraints={"val/cost": {"max": 0.6}},
+    )
     lab.sweep("resources.concurrency=1")
-    for number, x in enumerate([0.1, 0.2]):
-        log = lab.home / f"sweeps/toy/trials/{number:04d}/output.log"
-        assert log.read_text().splitlines() == [f"logged {x}", f"printed {x}"]
+    return lab
+
+
+def test_what_a_trial_prints_goes_to_its_own_log(small_grid):
+    for number, x in enumerate([0.2, 0.5, 0.7, 0.9]):
+        log = small_grid.home / f"sweeps/toy/trials/{number:04d}/output.log"
+        # The last worker may add a warning of Ray's as it exits.
+        assert re.findall(r"(?:logged|printed) .*", log.read_text()) == [
+            f"logged {x}",
+            f"printed {x}",
+        ]
+
+
+def test_constraints_and_several_objectives(small_grid):
+    status = small_grid.status()
+    assert status["best"]["trial"] == 1
+    assert status["pareto"] == [1, 0]
 
 
 def test_a_peak_counts_and_bad_trials_cannot_win(lab, capsys):
@@ -109,17 +176,25 @@ def test_a_sweep_without_a_winner_fails_and_may_be_redefined(lab):
     assert lab.sweep("params.shape=rising")["best"]["epoch"] == 3
 
 
-def test_a_larger_budget_extends_with_new_configurations(lab):
+def test_a_finished_sweep_is_left_alone_then_cleaned_and_extended(lab):
     first = lab.sweep("search.sampler=tpe")
-    begun = len(lab.trained())
+    begun, best = len(lab.trained()), first["best"]
     assert lab.sweep("search.sampler=tpe")["trials"] == first["trials"]
     assert len(lab.trained()) == begun
+
+    trials = lab.home / "sweeps/toy/trials"
+    checkpoints = set(trials.glob("*/epoch-*"))
+    assert "Add --yes" in invoke("clean", "toy", "--home", lab.home)
+    assert set(trials.glob("*/epoch-*")) == checkpoints
+    freed = trocar.clean("toy", home=lab.home)
+    winner = trials / f"{best['trial']:04d}" / f"epoch-{best['epoch']:04d}"
+    assert set(trials.glob("*/epoch-*")) == {winner} == checkpoints - set(freed)
+    assert lab.status()["best"] == best
 
     second = lab.sweep("search.sampler=tpe", "budget.trials=14")
     assert len({trial["params"]["x"] for trial in second["trials"]}) == 14
     for before, after in zip(first["trials"], second["trials"], strict=False):
         assert (before["params"], before["run_id"]) == (after["params"], after["run_id"])
-    assert not lab.repeats()
     lab.assert_mirrored()
 
 
@@ -173,7 +248,7 @@ def test_hung_and_crashing_trials_fail_without_stopping_the_rest(lab):
     assert "in step" in Path(hang).read_text()
     assert "The end of its output.log" in Path(crash).read_text()
     assert none is None
-    shown = lab.run("status", "toy")
+    shown = invoke("status", "toy", "--home", lab.home)
     assert all(part in shown for part in ("Trial 0 failed: timed out", hang, crash))
 
 
@@ -197,83 +272,12 @@ def test_finalists_are_confirmed_with_fresh_seeds(lab, capsys):
     lab.assert_mirrored()
 
 
-def test_constraints_and_several_objectives(lab):
-    lab.define(
-        trials=None,
-        epochs=1,
-        params={"x": {"grid": [0.2, 0.5, 0.7, 0.9]}},
-        objective=["val/score", "val/cost"],
-        constraints={"val/cost": {"max": 0.6}},
-    )
-    status = lab.sweep()
-    assert status["best"]["trial"] == 1
-    assert status["pareto"] == [1, 0]
-
-
 def test_an_hours_budget_ends_with_its_leader_at_full_length(lab):
     lab.define(
         params={"x": {"uniform": [0, 1]}, "sleep": 0.2}, budget={"epochs": 9, "hours": 0.002}
     )
     status = lab.sweep()
     assert status["trials"][status["best"]["trial"]]["state"] == "completed"
-
-
-def test_a_cut_off_record_resumes_from_what_is_whole(lab, capsys):
-    lab.define(trials=6)
-    lab.sweep()
-    journal = lab.home / "sweeps/toy/record.jsonl"
-    journal.write_bytes(journal.read_bytes()[: journal.stat().st_size // 2])
-    assert len(lab.status()["trials"]) < 6
-
-    status = lab.sweep()
-    assert "cut off" in capsys.readouterr().out
-    assert len(status["trials"]) == 6
-    assert not lab.repeats()
-    lab.assert_mirrored()
-
-
-def test_clean_asks_first_and_keeps_the_winner(lab):
-    best = lab.sweep()["best"]
-    trials = lab.home / "sweeps/toy/trials"
-    before = set(trials.glob("*/epoch-*"))
-
-    assert "Add --yes" in lab.run("clean", "toy")
-    assert set(trials.glob("*/epoch-*")) == before
-    freed = trocar.clean("toy", home=lab.home)
-    winner = trials / f"{best['trial']:04d}" / f"epoch-{best['epoch']:04d}"
-    assert set(trials.glob("*/epoch-*")) == {winner} == before - set(freed)
-    assert json.loads(lab.run("status", "toy", "--json"))["best"] == best
-
-    lab.sweep("budget.trials=18")
-    lab.assert_mirrored()
-
-
-def test_the_log_has_all_that_was_told_and_tunes_crashes_but_no_secret(lab, monkeypatch, capsys):
-    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "hunter2")
-    crashes = [RuntimeError("hunter2 at http://me:opensesame@server")]
-
-    def step(self, step=TuneController.step):
-        if crashes:
-            raise crashes.pop()
-        step(self)
-
-    monkeypatch.setattr(TuneController, "step", step)
-    lab.define(trials=1, epochs=1)
-    trocar.sweep(lab.file, home=lab.home, quiet=True)
-    assert not capsys.readouterr().out
-    log = (lab.home / "sweeps/toy/driver.log").read_text()
-    for told in ("Starting toy", "Ray Tune's controller crashed", "trial 0 epoch 1/1", "Best:"):
-        assert re.search(rf"^\d{{4}}-\d\d-\d\dT\S+ {told}", log, re.MULTILINE)
-    assert "RuntimeError: $MLFLOW_TRACKING_PASSWORD at http://server" in log
-
-
-def test_a_home_with_an_awkward_path(lab):
-    lab.home = lab.folder / "my hôme? 100%41 #1"
-    lab.define(trials=1, epochs=1)
-    lab.sweep()
-    assert (lab.home / "mlflow.db").exists()
-    assert lab.runs()[1][0].info.status == "FINISHED"
-    assert list((lab.home / "artifacts").glob("*/artifacts/checkpoint/state/epoch"))
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def forget_modules(package):
         del sys.modules[name]
 
 
-def test_an_edit_is_refused_by_name_until_accepted_and_defaults_stay(lab, own, shared_ray):
+def test_an_edit_is_refused_by_name_until_accepted_and_weights_may_move(lab, own, shared_ray):
     lab.sweep()
     for file, content in ((own / "scale.py", "SCALE = 100"), (lab.folder / "start.pt", "other")):
         before = file.read_text()
@@ -83,12 +83,17 @@ def test_an_edit_is_refused_by_name_until_accepted_and_defaults_stay(lab, own, s
     pipeline = own / "pipeline.py"
     pipeline.write_text(pipeline.read_text().replace("gain: float = 1.0", "gain: float = 3.0"))
     forget_modules(own)
-    status = trocar.sweep(lab.file, ["budget.trials=2"], home=lab.home, accept_changes=True)
+    moved = (lab.folder / "start.pt").rename(own / "start.pt")
+    overrides = [f"params.weights={moved}", "budget.trials=2"]
+    status = trocar.sweep(lab.file, overrides, home=lab.home, accept_changes=True)
     assert [trial["value"] for trial in status["trials"]] == [0.8, 0.8]
     assert [trial["resolved_params"]["gain"] for trial in status["trials"]] == [1, 1]
     accepted = [[each["accepted"] for each in t["environments"]] for t in status["trials"]]
     assert accepted == [[[]], [[f"{own.name}/pipeline.py"]]]
-    assert lab.sweep("budget.trials=2")["state"] == "finished"
+    assert lab.sweep(*overrides)["state"] == "finished"
+    record = lab.record()
+    assert {record.recipe(t, lab.home).params["weights"] for t in record.trials} == {str(moved)}
+    assert not record.header.space_changes
 
 
 def test_an_edit_during_a_sweep_stops_it(lab, own, shared_ray):
@@ -116,14 +121,6 @@ def test_weights_count_as_text_or_in_a_folder(lab, own, key):
     named = own / "model.safetensors" if key == "edits" else own
     files = InputFiles(load_space(lab.file, [f"params.{key}={named}"]), lab.home)
     assert own / "model.safetensors" in files.paths.values()
-
-
-def test_weights_may_move(lab, own, shared_ray):
-    lab.sweep()
-    moved = (lab.folder / "start.pt").rename(own / "start.pt")
-    assert len(lab.sweep(f"params.weights={moved}", "budget.trials=2")["trials"]) == 2
-    record = lab.record()
-    assert {record.recipe(t, lab.home).params["weights"] for t in record.trials} == {str(moved)}
 
 
 def test_a_set_keeps_its_members_in_any_order():

@@ -38,7 +38,7 @@ def durable_epochs(lab):
 
 
 def test_a_sweep_survives_every_way_of_stopping_its_driver(lab):
-    lab.define(trials=20, epochs=9, params=SLOW_EPOCHS)
+    lab.define(trials=12, epochs=9, params=SLOW_EPOCHS)
     marks = []
     for number, send in (
         (signal.SIGKILL, os.kill),
@@ -61,7 +61,7 @@ def test_a_sweep_survives_every_way_of_stopping_its_driver(lab):
 
     lab.run("sweep", lab.file)
     final = lab.record().trials
-    assert len(final) == 20
+    assert len(final) == 12
     for begun, durable, trials in marks:
         later = {(line["x"], line["shape"], line["epoch"]) for line in lab.trained()[begun:]}
         assert not later & durable

@@ -13,9 +13,9 @@ from trocar_trainables.runtime.leg import Leg
 def run(lab):
     def run_leg(until, identity="same", **params):
         space = load_space(lab.file)
-        checkpoints, news = Checkpoints(lab.folder / "trial", identity, space.goal), []
-        Leg(space.recipe(params, 0, lab.home), checkpoints, until, 600).run("cpu", news.append)
-        return news
+        checkpoints, reports = Checkpoints(lab.folder / "trial", identity, space.goal), []
+        Leg(space.recipe(params, 0, lab.home), checkpoints, until, 600).run("cpu", reports.append)
+        return reports
 
     return run_leg
 
@@ -26,8 +26,8 @@ def epochs_trained(lab):
 
 def test_a_leg_reports_the_past_and_trains_only_the_rest(lab, run):
     run(2)
-    news = run(4)
-    assert [number for progress in news for number in progress.epochs] == [1, 2, 3, 4]
+    reports = run(4)
+    assert [number for progress in reports for number in progress.epochs] == [1, 2, 3, 4]
     assert epochs_trained(lab) == [1, 2, 3, 4]
 
 
@@ -37,8 +37,8 @@ def test_a_cut_off_checkpoint_falls_back_on_the_best(lab, run, file):
     damaged = lab.folder / "trial/epoch-0004" / file
     damaged.write_bytes(damaged.read_bytes()[:50])
 
-    news = run(5, shape="overfits")
-    assert news[0].damaged == ["epoch-0004"]
+    reports = run(5, shape="overfits")
+    assert reports[0].damaged == ["epoch-0004"]
     assert epochs_trained(lab) == [1, 2, 3, 4, 3, 4, 5]
 
 

@@ -1,11 +1,8 @@
 """Who can use a home, and where it may lie."""
 
-import importlib
 import os
-import shutil
 import stat
 import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -111,26 +108,3 @@ def test_a_uri_is_no_home(uri, tmp_path, monkeypatch):
             trocar.sweep("demo", home=home)
     assert not list(tmp_path.iterdir())
     assert Home.at("run:1").root == tmp_path / "run:1"
-
-
-def test_a_moved_or_copied_home_carries_on(lab, shared_ray):
-    """The user's code moves too, as it does on another machine."""
-    code = shutil.copy(REPOSITORY / "tests/toy.py", lab.folder / "moving_toy.py")
-    lab.define(pipeline="moving_toy:Toy", code=[])
-    before, trained = lab.sweep(), trocar.train(lab.file, ["params.x=2"], home=lab.home)
-    original, epochs = lab.home, len(lab.trained())
-    lab.home = shutil.copytree(original, lab.folder / "elsewhere/home")
-    shutil.rmtree(original)
-    lab.file = Path(shutil.move(lab.file, lab.home.parent))
-    shutil.move(code, lab.home.parent)
-    del sys.modules["moving_toy"]
-    importlib.invalidate_caches()
-
-    assert lab.sweep() == before
-    assert trocar.train(lab.file, ["params.x=2"], home=lab.home)["history"] == trained["history"]
-    assert len(lab.trained()) == epochs
-    assert len(lab.sweep("budget.trials=9")["trials"]) == 9
-    assert not lab.repeats()
-    assert trocar.clean("toy", home=lab.home)
-    lab.assert_mirrored()
-    assert not original.exists()

@@ -1,7 +1,10 @@
-"""What a released trocar stored must open, whole, in every later one. Never regenerate these."""
+"""Stored sweeps carry on in a later release, and after a move. Never regenerate tests/stored."""
 
+import importlib
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -42,3 +45,26 @@ def test_a_stored_sweep_opens_and_extends_with_a_new_option(lab, shared_ray, sto
     (latest,) = (lab.home / "sweeps/toy/trials/0001").glob("epoch-*/checkpoint.json")
     assert json.loads(latest.read_text())["history"][0] == stored_manifest["history"][0]
     lab.assert_mirrored()
+
+
+def test_a_moved_or_copied_home_carries_on(lab, shared_ray):
+    """The user's code moves too, as it does on another machine."""
+    code = shutil.copy(REPOSITORY / "tests/toy.py", lab.folder / "moving_toy.py")
+    lab.define(pipeline="moving_toy:Toy", code=[])
+    before, trained = lab.sweep(), trocar.train(lab.file, ["params.x=2"], home=lab.home)
+    original, epochs = lab.home, len(lab.trained())
+    lab.home = shutil.copytree(original, lab.folder / "elsewhere/home")
+    shutil.rmtree(original)
+    lab.file = Path(shutil.move(lab.file, lab.home.parent))
+    shutil.move(code, lab.home.parent)
+    del sys.modules["moving_toy"]
+    importlib.invalidate_caches()
+
+    assert lab.sweep() == before
+    assert trocar.train(lab.file, ["params.x=2"], home=lab.home)["history"] == trained["history"]
+    assert len(lab.trained()) == epochs
+    assert len(lab.sweep("budget.trials=9")["trials"]) == 9
+    assert not lab.repeats()
+    assert trocar.clean("toy", home=lab.home)
+    lab.assert_mirrored()
+    assert not original.exists()

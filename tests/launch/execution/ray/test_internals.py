@@ -12,11 +12,11 @@ from trocar.execution.ray import internals
 
 
 def test_the_cluster_status_names_launched_nodes_and_refused_bundles(monkeypatch):
-    from ray._raylet import GcsClient
+    from ray._raylet import InnerGcsClient
     from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 
     reply = GetClusterStatusReply()
-    client = mock.Mock(spec=GcsClient)
+    client = mock.Mock(spec=InnerGcsClient)
     client.get_cluster_status.side_effect = lambda timeout: reply.SerializeToString()
     monkeypatch.setattr("ray.experimental.internal_kv.internal_kv_get_gcs_client", lambda: client)
     node = reply.cluster_resource_state.node_states.add()
