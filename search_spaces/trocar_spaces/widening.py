@@ -65,7 +65,7 @@ def _move(node: Range, end: float, accepts: Callable[[float], bool]) -> float:
             if min(end, moved) < stop < max(end, moved):
                 moved = stop
         moved = int(moved) if node.integer else float(f"{moved:.6g}")
-        if (moved - end) * direction > 0 and accepts(moved):
+        if 0 < (moved - end) * direction < math.inf and accepts(moved):
             return moved
     return end
 
@@ -73,4 +73,8 @@ def _move(node: Range, end: float, accepts: Callable[[float], bool]) -> float:
 def _accepts(space: Space, node: Range, conditions: Conditions, value: float) -> bool:
     """Whether the pipeline takes this value in some configuration."""
     rng, known = random.Random(0), {**conditions, node.name: value}
-    return any(not param_problems(space, sample(space.tree, rng, known)) for _ in range(10))
+    try:
+        return any(not param_problems(space, sample(space.tree, rng, known)) for _ in range(10))
+    except Exception:
+        # A user's validator may raise anything for a value that their space never gives it.
+        return False

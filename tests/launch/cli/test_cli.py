@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 import subprocess
 import sys
 
@@ -154,3 +155,9 @@ def test_a_uri_is_refused_wherever_a_command_writes(uri, tmp_path, monkeypatch):
     with pytest.raises(trocar.InputError, match="is a URI"):
         trocar.export("any", out=uri)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_ui_names_a_port_that_is_taken(lab):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "--port" in invoke("ui", "--port", port, "--home", lab.home, code=2)

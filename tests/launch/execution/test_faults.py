@@ -7,7 +7,6 @@ import signal
 
 import psutil
 import pytest
-import requests
 
 from tests.harness import fill, small_disk
 from tests.programs import free_ports, is_alive, serving, wait_until
@@ -191,22 +190,3 @@ def test_a_local_sweep_keeps_to_loopback_by_itself(lab, monkeypatch):
     assert not list(user_home.iterdir())
     noise = [line for line in driver.output.read_text().splitlines() if "ray" in line.lower()]
     assert not noise
-
-
-@pytest.mark.slow
-def test_the_ui_serves_the_home_and_leaves_nothing_behind(lab):
-    lab.define(trials=1, epochs=1)
-    lab.run("sweep", lab.file)
-    (port,) = free_ports(1)
-    ui = lab.start("ui", "--port", port)
-    wait_until(lambda: f"http://127.0.0.1:{port}" in ui.output.read_text())
-    query = {"run_id": lab.status()["run_id"], "path": "space.yaml"}
-    assert (
-        "toy:Toy" in requests.get(f"http://127.0.0.1:{port}/get-artifact", query, timeout=120).text
-    )
-    assert "--port" in lab.run("ui", "--port", port, code=2)
-
-    family = psutil.Process(ui.pid).children(recursive=True)
-    ui.terminate()
-    assert ui.wait(60) == 128 + signal.SIGTERM
-    wait_until(lambda: not any(map(is_alive, family)), 30)

@@ -6,7 +6,7 @@ from typing import Any
 import optuna
 import pytest
 import yaml
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from tests.launch.records import add
 from tests.toy import Toy
@@ -24,6 +24,11 @@ class Bounded(Toy):
         momentum: float = Field(0.9, ge=0.5, le=0.99)
         depth: int = Field(1, le=6)
         loss: Any = None
+        period: float = 1
+
+        @field_validator("period")
+        def _as_frequency(cls, period):  # noqa: N805
+            return 1 / period
 
 
 @pytest.fixture
@@ -64,6 +69,7 @@ def falling(position):
         ("dropout", {"uniform": [0.1, 0.5]}, falling, "params.dropout.uniform=[0, 0.5]"),
         ("dropout", {"uniform": [0, 0.6]}, rising, "params.dropout.uniform=[0, 0.9]"),
         ("depth", {"int": [1, 5]}, rising, "params.depth.int=[1, 6]"),
+        ("period", {"uniform": [1, 2]}, falling, "params.period.uniform=[0.5, 2]"),
         # Hard limits.
         ("dropout", {"uniform": [0, 0.5]}, falling, None),
         ("momentum", {"uniform": [0.5, 0.99]}, rising, None),
