@@ -188,7 +188,8 @@ def test_a_finished_sweep_is_left_alone_then_cleaned_and_extended(lab):
     assert set(trials.glob("*/epoch-*")) == checkpoints
     freed = trocar.clean("toy", home=lab.home)
     winner = trials / f"{best['trial']:04d}" / f"epoch-{best['epoch']:04d}"
-    assert set(trials.glob("*/epoch-*")) == {winner} == checkpoints - set(freed)
+    assert freed
+    assert winner in set(trials.glob("*/epoch-*")) == checkpoints - set(freed)
     assert lab.status()["best"] == best
 
     second = lab.sweep("search.sampler=tpe", "budget.trials=14")

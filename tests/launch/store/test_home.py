@@ -74,7 +74,7 @@ def test_an_existing_folder_keeps_its_mode(tmp_path, mode):
 def test_a_second_member_can_work_in_a_groups_home(open_folder):
     """The first member's umask shuts the group out, and the folder has no setgid bit."""
     lab = Lab(open_folder)
-    lab.define(trials=2, pipeline="awkward:Secretive", code=AWKWARD, data={})
+    lab.define(trials=7, epochs=2, pipeline="awkward:Secretive", code=AWKWARD, data={})
     lab.home.mkdir()
     os.chown(lab.home, 0, LAB_GROUP)
     lab.home.chmod(0o770)
