@@ -23,7 +23,12 @@ def wider_bounds(space: Space, ask_pipeline: bool = True) -> dict[str, list[floa
     An end moves by the range's width, or by a factor of ten on a log scale. It stops at 0 and at 1,
     where many parameters lose their meaning. The hard limits are 0, a count of 1, and whatever the
     pipeline's `Params` refuses.
+
+    Raises:
+        InputError: `ask_pipeline` is set, and the pipeline cannot be imported.
     """
+    if ask_pipeline:
+        space.pipeline_class()
     bounds = {}
     for node, conditions in dimensions(space.tree):
         if isinstance(node, Range):

@@ -155,8 +155,6 @@ def clean(name: str, yes: bool, home: Path | None) -> None:
             click.echo(f"{size_text(size):>10}  {path}")
         total = size_text(sum(sizes.values()))
         click.echo(f"{counted(len(sizes), 'checkpoint')} can be removed, which frees {total}.")
-        if 0 in sizes.values():
-            click.echo("Those that free nothing share their files with MLflow's copy.")
         return yes or not sizes or _ask("remove them")
 
     if freed := trocar.clean(name, home=home, approve=approve):
