@@ -98,6 +98,8 @@ class DataSummary:
     """The names that the patterns in the pipeline's `metrics` stand for, on this data."""
     absent_metrics: Sequence[str] = ()
     """The names in the pipeline's `metrics` that this data cannot give."""
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    """Counts that `trocar check --json` prints under `data`, as JSON can hold them."""
 
 
 @dataclass(frozen=True)

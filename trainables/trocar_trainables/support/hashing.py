@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trocar_trainables.support.files import write_atomically
+from trocar_trainables.support.progress import progress
 
 
 def digest(value: Any) -> str:
@@ -23,7 +24,8 @@ def hash_files(paths: Iterable[Path], cache: Path) -> list[str]:
     memo = cache / "hashes" / digest(listing)
     if not memo.exists():
         memo.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(memo, "\n".join(hash_file(path) for path, _ in files).encode())
+        hashes = (hash_file(path) for path, _ in progress(files, "Hashing files"))
+        write_atomically(memo, "\n".join(hashes).encode())
     return memo.read_text().split()
 
 
