@@ -70,10 +70,11 @@ def rollback(model: str, home: Path | None) -> None:
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), help="The folder to write to."
 )
+@click.option("--masks", is_flag=True, help="For a video, also write each frame's mask.")
 @home_option
-def predict(model: str, source: Path, out: Path, home: Path | None) -> None:
+def predict(model: str, source: Path, out: Path, masks: bool, home: Path | None) -> None:
     """Run a model on a frame, a folder or a video."""
-    written = trocar.predict(model, source, out, home=home)
+    written = trocar.predict(model, source, out, masks=masks, home=home)
     click.echo(f"Wrote {counted(len(written), 'file')} to {out}")
 
 

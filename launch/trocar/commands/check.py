@@ -1,9 +1,10 @@
-"""Checking a space, its data and its resources without training."""
+"""`trocar check`: checking a space, its data and its resources without training."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from trocar.console.terminal import say, show, table
 from trocar.errors import require_room
@@ -24,7 +25,19 @@ from trocar_trainables.support.wording import counted
 def check(
     space: str | Path, overrides: Overrides = (), *, home: HomePath = None
 ) -> DataSummary | None:
-    """Validate a space, its data and its resources, and estimate its disk use. Nothing trains."""
+    """Validate a space, its data and its resources, and estimate its disk use. Nothing trains.
+
+    Args:
+        space: A YAML file, or the name of a shipped space.
+        overrides: Changes to the space, as `KEY=VALUE` texts or as a mapping.
+        home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
+
+    Returns:
+        What the pipeline found in its data; None if it has no `inspect`.
+
+    Raises:
+        InputError: With every fault of the space, the data and the resources.
+    """
     loaded, place = load_space(space, overrides), Home.at(home)
     problems: list[str] = []
     summary = None
@@ -36,6 +49,9 @@ def check(
         show(table(found.columns, found.rows, found.title))
         say("")
     for note in summary.notes if summary else ():
+        say(f"Note: {note}")
+    say(f"Pipeline: {loaded.pipeline} can {', '.join(loaded.capabilities.abilities())}.")
+    for note in loaded.capabilities.spelling_notes(loaded.pipeline):
         say(f"Note: {note}")
     size = count(loaded.tree)
     configurations = "" if math.isinf(size) else f", {counted(size, 'configuration')}"
@@ -55,6 +71,19 @@ def check(
         say(line)
     say("No errors.")
     return summary
+
+
+def as_document(
+    space: str | Path, overrides: Overrides, summary: DataSummary | None
+) -> dict[str, Any]:
+    """What `trocar check --json` prints, given the result of `check`."""
+    loaded = load_space(space, overrides)
+    can = loaded.capabilities
+    return {
+        "pipeline": {"name": loaded.pipeline, "abilities": can.abilities()},
+        "data": summary and {**summary.figures, "fingerprint": summary.fingerprint},
+        "notes": [*(summary.notes if summary else ()), *can.spelling_notes(loaded.pipeline)],
+    }
 
 
 @contextmanager

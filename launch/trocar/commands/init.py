@@ -1,159 +1,96 @@
-"""Turning a folder of frames and masks into a manifest and a space."""
+"""`trocar init`: turning a folder of labelled frames into a manifest and a space."""
 
-import csv
-import io
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from trocar.console.terminal import say
-from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import InputError
-from trocar_trainables.common.images import open_image
-from trocar_trainables.segmentation.data.formats.folder_splits import deal
-from trocar_trainables.segmentation.data.formats.pairing import pair_up
-from trocar_trainables.segmentation.data.masks import mask_values
-from trocar_trainables.support.wording import counted
+from trocar_trainables.common.tables import read_text
+from trocar_trainables.segmentation.data.formats.shared.folder import Options
+from trocar_trainables.segmentation.data.importing.importer import import_folder
 
-_MOST_CLASSES = 100
-_WIDTH = 320
-
-_SPACE = """\
-# Which head, loss and sampler suit this data? `trocar check` validates this file and the data.
-{name}pipeline: segmentation
-data:
-  format: manifest
-  root: .  # holds frames.csv and classes.csv
-  ignore: {ignore}  # mask ids that neither train nor score
-objective: val/miou
-budget: {{trials: 12, epochs: 9}}  # raise `trials` later to extend the sweep
-# confirm: {{finalists: 3, seeds: 3}}  # retrain the best with fresh seeds
-params:
-  # Small enough for a laptop. On a GPU, try resnet50, and drop `resolution` and the widths.
-  backbone: resnet18
-  output_stride: 32
-  resolution: {resolution}
-  batch_size: {batch_size}
-  learning_rate: {{loguniform: [1e-4, 2e-3]}}
-  head:
-    choice:
-      - {{name: upernet, width: 64}}
-      - {{name: deeplabv3plus, width: 64}}
-  loss: {{choice: [lovasz, cross_entropy]}}
-  sampler:
-    choice:
-      - uniform
-      - {{name: repeat_factor, threshold: {{uniform: [0.05, 0.5]}}}}
-"""
+Videos = str | Path | Sequence[str | int] | None
+"""Names of videos: a list, text with commas between them, or a text file with one on each line."""
 
 
 def init(
     folder: str | Path,
     *,
-    video_pattern: str | None = None,
+    images: str | None = None,
     masks: str | None = None,
+    classes: str | Path | None = None,
+    video_pattern: str | None = None,
+    stills: bool = False,
+    train: Videos = None,
+    val: Videos = None,
+    test: Videos = None,
+    resplit: bool = False,
+    unlabelled: Literal["skip", "background"] | None = None,
+    same_class: bool = False,
     out: str | Path | None = None,
 ) -> Path:
-    """Write `frames.csv`, `classes.csv` and `space.yaml`, and return the space's path.
+    """Recognise a folder's format, and write `frames.csv`, `classes.csv`, a space and a preview.
 
-    They go into `out`, or else into the folder itself. Nothing is overwritten.
+    None of the folder's own files is changed. The options are for what the files leave open.
+
+    Args:
+        folder: The data, as it was published or exported.
+        images: A glob that picks the frames.
+        masks: A glob that picks the masks, or the annotation files.
+        classes: A file that lists the classes, in place of any in the folder.
+        video_pattern: A regular expression whose first group names a frame's video.
+        stills: The frames come from no video, so each may go to any split.
+        train: The training videos. Videos that are then in no split are left out.
+        val: The validation videos.
+        test: The test videos.
+        resplit: Disregard the data's own splits, and deal out whole videos.
+        unlabelled: Whether frames without labels are left out, or show only background.
+        same_class: Folders that each have their own frames all mark the same class.
+        out: The folder to write to. By default, `folder` itself.
+
+    Returns:
+        The path of the space.
+
+    Raises:
+        InputError: The data is faulty or ambiguous, or a file would be overwritten. Nothing has
+            been written then.
     """
     source, target = Path(folder).resolve(), Path(out or folder).resolve()
     if not source.is_dir():
         raise InputError(f"{folder}: no such folder.")
-    if existing := [
-        n for n in ("frames.csv", "classes.csv", "space.yaml") if (target / n).exists()
-    ]:
-        raise InputError(f"{target} already has {', '.join(existing)}. Move them, or give --out.")
-    pairs, notes = pair_up(source, video_pattern, masks)
-    values = _read_values([source / pair.mask for pair in pairs])
-    classes, ignore = _classes(set().union(*values))
-    pairs, on_splits = deal(pairs, [each - set(map(str, ignore)) for each in values])
-    notes += on_splits
-    way = Path(os.path.relpath(source, target))
-    frames = [
-        [(way / p.image).as_posix(), (way / p.mask).as_posix(), p.video, p.split] for p in pairs
-    ]
-    width, height = open_image(source / pairs[0].image).size
-    training = sum(pair.split == "train" for pair in pairs)
-    scale = min(1, _WIDTH / width)
-    contents = {
-        "frames.csv": _csv(["image", "mask", "video", "split"], frames),
-        "classes.csv": _csv(["id", "name", "color"], classes),
-        "space.yaml": _SPACE.format(
-            name=dump_yaml({"name": "-".join(re.findall(r"[^\W_]+", source.name))[:60] or "mine"}),
-            ignore=ignore,
-            resolution=[max(1, round(side * scale / 32)) * 32 for side in (width, height)],
-            batch_size=min(8, max(2, len(pairs) // 8), max(2, training)),
-        ),
-    }
+    if stills and video_pattern:
+        raise InputError("--stills says that there are no videos. Give it or --video-pattern.")
+    if unlabelled not in (None, "skip", "background"):
+        raise InputError(f"unlabelled is {unlabelled!r}. Give 'skip' or 'background'.")
     try:
-        target.mkdir(parents=True, exist_ok=True)
-        for name, content in contents.items():
-            (target / name).write_text(content, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write to {target}: {error.strerror}. Give --out.") from None
-    videos = list(dict.fromkeys(pair.video for pair in pairs))
-    some = ", ".join(videos[:5]) + ", ..." * (len(videos) > 5)
-    found = f"{len(pairs)} frames of {len(videos)} videos ({some})"
-    say(f"Found {found}, and {counted(len(classes), 'class')}.")
-    if ignore:
-        notes.append("Pixels of 255 are taken as unlabelled; `data.ignore` in the space says so.")
-    if (source / "Video01/Labels").is_dir():
-        notes.append("If this is CaDIS, the shipped space `cadis` knows its tasks and splits.")
-    for note in notes:
-        say(note)
-    say(f"Name the classes in {target / 'classes.csv'}, then:")
-    say(f"  {shlex.join(['trocar', 'check', str(target / 'space.yaml')])}")
-    return target / "space.yaml"
-
-
-def _read_values(masks: Sequence[Path]) -> list[set[str]]:
-    """The ids, or else the colours, that each mask holds."""
-    held: list[set[str]] = []
-    values: set[str] = set()
-    problems: list[str] = []
-    for mask in masks:
-        try:
-            held.append(set(mask_values(mask)))
-            values |= held[-1]
-        except InputError as error:
-            problems += error.problems
-        if len(values) > _MOST_CLASSES:
-            raise InputError(
-                f"{mask}: the masks hold over {_MOST_CLASSES} different values. If they were "
-                "scaled or smoothed, export them again without that."
-            )
-    if problems:
-        raise InputError(*problems)
-    if len(values) < 2:
-        raise InputError("the masks hold one value only, so there is nothing to segment.")
-    if any(value.startswith("#") for value in values):
-        # A mask that shows only black or grey reads as ids, but here those are colours too.
-        return [{v if v[0] == "#" else "#" + f"{int(v):02x}" * 3 for v in each} for each in held]
-    return held
-
-
-def _classes(values: set[str]) -> tuple[list[list[str]], list[int]]:
-    """The rows of `classes.csv`, and the ids to ignore."""
-    if any(value.startswith("#") for value in values):
-        return [[str(i), f"class {i}", color] for i, color in enumerate(sorted(values))], []
-    ids = sorted(map(int, values))
-    # Beside small ids, 255 marks unlabelled pixels. In 0/255 or 0/127/255, it is a class.
-    ignore = [ids.pop()] if ids[-1] == 255 and 0 < ids[-2] < 3 * len(ids) + 50 else []
-    return [[str(i), f"class {i}", ""] for i in ids], ignore
-
-
-def _csv(columns: list[str], rows: Iterable[list[str]]) -> str:
-    """Without its last column if that is empty."""
-    table = [columns, *rows]
-    kept = len(columns) - (not any(row[-1] for row in table[1:]))
-    text = io.StringIO()
-    # A spreadsheet would run a cell that starts with one of these. `./` changes no path.
-    safe = (
-        [f"./{cell}" if cell[:1] in tuple("=+-@") else cell for cell in row[:kept]] for row in table
+        re.compile(video_pattern or "")
+    except re.error as error:
+        raise InputError(f"--video-pattern {video_pattern}: {error}.") from None
+    lists = {"train": train, "val": val, "test": test}
+    options = Options(
+        images=images,
+        masks=masks,
+        classes=Path(classes).absolute() if classes else None,
+        video_pattern=video_pattern,
+        stills=stills,
+        unlabelled=unlabelled,
+        same_class=same_class,
+        resplit=resplit,
+        videos={split: _names(given) for split, given in lists.items() if given},
     )
-    csv.writer(text, lineterminator="\n").writerows(safe)
-    return text.getvalue()
+    space = import_folder(source, target, options)
+    say(f"Then: {shlex.join(['trocar', 'check', str(space)])}")
+    return space
+
+
+def _names(given: str | Path | Sequence[str | int]) -> list[str]:
+    if not isinstance(given, str | Path):
+        return [str(name) for name in given]
+    # Unlike `Path.is_file`, this takes text of any length.
+    is_file = isinstance(given, Path) or os.path.isfile(given)  # noqa: PTH113
+    text = read_text(Path(given)) if is_file else str(given)
+    return [name.strip() for name in re.split(r"[,\n]", text) if name.strip()]

@@ -1,5 +1,8 @@
 """`trocar predict`: running a registered model on new frames."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 
 from trocar.promotion.pipelines import capabilities_of
@@ -9,7 +12,7 @@ from trocar_trainables import InputError
 
 
 def predict(
-    model: str, source: str | Path, out: str | Path, *, home: HomePath = None
+    model: str, source: str | Path, out: str | Path, *, masks: bool = False, home: HomePath = None
 ) -> list[Path]:
     """Write a registered model's predictions.
 
@@ -18,6 +21,7 @@ def predict(
             `models:/my-model/2`.
         source: A file or folder that the model's pipeline reads, such as a frame or a video.
         out: The folder to write to. It is created if need be.
+        masks: For a video, also write each frame's mask.
         home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
 
     Returns:
@@ -25,7 +29,7 @@ def predict(
 
     Raises:
         InputError: The source cannot be read, `out` is a file, the model cannot be fetched, or its
-            pipeline has no `predict`.
+            pipeline has no `predict`, or none that takes `masks`.
     """
     if not Path(source).exists():
         raise InputError(f"{source}: no such file or folder.")
@@ -36,6 +40,11 @@ def predict(
         Registry(place).fetched(model) as found,
         capabilities_of(found, place, "predict") as capabilities,
     ):
-        Path(out).mkdir(parents=True, exist_ok=True)
         assert capabilities.predict
-        return capabilities.predict(found.export, Path(source), Path(out))
+        run: Callable[..., list[Path]] = capabilities.predict
+        if masks:
+            if "masks" not in inspect.signature(run).parameters:
+                raise InputError(f"--masks: the pipeline of {model} writes no masks. Leave it out.")
+            run = functools.partial(run, masks=True)
+        Path(out).mkdir(parents=True, exist_ok=True)
+        return run(found.export, Path(source), Path(out))

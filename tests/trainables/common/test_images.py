@@ -63,4 +63,4 @@ def test_listing_is_in_natural_order_without_hidden_files_or_folders(tmp_path):
         (tmp_path / folder).mkdir()
     for name in ("f10.PNG", "f9.jpg", "._f9.jpg", ".DS_Store", "notes.txt", ".thumbnails/f1.png"):
         (tmp_path / name).touch()
-    assert [path.name for path in list_images(tmp_path, "**/*")] == ["f9.jpg", "f10.PNG"]
+    assert [path.name for path in list_images(tmp_path, True)] == ["f9.jpg", "f10.PNG"]

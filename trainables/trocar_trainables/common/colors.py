@@ -1,6 +1,7 @@
-"""Colour changes with an amount for each image, where torchvision takes one for a whole batch.
+"""Colour augmentation with its own amount for each image of a batch.
 
-Images are N × RGB × H × W in [0, 1], and amounts N × 1 × 1 × 1.
+torchvision's functions take one amount for the whole batch. Images are N × RGB × H × W in
+[0, 1], and amounts are N × 1 × 1 × 1.
 """
 
 import torch

@@ -1,17 +1,19 @@
-"""Reading CSV tables as people and spreadsheets save them."""
+"""Reading CSV tables as people and spreadsheets save them, and writing them."""
 
 import contextlib
 import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from trocar_trainables.errors import InputError
 
 MOST_BYTES = 100_000_000
+FORMULA = ("=", "+", "-", "@")
+"""A spreadsheet runs a cell that starts with one of these."""
 
 _DELIMITERS = ",;\t"
 _MOST_TITLE_ROWS = 20
@@ -31,28 +33,62 @@ class TableRow:
         return self.cells[column]
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[TableRow]:
-    """The rows below the header, which is the first row that names every `required` column."""
-    text = _read_text(path)
+class NoHeaderError(InputError):
+    """No row of a table names the columns that were asked for."""
+
+
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), one_of: Sequence[str] = ()
+) -> list[TableRow]:
+    """The rows below the header, which is the first row that names the wanted columns.
+
+    Args:
+        path: The CSV file.
+        required: The columns that the header must have, in lower case with `_` for spaces.
+        optional: Further columns to read.
+        one_of: Columns of which the header must have at least one.
+
+    Raises:
+        InputError: The file cannot be read, has no such header, or has a malformed row.
+    """
+    text = read_text(path)
     for delimiter in _DELIMITERS:
         rows = _rows(path, text, delimiter)
         for _, cells in itertools.islice(rows, _MOST_TITLE_ROWS + 1):
             header = ["_".join(cell.lower().split()) for cell in cells]
-            if set(required) <= set(header):
-                return _named_rows(path, header, rows, [*required, *optional])
-    raise InputError(
-        f"{path}: no header row with the columns {', '.join(required)}. Add one, and separate "
-        "the cells with commas, semicolons or tabs."
+            if set(required) <= set(header) and (not one_of or set(one_of) & set(header)):
+                return _named_rows(path, header, rows, [*required, *optional, *one_of])
+    raise NoHeaderError(
+        f"{path}: no header row with the columns {', '.join([*required, *one_of[:1]])}. Add one, "
+        "and separate the cells with commas, semicolons or tabs."
     )
 
 
-def _read_text(path: Path) -> str:
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a CSV file, row by row.
+
+    Text that a spreadsheet would run as a formula gets a space before it, which `read_table` drops.
+    """
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(
+            [
+                f" {cell}" if isinstance(cell, str) and cell.startswith(FORMULA) else cell
+                for cell in row
+            ]
+            for row in itertools.chain([columns], rows)
+        )
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file's text. Raises `InputError` if it is missing, huge or in another encoding."""
     try:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path}: over {MOST_BYTES:,} bytes. Leave out unused columns.")
         return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        raise InputError(
+            f"{path}: not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8')."
+        ) from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
 

@@ -159,8 +159,8 @@ class Segmentation:
         return evaluate_export(export, context, split)
 
     @classmethod
-    def predict(cls, export: Path, source: Path, out: Path) -> list[Path]:
-        return write_predictions(export, source, out)
+    def predict(cls, export: Path, source: Path, out: Path, masks: bool = False) -> list[Path]:
+        return write_predictions(export, source, out, masks)
 
     @classmethod
     def ensemble(cls, exports: list[Path], directory: Path) -> None:

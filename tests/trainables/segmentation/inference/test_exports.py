@@ -289,7 +289,7 @@ def test_a_video_gives_an_overlay_video_with_the_same_timing(context, export, tm
             picture.pts, picture.time_base = tenth, Fraction(1, 10)
             writer.mux(stream.encode(picture))
         writer.mux(stream.encode())
-    [file] = Segmentation.predict(export, tmp_path / "clip.MKV", tmp_path)
+    file, _ = Segmentation.predict(export, tmp_path / "clip.MKV", tmp_path)
     with av.open(file) as reader:
         painted = list(reader.decode(video=0))
     assert [each.time for each in painted] == pytest.approx([0, 0.1, 0.2, 0.5])

@@ -8,13 +8,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
-from trocar_trainables.common.images import (
-    hash_pixels,
-    is_blank,
-    list_images,
-    natural_order,
-    read_frame,
-)
+from trocar_trainables.common.folders import natural_order
+from trocar_trainables.common.images import hash_pixels, is_blank, list_images, read_frame
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.data.annotations import Annotation, read_annotation

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from trocar_trainables.common.images import IMAGE_SUFFIXES, natural_order
+from trocar_trainables.common.folders import natural_order
+from trocar_trainables.common.images import IMAGE_SUFFIXES
 from trocar_trainables.errors import InputError
 from trocar_trainables.reports.data.annotations import read_annotation
 from trocar_trainables.reports.data.frames import FRAMES_FOLDER, FrameFiles, load_frame, pair_files

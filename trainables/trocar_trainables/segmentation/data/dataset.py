@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from trocar_trainables.common.images import read_frame
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.cadis import read_cadis
 from trocar_trainables.segmentation.data.formats.manifest import read_manifest
 from trocar_trainables.segmentation.data.formats.synthetic import draw_scenes
 from trocar_trainables.segmentation.data.listing import Catalogue, Frame, SemanticClass
+from trocar_trainables.segmentation.data.masks import read_mask
 from trocar_trainables.segmentation.data.settings import SegmentationData
 from trocar_trainables.segmentation.data.splits import deal_videos, default_sizes
-from trocar_trainables.segmentation.data.survey import Facts, Sample, survey
+from trocar_trainables.segmentation.data.survey import Encoding, Facts, Sample, survey
 from trocar_trainables.support.hashing import digest
 from trocar_trainables.support.wording import counted
 
@@ -25,10 +27,21 @@ _RARE_BELOW = 0.1
 
 @dataclass(frozen=True)
 class Dataset:
+    """The classes, and each frame with its split and the facts about it."""
+
     classes: list[SemanticClass]
     labels: dict[str, int]
     samples: list[Sample]
     notes: list[str]
+    encoding: Encoding
+
+    def read_frame(self, frame: Frame) -> NDArray[np.uint8]:
+        """A frame's pixels, as height × width × RGB."""
+        return read_frame(frame.image, self.encoding.bits or 16)
+
+    def read_mask(self, frame: Frame) -> NDArray[np.uint8]:
+        """The label of each of a frame's pixels."""
+        return read_mask(frame.mask, self.labels, self.encoding.readings)
 
     @property
     def names(self) -> list[str]:
@@ -70,6 +83,7 @@ class Dataset:
         return dict(groups)
 
     def fingerprint(self) -> str:
+        """A hash of the classes, pixels, videos and splits. Stored sweeps resume only on theirs."""
         return digest(
             [
                 [(each.id, each.name, each.groups) for each in self.classes],
@@ -86,9 +100,9 @@ def load_dataset(
 ) -> Dataset:
     """Check all the data, and raise one `InputError` with every fault."""
     catalogue = _read_catalogue(data, cache)
-    samples, faults = survey(catalogue, cache, heartbeat)
+    samples, encoding, faults = survey(catalogue, cache, heartbeat)
     problems = [*catalogue.problems, *faults]
-    notes = [*catalogue.notes, *_blank_frames(samples)]
+    notes = [*catalogue.notes, *_blank_frames(samples), *_frame_depth(encoding)]
     if samples and not samples[0][0].split:
         samples = _deal(samples, data.seed)
     problems += _leaks(samples)
@@ -96,7 +110,7 @@ def load_dataset(
         problems += _empty_splits(samples, data)
     if problems:
         raise InputError(*problems, *(f"Not an error: {note}" for note in _blank_frames(samples)))
-    return Dataset(catalogue.classes, catalogue.labels, samples, notes)
+    return Dataset(catalogue.classes, catalogue.labels, samples, notes, encoding)
 
 
 def _read_catalogue(data: SegmentationData, cache: Path) -> Catalogue:
@@ -119,6 +133,7 @@ def _deal(samples: list[Sample], seed: int) -> list[Sample]:
 
 
 def _leaks(samples: Iterable[Sample]) -> Iterator[str]:
+    """A message for each picture and each video that is in two splits."""
     splits: dict[str, dict[str, Frame]] = defaultdict(dict)
     originals: dict[str, Frame] = {}
     for frame, facts in samples:
@@ -142,6 +157,19 @@ def _empty_splits(samples: list[Sample], data: SegmentationData) -> Iterator[str
                 f"{data.root}: no labelled frame is in the {split} split. Training and "
                 "validation each need a video of their own."
             )
+
+
+def _frame_depth(encoding: Encoding) -> Iterator[str]:
+    if encoding.bits and encoding.bits < 16:
+        yield (
+            f"The 16-bit frames use {encoding.bits} bits, so {2**encoding.bits - 1:,} is taken "
+            "as white."
+        )
+    if encoding.dark_frames:
+        yield (
+            f"Nearly black beside the others: {counted(encoding.dark_frames, '16-bit frame')}. If "
+            "they are from a camera with fewer bits, scale them to the others' range."
+        )
 
 
 def _blank_frames(samples: list[Sample]) -> Iterator[str]:

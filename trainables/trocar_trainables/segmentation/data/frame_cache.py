@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from trocar_trainables.common.images import read_frame
 from trocar_trainables.segmentation.data.dataset import Dataset
-from trocar_trainables.segmentation.data.masks import read_mask
 from trocar_trainables.segmentation.inference.predictor import scale_frame
 from trocar_trainables.stages import stage
 from trocar_trainables.support.hashing import digest
@@ -38,7 +36,7 @@ class Batch:
 
 
 def cache_use(dataset: Dataset, split: str, size: tuple[int, int]) -> dict[str, int]:
-    """The bytes of a `FrameStore`'s file, under a name that its other users give it too."""
+    """The size of a `FrameStore`'s file, under a key that is the same wherever it is shared."""
     stored = [facts.size[0] * facts.size[1] * (split != "train") for facts in dataset.facts(split)]
     total = sum(4 * size[0] * size[1] + truth + _ROW_OVERHEAD for truth in stored)
     return {f"frames/{digest(_key(dataset, split, size))}": total}
@@ -57,9 +55,9 @@ def _write(
         with file.open("wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
             for frame in dataset.frames(split):
                 heartbeat()
-                truth = read_mask(frame.mask, dataset.labels)
+                truth = dataset.read_mask(frame)
                 row = (
-                    scale_frame(read_frame(frame.image), size).tobytes(),
+                    scale_frame(dataset.read_frame(frame), size).tobytes(),
                     Image.fromarray(truth).resize(size, Image.Resampling.NEAREST).tobytes(),
                     b"" if split == "train" else truth.tobytes(),
                 )
@@ -70,7 +68,7 @@ def _write(
 
 
 class FrameStore:
-    """One split at one resolution."""
+    """The cached frames and labels of one split at one resolution."""
 
     def __init__(
         self,
@@ -121,7 +119,7 @@ class FrameStore:
             [gather("truth", [row], *self._facts[row].size[::-1])[0] for row in scored],
         )
         if stream is not None:
-            stream.synchronize()  # Holds up this thread alone.
+            stream.synchronize()  # Blocks only the fetching thread.
         return batch
 
     def _cell(self, column: str, row: int) -> NDArray[np.uint8]:
@@ -129,7 +127,7 @@ class FrameStore:
 
 
 def _claim(batch: Batch) -> Batch:
-    """Keep memory that the copying stream allocated from reuse while training reads it."""
+    """Tell CUDA that training reads these tensors, so that their memory is not reused early."""
     if batch.frames.is_cuda:
         for tensor in (batch.frames, batch.labels, *batch.truths):
             tensor.record_stream(torch.cuda.current_stream(tensor.device))

@@ -1,5 +1,7 @@
 """What every data format is read into: a list of frames, and the meaning of mask values."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +12,8 @@ IGNORED = 255
 
 @dataclass(frozen=True)
 class SemanticClass:
+    """A class that masks label."""
+
     id: int
     """The user's number for the class, which predicted masks hold."""
     name: str
@@ -20,6 +24,8 @@ class SemanticClass:
 
 @dataclass(frozen=True)
 class Frame:
+    """A frame's files, and its place in the data."""
+
     image: Path
     mask: Path
     video: str
@@ -29,6 +35,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class Catalogue:
+    """What a data folder lists, before any frame or mask has been opened."""
+
     classes: list[SemanticClass]
     labels: dict[str, int]
     """The label of each value that a mask may hold: an id in decimal, or a colour as `#rrggbb`."""
@@ -36,6 +44,16 @@ class Catalogue:
     problems: list[str] = field(default_factory=list)
     """Faults that leave the other frames worth checking."""
     notes: list[str] = field(default_factory=list)
+
+
+def folded(name: str) -> str:
+    """A form that is the same for names that differ only in case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def is_background(name: str) -> bool:
+    """Whether a class's name says that it is the background."""
+    return bool(re.search(r"background|^[\W_]*bg[\W_]*$", name, re.IGNORECASE))
 
 
 def assign_labels(

@@ -1,6 +1,12 @@
-"""Reading masks as annotation tools save them."""
+"""Reading masks as annotation tools save them.
 
-from collections.abc import Mapping
+A mask's values can be class ids or class colours. Grey levels and palette entries can be either,
+so each mask has up to two readings. Where they differ, the rest of the data set decides.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,52 +16,178 @@ from PIL import Image
 
 from trocar_trainables.common.images import open_image
 from trocar_trainables.errors import InputError
+from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.segmentation.data.settings import LARGEST_ID
+
+BLACK, WHITE = "#000000", "#ffffff"
+VOC_VOID = "#e0e0c0"
+"""The colour of id 255 in PASCAL VOC's palette, which marks unlabelled pixels."""
+
+Labels = Mapping[str, int]
+"""The label of each id, in decimal, and of each colour, as `#rrggbb`."""
 
 _MOST_NAMED = 6
 
 
-def read_mask(path: Path, labels: Mapping[str, int]) -> NDArray[np.uint8]:
-    """The label of each pixel, given `Catalogue.labels`."""
-    codes, used, values = _decode(path, labels)
-    if unknown := [value for value in values if value not in labels]:
-        raise InputError(_undeclared(path, unknown))
-    table = np.zeros(used[-1] + 1, np.uint8)
-    table[used] = [labels[value] for value in values]
-    return table.take(codes)
+def grey(level: int) -> str:
+    """The colour of a grey level."""
+    return "#" + f"{level:02x}" * 3
 
 
-def mask_values(path: Path) -> list[str]:
-    """The ids, or the colours as `#rrggbb`, that a mask holds."""
-    return _decode(path, {})[2]
+def is_grey(color: str) -> bool:
+    return color[1:3] == color[3:5] == color[5:]
 
 
-def _decode(path: Path, labels: Mapping[str, int]) -> tuple[NDArray[Any], NDArray[Any], list[str]]:
-    """A code for each pixel, the codes that occur, and the id or colour that each stands for."""
-    image = open_image(path)
-    if image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression")):
+def label_of(value: str, labels: Labels) -> int | None:
+    """The label of an id or colour, if it has one. An ignored 255 is an ignored white, too."""
+    if value in labels:
+        return labels[value]
+    if value.startswith("#"):
+        other = str(int(value[1:3], 16)) if is_grey(value) else ""
+    else:
+        other = grey(int(value))
+    return IGNORED if labels.get(other) == IGNORED else None
+
+
+@dataclass(frozen=True, slots=True)
+class MaskValues:
+    """The values that occur in a mask, as ids and as colours, in the same order."""
+
+    storage: str
+    """`grey`, `rgb` or `palette`."""
+    ids: tuple[str, ...]
+    """Empty if the values cannot be ids."""
+    colors: tuple[str, ...]
+    """Empty if the values cannot be colours."""
+
+    def readings(self, labels: Labels) -> dict[str, tuple[str, ...]]:
+        """The values as `ids` and as `colors`, with the likelier reading first."""
+        colors = self.colors
+        if self.storage == "palette" and not _fits(colors, labels) and all(map(is_grey, colors)):
+            # Image optimisers turn a grey picture of ids into a palette of those levels.
+            levels = tuple(str(int(color[1:3], 16)) for color in colors)
+            colors = levels if _fits(levels, labels) else colors
+        both = [("ids", self.ids), ("colors", colors)]
+        return {name: each for name, each in both[:: 1 if self.storage == "grey" else -1] if each}
+
+    def read(self, labels: Labels, usual: Mapping[str, str] | None = None) -> tuple[str, ...]:
+        """The values in the reading that holds for this mask. Some may be undeclared.
+
+        Args:
+            labels: The declared ids and colours.
+            usual: The result of `usual_readings`. It decides if the readings give a value to
+                different classes. Otherwise the reading with fewer undeclared values holds.
+        """
+        readings = self.readings(labels)
+        found = {name: [label_of(v, labels) for v in values] for name, values in readings.items()}
+        differ = any(len(set(each) - {None}) > 1 for each in zip(*found.values(), strict=True))
+        if differ and usual and self.storage in usual:
+            return readings[usual[self.storage]]
+        missing = {name: each.count(None) for name, each in found.items()}
+        if min(missing.values()) and missing.get("ids") == min(missing.values()):
+            return readings["ids"]
+        return readings[min(missing, key=missing.__getitem__)]
+
+
+@dataclass(frozen=True)
+class StoredMask:
+    """A decoded mask, whose values have no meaning yet."""
+
+    path: Path
+    values: MaskValues
+    places: NDArray[Any]
+    """For each pixel, the position of its value in `values`."""
+
+    def labelled(self, labels: Labels, usual: Mapping[str, str] | None = None) -> NDArray[np.uint8]:
+        """The label of each pixel. Raises `InputError` if a value is undeclared or ambiguous."""
+        values = self.values.read(labels, usual)
+        found = [label_of(value, labels) for value in values]
+        if None in found:
+            unknown = [value for value in values if label_of(value, labels) is None]
+            raise InputError(_undeclared(self.path, unknown))
+        if self.values.storage == "palette" and not values[0].startswith("#"):
+            self._refuse_two_sets_of_ids(labels)
+        return np.array(found, np.uint8).take(self.places)
+
+    def _refuse_two_sets_of_ids(self, labels: Labels) -> None:
+        indices, levels = self.values.ids, self.values.readings(labels).get("colors")
+        if not levels or levels[0].startswith("#"):
+            return
+        by_index, by_level = ([label_of(v, labels) for v in each] for each in (indices, levels))
+        if None not in by_index and by_index != by_level:
+            raise InputError(
+                f"{self.path}: its palette shows the indices {', '.join(indices)} as the grey "
+                f"levels {', '.join(levels)}, and either could be the ids. Save it as a grey PNG "
+                "of ids."
+            )
+
+
+def read_mask(
+    path: Path, labels: Labels, usual: Mapping[str, str] | None = None
+) -> NDArray[np.uint8]:
+    """The label of each pixel of a mask file. See `MaskValues.read` for the arguments."""
+    return open_mask(path).labelled(labels, usual)
+
+
+def usual_readings(held: Mapping[MaskValues, int], labels: Labels) -> dict[str, str]:
+    """For each kind of storage, whether a data set's masks hold `ids` or `colors`.
+
+    Each mask that only one reading fits is a vote for it. `held` counts the masks by their values.
+    """
+    votes: dict[str, Counter[str]] = defaultdict(Counter)
+    for values, count in held.items():
+        fitting = [name for name, each in values.readings(labels).items() if _fits(each, labels)]
+        if len(fitting) == 1:
+            votes[values.storage][fitting[0]] += count
+    return {
+        storage: max(each, key=each.__getitem__)
+        for storage, each in votes.items()
+        if each["ids"] != each["colors"]
+    }
+
+
+def is_jpeg(image: Image.Image) -> bool:
+    return image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
+
+
+def open_mask(path: Path, image: Image.Image | None = None) -> StoredMask:
+    """Find the values in a mask file, or in `image` if the file has been opened already."""
+    image = image or open_image(path)
+    if is_jpeg(image):
         raise InputError(
-            f"{path}: a JPEG mask, whose compression changes the ids along every edge. "
-            "Export the masks as PNG from the annotation tool."
+            f"{path}: a JPEG mask, whose compression changes the ids along every edge. Export the "
+            "masks as PNG from the annotation tool. Only black-and-white ones can be restored, "
+            "which `trocar init` does."
         )
-    if image.mode == "P":
-        codes = np.asarray(image)
-        used = np.flatnonzero(np.bincount(codes.ravel()))
-        values = _palette_values(path, image, used.tolist(), labels)
-    elif len(image.getbands()) >= 3:
+    if len(image.getbands()) >= 3:
         packed = np.asarray(image.convert("RGB").convert("RGBX")).view(">u4")[..., 0] >> 8
         found = np.unique(packed)
-        codes, used = np.searchsorted(found, packed), np.arange(len(found))
-        values = _color_values([f"#{color:06x}" for color in found], labels)
+        colors = tuple(f"#{color:06x}" for color in found.tolist())
+        ids = tuple(map(str, (found & 255).tolist())) if all(map(is_grey, colors)) else ()
+        return StoredMask(path, MaskValues("rgb", ids, colors), np.searchsorted(found, packed))
+    codes = _ids(path, image)
+    occurs = np.bincount(codes.ravel()) > 0
+    used = np.flatnonzero(occurs).tolist()
+    if image.mode == "P":
+        palette = bytes(image.getpalette() or []).ljust(768, b"\0")
+        colors = tuple(f"#{palette[3 * i : 3 * i + 3].hex()}" for i in used)
+        storage, colors = "palette", colors if len(set(colors)) == len(colors) else ()
+    elif image.mode == "1":
+        storage, colors = "grey", tuple(grey(255 * level) for level in used)
     else:
-        codes = _ids(path, image)
-        used = np.flatnonzero(np.bincount(codes.ravel()))
-        values = [str(number) for number in used]
-    return codes, used, values
+        storage, colors = "grey", tuple(map(grey, used)) if used[-1] < 256 else ()
+    places = (np.cumsum(occurs) - 1).astype(np.uint16).take(codes)
+    return StoredMask(path, MaskValues(storage, tuple(map(str, used)), colors), places)
+
+
+def _fits(values: Sequence[str], labels: Labels) -> bool:
+    return all(label_of(value, labels) is not None for value in values)
 
 
 def _ids(path: Path, image: Image.Image) -> NDArray[Any]:
     stored = np.asarray(image.getchannel(0) if image.mode == "LA" else image)
+    if stored.dtype == np.uint8:
+        return stored
     ids = stored.astype(np.uint16) if np.isfinite(stored).all() else None
     if ids is None or not np.array_equal(ids, stored):
         raise InputError(
@@ -63,32 +195,6 @@ def _ids(path: Path, image: Image.Image) -> NDArray[Any]:
             "Save class ids as an 8-bit or 16-bit PNG."
         )
     return ids
-
-
-def _color_values(colors: list[str], labels: Mapping[str, int]) -> list[str]:
-    """The colours themselves, unless they are grey levels that stand for ids."""
-    listed = all(color in labels for color in colors)
-    if not listed and all(color[1:3] == color[3:5] == color[5:] for color in colors):
-        return [str(int(color[1:3], 16)) for color in colors]
-    return colors
-
-
-def _palette_values(
-    path: Path, image: Image.Image, used: list[int], labels: Mapping[str, int]
-) -> list[str]:
-    """Annotation tools put ids in the indices; image optimisers renumber them and keep colours."""
-    palette = bytes(image.getpalette() or []).ljust(768, b"\0")
-    indices = [str(index) for index in used]
-    shown = _color_values([f"#{palette[3 * i : 3 * i + 3].hex()}" for i in used], labels)
-    if len(set(shown)) < len(shown) or not all(value in labels for value in shown):
-        return indices
-    by_index, by_level = ([labels.get(value) for value in each] for each in (indices, shown))
-    if not shown[0].startswith("#") and None not in by_index and by_index != by_level:
-        raise InputError(
-            f"{path}: its palette shows the indices {', '.join(indices)} as the grey levels "
-            f"{', '.join(shown)}, and either could be the ids. Save it as a grey PNG of ids."
-        )
-    return shown
 
 
 def _undeclared(path: Path, values: list[str]) -> str:

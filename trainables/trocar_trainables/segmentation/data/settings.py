@@ -12,6 +12,7 @@ LARGEST_ID = 65_535
 
 
 def parse_id(text: str) -> int:
+    """A class id from its text. Raises `ValueError` for anything else."""
     # Spreadsheets and pandas write whole numbers as 3.0.
     if (whole := re.fullmatch(r"\+?([0-9]{1,5})(\.0)?", text)) and int(whole[1]) <= LARGEST_ID:
         return int(whole[1])
@@ -34,6 +35,8 @@ def _mask_value(given: object) -> int | str:
 
 
 class SegmentationData(Settings):
+    """Where the frames are, and which of their pixels to ignore."""
+
     format: Literal["manifest", "cadis", "synthetic"] = "manifest"
     root: Path | None = None
     ignore: tuple[Annotated[int | str, BeforeValidator(_mask_value)], ...] = ()

@@ -9,7 +9,7 @@ from trocar_trainables.common.seeds import derive_seed
 
 
 def default_sizes(videos: int) -> dict[str, int]:
-    """The videos in each split of a manifest without a `split` column. Stored sweeps rely on it."""
+    """How many videos each split gets where a manifest names none. Stored sweeps rely on it."""
     val, test = max(round(0.2 * videos), min(3, videos // 3), 1), round(0.15 * videos)
     return {"train": videos - val - test, "val": val, "test": test}
 
@@ -19,11 +19,11 @@ def deal_videos(
 ) -> dict[str, str]:
     """Each video's split, given which classes it shows. Rare classes are placed first."""
     room = dict(sizes)
-    waiting = sorted(shows, key=lambda video: derive_seed(seed, "split", video))
+    waiting = dict.fromkeys(sorted(shows, key=lambda video: derive_seed(seed, "split", video)))
     dealt: dict[str, str] = {}
 
     def place(video: str, split: str) -> None:
-        waiting.remove(video)
+        del waiting[video]
         dealt[video] = split
         room[split] -= 1
 
@@ -34,6 +34,6 @@ def deal_videos(
             if offer is not None and room[split] and not has_it:
                 place(offer, split)
     for split in room:
-        for video in waiting[: room[split]]:
+        for video in list(waiting)[: room[split]]:
             place(video, split)
     return dealt

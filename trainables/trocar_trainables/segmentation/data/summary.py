@@ -1,6 +1,7 @@
 """What `trocar check` says about segmentation data."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trocar_trainables.pipeline import SPLITS, DataSummary, Table
 from trocar_trainables.segmentation.data.dataset import Dataset
@@ -9,6 +10,7 @@ from trocar_trainables.segmentation.training.samplers import PAPER_THRESHOLD, cl
 
 
 def summarize(dataset: Dataset) -> DataSummary:
+    """Tables of the splits and classes, notes on oddities, and the totals for programs."""
     pixels = {split: dataset.pixels(split) for split in SPLITS if dataset.frames(split)}
     splits = Table(
         "Splits",
@@ -42,7 +44,21 @@ def summarize(dataset: Dataset) -> DataSummary:
         )
     perfect = np.where(pixels["val"].any(axis=0), 1.0, np.nan)
     metrics = ["val/loss", *iou_metrics(perfect, dataset.names, dataset.groups(), "val")]
-    return DataSummary(dataset.fingerprint(), [splits, classes], notes, metrics)
+    figures = _figures(dataset, pixels)
+    return DataSummary(dataset.fingerprint(), [splits, classes], notes, metrics, figures=figures)
+
+
+def _figures(dataset: Dataset, pixels: dict[str, NDArray[np.int64]]) -> dict[str, object]:
+    totals = np.sum([counts.sum(axis=0) for counts in pixels.values()], axis=0)
+    return {
+        "frames": len(dataset.samples),
+        "videos": len({frame.video for frame, _ in dataset.samples}),
+        "splits": {split: len(counts) for split, counts in pixels.items()},
+        "classes": [
+            {"id": each.id, "name": each.name, "pixels": int(total)}
+            for each, total in zip(dataset.classes, totals, strict=True)
+        ],
+    }
 
 
 def _blanks(dataset: Dataset, split: str) -> int:

@@ -52,7 +52,8 @@ def write_export(network: Network, head: Head, dataset: Dataset, directory: Path
     networks = [{"folder": "network-0", "loader": portable.__name__, "size": network.size}]
     frames = {digest for video in dataset.digests("train").values() for digest in video}
     requirements = _REQUIREMENTS | _distributions(architecture.code.libraries - _REQUIREMENTS)
-    _finish(directory, classes, networks, frames, requirements, probe)
+    description = {"classes": classes, "networks": networks, "frame_bits": dataset.encoding.bits}
+    _finish(directory, description, frames, requirements, probe)
     if head.name not in Head.built_in:
         _check_own_head(head, architecture, directory)
 
@@ -78,7 +79,7 @@ def write_ensemble(exports: list[Path], directory: Path) -> None:
     frames = {digest for info in infos for digest in info.trained_frames}
     requirements = {name for info in infos for name in info.requirements}
     probe = [value for info in infos for value in info.probe]
-    _finish(directory, description["classes"], networks, frames, requirements, probe)
+    _finish(directory, description | {"networks": networks}, frames, requirements, probe)
 
 
 def _write_network(network: Network, architecture: Architecture, folder: Path) -> None:
@@ -116,17 +117,15 @@ def _check_own_head(head: Head, architecture: Architecture, export: Path) -> Non
 
 def _finish(
     directory: Path,
-    classes: list[dict[str, Any]],
-    networks: list[dict[str, Any]],
+    description: dict[str, Any],
     frames: set[str],
     requirements: set[str],
     probe: list[float],
 ) -> None:
-    description = {"classes": classes, "networks": networks}
     (directory / predictor.DESCRIPTION).write_text(json.dumps(description, indent=2))
     shutil.copyfile(predictor.__file__, directory / "predictor.py")
     ModelInfo(
-        classes=[each["name"] for each in classes],
+        classes=[each["name"] for each in description["classes"]],
         trained_frames=sorted(frames),
         requirements=sorted(requirements),
         example=[{"image": predictor.encode_png(predictor.color_card((48, 32)))}],

@@ -1,7 +1,10 @@
 """Writing an export's masks and overlays for images and videos."""
 
 import functools
-from fractions import Fraction
+import logging
+import shutil
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,48 +12,77 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from trocar_trainables.common.images import IMAGE_SUFFIXES, list_images, read_upright
+from trocar_trainables.common.folders import walk
+from trocar_trainables.common.images import IMAGE_SUFFIXES, is_image, read_upright
+from trocar_trainables.common.tables import write_table
+from trocar_trainables.common.video import VIDEO_SUFFIXES, open_video, write_video
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import load_predictor
-from trocar_trainables.segmentation.inference.overlays import legend, overlay, stack
+from trocar_trainables.segmentation.data.listing import SemanticClass
+from trocar_trainables.segmentation.inference.overlays import class_colors, legend, overlay, stack
 from trocar_trainables.support.files import publish
+from trocar_trainables.support.progress import progress
+from trocar_trainables.support.wording import counted
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts")
-
-_TICK = Fraction(1, 90_000)
-"""The unit of time in overlay videos, in seconds."""
+_log = logging.getLogger("trocar")
 
 
-class _Painter:
-    """An export's masks and overlays, computed on a GPU where there is one."""
+class _Model:
+    """An export that segments frames, on a GPU where there is one, and draws the result."""
 
     def __init__(self, export: Path) -> None:
         self._predictor = load_predictor(export)
         self._predictor.move_to("cuda" if torch.cuda.is_available() else "cpu")
-        self._colors = [each["color"] for each in self._predictor.classes]
-        names = [each["name"] for each in self._predictor.classes]
-        self._legend = functools.lru_cache(1)(functools.partial(legend, names, self._colors))
+        classes = [
+            SemanticClass(each["id"], each["name"], color=each["color"])
+            for each in self._predictor.classes
+        ]
+        self.names = [each.name for each in classes]
+        # Exports of format 1 were trained on all 16 bits of a 16-bit frame.
+        self.frame_bits: int = getattr(self._predictor, "frame_bits", 16)
+        self._colors = class_colors(classes)
+        self._legend = functools.lru_cache(1)(functools.partial(legend, self.names, self._colors))
 
-    def paint(self, frame: NDArray[np.uint8]) -> tuple[Image.Image, Image.Image]:
-        labels = self._predictor.segment(frame).byte().cpu().numpy()
-        tinted = overlay(Image.fromarray(frame), labels, self._colors)
-        mask = Image.fromarray(self._predictor.ids[labels])
-        return mask, stack([tinted, self._legend(tinted.width)])
+    def labels(self, frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        return np.asarray(self._predictor.segment(frame).byte().cpu().numpy())
+
+    def mask(self, labels: NDArray[np.uint8]) -> Image.Image:
+        return Image.fromarray(self._predictor.ids[labels])
+
+    def overlay(
+        self, frame: NDArray[np.uint8], labels: NDArray[np.uint8], size: tuple[int, int]
+    ) -> Image.Image:
+        """The tinted frame at this width and height, above a legend."""
+        tinted = overlay(Image.fromarray(frame), labels, self._colors).resize(size)
+        return stack([tinted, self._legend(tinted.width)])
 
 
-def write_predictions(export: Path, source: Path, out: Path) -> list[Path]:
+def write_predictions(export: Path, source: Path, out: Path, masks: bool = False) -> list[Path]:
+    """Segment an image, a folder of images or a video, and return the files written.
+
+    Args:
+        export: The model's export.
+        source: What to segment.
+        out: The folder to write to.
+        masks: Write a mask for each frame of a video too. Images always get one.
+
+    Raises:
+        InputError: The source cannot be read, or an input would be overwritten.
+    """
     if source.is_file() and source.suffix.lower() in VIDEO_SUFFIXES:
-        return [_write_video(_Painter(export), source, out / f"{source.stem}.overlay.mp4")]
+        return _predict_video(_Model(export), source, out, masks)
     targets = _plan(source, out)
-    painter = _Painter(export)
+    model = _Model(export)
     written: list[Path] = []
     problems: list[str] = []
-    for image, files in targets.items():
+    for image, files in progress(targets.items(), "Segmenting frames"):
         try:
-            pictures = painter.paint(read_upright(image))
+            frame = read_upright(image, model.frame_bits)
         except InputError as error:
             problems += error.problems
             continue
+        labels = model.labels(frame)
+        pictures = model.mask(labels), model.overlay(frame, labels, (frame.shape[1], len(frame)))
         for picture, file in zip(pictures, files, strict=True):
             file.parent.mkdir(parents=True, exist_ok=True)
             picture.save(file, compress_level=3)
@@ -65,11 +97,11 @@ def _plan(source: Path, out: Path) -> dict[Path, list[Path]]:
     if source.is_dir():
         if out.resolve() == source.resolve():
             raise InputError(f"{out}: this is the folder of the frames. Write to another.")
-        root, images = source, list_images(source, "**/*")
+        root, images = source, _images_in(source)
         if out.resolve().is_relative_to(source.resolve()):
             images = [each for each in images if not each.resolve().is_relative_to(out.resolve())]
     else:
-        root, images = source.parent, [source] if source.suffix.lower() in IMAGE_SUFFIXES else []
+        root, images = source.parent, [source] if is_image(source) else []
     if not images:
         raise InputError(
             f"{source}: nothing to segment. Give an image ({', '.join(IMAGE_SUFFIXES)}), a folder "
@@ -88,43 +120,43 @@ def _plan(source: Path, out: Path) -> dict[Path, list[Path]]:
     return targets
 
 
-def _write_video(painter: _Painter, source: Path, file: Path) -> Path:
-    import av  # Its libraries are large, and trials never need them.
+def _images_in(folder: Path) -> list[Path]:
+    files = walk(folder, _log.warning)
+    if videos := [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES]:
+        _log.warning(
+            f"Left out {counted(len(videos), 'video')}, such as {folder / videos[0]}. Give each "
+            "one on its own."
+        )
+    return [folder / path for path in files if is_image(path)]
 
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{file.name}")
+
+def _predict_video(model: _Model, source: Path, out: Path, masks: bool) -> list[Path]:
+    """Write the overlay, the table of areas and perhaps the masks, all or nothing."""
+    film, table, folder = (f"{source.stem}.{end}" for end in ("overlay.mp4", "areas.csv", "masks"))
+    draft = out / f".draft-{uuid.uuid4().hex}"
+    written = [Path(film), Path(table)]
+    (draft / folder).mkdir(parents=True)
     try:
-        # The whitelist keeps a playlist that is named as a video from opening addresses.
-        with (
-            av.open(str(source.resolve()), options={"protocol_whitelist": "file"}) as reader,
-            av.open(str(draft.resolve()), "w", format="mp4") as writer,
-        ):
-            if not reader.streams.video:
-                raise InputError(f"{source}: holds no pictures. Give a video with some.")
-            rate = reader.streams.video[0].guessed_rate or Fraction(25)
-            stream = writer.add_stream("libx264", rate=rate, options={"preset": "veryfast"})
-            stream.pix_fmt = "yuv420p"
-            stream.codec_context.time_base = _TICK
-            last = -1
-            for number, frame in enumerate(reader.decode(video=0)):
-                upright = np.rot90(frame.to_ndarray(format="rgb24"), frame.rotation // 90)
-                _, picture = painter.paint(np.ascontiguousarray(upright, np.uint8))
-                if number == 0:
-                    # H.264 needs even sides.
-                    stream.width, stream.height = (side + side % 2 for side in picture.size)
-                    start = frame.time or 0.0
-                painted = av.VideoFrame.from_ndarray(np.asarray(picture), format="rgb24")
-                # Recorders drop frames, so each keeps its own time.
-                seconds = number / rate if frame.time is None else frame.time - start
-                painted.pts = last = max(round(seconds / _TICK), last + 1)
-                painted.time_base = _TICK
-                writer.mux(stream.encode(painted))
-            if last < 0:
-                raise InputError(f"{source}: holds no pictures. Give a video with some.")
-            writer.mux(stream.encode())
-        publish(draft, file)
-    except av.FFmpegError as error:
-        raise InputError(f"{source}: not a whole video ({error}). Export it again.") from None
+        with open_video(source) as video, write_video(draft / film, video.rate) as add:
+
+            def rows() -> Iterator[list[object]]:
+                for picture in progress(video, "Segmenting frames", video.expected_frames):
+                    labels = model.labels(picture.pixels)
+                    add(model.overlay(picture.pixels, labels, picture.shown_size), picture.seconds)
+                    if masks:
+                        written.append(Path(folder, f"{picture.number:06}.mask.png"))
+                        model.mask(labels).save(draft / written[-1], compress_level=3)
+                    areas = np.bincount(labels.ravel(), minlength=len(model.names))
+                    yield [picture.number, round(picture.seconds, 4), *areas.tolist()]
+
+            write_table(draft / table, ["frame", "seconds", *model.names], rows())
+        for name in (film, table):
+            publish(draft / name, out / name)
+        for file in written[2:]:
+            (out / folder).mkdir(exist_ok=True)
+            (draft / file).replace(out / file)
     finally:
-        draft.unlink(missing_ok=True)
-    return file
+        shutil.rmtree(draft, ignore_errors=True)
+    for note in video.notes():
+        _log.warning(note)
+    return [out / file for file in written]

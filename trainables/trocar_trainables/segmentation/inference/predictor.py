@@ -4,6 +4,7 @@ import base64
 import importlib
 import io
 import json
+import re
 import sys
 import types
 import uuid
@@ -16,11 +17,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 from torch import Tensor, nn
 
 DESCRIPTION = "segmentation.json"
-"""Lists the `classes` (id, name, color) and the `networks` (folder, loader, size)."""
+"""Lists the `classes` (id, name, color) and the `networks` (folder, loader, size).
+
+If the model was trained on 16-bit frames, `frame_bits` says how many of the bits those used.
+"""
 
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
 _MOST_PIXELS = 50_000_000
@@ -63,19 +67,40 @@ def encode_png(pixels: NDArray[Any]) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _decode(text: str) -> NDArray[np.uint8]:
+def _decode(text: str, bits: int) -> NDArray[np.uint8]:
     try:
-        image: Image.Image = Image.open(io.BytesIO(base64.b64decode(text)), formats=_FORMATS)
+        content = base64.b64decode(text)
+        image, low = (Image.open(io.BytesIO(content), formats=_FORMATS) for _ in range(2))
         if image.width * image.height > _MOST_PIXELS:
             raise ValueError(f"over {_MOST_PIXELS:,} pixels")
-        image.load()
-        with suppress(Exception):  # Viewers pass over damaged EXIF too.
-            ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return np.array(image.convert("RGB"))
+        low.tile, levels = _low_byte_tiles(low), _upright_rgb(image)
+        if low.tile:
+            levels = levels.astype(np.uint16) << 8 | _upright_rgb(low)
+        if levels.dtype == np.uint8:
+            return levels
+        return (levels >> (bits if int(levels.max()) < 2**bits else 16) - 8).astype(np.uint8)
     except (OSError, SyntaxError, TypeError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"`image` must be a whole image file in base64 ({error}).") from error
+
+
+def _upright_rgb(image: Image.Image) -> NDArray[Any]:
+    image.load()
+    with suppress(Exception):  # Viewers pass over damaged EXIF too.
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I;16"):
+        return np.dstack([np.asarray(image).astype(np.uint16)] * 3)
+    return np.array(image.convert("RGB"))
+
+
+def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
+    """Of 16-bit colour, Pillow keeps the high bytes. The other byte order gives the low ones."""
+    tiles = []
+    for tile in image.tile:
+        mode, *rest = tile.args if isinstance(tile.args, tuple) else (tile.args,)
+        if re.fullmatch("RGB[AX]?;16[BLN]", str(mode)):
+            swapped = str(mode)[:-1] + ("L" if str(mode).endswith("B") else "B")
+            tiles.append(tile._replace(args=(swapped, *rest) if rest else swapped))
+    return tiles
 
 
 def _load_network(folder: Path, loader: str) -> nn.Module:
@@ -99,6 +124,7 @@ class Predictor:
     def __init__(self, directory: Path) -> None:
         description = json.loads((directory / DESCRIPTION).read_bytes())
         self.classes: list[dict[str, Any]] = description["classes"]
+        self.frame_bits: int = description.get("frame_bits") or 12
         ids = [each["id"] for each in self.classes]
         self.ids = np.array(ids, np.uint8 if max(ids) < 256 else np.uint16)
         self.sizes: list[list[int]] = [each["size"] for each in description["networks"]]
@@ -131,7 +157,8 @@ class Predictor:
 
     def predict(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """From `image`, a file in base64, to `mask`, a PNG of class ids in base64."""
-        labels = (self.segment(_decode(row["image"])).cpu().numpy() for row in rows)
+        frames = (_decode(row["image"], self.frame_bits) for row in rows)
+        labels = (self.segment(frame).cpu().numpy() for frame in frames)
         return [{"mask": encode_png(self.ids[each])} for each in labels]
 
     def probe(self) -> list[float]:

@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trocar_trainables.common.images import read_frame
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.pipeline import Context, Evaluation, Split
 from trocar_trainables.segmentation.data.dataset import load_dataset
-from trocar_trainables.segmentation.data.masks import read_mask
 from trocar_trainables.segmentation.metrics.iou import confusion_matrix, iou_metrics, scored_iou
 
 
@@ -35,8 +33,8 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
     by_video = {frame.video: np.zeros((len(names), len(names)), np.int64) for frame in frames}
     for frame in frames:
         context.heartbeat()
-        predicted = relabel[predictor.segment(read_frame(frame.image))]
-        truth = torch.from_numpy(read_mask(frame.mask, dataset.labels)).to(context.device)
+        predicted = relabel[predictor.segment(dataset.read_frame(frame))]
+        truth = torch.from_numpy(dataset.read_mask(frame)).to(context.device)
         by_video[frame.video] += confusion_matrix(predicted, truth, len(names)).cpu().numpy()
 
     total, groups = np.sum(list(by_video.values()), axis=0), dataset.groups()

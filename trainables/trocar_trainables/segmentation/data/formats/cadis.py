@@ -60,6 +60,7 @@ _VIDEOS = range(1, 26)
 
 
 def read_cadis(root: Path, data: SegmentationData) -> Catalogue:
+    """List the frames below `root`, with the task, splits and corrections that `data` names."""
     folders = {number: root / f"Video{number:02}" for number in _VIDEOS}
     images = {number: list_images(folder / "Images") for number, folder in folders.items()}
     if not any(images.values()):
@@ -126,7 +127,7 @@ def _read_blacklist(path: Path, frames: set[str]) -> set[str]:
 
 
 def _find_corrections(folder: Path, frames: set[str]) -> dict[str, Path]:
-    found = {mask.stem: mask for mask in list_images(folder, "**/*") if mask.stem in frames}
+    found = {mask.stem: mask for mask in list_images(folder, recursive=True) if mask.stem in frames}
     if not found:
         raise InputError(
             f"{folder}: no mask is named after a frame of CaDIS. Set data.relabelled to the "

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -14,6 +13,7 @@ from trocar_trainables.segmentation.data.listing import (
     Frame,
     SemanticClass,
     assign_labels,
+    folded,
 )
 from trocar_trainables.segmentation.data.settings import parse_color, parse_id
 
@@ -29,20 +29,16 @@ SPLIT_NAMES = {
 
 
 def read_manifest(root: Path, ignore: Sequence[int | str]) -> Catalogue:
+    """Read both tables. `ignore` holds the mask ids and colours that neither train nor score."""
     try:
         frames, problems = _read_frames(root)
     except InputError as error:
         frames, problems = [], list(error.problems)
     try:
-        declared = _read_classes(root / "classes.csv")
+        declared = read_classes(root / "classes.csv")
     except InputError as error:
         raise InputError(*error.problems, *problems) from None
-    values: list[tuple[SemanticClass, list[int | str]]] = [
-        (each, [each.id, each.color] if each.color else [each.id]) for each in declared
-    ]
-    # A class's id and colour are two spellings of one thing, so ignoring either ignores both.
-    spellings = [value for _, both in values if set(both) & set(ignore) for value in both]
-    classes, labels = assign_labels(values, [*ignore, *spellings])
+    classes, labels = label_classes(declared, ignore)
     if not 2 <= len(classes) <= IGNORED:
         raise InputError(
             f"{root / 'classes.csv'}: list from 2 to {IGNORED} classes that are not ignored, the "
@@ -52,7 +48,20 @@ def read_manifest(root: Path, ignore: Sequence[int | str]) -> Catalogue:
     return Catalogue(classes, labels, frames, problems)
 
 
-def _read_classes(path: Path) -> list[SemanticClass]:
+def label_classes(
+    declared: Sequence[SemanticClass], ignore: Sequence[int | str]
+) -> tuple[list[SemanticClass], dict[str, int]]:
+    """The classes that are not ignored, and the label of each id and colour."""
+    values: list[tuple[SemanticClass, list[int | str]]] = [
+        (each, [each.id, each.color] if each.color else [each.id]) for each in declared
+    ]
+    # A class's id and colour are two spellings of one thing, so ignoring either ignores both.
+    spellings = [value for _, both in values if set(both) & set(ignore) for value in both]
+    return assign_labels(values, [*ignore, *spellings])
+
+
+def read_classes(path: Path) -> list[SemanticClass]:
+    """The rows of a `classes.csv`, in the order of their ids."""
     classes, problems = [], []
     seen: set[tuple[str, int | str]] = set()
     groups: dict[str, str] = {"rare": "rare"}
@@ -116,11 +125,6 @@ def _read_frames(root: Path) -> tuple[list[Frame], list[str]]:
             video = videos.setdefault(folded(row["video"]), row["video"])
             frames.append(Frame(image, mask, video, split))
     return frames, problems
-
-
-def folded(name: str) -> str:
-    """The same for names that differ only in case, spacing or the encoding of accents."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def _locator(root: Path) -> Callable[[str], Path | None]:

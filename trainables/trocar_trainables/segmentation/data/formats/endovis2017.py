@@ -1,0 +1,86 @@
+"""EndoVis 2017's task of instrument types. EndoVis 2018 needs no reader of its own.
+
+A training sequence has a folder of masks for each instrument, whose levels are the instrument's
+parts. A test sequence has one mask for each frame, in `TypeSegmentation`, whose ids are the types.
+"""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from trocar_trainables.common.images import is_image
+from trocar_trainables.errors import InputError
+from trocar_trainables.segmentation.data.formats.class_masks import Layer, read_layers
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
+from trocar_trainables.segmentation.data.formats.shared.labels import Label
+from trocar_trainables.segmentation.data.formats.shared.names import written_words
+from trocar_trainables.segmentation.data.formats.shared.reading import Reading
+from trocar_trainables.segmentation.data.masks import open_mask
+
+_TYPES = (
+    "Bipolar Forceps",
+    "Prograsp Forceps",
+    "Large Needle Driver",
+    "Vessel Sealer",
+    "Grasping Retractor",
+    "Monopolar Curved Scissors",
+    "Other",
+)
+"""In the order of their ids, from 1."""
+_SEQUENCE = re.compile(r"instrument_dataset_\d+", re.IGNORECASE)
+_TYPE_MASKS = "typesegmentation"
+
+
+def read(folder: Folder) -> Reading | None:
+    """Read the left frames. The left and the right instrument of one type are one class."""
+    frames = {_key(path): path for path in folder.frames if path.parent.name == "left_frames"}
+    masks = [
+        path
+        for path in filter(is_image, folder.labels)
+        if path.parent.name.lower().endswith(("_labels", _TYPE_MASKS)) and _key(path)
+    ]
+    if not masks or frames.keys() <= {None}:
+        return None
+    names = {mask.parent.name: _instrument(mask.parent.name) for mask in masks}
+    typed = any(name.lower() == _TYPE_MASKS for name in names)
+    if typed or _TYPES[0] in names.values():  # The challenge counts both as one type.
+        names = {key: name.removeprefix("Maryland ") for key, name in names.items()}
+    layers: dict[Path, list[Layer]] = defaultdict(list)
+    for mask in masks:
+        if (frame := frames.get(_key(mask))) is None:
+            if folder.options.images:
+                continue
+            raise InputError(f"{folder.root / mask}: left_frames lacks its frame. Restore it.")
+        if mask.parent.name.lower() == _TYPE_MASKS:
+            layers[frame] += _types_in(folder, mask)
+        else:
+            layers[frame].append(Layer(names[mask.parent.name], mask))
+    labels = [Label(name, number) for number, name in enumerate(_TYPES, 1) if typed]
+    reading = read_layers(folder, list(frames.values()), layers, labels)
+    reading.title = "EndoVis 2017's layout, with the types of instrument as classes"
+    reading.official_splits = reading.splits_share_videos = True
+    for entry in reading.entries:
+        entry.video = entry.image.parent.parent.name
+    return reading
+
+
+def _key(path: Path) -> tuple[tuple[str, ...], str] | None:
+    """A file's sequence and frame."""
+    ends = [end for end, part in enumerate(path.parts, 1) if _SEQUENCE.fullmatch(part)]
+    return (path.parts[: ends[-1]], path.stem) if ends else None
+
+
+def _instrument(name: str) -> str:
+    sides = ("left", "right", "side", "labels")
+    return " ".join(word for word in written_words(name) if word.lower() not in sides)
+
+
+def _types_in(folder: Folder, mask: Path) -> list[Layer]:
+    ids = open_mask(folder.root / mask).values.ids
+    if not ids or int(ids[-1]) > len(_TYPES):
+        raise InputError(
+            f"{folder.root / mask}: holds values that are not EndoVis 2017's types, 0 to "
+            f"{len(_TYPES)}. Restore it, or leave these masks out with --masks '*_labels/*'."
+        )
+    # Id 0 is a layer too, so that a frame without instruments counts as labelled.
+    return [Layer(("background", *_TYPES)[int(each)], mask, int(each)) for each in ids]

@@ -1,0 +1,83 @@
+"""Refusing data with a folder for each organ, as in the Dresden Surgical Anatomy Dataset.
+
+Each folder has its own frames, and its masks mark only its organ. Black there means "not this
+organ": as background it would mislabel the other organs, so no joined label map is right.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from trocar_trainables.errors import InputError
+from trocar_trainables.segmentation.data.formats.shared.black_and_white import open_restored
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.names import (
+    ROLE_WORDS,
+    named_splits,
+    video_in,
+    words,
+)
+from trocar_trainables.segmentation.data.masks import BLACK
+
+_SOURCES = re.compile(
+    r"\b(cent(er|re)|hospital|site|clinic|batch|part|set|dataset|fold|day|release|camera|right"
+    r"|video|vid|seq|sequence|case|patient|surgery|task|job)\b"
+)
+"""Words of folders that tell where frames came from."""
+_THINGS = re.compile(
+    "class|organ|liver|colon|stomach|spleen|pancreas|ureter|kidney|bladder|intestin|bowel|uterus"
+    "|arter|vein|duct|gland|wall|fat|tumou?r|instrument|tool|grasper|hook|forceps|scissors|needle"
+)
+"""Parts of words that tell what masks show."""
+_MASKS_TRIED = 20
+
+
+def refuse_organ_folders(folder: Folder, masks: Sequence[Path]) -> None:
+    """Raise `InputError` if sibling folders each mark one class, which their names may tell."""
+    if folder.options.same_class:
+        return
+    levels: dict[int, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    for mask in masks:
+        for depth, part in enumerate(part for part in mask.parts[:-1] if _subject(part)):
+            levels[depth][part].append(mask)
+    for places in levels.values():
+        if _may_name_classes(places, folder.options.video_pattern):
+            single = [name for name, found in places.items() if _mark_one_class(folder, found)]
+            if len(single) > max(1, len(places) / 2):
+                raise InputError(
+                    f"{folder.root}: the folders {some(single, 20)} each have their own frames, "
+                    "and masks of one class. If that is another class in each, a mask's black "
+                    "hides the other classes, and the folders cannot be joined. Run init on one "
+                    f"of them, such as {single[0]}. If all mark the same class, give --same-class."
+                )
+
+
+def _subject(name: str) -> str:
+    """A folder's words, without numbers, single letters, and words such as `train` and `masks`."""
+    kept = (word for word in words(name) if not word.isdecimal() and len(word) > 1)
+    return " ".join(word for word in kept if word not in ROLE_WORDS and not named_splits(word))
+
+
+def _may_name_classes(places: Mapping[str, list[Path]], pattern: str | None) -> bool:
+    subjects = {_subject(name) for name in places}
+    if len(places) < 2 or any(map(_SOURCES.search, subjects)):
+        return False
+    if any(map(_THINGS.search, subjects)):
+        return True
+    # Numbered folders are videos, and so are those that the user's pattern picks out.
+    are_videos = all(
+        re.search(r"\d", name) or (pattern and video_in(masks[0], pattern) == name)
+        for name, masks in places.items()
+    )
+    return len(subjects) > 1 and not are_videos
+
+
+def _mark_one_class(folder: Folder, masks: list[Path]) -> bool:
+    held: set[str] = set()
+    for mask in masks[:: max(len(masks) // _MASKS_TRIED, 1)]:
+        values = open_restored(folder.root / mask).values
+        held |= set(values.ids or values.colors) - {"0", BLACK}
+        if len(held) > 1:
+            return False
+    return bool(held)
