@@ -12,7 +12,8 @@ from torchvision.transforms import v2
 from trocar_trainables import Context
 from trocar_trainables.segmentation.data.dataset import Dataset, load_dataset
 from trocar_trainables.segmentation.data.listing import IGNORED
-from trocar_trainables.segmentation.models.assembly import build_network, load_backbone
+from trocar_trainables.segmentation.models.assembly import build_network
+from trocar_trainables.segmentation.models.initial_weights import load_backbone
 from trocar_trainables.segmentation.params import SegmentationParams
 
 
@@ -82,7 +83,7 @@ class PlainSegmentation:
         self.device, self.classes = context.device, len(dataset.classes)
         size = params.resolution or dataset.commonest_size()
         self.network = build_network(params, self.classes, size).to(self.device)
-        load_backbone(self.network.backbone, params.weights)
+        load_backbone(self.network.backbone, params)
         # `Network` hands its backbone channels-last images, from which every layer would follow.
         self.network.backbone.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
         self.optimizer = torch.optim.Adam(self.network.parameters(), params.learning_rate)

@@ -4,7 +4,8 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,35 +40,60 @@ def stage(
         build: Fills the folder that it is given.
         heartbeat: Called while waiting for another builder.
     """
-    # A sweep without hashes is of format 1, whose stages had the plain key.
-    if _sweep_files != {} and (code := code_behind(build)):
-        hashes = [(_sweep_files or {}).get(name) or hash_source(code[name]) for name in code]
-        key = [key, hashes, hash_files(_named_files(key), cache)]
-    final = cache / name / digest(key)
-    if final.exists():
-        return final
-    final.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(final.with_suffix(".lock"))
-    while not lock.is_locked:
+    return stages(cache, name, [(key, build)], heartbeat)[0]
+
+
+def stages(
+    cache: Path,
+    name: str,
+    wanted: Sequence[tuple[Any, Callable[[Path], None]]],
+    heartbeat: Callable[[], None] = lambda: None,
+) -> list[Path]:
+    """As `stage`, for several pairs of key and `build`. Trials that start together share the work.
+
+    A caller that finds one stage being built goes on to the next, and waits only at the end.
+    """
+    folders = [cache / name / digest(_whole_key(key, build, cache)) for key, build in wanted]
+    builds = {folder: build for folder, (_, build) in zip(folders, wanted, strict=True)}
+    missing = deque(folder for folder in builds if not folder.exists())
+    while missing:
+        final = missing.popleft()
+        final.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(final.with_suffix(".lock"))
         try:
-            lock.acquire(timeout=1)
+            lock.acquire(timeout=0.2)
         except Timeout:
             heartbeat()
+            missing.append(final)
+            continue
+        try:
+            if not _exists_now(final):
+                _build(final, builds[final])
+        finally:
+            lock.release()
+    return folders
+
+
+def _whole_key(key: Any, build: Callable[[Path], None], cache: Path) -> Any:
+    """The key, with the hashes of the user's code behind `build` and of the files that it names."""
+    # A sweep without hashes is of format 1, whose stages had the plain key.
+    if _sweep_files == {} or not (code := code_behind(build)):
+        return key
+    hashes = [(_sweep_files or {}).get(name) or hash_source(code[name]) for name in code]
+    return [key, hashes, hash_files(_named_files(key), cache)]
+
+
+def _build(final: Path, build: Callable[[Path], None]) -> None:
+    draft = final.with_suffix(".unfinished")
+    draft.mkdir(exist_ok=True)
+    build(draft)
     try:
-        if not _exists_now(final):
-            draft = final.with_suffix(".unfinished")
-            draft.mkdir(exist_ok=True)
-            build(draft)
-            try:
-                publish(draft, final)
-            except OSError as error:
-                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                    raise
-                # Another node had finished it unseen, and others may be using that one.
-                shutil.rmtree(draft, ignore_errors=True)
-    finally:
-        lock.release()
-    return final
+        publish(draft, final)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        # Another node had finished it unseen, and others may be using that one.
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager

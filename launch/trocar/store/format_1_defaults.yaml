@@ -6,6 +6,9 @@ SegmentationParams:
     backbone: resnet50
     weights: imagenet
     output_stride: null
+    neck: null
+    pad_to: 32
+    cpu_precision: fp32
     head: {name: ocr, width: 512, auxiliary_weight: 0.4}
     resolution: null
     loss: {name: lovasz}

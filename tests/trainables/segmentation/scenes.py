@@ -17,6 +17,13 @@ TINY = {
     "batch_size": 4,
     "learning_rate": 0.01,
 }
+FROZEN = {
+    "backbone": "test_vit",
+    "freeze": True,
+    "neck": {"width": 16},
+    "head": {"name": "segformer", "width": 8},
+    "augmentation": {"blur": 0, "brightness": 1, "contrast": 1, "saturation": 1, "hue": 0},
+}
 
 
 def write_scenes(root):

@@ -6,6 +6,7 @@ from tests.programs import REPOSITORY
 from trocar_trainables.segmentation.data.settings import SegmentationData
 from trocar_trainables.segmentation.params import Head, SegmentationParams
 from trocar_trainables.segmentation.training.losses import Loss
+from trocar_trainables.segmentation.training.optimizers import Optimizer
 from trocar_trainables.segmentation.training.samplers import Sampler
 from trocar_trainables.segmentation.training.schedules import Schedule
 from trocar_trainables.support.settings import options_model
@@ -24,6 +25,8 @@ def documented_defaults(page):
 def test_parameters():
     defaults = SegmentationParams().model_dump(mode="json")
     defaults |= {f"augmentation.{key}": each for key, each in defaults.pop("augmentation").items()}
+    defaults |= {f"neck.{key}": each for key, each in defaults.pop("neck").items()}
+    defaults["cpu_precision"] = "by processor"
     assert documented_defaults("segmentation.md") == {
         key: each["name"] if isinstance(each, dict) else each for key, each in defaults.items()
     }
@@ -41,7 +44,7 @@ def test_components():
             else field.default
             for option, field in options_model(target, component.supplied).model_fields.items()
         }
-        for component in (Head, Loss, Sampler, Schedule)
+        for component in (Head, Loss, Sampler, Optimizer, Schedule)
         for name, target in component.built_in.items()
     }
 

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from pydantic import ValidationError
 
-from tests.trainables.segmentation.scenes import NAMES, TINY, context_of, pipeline_of
+from tests.trainables.segmentation.scenes import FROZEN, NAMES, TINY, context_of, pipeline_of
 from trocar_trainables import InputError
 from trocar_trainables.segmentation.metrics.latency import measure_latency
 from trocar_trainables.segmentation.params import Head
@@ -26,7 +26,12 @@ PLUGINS = "tests.trainables.segmentation.plugins"
 SUM = {"name": "sum", "terms": [{"loss": "lovasz"}, {"loss": "ohem", "weight": 0.5}]}
 CHOICES = [
     *({"head": {"name": name, "width": 8}} for name in Head.built_in),
-    *({"loss": loss} for loss in ("cross_entropy", "ohem", "lovasz", SUM)),
+    *({"loss": loss} for loss in ("cross_entropy", "ohem", "dice", SUM)),
+    {"optimizer": "sgd", "weight_decay": 0.01, "ema": 0.9, "warmup": 1.5, "schedule": "cosine"},
+    {"optimizer": "adamw", "layer_decay": 0.8, "freeze": 0.3, "cpu_precision": "bf16"},
+    {"backbone": "test_vit", "neck": {"width": 8}, "augmentation": {"scale": 2, "rotation": 9}},
+    {"head": {"name": "ocr", "width": 8}, "loss_resolution": "head", "sampler": "adaptive"},
+    FROZEN | {"ema": 0.9, "loss_resolution": "head", "resolution": 80},
     *({"sampler": name} for name in Sampler.built_in),
     {"schedule": {"name": "polynomial", "restarts": [1]}},
     {"head": {"name": "ocr", "width": 8}, "output_stride": 32, "resolution": [33, 70]},
@@ -88,7 +93,7 @@ def test_the_seed_decides_the_run(context):
     }
 
 
-def test_the_adaptive_sampler_hears_of_every_batch(context, tmp_path):
+def test_the_adaptive_sampler_is_told_of_every_batch(context, tmp_path):
     pipeline = pipeline_of(context, sampler={"name": "adaptive", "smoothing": 0.5})
     pipeline.step()
     pipeline.save(tmp_path)

@@ -1,25 +1,21 @@
 """timm's backbones by name, and the weights that they start from."""
 
 import difflib
-import pickle
-import re
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import timm
-import torch
 from huggingface_hub import try_to_load_from_cache
 from pydantic import AfterValidator, Field
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from trocar_trainables.common.weight_files import WeightsFile
 from trocar_trainables.errors import InputError
 from trocar_trainables.support.wording import counted, suggest
-
-# DataParallel's prefix, and the query encoders of MoCo v2 and v3.
-_WRAPPERS = re.compile(r"^(module\.)?(encoder_q\.|base_encoder\.)?")
 
 
 def _known_to_timm(name: str) -> str:
@@ -47,7 +43,7 @@ def with_weights_tag(name: str) -> str:
 def load_weights(model: nn.Module, name: str, weights: Weights, **options: Any) -> None:
     """Fill a model that `timm.create_model(name, **options)` made."""
     if isinstance(weights, Path):
-        _load_file(model, name, weights)
+        load_file(model, name, WeightsFile.read(weights), **options)
     elif weights == "imagenet":
         model.load_state_dict(_imagenet(name, options).state_dict())
 
@@ -66,24 +62,41 @@ def _imagenet(name: str, options: dict[str, Any]) -> nn.Module:
         ) from error
 
 
-def _load_file(model: nn.Module, name: str, path: Path) -> None:
-    """A classifier's or MoCo's checkpoint, which must hold exactly this backbone."""
-    given = {_flat(_WRAPPERS.sub("", key)): each for key, each in _read(path).items()}
-    state = model.state_dict()
-    misfits = []
-    for key, own in state.items():
-        found = given.pop(_flat(key.removeprefix("model.")), None)
-        if isinstance(found, Tensor) and found.shape == own.shape:
-            state[key] = found
-        elif not key.endswith("num_batches_tracked"):
-            misfits.append(f"{key} is {'missing' if found is None else 'of another shape'}")
-    misfits += [f"{key} is left over" for key in _left_over(given, model, name)]
+def load_file(model: nn.Module, name: str, file: WeightsFile, **options: Any) -> None:
+    """As `load_weights`. Raises `InputError` unless the file holds exactly this backbone."""
+    size = {key: options[key] for key in options.keys() & {"img_size"}}
+    classifier = functools.cache(lambda: timm.create_model(name, **size))
+    state, misfits = _match(model, file.tensors, classifier)
+    if misfits:
+        # timm can convert its models' original checkpoints, and resize a position embedding.
+        convert = getattr(inspect.getmodule(classifier()), "checkpoint_filter_fn", None)
+        body = {key: each for key, each in file.tensors.items() if not key.startswith("head")}
+        with suppress(AssertionError, LookupError, RuntimeError, ValueError):
+            converted = _match(model, convert(body, classifier()) if convert else {}, classifier)
+            state, misfits = min((state, misfits), converted, key=lambda found: len(found[1]))
     if misfits:
         raise InputError(
-            f"{path}: does not fit {name}: {misfits[0]} ({counted(len(misfits), 'such tensor')}). "
+            f"{file.path}: does not fit {name}: {misfits[0]} "
+            f"({counted(len(misfits), 'such tensor')}). "
             "Set `backbone` to the model that the file was saved from."
         )
     model.load_state_dict(state)
+
+
+def _match(
+    model: nn.Module, tensors: Mapping[str, Tensor], classifier: Callable[[], nn.Module]
+) -> tuple[dict[str, Tensor], list[str]]:
+    """The model's state with these tensors in it, and a phrase for each one that does not fit."""
+    given = {_flat(key): each for key, each in tensors.items()}
+    state, misfits = model.state_dict(), []
+    for key, own in state.items():
+        found = given.pop(_flat(key.removeprefix("model.")), None)
+        # A linear layer and a 1×1 convolution differ only in axes of length one.
+        if found is not None and found.squeeze().shape == own.squeeze().shape:
+            state[key] = found.reshape(own.shape)
+        elif not key.endswith("num_batches_tracked"):
+            misfits.append(f"{key} is {'missing' if found is None else 'of another shape'}")
+    return state, misfits + [f"{key} is left over" for key in _left_over(given, model, classifier)]
 
 
 def _flat(key: str) -> str:
@@ -91,32 +104,14 @@ def _flat(key: str) -> str:
     return key.replace(".", "_")
 
 
-def _left_over(unused: Iterable[str], model: nn.Module, name: str) -> list[str]:
-    """A deeper model of the same family has every key of a shallower one, and then these."""
+def _left_over(
+    unused: Iterable[str], model: nn.Module, classifier: Callable[[], nn.Module]
+) -> list[str]:
+    """The unused keys that show the file to be of a deeper model of the same family."""
     children = getattr(model, "model", model).named_children()
     parts = tuple(f"{part}_" for part, child in children if child.state_dict())
     inside = {key for key in unused if key.startswith(parts)}
     if inside:
         # Layers that were cut off with the classifier are no sign of another model.
-        inside -= set(map(_flat, timm.create_model(name).state_dict()))
+        inside -= set(map(_flat, classifier().state_dict()))
     return sorted(inside)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except FileNotFoundError:
-        raise InputError(
-            f"{path}: no such file. Set `weights` to imagenet, none or a file."
-        ) from None
-    except (OSError, EOFError, LookupError, RuntimeError, SafetensorError, pickle.PickleError):
-        content = None
-    if not isinstance(content, dict):
-        raise InputError(
-            f"{path}: not a whole file of plain tensors; anything else could run code when "
-            "loaded. Save the model's state_dict alone, or as safetensors."
-        )
-    nested = (content[key] for key in ("state_dict", "model") if isinstance(content.get(key), dict))
-    return {str(key): each for key, each in next(nested, content).items()}

@@ -56,7 +56,7 @@ def _captions(entries: list[dict[str, Any]], files: Mapping[str, Path]) -> Itera
         f"Sample captions: {len(wrong)} of {len(entries)} differ from their reference",
         columns,
         [[entry.get(key, "") for key in columns] for entry in entries],
-        [path and _picture(path) for path in pictures] if any(pictures) else (),
+        [_picture(path) if path else None for path in pictures] if any(pictures) else (),
         wrong,
     )
 

@@ -1,20 +1,21 @@
 """The segmentation pipeline."""
 
+import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from trocar_trainables.common.precision import Precision, fused_adam
-from trocar_trainables.common.seeds import derive_seed, seed_everything
+from trocar_trainables.common.precision import Precision
+from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
-from trocar_trainables.segmentation.data.dataset import Dataset, load_dataset
-from trocar_trainables.segmentation.data.frame_cache import Batch, FrameStore, cache_use
+from trocar_trainables.segmentation.data.dataset import load_dataset
+from trocar_trainables.segmentation.data.frame_cache import Batch
 from trocar_trainables.segmentation.data.settings import SegmentationData
 from trocar_trainables.segmentation.data.summary import summarize
 from trocar_trainables.segmentation.inference import exporting
@@ -25,15 +26,19 @@ from trocar_trainables.segmentation.metrics.evaluation import evaluate_export
 from trocar_trainables.segmentation.metrics.illustration import write_illustrations
 from trocar_trainables.segmentation.metrics.iou import iou_metrics, scored_iou
 from trocar_trainables.segmentation.metrics.latency import shared_latency, version_1_latency
-from trocar_trainables.segmentation.models.assembly import build_network, load_backbone
+from trocar_trainables.segmentation.metrics.validation import Validation, infer, validate
+from trocar_trainables.segmentation.models.assembly import build_network
 from trocar_trainables.segmentation.models.convolutions import speed_up_convolutions
-from trocar_trainables.segmentation.models.network import to_images
-from trocar_trainables.segmentation.params import SMALLEST_SIDE, SegmentationParams
-from trocar_trainables.segmentation.training import epochs
-from trocar_trainables.segmentation.training.augment import augment
-from trocar_trainables.segmentation.training.disk import checkpoint_bytes
+from trocar_trainables.segmentation.models.frozen import FrozenBackbone
+from trocar_trainables.segmentation.models.initial_weights import load_backbone
+from trocar_trainables.segmentation.models.network import Inputs, Network
+from trocar_trainables.segmentation.models.parent import Parent, Seen
+from trocar_trainables.segmentation.params import SegmentationParams
+from trocar_trainables.segmentation.training.batches import FeatureBatches, FrameBatches
+from trocar_trainables.segmentation.training.disk import estimate_disk_use
+from trocar_trainables.segmentation.training.trainer import Trainer
 
-_CHECKPOINT = "checkpoint.pt"
+_CHECKPOINT, _FROZEN = "checkpoint.pt", "backbone"
 
 
 class Segmentation:
@@ -51,39 +56,42 @@ class Segmentation:
     exclusive_metrics = ("latency_ms",)
     class_metrics = ("val/iou/*",)
     required_files = ("weights",)
+    stage_params = (("freeze", "backbone", "weights", "resolution"),)
     max_gpus = 1
     ensemble_by = "head"
 
     def __init__(self, params: SegmentationParams, context: Context) -> None:
-        self._params = params
-        self._context = context
+        self._params, self._context = params, context
         self._device = torch.device(context.device)
         self._dataset = load_dataset(context.data, context.cache, context.heartbeat)
-        pixels = self._dataset.pixels("train")
-        if len(pixels) < params.batch_size:
+        if (frames := len(self._dataset.frames("train"))) < params.batch_size:
             raise InputError(
-                f"params.batch_size: {params.batch_size} is more than the {len(pixels)} training "
+                f"params.batch_size: {params.batch_size} is more than the {frames} training "
                 "frames. Lower it."
             )
-        classes = len(self._dataset.classes)
         if self._device.type == "cuda":
             torch.backends.cudnn.benchmark = True
+        self._size = params.input_size(self._dataset.commonest_size())
+        self._precision = Precision(self._device, params.cpu_precision)
+        # A CPU validates in fp32 even if it trains in bf16, so that an export gives the same score.
+        self._scoring_precision = Precision(self._device)
+        self._frozen: FrozenBackbone | None = None
+        if params.is_frozen and context.checkpoint:
+            self._frozen = FrozenBackbone.restored(context.checkpoint / _FROZEN, context)
+        elif params.is_frozen:
+            self._frozen = FrozenBackbone.shared(params, self._size, context)
+            # Computing features now makes them part of the set-up, and not of an epoch's time.
+            self._batches  # noqa: B018
 
         seed_everything(context.seed, "start")
-        self.network = build_network(params, classes, _input_size(params, self._dataset))
+        self.network = self._build_network(len(self._dataset.classes))
         self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         speed_up_convolutions(self.network)
-        self._loss = params.loss.create(classes).to(self._device)
-        self._optimizer = fused_adam([*self.network.parameters(), *self._loss.parameters()])
-        self._precision = Precision(self._device)
-        self._sampler = params.sampler.build(pixels=pixels, batch_size=params.batch_size)
-        self._schedule = params.schedule.build(epochs=context.epochs)
+        self._loss = params.loss.create(self._dataset.class_pixels()).to(self._device)
         self._metrics_version = context.metrics_version or self.metrics_version
-        self._epoch = 0
-        self._has_weights = False
+        self._inherited = Seen(frames=[], videos=[])
         self._latency: float | None = None
-        self._validation: epochs.Validation | None = None
-        self._stores: dict[str, FrameStore] = {}
+        self._validation: Validation | None = None
 
     @classmethod
     def inspect(cls, data: SegmentationData, cache: Path) -> DataSummary:
@@ -92,27 +100,10 @@ class Segmentation:
     @classmethod
     def disk_use(cls, params: SegmentationParams, context: Context) -> DiskUse:
         dataset = load_dataset(context.data, context.cache, context.heartbeat)
-        size = _input_size(params, dataset)
-        return DiskUse(
-            checkpoint_bytes(params, len(dataset.classes), size),
-            cache_use(dataset, "train", size) | cache_use(dataset, "val", size),
-        )
+        return estimate_disk_use(params, dataset, params.input_size(dataset.commonest_size()))
 
     def step(self) -> dict[str, float]:
-        self._ensure_weights()
-        seed_everything(self._context.seed, "epoch", self._epoch)
-        for group in self._optimizer.param_groups:
-            group["lr"] = self._params.learning_rate * self._schedule(self._epoch)
-        observe = getattr(self._sampler, "observe", None)
-        loss = epochs.train_epoch(
-            self.network,
-            self._loss,
-            self._optimizer,
-            self._precision,
-            self._training_batches(),
-            observe and epochs.Feedback(observe),
-        )
-        self._epoch += 1
+        loss = self._trainer.train_epoch(self._batches)
         self._validation = validation = self._validate()
         iou = scored_iou(validation.confusion, self._context.metrics_version)
         scores = iou_metrics(iou, self._dataset.names, self._dataset.groups(), "val")
@@ -123,36 +114,39 @@ class Segmentation:
         return {"train/loss": loss, "val/loss": validation.loss, **scores}
 
     def save(self, directory: Path) -> None:
-        self._ensure_weights()
-        state = {name: part.state_dict() for name, part in self._stateful().items()}
-        state |= {"epoch": self._epoch, "latency": self._latency}
-        state["metrics_version"] = self._metrics_version
+        state = self._trainer.state_dict() | {
+            "network": self.network.state_dict(),
+            "inherited": self._inherited,
+            "latency": self._latency,
+            "metrics_version": self._metrics_version,
+        }
         torch.save(state, directory / _CHECKPOINT)
+        if self._frozen:
+            self._frozen.keep(directory / _FROZEN)
 
     def load(self, directory: Path) -> None:
         state = torch.load(directory / _CHECKPOINT, map_location="cpu", weights_only=True)
-        for name, part in self._stateful().items():
-            part.load_state_dict(state[name])
-        self._epoch = state["epoch"]
+        self.network.load_state_dict(state["network"])
+        self._trainer = self._new_trainer()
+        self._trainer.load_state_dict(state)
+        self._inherited = state.get("inherited", self._inherited)
         same_definition = state.get("metrics_version", 1) == self._metrics_version
         self._latency = state["latency"] if same_definition else None
-        self._has_weights = True
         self._validation = None
 
     def illustrate(self, directory: Path) -> None:
         def segment(rows: Sequence[int]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-            for batch in self._in_order(rows):
-                logits = epochs.infer(self.network, self._precision, batch.frames)
+            for inputs, batch in self._in_order(rows):
+                logits = infer(self._trainer.result, self._scoring_precision, inputs)
                 yield from zip(batch.frames, batch.truths, logits, strict=True)
 
-        self._ensure_weights()
         validation = self._validation or self._validate()
         iou = scored_iou(validation.confusion, self._context.metrics_version)
         write_illustrations(directory, self._dataset, validation, iou, segment)
 
     def export(self, directory: Path) -> None:
-        self._ensure_weights()
-        exporting.write_export(self.network, self._params.head, self._dataset, directory)
+        network, head = self._whole_network(), self._params.head
+        exporting.write_export(network, head, self._dataset, self._inherited, directory)
 
     @classmethod
     def evaluate(cls, export: Path, context: Context, split: Split) -> Evaluation | None:
@@ -172,59 +166,53 @@ class Segmentation:
         """Write an export as ONNX, once ONNX Runtime has given PyTorch's output from it."""
         write_onnx(export, file)
 
-    def _ensure_weights(self) -> None:
-        """Pretrained weights wait until now, since every leg but the first loads a checkpoint."""
-        if not self._has_weights:
-            load_backbone(self.network.backbone, self._params.weights)
-            self._has_weights = True
+    @cached_property
+    def _trainer(self) -> Trainer:
+        """Initial weights are loaded only now, since a trial that resumes has no use for them."""
+        if self.network.backbone:
+            load_backbone(self.network.backbone, self._params)
+        if parent := Parent.at(self._params.weights):
+            self._inherited, names = parent.seen, self._dataset.names
+            if not parent.fill_decoder(self.network, names, self._build_network(len(names) + 1)):
+                print("The neck and head start afresh: the parent's differ.", file=sys.stderr)
+        return self._new_trainer()
+
+    @cached_property
+    def _batches(self) -> FrameBatches:
+        common = self._dataset, self._size, self._params.augmentation, self._context
+        if self._frozen:
+            return FeatureBatches(*common, self._frozen, self._precision)
+        return FrameBatches(*common)
+
+    def _new_trainer(self) -> Trainer:
+        pixels = self._dataset.pixels("train")
+        return Trainer(
+            self.network, self._loss, self._precision, pixels, self._params, self._context
+        )
+
+    def _build_network(self, classes: int) -> Network:
+        layout = self._frozen.layout if self._frozen else None
+        return build_network(self._params, classes, self._size, layout)
+
+    def _whole_network(self) -> Network:
+        """The trained network from images to logits, which holds a frozen backbone too."""
+        if not self._frozen:
+            return self._trainer.result
+        whole = copy.deepcopy(self._trainer.result)
+        whole.backbone = self._frozen.build().to(self._device)
+        return whole
 
     def _measure_latency(self) -> float:
+        network = self._whole_network()
         if self._metrics_version == 1:
-            return version_1_latency(self.network, self._precision, self._device)
-        architecture = describe_network(self.network, self._params.head, len(self._dataset.classes))
-        return shared_latency(self.network, architecture, self._context)
+            return version_1_latency(network, self._scoring_precision, self._device)
+        architecture = describe_network(network, self._params.head, len(self._dataset.classes))
+        return shared_latency(network, architecture, self._context)
 
-    def _stateful(self) -> dict[str, Any]:
-        parts = {
-            "network": self.network,
-            "loss": self._loss,
-            "optimizer": self._optimizer,
-            "precision": self._precision,
-            "sampler": self._sampler,
-            "schedule": self._schedule,
-        }
-        return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}
-
-    def _batches(self, split: str, draws: Iterable[Sequence[int]]) -> Iterator[Batch]:
-        context = self._context
-        if split not in self._stores:
-            self._stores[split] = FrameStore(
-                self._dataset, split, self.network.size, context.cache, context.heartbeat
-            )
-        for batch in self._stores[split].batches(draws, self._device):
-            context.heartbeat()
-            yield batch
-
-    def _training_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        drawing, varying = (
-            np.random.default_rng(derive_seed(self._context.seed, use, self._epoch))
-            for use in ("sampler", "augmentation")
-        )
-        for batch in self._batches("train", self._sampler.batches(drawing)):
-            images, labels = augment(
-                to_images(batch.frames), batch.labels, self._params.augmentation, varying
-            )
-            yield images, labels.long()
-
-    def _in_order(self, rows: Sequence[int]) -> Iterator[Batch]:
+    def _in_order(self, rows: Sequence[int]) -> Iterator[tuple[Inputs, Batch]]:
         size = self._params.batch_size
-        return self._batches("val", (rows[i : i + size] for i in range(0, len(rows), size)))
+        return self._batches.validation(rows[i : i + size] for i in range(0, len(rows), size))
 
-    def _validate(self) -> epochs.Validation:
+    def _validate(self) -> Validation:
         batches = self._in_order(range(len(self._dataset.frames("val"))))
-        return epochs.validate(self.network, self._loss, self._precision, batches)
-
-
-def _input_size(params: SegmentationParams, dataset: Dataset) -> tuple[int, int]:
-    width, height = params.resolution or dataset.commonest_size()
-    return max(width, SMALLEST_SIDE), max(height, SMALLEST_SIDE)
+        return validate(self._trainer.result, self._loss, self._scoring_precision, batches)

@@ -1,6 +1,8 @@
 """Writing files so that a crash leaves either the old state or the new one."""
 
+import contextlib
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -28,3 +30,14 @@ def write_atomically(path: Path, content: bytes) -> None:
         publish(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def link_files(source: Path, folder: Path) -> None:
+    """Put a folder's files into another as hard links, or as copies where links cannot be made."""
+    folder.mkdir(exist_ok=True)
+    for path in source.iterdir():
+        (folder / path.name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            (folder / path.name).hardlink_to(path)
+        if not (folder / path.name).exists():
+            shutil.copyfile(path, folder / path.name)

@@ -11,11 +11,8 @@ from torch import nn
 from tests.trainables.segmentation.scenes import pipeline_of
 from trocar_trainables import InputError
 from trocar_trainables.common.pretrained import load_weights, with_weights_tag
-from trocar_trainables.segmentation.models.assembly import (
-    build_backbone,
-    build_network,
-    load_backbone,
-)
+from trocar_trainables.segmentation.models import assembly, initial_weights
+from trocar_trainables.segmentation.models.assembly import build_network
 from trocar_trainables.segmentation.models.convolutions import speed_up_convolutions
 from trocar_trainables.segmentation.params import SegmentationParams
 
@@ -27,6 +24,15 @@ PAPER_BACKBONES = [
 
 def network(classes=3, size=(50, 36), **params):
     return build_network(SegmentationParams(**params), classes, size)
+
+
+def build_backbone(name, stride=None):
+    params = SegmentationParams(backbone=name, head="upernet", output_stride=stride)
+    return assembly.build_backbone(params, (64, 64))
+
+
+def load_backbone(backbone, weights):
+    initial_weights.load_backbone(backbone, SegmentationParams(weights=weights))
 
 
 @pytest.mark.parametrize(
@@ -42,14 +48,14 @@ def test_parameter_counts_are_the_papers(head, backbone, stride, counts):
         with torch.device("meta"):
             built = network(classes, head=head, backbone=backbone)
         assert sum(each.numel() for each in built.parameters() if each.requires_grad) == count
-        assert built.backbone.strides[-1] == stride
+        assert built.backbone.layout.strides[-1] == stride
 
 
 @pytest.mark.parametrize("name", PAPER_BACKBONES)
 def test_the_papers_backbones_dilate_and_start_from_torchvisions_weights(name):
     assert with_weights_tag(name) == f"{name}.tv_in1k"
     with torch.device("meta"):
-        assert build_backbone(name, (64, 64), 16, 8).strides == [4, 8, 16, 16]
+        assert build_backbone(name, 16).layout.strides == [4, 8, 16, 16]
 
 
 @pytest.mark.parametrize(
@@ -71,11 +77,30 @@ def test_other_timm_families_train_at_any_size(backbone, head):
     assert next(built.backbone.parameters()).grad.any()
 
 
+def test_a_transformer_sees_every_pixel_and_gives_its_head_a_pyramid():
+    built = network(backbone="vit_small_patch14_dinov2", head="segformer", size=(64, 36))
+    assert built.layout.options["out_indices"] == [2, 5, 8, 11]
+    images, sizes = torch.rand(2, 3, 36, 64, requires_grad=True), []
+    built.head.register_forward_pre_hook(
+        lambda _, given: sizes.extend(m.shape[2:] for m in given[0])
+    )
+    built(images)[0].square().sum().backward()
+    assert images.grad.abs().sum((0, 1)).all()
+    assert sizes == [(12, 20), (6, 10), (3, 5), (2, 3)]
+
+
+def test_labels_are_taken_where_the_heads_pixels_lie():
+    built = network(backbone="test_resnet", size=(56, 32))
+    labels = torch.arange(56).expand(1, 32, -1)
+    taken = built.labels_at(torch.empty(1, 3, 8, 16), labels, 255)
+    assert taken[0, 0].tolist() == [255, *range(2, 56, 4), 255]
+
+
 def test_hrnet_gives_its_four_branches_and_refuses_dilation():
     with torch.device("meta"):
-        assert build_backbone("hrnet_w48", (64, 64), None, 32).channels == [48, 96, 192, 384]
+        assert build_backbone("hrnet_w48").layout.channels == [48, 96, 192, 384]
         with pytest.raises(InputError, match="output stride 8"):
-            build_backbone("hrnet_w18_small", (64, 64), 8, 32)
+            build_backbone("hrnet_w18_small", 8)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +140,7 @@ def test_a_weights_file_is_where_training_starts(context, tmp_path, form):
 def test_cached_imagenet_weights_load_without_the_hub(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    backbone = build_backbone("test_resnet", (64, 64), 8, 32)
+    backbone = build_backbone("test_resnet", 8)
     with pytest.raises(InputError, match="cannot get ImageNet weights"):
         load_backbone(backbone, "imagenet")
     repository = tmp_path / "models--timm--test_resnet.r160_in1k"
@@ -131,7 +156,7 @@ def test_cached_imagenet_weights_load_without_the_hub(tmp_path, monkeypatch):
 def test_a_convnext_classifier_loads_although_timm_renames_its_layers(tmp_path):
     classifier = timm.create_model("test_convnext")
     torch.save({"model": classifier.state_dict()}, tmp_path / "convnext.pt")
-    backbone = build_backbone("test_convnext", (64, 64), None, 32)
+    backbone = build_backbone("test_convnext")
     load_backbone(backbone, tmp_path / "convnext.pt")
     assert torch.equal(backbone.model.stem_0.weight, classifier.stem[0].weight)
 
@@ -162,7 +187,7 @@ def test_weights_that_do_not_fit_are_errors(tmp_path):
         "is left over": state | {"layer1.5.conv1.weight": torch.zeros(1)},
         "plain tensors": state | {"trap": Trap(tmp_path / "sprung")},
     }
-    backbone = build_backbone("test_resnet", (64, 64), None, 32)
+    backbone = build_backbone("test_resnet")
     path = tmp_path / "weights.pth"
     with pytest.raises(InputError, match="no such file"):
         load_backbone(backbone, path)

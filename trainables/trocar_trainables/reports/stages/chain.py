@@ -3,10 +3,8 @@
 crops → extractor → features → source captioner. Each is built when it is first needed.
 """
 
-import contextlib
 import hashlib
 import json
-import shutil
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +34,7 @@ from trocar_trainables.reports.portable.generator import ARCHITECTURES, CaptionG
 from trocar_trainables.reports.stages.divergence import build_finite, require_finite
 from trocar_trainables.reports.stages.resuming import forget_progress, train_resumably
 from trocar_trainables.stages import stage
+from trocar_trainables.support.files import link_files
 from trocar_trainables.support.hashing import hash_files
 
 _FORMAT = 1
@@ -89,14 +88,14 @@ class Chain:
 
     def keep_extractor(self, folder: Path) -> None:
         """Put the extractor into a checkpoint, since a GPU never trains the same one twice."""
-        _link_files(self.extractor, folder)
+        link_files(self.extractor, folder)
 
     def with_extractor(self, folder: Path) -> "Chain":
         """The chain on a checkpoint's extractor, which it never trains."""
         chain = Chain(self.params, self.context, self.dataset)
         # The cache holds on to the files, because a checkpoint is removed once it is superseded.
         checksum = (folder / _CHECKSUM).read_text()
-        chain.extractor = self.stage("restored", checksum, lambda new: _link_files(folder, new))
+        chain.extractor = self.stage("restored", checksum, lambda new: link_files(folder, new))
         return chain
 
     @cached_property
@@ -188,14 +187,3 @@ def captioner_sizes(settings: Captioning, dataset: Dataset, feature_width: int) 
         dropout=settings.dropout,
         cbs=settings.cbs.enabled,
     )
-
-
-def _link_files(source: Path, folder: Path) -> None:
-    """Hard links cost no space or time. Where the file system has none, copy."""
-    folder.mkdir(exist_ok=True)
-    for path in source.iterdir():
-        (folder / path.name).unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            (folder / path.name).hardlink_to(path)
-        if not (folder / path.name).exists():
-            shutil.copyfile(path, folder / path.name)

@@ -68,6 +68,10 @@ class Dataset:
         """Pixel counts, frames × classes."""
         return np.array([facts.pixels for facts in self.facts(split)], np.int64)
 
+    def class_pixels(self) -> dict[str, int]:
+        """Each class's number of training pixels, by name."""
+        return dict(zip(self.names, self.pixels("train").sum(axis=0).tolist(), strict=True))
+
     def commonest_size(self) -> tuple[int, int]:
         sizes = Counter((facts.size[0], facts.size[1]) for facts in self.facts("train"))
         return sizes.most_common(1)[0][0]

@@ -45,8 +45,10 @@ def describe_network(network: Network, head: Head, classes: int) -> Architecture
             omitted.append(key)
         else:
             options[key] = written
+    layout = network.layout
     description = {
-        "backbone": {"name": network.backbone.name, "options": network.backbone.options},
+        "backbone": {"name": layout.name, "options": layout.options, "multiple": layout.multiple},
+        "neck": network.neck_options,
         "head": {"name": name, "options": dict(sorted(options.items()))},
         "classes": classes,
         "size": network.size,

@@ -21,6 +21,7 @@ from trocar_trainables.segmentation.inference.architecture import Architecture, 
 from trocar_trainables.segmentation.inference.isolation import fault_in_isolation
 from trocar_trainables.segmentation.inference.overlays import class_colors
 from trocar_trainables.segmentation.models.network import Network
+from trocar_trainables.segmentation.models.parent import Seen
 from trocar_trainables.segmentation.params import Head
 
 _REQUIREMENTS = {"numpy", "pillow", "pydantic", "safetensors", "timm", "torch"}
@@ -38,7 +39,10 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def write_export(network: Network, head: Head, dataset: Dataset, directory: Path) -> None:
+def write_export(
+    network: Network, head: Head, dataset: Dataset, inherited: Seen, directory: Path
+) -> None:
+    """`inherited` is what the model that training started from had been trained on."""
     network = copy.deepcopy(network).cpu()
     architecture = describe_network(network, head, len(dataset.classes))
     _write_network(network, architecture, directory / "network-0")
@@ -53,7 +57,8 @@ def write_export(network: Network, head: Head, dataset: Dataset, directory: Path
     frames = {digest for video in dataset.digests("train").values() for digest in video}
     requirements = _REQUIREMENTS | _distributions(architecture.code.libraries - _REQUIREMENTS)
     description = {"classes": classes, "networks": networks, "frame_bits": dataset.encoding.bits}
-    _finish(directory, description, frames, requirements, probe)
+    seen = Seen(frames=[*frames, *inherited["frames"]], videos=inherited["videos"])
+    _finish(directory, description, seen, requirements, probe)
     if head.name not in Head.built_in:
         _check_own_head(head, architecture, directory)
 
@@ -76,10 +81,13 @@ def write_ensemble(exports: list[Path], directory: Path) -> None:
                 dirs_exist_ok=True,
             )
             networks.append(network | {"folder": folder})
-    frames = {digest for info in infos for digest in info.trained_frames}
+    seen = Seen(
+        frames=[digest for info in infos for digest in info.trained_frames],
+        videos=[name for info in infos for name in info.trained_videos],
+    )
     requirements = {name for info in infos for name in info.requirements}
     probe = [value for info in infos for value in info.probe]
-    _finish(directory, description | {"networks": networks}, frames, requirements, probe)
+    _finish(directory, description | {"networks": networks}, seen, requirements, probe)
 
 
 def _write_network(network: Network, architecture: Architecture, folder: Path) -> None:
@@ -118,7 +126,7 @@ def _check_own_head(head: Head, architecture: Architecture, export: Path) -> Non
 def _finish(
     directory: Path,
     description: dict[str, Any],
-    frames: set[str],
+    seen: Seen,
     requirements: set[str],
     probe: list[float],
 ) -> None:
@@ -126,7 +134,8 @@ def _finish(
     shutil.copyfile(predictor.__file__, directory / "predictor.py")
     ModelInfo(
         classes=[each["name"] for each in description["classes"]],
-        trained_frames=sorted(frames),
+        trained_frames=sorted(set(seen["frames"])),
+        trained_videos=sorted(set(seen["videos"])),
         requirements=sorted(requirements),
         example=[{"image": predictor.encode_png(predictor.color_card((48, 32)))}],
         probe=probe,

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -15,7 +16,7 @@ from trocar_trainables.segmentation.models.backbones import Backbone
 from trocar_trainables.segmentation.models.network import Network, to_images
 
 ARCHITECTURE = "network.json"
-"""Gives the `backbone` and the `head` (name, options), the number of `classes` and the `size`."""
+"""Gives the `backbone`, the `neck`, the `head`, the number of `classes` and the `size`."""
 WEIGHTS = "weights.safetensors"
 
 
@@ -38,14 +39,11 @@ def load_network(folder: Path, package: str) -> FromFrames:
     # The initial weights are thrown away, and should not use up the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
         backbone = Backbone(**architecture["backbone"])
-        head = _build_head(
-            package,
-            **architecture["head"],
-            channels=backbone.channels,
-            strides=backbone.strides,
-            classes=architecture["classes"],
+        head = partial(
+            _build_head, package, **architecture["head"], classes=architecture["classes"]
         )
-    network = Network(backbone, head, tuple(architecture["size"]))
+        size = tuple(architecture["size"])
+        network = Network(backbone, backbone.layout, architecture["neck"], head, size)
     weights = load_file(folder / WEIGHTS)
     for name in unsaved_buffers(network).keys() & weights.keys():
         owner, _, buffer = name.rpartition(".")

@@ -19,7 +19,7 @@ from trocar_trainables.segmentation.inference.overlays import (
     stack,
 )
 from trocar_trainables.segmentation.inference.predictor import likeliest, scale_logits
-from trocar_trainables.segmentation.training.epochs import Validation
+from trocar_trainables.segmentation.metrics.validation import Validation
 
 _FRAMES_SHOWN = 3
 _PANEL_WIDTH = 288

@@ -17,8 +17,8 @@ from trocar_trainables.segmentation.inference.architecture import Architecture
 from trocar_trainables.segmentation.inference.exporting import one_thread
 from trocar_trainables.segmentation.inference.portable import FromFrames
 from trocar_trainables.segmentation.inference.predictor import color_card, likeliest
-from trocar_trainables.segmentation.models.network import Network
-from trocar_trainables.segmentation.training.epochs import infer
+from trocar_trainables.segmentation.metrics.validation import infer
+from trocar_trainables.segmentation.models.network import Network, to_images
 from trocar_trainables.stages import stage
 
 _ROUNDS = 10
@@ -75,16 +75,18 @@ def version_1_latency(network: Network, precision: Precision, device: torch.devi
     seconds = []
     for _ in range(7):
         start = time.perf_counter()
-        likeliest(infer(network, precision, frame)).cpu()
+        likeliest(infer(network, precision, to_images(frame))).cpu()
         seconds.append(time.perf_counter() - start)
     return 1000 * statistics.median(seconds[2:])
 
 
 def _without_training_choices(description: dict[str, Any]) -> dict[str, Any]:
-    """Neither the pretrained weights' tag nor the auxiliary loss's weight changes the network."""
+    """Without the settings that change nothing at inference, such as the weights' tag."""
     plain = copy.deepcopy(description)
     plain["backbone"]["name"] = plain["backbone"]["name"].partition(".")[0]
     plain["head"]["options"].pop("auxiliary_weight", None)
+    for options in (plain["head"]["options"], plain["neck"] or {}):
+        options.pop("dropout", None)
     return plain
 
 

@@ -1,4 +1,4 @@
-"""A faster weight gradient on CPUs, for wide convolutions on few pixels.
+"""A faster weight gradient on CPUs in fp32, for wide convolutions on few pixels.
 
 There oneDNN spends longer rearranging the gradient than computing it. One matrix product gives
 the same numbers, already in the weights' channels-last order.
@@ -37,7 +37,8 @@ class _Convolve(torch.autograd.Function):
 class _Conv3x3(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         pixels = input.numel() // (self.in_channels * self.stride[0] * self.stride[1])
-        if not (self.training and input.is_cpu and pixels < 2 * self.in_channels):
+        in_fp32 = input.is_cpu and not torch.is_autocast_enabled("cpu")
+        if not (self.training and in_fp32 and pixels < 2 * self.in_channels):
             return super().forward(input)
         output: Tensor = _Convolve.apply(input, self.weight, self)
         return output if self.bias is None else output + self.bias.view(-1, 1, 1)

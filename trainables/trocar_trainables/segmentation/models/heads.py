@@ -7,10 +7,11 @@ the backbone's stride that it was designed for (32); `align_corners`, for upsamp
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 
@@ -31,7 +32,12 @@ def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Te
     # Autocast would give fp32, which doubles the largest tensors of a step. But beyond a factor
     # of two, the gradient sums more terms than half precision can hold.
     source = maps.float() if size[0] > 2 * maps.shape[2] else maps
-    with torch.autocast("cuda", enabled=False) if maps.is_cuda else nullcontext():
+    device = maps.device.type
+    with (
+        torch.autocast(device, enabled=False)
+        if torch.is_autocast_enabled(device)
+        else nullcontext()
+    ):
         scaled = F.interpolate(source, tuple(size), mode="bilinear", align_corners=align_corners)
     return scaled.to(maps.dtype)
 
@@ -152,4 +158,33 @@ class HRNetV2(nn.Module):
     def forward(self, features: list[Tensor]) -> Tensor:
         stacked = torch.cat([resize(level, features[0].shape[2:]) for level in features], dim=1)
         logits: Tensor = self.classifier(self.mix(stacked))
+        return logits
+
+
+class SegFormer(nn.Module):
+    """Xie et al. (2021): each level is projected to one width, upsampled, and mixed pixel by pixel.
+
+    The paper concatenates the projections and mixes them by a 1×1 convolution. All those steps are
+    linear, so adding the projections gives the same functions, with far less work.
+    """
+
+    def __init__(
+        self,
+        channels: list[int],
+        classes: int,
+        width: PositiveInt = 256,
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1,
+    ) -> None:
+        super().__init__()
+        self.projections = nn.ModuleList(nn.Conv2d(n, width, 1, bias=False) for n in channels)
+        self.mix = nn.Sequential(nn.BatchNorm2d(width), nn.ReLU(inplace=True))
+        self.dropout = nn.Dropout2d(dropout)
+        self.classifier = nn.Conv2d(width, classes, 1)
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        levels = [each(maps) for each, maps in zip(self.projections, features, strict=True)]
+        total = levels.pop()
+        for finer in reversed(levels):
+            total = finer + resize(total, finer.shape[2:])
+        logits: Tensor = self.classifier(self.dropout(self.mix(total)))
         return logits

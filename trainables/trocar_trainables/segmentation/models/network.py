@@ -1,19 +1,18 @@
-"""A backbone and a head, from images to logits of the same size."""
+"""A backbone, a neck where one is needed, and a head: from images to logits of the same size."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from trocar_trainables.segmentation.models.backbones import Backbone
+from trocar_trainables.segmentation.models.backbones import Backbone, Layout, padded_size
 from trocar_trainables.segmentation.models.heads import resize
+from trocar_trainables.segmentation.models.neck import Pyramid
 
-_MULTIPLE = 32
-"""Strided layers stay aligned on sides that are multiples of this."""
-
-
-def padded_size(size: tuple[int, int]) -> tuple[int, int]:
-    """The size of the images that the backbone is given."""
-    return size[0] + -size[0] % _MULTIPLE, size[1] + -size[1] % _MULTIPLE
+Inputs = Tensor | list[Tensor]
+"""Images, or the feature maps that the backbone gave for them."""
 
 
 def to_images(frames: Tensor) -> Tensor:
@@ -21,28 +20,74 @@ def to_images(frames: Tensor) -> Tensor:
     return frames.permute(0, 3, 1, 2) / 255
 
 
+def encode(backbone: Backbone, images: Tensor) -> list[Tensor]:
+    """The feature maps of images of any size."""
+    padding = _padding((images.shape[3], images.shape[2]), backbone.layout.multiple)
+    if any(padding):
+        images = F.pad(images, padding, mode="reflect")
+    features: list[Tensor] = backbone(images.contiguous(memory_format=torch.channels_last))
+    return features
+
+
+def _padding(size: tuple[int, int], multiple: int) -> tuple[int, int, int, int]:
+    """Left, right, top and bottom. CaDIS gains two rows above and two below."""
+    wide, tall = (int(-side % multiple) for side in size)
+    return wide // 2, wide - wide // 2, tall // 2, tall - tall // 2
+
+
 class Network(nn.Module):
-    """For images of `size`, which is width and height."""
+    """For images of one size.
 
-    def __init__(self, backbone: Backbone, head: nn.Module, size: tuple[int, int]) -> None:
+    Args:
+        backbone: None for a network that is only ever given cached feature maps.
+        layout: The backbone's.
+        neck: The options of `Pyramid`, which a plain backbone gets unless they are None.
+        build_head: Takes the `channels` and `strides` of the maps that the head will be given.
+        size: The images' width and height.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone | None,
+        layout: Layout,
+        neck: dict[str, Any] | None,
+        build_head: Callable[..., nn.Module],
+        size: tuple[int, int],
+    ) -> None:
         super().__init__()
-        self.backbone, self.head, self.size = backbone, head, size
-        # CaDIS gains two rows above and two below.
-        wide, tall = (padded - side for padded, side in zip(padded_size(size), size, strict=True))
-        self._padding = (wide // 2, wide - wide // 2, tall // 2, tall - tall // 2)
+        self.layout, self.size = layout, size
+        self.neck_options = neck if layout.is_plain else None
+        self.backbone = backbone
+        self.neck = None
+        if self.neck_options:
+            self.neck = Pyramid(layout.channels, layout.strides[0], **self.neck_options)
+        maps = self.neck or layout
+        self.head = build_head(channels=maps.channels, strides=maps.strides)
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        """The logits, followed in training by any auxiliary logits."""
-        (left, _, top, _), (width, height) = self._padding, self.size
-        if any(self._padding):
-            images = F.pad(images, self._padding, mode="reflect")
-        outputs = self.head(self.backbone(images.contiguous(memory_format=torch.channels_last)))
-        outputs = [outputs] if isinstance(outputs, Tensor) else list(outputs)
+    def forward(self, inputs: Inputs) -> list[Tensor]:
+        """The logits at the images' size, followed in training by any auxiliary logits."""
         aligned = getattr(self.head, "align_corners", False)
-        full = []
-        for logits in outputs if self.training else outputs[:1]:
-            # fp32, as upsampling's gradient sums many small terms; and a plane for each class,
-            # as a softmax over a few adjacent values is ten times slower on a CPU.
-            logits = resize(logits.float().contiguous(), images.shape[2:], aligned)
-            full.append(logits[..., top : top + height, left : left + width].contiguous())
-        return full
+        (left, _, top, _), (width, height) = _padding(self.size, self.layout.multiple), self.size
+        shape = padded_size(self.size, self.layout.multiple)[::-1]
+        return [
+            resize(logits, shape, aligned)[
+                ..., top : top + height, left : left + width
+            ].contiguous()
+            for logits in self.head_logits(inputs)
+        ]
+
+    def head_logits(self, inputs: Inputs) -> list[Tensor]:
+        """As `forward`, but at the head's own resolution, and with the padding still on."""
+        if isinstance(inputs, Tensor):
+            assert self.backbone is not None
+            inputs = encode(self.backbone, inputs)
+        outputs = self.head(self.neck(inputs) if self.neck else inputs)
+        outputs = [outputs] if isinstance(outputs, Tensor) else list(outputs)
+        # fp32, as upsampling's gradient sums many small terms; and a plane for each class, as a
+        # softmax over a few adjacent values is ten times slower on a CPU.
+        return [each.float().contiguous() for each in (outputs if self.training else outputs[:1])]
+
+    def labels_at(self, logits: Tensor, labels: Tensor, ignored: int) -> Tensor:
+        """The label at the centre of each pixel of `head_logits`. The padding gets `ignored`."""
+        padded = F.pad(labels.byte(), _padding(self.size, self.layout.multiple), value=ignored)
+        return F.interpolate(padded[:, None], logits.shape[2:], mode="nearest-exact")[:, 0].long()

@@ -1,4 +1,7 @@
-"""The paper's augmentations (section 2.5), drawn for each frame and applied to a whole batch."""
+"""Augmentations, drawn for each frame and applied to a whole batch on the device.
+
+The defaults are those of Pissas et al., section 2.5.
+"""
 
 from typing import Annotated
 
@@ -14,6 +17,7 @@ from trocar_trainables.common.colors import (
     adjust_hue,
     adjust_saturation,
 )
+from trocar_trainables.segmentation.training.warping import draw_windows, warp
 from trocar_trainables.support.settings import Fraction, Settings
 
 Factor = Annotated[float, Field(ge=1)]
@@ -30,6 +34,18 @@ class Augmentation(Settings):
     saturation: Factor = 1.5
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     """The largest shift, in turns of the colour wheel."""
+    scale: Factor = 1.0
+    """The frame is zoomed by a factor between 1/this and this, at a random place."""
+    crop: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """A random window, with between this share and all of each side, is stretched to full size."""
+    rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
+    """The largest turn, in degrees."""
+
+    def beyond_flips(self) -> dict[str, float]:
+        """The other augmentations that are on, each with the value that switches it off."""
+        off = {"blur": 0, "brightness": 1, "contrast": 1, "saturation": 1, "hue": 0}
+        off |= {"scale": 1, "crop": 1, "rotation": 0}
+        return {name: off[name] for name, value in self if value != off.get(name, value)}
 
 
 def augment(
@@ -44,6 +60,9 @@ def augment(
     flipped = per_frame(random.random(count) < settings.flip)
     images = torch.where(flipped, images.flip(-1), images)
     labels = torch.where(flipped[:, 0], labels.flip(-1), labels)
+    if settings.scale > 1 or settings.crop < 1 or settings.rotation:
+        limits = settings.scale, settings.crop, settings.rotation
+        images, labels = warp(images, labels, draw_windows(images.shape, *limits, random))
     for frame in np.flatnonzero(random.random(count) < settings.blur).tolist():
         images[frame] = gaussian_blur(images[frame], [int(random.choice([3, 5, 7]))] * 2)
     jitters = [

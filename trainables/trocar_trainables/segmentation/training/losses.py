@@ -3,6 +3,7 @@
 None of them reads a value back from the device, and each is zero when no pixel counts.
 """
 
+from collections.abc import Mapping
 from typing import Annotated
 
 import torch
@@ -10,24 +11,75 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
+from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.support.settings import Component, Fraction, Settings
+from trocar_trainables.support.wording import suggest
 
 
 class CrossEntropy(nn.Module):
-    def __init__(self, label_smoothing: Fraction = 0.0) -> None:
+    """The mean over pixels, each weighed by its class.
+
+    A class's weight is its share of the training pixels to the power of −`balance`, times its entry
+    in `class_weights`. So a `balance` of 0 weighs pixels equally, and 1 weighs classes equally.
+    """
+
+    weights: Tensor | None
+
+    def __init__(
+        self,
+        class_pixels: Mapping[str, int],
+        label_smoothing: Fraction = 0.0,
+        balance: Fraction = 0.0,
+        class_weights: dict[str, NonNegativeFloat] | None = None,
+    ) -> None:
         super().__init__()
         self.label_smoothing = label_smoothing
+        chosen = class_weights or {}
+        for name in chosen.keys() - class_pixels.keys():
+            raise InputError(
+                f"params.loss.class_weights: the data has no class {name!r}: "
+                f"{suggest(name, class_pixels)}"
+            )
+        total = sum(class_pixels.values())
+        weights = [
+            chosen.get(name, 1) * (count / total if count else 1) ** -balance
+            for name, count in class_pixels.items()
+        ]
+        given = torch.tensor(weights, dtype=torch.float32) if balance or chosen else None
+        self.register_buffer("weights", given, persistent=False)
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         losses = F.cross_entropy(
             logits,
             labels,
+            self.weights,
             ignore_index=IGNORED,
             reduction="none",
             label_smoothing=self.label_smoothing,
         )
-        return losses.sum() / (labels != IGNORED).sum().clamp_min(1)
+        if self.weights is None:
+            return losses.sum() / (labels != IGNORED).sum().clamp_min(1)
+        by_label = F.pad(self.weights, (0, IGNORED + 1 - len(self.weights)))
+        return losses.sum() / by_label.take(labels).sum().clamp_min(1e-12)
+
+
+class Dice(nn.Module):
+    """1 − the soft Dice score over the batch's pixels, averaged over the classes in its labels."""
+
+    def __init__(self, smoothing: NonNegativeFloat = 1.0) -> None:
+        super().__init__()
+        self.smoothing = smoothing
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        classes = torch.arange(logits.shape[1], device=logits.device).view(-1, 1, 1)
+        labels, pixels = labels.unsqueeze(1), (0, 2, 3)
+        true = (labels == classes).to(logits.dtype)
+        probabilities = logits.softmax(dim=1) * (labels != IGNORED).to(logits.dtype)
+        overlap, labelled = (probabilities * true).sum(pixels), true.sum(pixels)
+        total = probabilities.sum(pixels) + labelled + self.smoothing
+        losses = 1 - (2 * overlap + self.smoothing) / total.clamp_min(1e-12)
+        return (losses * (labelled > 0)).sum() / (labelled > 0).sum().clamp_min(1)
 
 
 class OHEM(nn.Module):
@@ -102,10 +154,12 @@ class Lovasz(nn.Module):
 
 
 class WeightedSum(nn.Module):
-    def __init__(self, classes: int, terms: "Annotated[list[Term], Field(min_length=1)]") -> None:
+    def __init__(
+        self, class_pixels: Mapping[str, int], terms: "Annotated[list[Term], Field(min_length=1)]"
+    ) -> None:
         super().__init__()
         self.weights = [term.weight for term in terms]
-        self.losses = nn.ModuleList(term.loss.create(classes) for term in terms)
+        self.losses = nn.ModuleList(term.loss.create(class_pixels) for term in terms)
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         terms = zip(self.weights, self.losses, strict=True)
@@ -114,11 +168,20 @@ class WeightedSum(nn.Module):
 
 class Loss(Component):
     kind = "loss"
-    built_in = {"cross_entropy": CrossEntropy, "ohem": OHEM, "lovasz": Lovasz, "sum": WeightedSum}
-    supplied = ("classes", "ignore_index")
+    built_in = {
+        "cross_entropy": CrossEntropy,
+        "ohem": OHEM,
+        "lovasz": Lovasz,
+        "dice": Dice,
+        "sum": WeightedSum,
+    }
+    supplied = ("classes", "class_pixels", "ignore_index")
 
-    def create(self, classes: int) -> nn.Module:
-        loss: nn.Module = self.build(classes=classes, ignore_index=IGNORED)
+    def create(self, class_pixels: Mapping[str, int]) -> nn.Module:
+        """`class_pixels` gives each class's number of training pixels, by name and in order."""
+        loss: nn.Module = self.build(
+            classes=len(class_pixels), class_pixels=class_pixels, ignore_index=IGNORED
+        )
         return loss
 
 

@@ -1,4 +1,10 @@
-"""Learning-rate schedules (Pissas et al., section 2.5): a multiplier for each epoch from 0."""
+"""Learning-rate schedules: a multiplier for each epoch from 0.
+
+The exponential and the polynomial one are those of Pissas et al., section 2.5. A schedule that sets
+`per_step` is asked at every step, with a fractional epoch.
+"""
+
+import math
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -50,7 +56,20 @@ class Polynomial:
         return float(base * max(1 - place / length, 0) ** self._power)
 
 
+class Cosine:
+    """Half a cosine, from 1 down to `floor` at the end of training."""
+
+    per_step = True
+
+    def __init__(self, epochs: int, floor: Fraction = 0.0) -> None:
+        self._epochs, self._floor = epochs, floor
+
+    def __call__(self, epoch: float) -> float:
+        height = (1 + math.cos(math.pi * min(epoch / self._epochs, 1))) / 2
+        return self._floor + (1 - self._floor) * height
+
+
 class Schedule(Component):
     kind = "schedule"
-    built_in = {"exponential": Exponential, "polynomial": Polynomial}
+    built_in = {"exponential": Exponential, "polynomial": Polynomial, "cosine": Cosine}
     supplied = ("epochs",)

@@ -1,0 +1,55 @@
+"""Scoring a network on the validation frames. The host waits for the device only at the end."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from trocar_trainables.common.precision import Precision
+from trocar_trainables.segmentation.data.frame_cache import Batch
+from trocar_trainables.segmentation.inference.predictor import likeliest, scale_logits
+from trocar_trainables.segmentation.metrics.iou import confusion_matrix
+from trocar_trainables.segmentation.models.network import Inputs, Network
+
+
+@dataclass(frozen=True)
+class Validation:
+    loss: float
+    confusion: NDArray[np.int64]
+    frame_miou: NDArray[np.float64]
+    """Over the classes that the frame's labels hold; NaN if they hold none."""
+
+
+@torch.no_grad()
+def infer(network: Network, precision: Precision, inputs: Inputs) -> Tensor:
+    network.eval()
+    with precision.autocast():
+        logits: Tensor = network(inputs)[0]
+    return logits
+
+
+@torch.no_grad()
+def validate(
+    network: Network, loss: nn.Module, precision: Precision, batches: Iterable[tuple[Inputs, Batch]]
+) -> Validation:
+    loss.eval()
+    losses, frame_miou = [], []
+    total = torch.zeros((), dtype=torch.int64)
+    for inputs, batch in batches:
+        logits = infer(network, precision, inputs)
+        losses.append(loss(logits, batch.labels.long()) * len(logits))
+        for each, truth in zip(logits, batch.truths, strict=True):
+            predicted = likeliest(scale_logits(each, truth.shape))
+            confusion = confusion_matrix(predicted, truth, len(each))
+            total = confusion + total
+            hits, labelled = confusion.diagonal(), confusion.sum(1)
+            iou = hits / (confusion.sum(0) + labelled - hits)
+            frame_miou.append(iou.where(labelled > 0, torch.nan).nanmean())
+    return Validation(
+        torch.stack(losses).sum().item() / len(frame_miou),
+        total.cpu().numpy(),
+        torch.stack(frame_miou).double().cpu().numpy(),
+    )
