@@ -39,6 +39,19 @@ def anchor_paths(space: Space, base: Base) -> dict[str, Any]:
 
 def param_paths(space: Space) -> set[tuple[str, Path]]:
     """Every path that some configuration has, with the last part of its key."""
+    return {(key, path) for key, path in _given_paths(space) if not _is_model(path)}
+
+
+def model_uris(space: Space) -> list[str]:
+    """The registered models that stand in place of a path, such as `models:/NAME@champion`."""
+    return sorted({str(path) for _, path in _given_paths(space) if _is_model(path)})
+
+
+def _is_model(path: Path) -> bool:
+    return path.parts[:1] == ("models:",)
+
+
+def _given_paths(space: Space) -> set[tuple[str, Path]]:
     model = space.pipeline_class().Params
     configurations = (to_params(space.tree, space.complete(known)) for known in extremes(space))
     return {found for params in configurations for found in _declared(model, params)}

@@ -11,9 +11,10 @@ from trocar.errors import require_room
 from trocar.execution.allocation import Allocation
 from trocar.execution.disk_estimate import describe_disk
 from trocar.execution.plan import plan
-from trocar.execution.preflight import inspect_data, require_weights
+from trocar.execution.preflight import inspect_data, require_files
 from trocar.execution.ray.connection import connect
 from trocar.store.home import Home, HomePath
+from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
 from trocar_spaces import load_space
 from trocar_spaces.overrides import Overrides
@@ -42,7 +43,8 @@ def check(
     problems: list[str] = []
     summary = None
     with _collecting(problems):
-        require_weights(loaded)
+        require_files(loaded)
+        fetch_parents(loaded, place, {})
     with _collecting(problems):
         summary = inspect_data(loaded, place)
     for found in summary.tables if summary else ():

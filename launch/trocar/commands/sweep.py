@@ -12,7 +12,7 @@ from trocar.execution.allocation import Allocation
 from trocar.execution.coordinator import Coordinator
 from trocar.execution.input_files import InputFiles
 from trocar.execution.plan import plan
-from trocar.execution.preflight import inspect_data, require_weights
+from trocar.execution.preflight import inspect_data, require_files
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.tuner import run_legs
 from trocar.execution.repeated_errors import explain
@@ -28,6 +28,7 @@ from trocar.store.status import Status, summarize
 from trocar.store.verdict import choices_line, space_change_lines, tally, verdict
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import catch_up, mirroring
+from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
 from trocar_spaces import Space, load_space
 from trocar_spaces.overrides import Overrides
@@ -97,7 +98,7 @@ def _run(
     if not server.is_own and SyncState.read(folder).server != server.name:
         server.checked_client()
     earlier = [Record.read(home.existing_sweep(name)) for name in space.search.warm_start]
-    require_weights(space)
+    require_files(space)
     home.create()
     messages = _MirrorMessages(home, folder, display)
     with sole_driver(folder):
@@ -117,6 +118,8 @@ def _run(
             messages.end()
             return record
         require_room(home.root)
+        pinned = record.header.environments[-1].models if record else {}
+        files.add_models(*fetch_parents(space, home, pinned))
         # Ray installs a SIGTERM handler of its own, so ours is installed again.
         with connect(), signals.handled():
             allocation = Allocation(space, home)

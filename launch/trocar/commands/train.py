@@ -12,8 +12,10 @@ from trocar.execution.signals import Signals
 from trocar.store.defaults import FormerDefaults
 from trocar.store.home import Home, HomePath
 from trocar.text.values import duration, number
+from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces import Space, load_space
 from trocar_spaces.overrides import Overrides
+from trocar_spaces.paths import substitute
 from trocar_spaces.tree import to_params
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import BUILT_IN
@@ -50,7 +52,8 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
     summary = inspect_data(loaded, place)
     goal, epochs = loaded.goal, loaded.budget.epochs
     params = to_params(loaded.tree, loaded.default_choices())
-    recipe, checkpoints = _find_training(loaded, params, place, summary and summary.fingerprint)
+    local = substitute(params, fetch_parents(loaded, place, {})[1])
+    recipe, checkpoints = _find_training(loaded, local, place, summary and summary.fingerprint)
     checkpoints.directory.mkdir(parents=True, exist_ok=True)
     history: dict[int, Epoch] = {}
     failures: list[Failure] = []

@@ -6,7 +6,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
-from trocar.store.header import Environment
+from trocar.store.header import Environment, Pin
 from trocar_spaces import Space
 from trocar_spaces.paths import param_files, substitute
 from trocar_trainables.runtime.recipe import add_code
@@ -34,14 +34,23 @@ class InputFiles:
         """Each file by its name in the record. A module's name does not change when it moves."""
         self.paths |= {str(f): f for f in sorted(param_files(space)) if f.suffix != ".log"}
         self._moved: dict[str, str] = {}
+        self._pins: dict[str, Pin] = {}
+        self._exports: dict[str, str] = {}
         self._stamps = {name: _stamp(path) for name, path in self.paths.items()}
         self.hashes = {name: self._hash(path) for name, path in self.paths.items()}
 
     def environment(self) -> Environment:
         versions = {name: version(name) for name in _LIBRARIES}
         return Environment(
-            {"python": platform.python_version()} | versions, self.hashes, moved=self._moved
+            {"python": platform.python_version()} | versions,
+            self.hashes,
+            moved=self._moved | self._exports,
+            models=self._pins,
         )
+
+    def add_models(self, pins: dict[str, Pin], exports: dict[str, str]) -> None:
+        """Note the version and the export's folder of each registered model in the space."""
+        self._pins, self._exports = pins, exports
 
     def match_moved(self, earlier: Environment) -> None:
         """Find the weights files that have moved since an earlier run, and keep their old names."""

@@ -8,11 +8,14 @@ from trocar_trainables.runtime.recipe import read_data
 from trocar_trainables.support.wording import suggest
 
 
-def require_weights(space: Space) -> None:
-    """Raise `InputError` for missing weights files now, not when a trial first needs one."""
-    files = (path for key, path in param_paths(space) if key == "weights")
-    if missing := sorted(path for path in files if not path.exists()):
-        raise InputError(*(f"params: the weights {path} do not exist." for path in missing))
+def require_files(space: Space) -> None:
+    """Raise `InputError` for a missing file now, not when a trial first needs it."""
+    required = space.capabilities.required_files
+    given = sorted((key, path) for key, path in param_paths(space) if key in required)
+    if missing := [
+        f"params: {key}: {path} does not exist." for key, path in given if not path.exists()
+    ]:
+        raise InputError(*missing)
 
 
 def inspect_data(space: Space, home: Home) -> DataSummary | None:

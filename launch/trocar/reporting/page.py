@@ -12,12 +12,13 @@ from trocar.reporting.changes import changes
 from trocar.reporting.choices import value_text
 from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
 from trocar.reporting.tables import ablation
+from trocar.store.edges import edge_lines
 from trocar.store.home import Home
 from trocar.store.ranking import finalists, pareto_front, ranked, winner
 from trocar.store.record import Record
 from trocar.store.ties import find_ties
 from trocar.store.trial import Trial
-from trocar.store.verdict import tally, verdict
+from trocar.store.verdict import space_change_lines, tally, verdict
 from trocar.text.data import describe_data
 from trocar.text.markup import latex_table, markdown_table
 from trocar.text.values import brief, duration, number
@@ -79,6 +80,7 @@ def _sweep(record: Record, home: Home) -> dict[str, Any]:
         "ties": outcome,
         "on_top": [outcome.leader, *outcome.tied] if outcome else [],
         "changes": changes(record),
+        "space_notes": [*space_change_lines(record), *edge_lines(record)],
         "verdict": verdict(record),
         "tally": tally(record),
         "finalists": finalists(record),

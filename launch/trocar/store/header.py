@@ -1,12 +1,21 @@
 """A record's header: the facts about a sweep as a whole, as opposed to its trials."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from trocar_spaces.tree import Choices
 from trocar_trainables import InputError
 
 FORMAT = 2
+
+
+class Pin(TypedDict):
+    """The version of a registered model that a sweep starts from."""
+
+    version: str
+    """Its URI, as in `models:/segmenter/3`."""
+    content: str
+    """The hash of its export."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +28,9 @@ class Environment:
     accepted: list[str] = field(default_factory=list)
     """The files that had changed since the previous run, accepted with `--accept-changes`."""
     moved: dict[str, str] = field(default_factory=dict)
-    """For each weights file that has moved: its path in the sweep's space, and its path now."""
+    """For each moved weights file or registered model: its name in the space, and its path now."""
+    models: dict[str, Pin] = field(default_factory=dict)
+    """By the `models:/` URI that the space gives."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, TypedDict
 
 from trocar.store.edges import Side, edges
+from trocar.store.header import Pin
 from trocar.store.home import SweepFolder
 from trocar.store.ranking import finalists, pareto_front, too_close, winner
 from trocar.store.record import Record, State
@@ -18,6 +19,7 @@ class EnvironmentStatus(TypedDict):
     files: dict[str, str]
     accepted: list[str]
     moved: dict[str, str]
+    models: dict[str, Pin]
 
 
 class TrialStatus(TypedDict):
@@ -184,7 +186,11 @@ def _trial(record: Record, folder: SweepFolder, trial: Trial, run_id: str | None
         "resolved_params": trial.resolved,
         "environments": [
             EnvironmentStatus(
-                versions=e.versions, files=e.files, accepted=e.accepted, moved=e.moved
+                versions=e.versions,
+                files=e.files,
+                accepted=e.accepted,
+                moved=e.moved,
+                models=e.models,
             )
             for e in record.environments(trial)
         ],

@@ -59,7 +59,7 @@ def test_train_runs_the_defaults_and_resumes(lab):
         (["predict", "absent", "toy.yaml", "--out", "out"], 2, "no model 'absent'"),
         (["predict", "any", "absent.png", "--out", "out"], 2, "absent.png: no such file"),
         (["predict", "any", "toy.yaml", "--out", "toy.yaml"], 2, "is a file. Give a folder"),
-        (["sweep", "demo", "params.weights=absent.pt"], 2, "absent.pt do not exist"),
+        (["sweep", "demo", "params.weights=absent.pt"], 2, "absent.pt does not exist"),
         (["rollback", "absent"], 2, "no model 'absent'"),
     ],
 )

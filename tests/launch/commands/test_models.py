@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import shutil
 import sys
 
 import numpy as np
@@ -43,6 +44,29 @@ def segmenter(demos):
     trocar.sweep("demo", overrides | untrained, home=demos.home)
     trocar.promote("untrained", "segmenter", home=demos.home)
     return status, trocar.promote("demo", "segmenter", home=demos.home)
+
+
+def test_a_sweep_starts_from_the_champion_and_keeps_that_version(demos, segmenter):
+    (parent,) = (t for t in segmenter[0]["trials"] if t["number"] == segmenter[0]["best"]["trial"])
+    still = {"weights": "models:/segmenter@champion", "learning_rate": {"loguniform": [1e-9, 2e-9]}}
+    overrides = {
+        "name": "child",
+        "search": {},
+        "budget": {"trials": 1, "epochs": 1},
+        "params": parent["params"] | still,
+    }
+    trocar.sweep("demo", overrides, home=demos.home)
+    trocar.rollback("segmenter", home=demos.home)
+    try:
+        shutil.rmtree(demos.home / "cache/models")
+        child = trocar.sweep("demo", overrides | {"budget.trials": 2}, home=demos.home)
+    finally:
+        demos.mlflow().set_registered_model_alias("segmenter", "champion", "2")
+    for trial in child["trials"]:
+        assert trial["value"] == pytest.approx(parent["value"], abs=0.05)
+        assert (
+            trial["environments"][0]["models"][still["weights"]]["version"] == "models:/segmenter/2"
+        )
 
 
 def frame_of(lab, pattern):

@@ -143,6 +143,16 @@ class Registry:
             raise InputError(f"cannot fetch the model {model}: {explain(error)}") from None
         return Path(path)
 
+    def numbered_uri(self, model: str) -> str:
+        """The URI, by number, of the version that a `models:/` URI stands for now."""
+        try:
+            version = self._version_at(model)
+        except MlflowException as error:
+            raise InputError(f"cannot fetch the model {model}: {explain(error)}") from None
+        if version is None:
+            raise InputError(f"{model}: name a model as models:/NAME@ALIAS or models:/NAME/NUMBER.")
+        return f"models:/{version.name}/{version.number}"
+
     @contextmanager
     def fetched(self, model: str) -> Iterator[ModelFolder]:
         """As `download`, into a temporary folder, and only for a model that trocar promoted."""
