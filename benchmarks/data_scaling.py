@@ -1,68 +1,78 @@
-"""Time and peak memory of checking and caching a manifest, at its size and at ten times that.
+"""Time and peak memory of `trocar init` and `trocar check`, on 10,000 and on 100,000 frames.
 
-Run from the repository's root as `python -m benchmarks.data_scaling ENDOSCAPES_FOLDER`.
+Run from the repository's root as `python -m benchmarks.data_scaling`. The frames are 16×16, so that
+the work for each file is small, and anything that grows faster than their number shows.
 """
 
 import argparse
-import csv
+import io
 import json
-import shutil
+import os
+import subprocess
+import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import psutil
+import numpy as np
+from PIL import Image
 
-from trocar_trainables.segmentation.data.dataset import load_dataset
-from trocar_trainables.segmentation.data.frame_cache import FrameStore
-from trocar_trainables.segmentation.data.settings import SegmentationData
-
-
-def multiply(source: Path, root: Path, times: int) -> None:
-    """Each copy of a frame is another video's, and is decoded and stored on its own."""
-    root.mkdir()
-    shutil.copyfile(source / "classes.csv", root / "classes.csv")
-    rows = list(csv.DictReader((source / "frames.csv").read_text().splitlines()))
-    lines = ["image,mask,video,split"]
-    for copy in range(times):
-        (root / str(copy)).symlink_to(source.resolve())
-        lines += [
-            f"{copy}/{r['image']},{copy}/{r['mask']},{copy}-{r['video']},{r['split']}" for r in rows
-        ]
-    (root / "frames.csv").write_text("\n".join(lines))
+SIDE, FRAMES_PER_VIDEO = 16, 100
 
 
-def measure(root: Path) -> dict[str, float]:
-    own, readings = psutil.Process(), []
+def write_data(root: Path, frames: int, layout: str) -> None:
+    """Frames of noise, each with a square of one of three classes."""
+    random = np.random.default_rng(0)
+    masks, images, annotations = [], [], []
+    for label in (1, 2, 3):
+        ids, file = np.zeros((SIDE, SIDE), np.uint8), io.BytesIO()
+        ids[4:12, 4:12] = label
+        Image.fromarray(ids).save(file, "PNG")
+        masks.append(file.getvalue())
+    for number in range(frames):
+        video, place = divmod(number, FRAMES_PER_VIDEO)
+        name = f"video{video}/{place}.png"
+        for folder in ("images", "masks") if place == 0 else ():
+            (root / folder / name).parent.mkdir(parents=True)
+        pixels = random.integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(root / "images" / name, compress_level=0)
+        if layout == "masks":
+            (root / "masks" / name).write_bytes(masks[number % 3])
+        else:
+            images.append({"id": number, "file_name": name, "width": SIDE, "height": SIDE})
+            square = [[4, 4, 12, 4, 12, 12, 4, 12]]
+            annotations.append(
+                {"image_id": number, "category_id": number % 3 + 1, "segmentation": square}
+            )
+    if layout == "coco":
+        categories = [{"id": label, "name": f"organ {label}"} for label in (1, 2, 3)]
+        document = {"images": images, "annotations": annotations, "categories": categories}
+        (root / "coco.json").write_text(json.dumps(document))
 
-    def read_memory() -> None:
-        """Without mapped files, whose pages the system takes back whenever it wants them."""
-        memory = own.memory_info()
-        readings.append(memory.rss - memory.shared)
 
-    read_memory()
-    started = time.process_time()
-    data = SegmentationData(root=root, ignore=[7, 255])
-    dataset = load_dataset(data, root / "cache", read_memory)
-    checked = time.process_time()
-    for split in ("train", "val"):
-        FrameStore(dataset, split, (160, 96), root / "cache", read_memory)
+def measure(*words: object) -> dict[str, float]:
+    """Run a command in a process of its own. Its progress goes to standard error."""
+    started = time.monotonic()
+    with subprocess.Popen([sys.executable, "-m", "trocar", *map(str, words)], stdout=2) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"trocar {words[0]} failed.")
     return {
-        "frames": len(dataset.samples),
-        "check_cpu_seconds": round(checked - started, 1),
-        "caching_cpu_seconds": round(time.process_time() - checked, 1),
-        "added_peak_megabytes": round((max(readings) - readings[0]) / 1e6),
+        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
+        "seconds": round(time.monotonic() - started, 1),
+        "peak_megabytes": round(usage.ru_maxrss * 1024 / 1e6),
     }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=Path)
-    source = parser.parse_args().root
-    with tempfile.TemporaryDirectory() as scratch:
-        for times in (1, 10):
-            multiply(source, Path(scratch, str(times)), times)
-            # A process for each, so that neither finds memory that the other has freed.
-            with ProcessPoolExecutor(1) as pool:
-                print(json.dumps(pool.submit(measure, Path(scratch, str(times))).result()))
+    parser.add_argument("--frames", type=int, nargs="+", default=[1000, 10_000, 100_000])
+    parser.add_argument("--layout", choices=["masks", "coco"], default="masks")
+    options = parser.parse_args()
+    for frames in options.frames:
+        with tempfile.TemporaryDirectory() as scratch:
+            root, home = Path(scratch, "data"), Path(scratch, "home")
+            write_data(root, frames, options.layout)
+            init = measure("init", root)
+            check = measure("check", root / "space.yaml", "--home", home)
+            print(json.dumps({"frames": frames, "init": init, "check": check}), flush=True)

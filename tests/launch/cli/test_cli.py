@@ -98,6 +98,20 @@ def test_check_finds_the_faults_of_endoscapes(lab, reference, shared_ray):
     assert not (lab.home / "sweeps").exists()
 
 
+def test_check_prints_nothing_but_json_on_request(lab, shared_ray):
+    root = write_scenes(lab.folder / "data")
+    data = json.dumps({"root": str(root), "ignore": [255]})
+    words = ["check", "demo", f"data={data}", "--json", "--home", str(lab.home)]
+    result = CliRunner().invoke(main, words)
+    found = json.loads(result.stdout)
+    assert (found["data"]["frames"], found["data"]["videos"]) == (16, 6)
+    assert found["data"]["splits"] == {"train": 8, "val": 6, "test": 2}
+    assert [each["id"] for each in found["data"]["classes"]] == [0, 5, 9]
+    assert sum(each["pixels"] for each in found["data"]["classes"]) == 16 * 35 * 50
+    assert "promote" in found["pipeline"]["abilities"]
+    assert "segmentation can sweep, check its data" in result.stderr
+
+
 def test_the_schema_accepts_the_shipped_spaces_and_catches_a_typo():
     schema = json.loads(invoke("schema"))
     for name in trocar.spaces():

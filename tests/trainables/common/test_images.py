@@ -1,9 +1,13 @@
+import base64
+
+import av
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
 from trocar_trainables import InputError
 from trocar_trainables.common.images import list_images, read_frame, read_upright
+from trocar_trainables.segmentation.inference.predictor import _decode
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 
@@ -18,6 +22,21 @@ def test_every_mode_reads_as_rgb(tmp_path, mode):
 def test_16_bit_frames_keep_their_shades(tmp_path, suffix):
     Image.fromarray(GREY.astype(np.uint16) * 257).save(tmp_path / f"frame.{suffix}")
     assert np.array_equal(read_frame(tmp_path / f"frame.{suffix}")[..., 0], GREY)
+
+
+@pytest.mark.parametrize(
+    ("codec", "layout"), [("png", "rgb48be"), ("png", "rgba64be"), ("tiff", "rgb48le")]
+)
+@pytest.mark.parametrize("bits", [12, 16])
+def test_color_in_16_bits_is_read_and_served_at_its_own_depth(tmp_path, codec, layout, bits):
+    pixels = np.dstack([GREY, GREY // 2, 255 - GREY])
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.width, encoder.height, encoder.pix_fmt = 6, 4, layout
+    frame = av.VideoFrame.from_ndarray(pixels.astype(np.uint16) << bits - 8, "rgb48le")
+    content = bytes(encoder.encode(frame.reformat(format=layout))[0])
+    (tmp_path / "frame").write_bytes(content)
+    assert np.array_equal(read_frame(tmp_path / "frame"), pixels)
+    assert np.array_equal(_decode(base64.b64encode(content).decode(), 12), pixels)
 
 
 @pytest.mark.parametrize("suffix", ["png", "webp", "tif"])

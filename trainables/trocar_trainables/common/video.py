@@ -30,6 +30,8 @@ _LONGEST_GAP = 10
 """In an MPEG stream, a gap of more seconds is a new clock and not a pause, as FFmpeg takes it."""
 _MOST_READ_ERRORS = 100
 _MOST_NAMED = 5
+_SLACK = 0.1
+"""A sound file may claim to be this many seconds and one frame longer than its pictures."""
 
 
 @dataclass(frozen=True)
@@ -145,9 +147,11 @@ class VideoReader:
             notes.append(f"the decoder patched up {frames} ({_few(self._patched)})")
         if clock.restarts:
             notes.append(f"its timestamps start anew at {_few(clock.restarts)} s, and time runs on")
-        end = (clock.last or 0) + float(1 / self.rate)
-        if not self._is_mpeg and self._stated - end > (3 + len(self._lost)) / self.rate:
-            notes.append(f"its pictures end after {end:.1f} s of {self._stated:.1f} s")
+        if self._is_mpeg and len(self._container.streams.video) > 1:
+            notes.append(f"of its video streams, only number {self._stream.index} was read")
+        end = (clock.last or 0) + float(2 / self.rate)
+        if not self._is_mpeg and self._stated - end > _SLACK + len(self._lost) / self.rate:
+            notes.append(f"its pictures end after {clock.last:.1f} s of {self._stated:.1f} s")
         return [f"{self._path}: {note}." for note in notes]
 
     def _decode(self) -> Iterator[Any]:

@@ -77,6 +77,48 @@ def test_data_as_people_save_it_reads_like_clean_data(context, root, save):
     assert set(root.rglob("*")) == files
 
 
+def repaint(root, levels, colors, mode):
+    """Give the ids 0, 5 and 9 these grey levels in the masks, and these in classes.csv."""
+    table = np.full(256, 255, np.uint8)
+    table[[0, 5, 9]] = levels
+    for path in (root / "masks").iterdir():
+        Image.fromarray(table[np.asarray(Image.open(path))]).convert(mode).save(path)
+    lines = (root / "classes.csv").read_text().splitlines()
+    cells = ["color", *(f"{level} {level} {level}" for level in colors)]
+    (root / "classes.csv").write_text("\n".join(map(",".join, zip(lines, cells, strict=True))))
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "P"])
+@pytest.mark.parametrize(
+    ("levels", "colors"), [((50, 9, 5), (50, 9, 5)), ((0, 5, 9), (60, 0, 5))], ids=["greys", "ids"]
+)
+def test_the_other_masks_decide_if_a_grey_is_an_id_or_a_color(root, mode, levels, colors):
+    Image.new("L", (50, 36), 5).save(root / "masks/a0.png")
+    expected = load(root).fingerprint()
+    repaint(root, levels, colors, mode)
+    assert load(root).fingerprint() == expected
+
+
+def test_a_stray_grey_does_not_turn_a_masks_colors_into_ids(root):
+    repaint(root, (50, 9, 5), (50, 9, 5), "RGB")
+    Image.fromarray(np.uint8([[0] * 25 + [9] * 25] * 36)).convert("RGB").save(root / "masks/a0.png")
+    assert "a0.png: undeclared colour '#000000'" in problems_of(root)[0]
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_16_bit_frames_are_scaled_by_the_brightest_of_them_all(root, bits):
+    for path in (root / "images").iterdir():
+        levels = np.asarray(Image.open(path).convert("L")) // (8 if path.stem == "a0" else 1)
+        Image.fromarray(levels).save(path)
+    expected = load(root).fingerprint()
+    for path in (root / "images").iterdir():
+        Image.fromarray(np.asarray(Image.open(path), np.uint16) << bits - 8).save(path)
+    dataset = load(root)
+    assert dataset.fingerprint() == expected
+    assert dataset.read_frame(dataset.samples[0][0]).max() < 32
+    assert any(f"use {bits} bits" in note for note in dataset.notes) == (bits < 16)
+
+
 def test_the_fingerprint_follows_content_and_splits(root):
     seen = {load(root).fingerprint()}
     rewrite(root / "frames.csv", "c,val", "c,test")

@@ -1,4 +1,5 @@
 import base64
+import csv
 import io
 import json
 import os
@@ -280,6 +281,23 @@ def test_prediction_refuses_bad_sources_and_never_overwrites_one(context, export
     assert sorted(path.name for path in source.iterdir()) == ["frames", "x.mask.png"]
 
 
+def test_an_overlay_leaves_the_background_as_it_is(context, export, tmp_path):
+    frame = context.data.root / "images/c0.png"
+    mask, overlay = map(read_frame, Segmentation.predict(export, frame, tmp_path))
+    is_same = (overlay[:36, :50] == read_frame(frame)).all(axis=2)
+    assert np.array_equal(is_same, mask[..., 0] == 0)
+
+
+def test_a_model_reads_16_bit_frames_at_the_depth_that_it_was_trained_on(root, tmp_path):
+    for path in (root / "images").iterdir():
+        levels = np.asarray(Image.open(path).convert("L"))
+        Image.fromarray(levels.astype(np.uint16) * 4).save(path)
+    export, _ = train_and_export(context_of(root), tmp_path / "export", 1)
+    assert load_predictor(export).frame_bits == 10
+    mask, overlay = map(read_frame, Segmentation.predict(export, path, tmp_path))
+    assert (overlay[:36, :50, 0] == levels)[mask[..., 0] == 0].all()
+
+
 def test_a_video_gives_an_overlay_video_with_the_same_timing(context, export, tmp_path):
     frame = Image.open(context.data.root / "images/c0.png").resize((201, 145))
     with av.open(tmp_path / "clip.MKV", "w", format="matroska") as writer:
@@ -289,7 +307,13 @@ def test_a_video_gives_an_overlay_video_with_the_same_timing(context, export, tm
             picture.pts, picture.time_base = tenth, Fraction(1, 10)
             writer.mux(stream.encode(picture))
         writer.mux(stream.encode())
-    file, _ = Segmentation.predict(export, tmp_path / "clip.MKV", tmp_path)
+    file, table, *masks = Segmentation.predict(export, tmp_path / "clip.MKV", tmp_path, masks=True)
+    header, *rows = csv.reader(table.read_text().splitlines())
+    assert header == ["frame", "seconds", *NAMES]
+    assert [float(row[1]) for row in rows] == [0, 0.1, 0.2, 0.5]
+    for row, mask in zip(rows, masks, strict=True):
+        assert mask == tmp_path / f"clip.masks/{int(row[0]):06}.mask.png"
+        assert row[2:] == [str((np.asarray(Image.open(mask)) == each).sum()) for each in IDS]
     with av.open(file) as reader:
         painted = list(reader.decode(video=0))
     assert [each.time for each in painted] == pytest.approx([0, 0.1, 0.2, 0.5])

@@ -168,6 +168,16 @@ def test_a_mask_for_each_class(study, frame, mask, options):
     assert_reads(study.init(**options), made)
 
 
+def test_the_right_kidney_is_not_the_right_cameras(study):
+    made = study.lay_out(shots(), "left_frames/{s.name}.png", None)
+    study.lay_out(made, "right_frames/{s.name}.png", None)
+    names = np.array(["background", "left kidney", "right kidney", "fat"])
+    for shot in made:
+        for label in (1, 2, 3):
+            study.save(f"masks/{names[label]}/{shot.name}.png", shot.labels == label)
+    assert_reads(study.init(), [names[shot.labels] for shot in made])
+
+
 def test_of_overlapping_class_masks_the_smaller_is_on_top(study):
     made = study.lay_out(
         shots(), mask="masks/left kidney/{s.name}.png", paint=lambda s: s.white | 255
@@ -194,7 +204,7 @@ def test_several_masks_of_the_same_things_are_no_classes(study, kinds):
     ],
 )
 def test_folders_that_each_label_their_own_organ_are_refused(study, place):
-    for n, organ in enumerate(["liver", "spleen"]):
+    for n, organ in enumerate(["liver", "right_spleen"]):
         frame, mask = (
             place.replace("{organ}", organ).replace("{kind}", kind).replace("{n}", str(n)) + ".png"
             for kind in ("image", "mask")

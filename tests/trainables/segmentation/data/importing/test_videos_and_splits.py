@@ -65,6 +65,13 @@ def test_lists_in_the_folder_give_the_official_split(study, line):
     assert numbers(study.init()) == ["12345", "6", ""]
 
 
+def test_a_list_adds_the_split_that_the_folders_lack(study):
+    for split, videos in {"train": [1, 2, 3], "test": [4]}.items():
+        study.lay_out(shots(videos), split + "/{s.name}.png", split + "/{s.name}_gt.png")
+    study.save("val_videos.txt", "video3")
+    assert numbers(study.init()) == ["12", "3", "4"]
+
+
 def test_a_video_that_the_folders_divide_is_refused(study):
     for split, own in {"train": shots()[::2], "test": shots()[1::2]}.items():
         frame, mask = (f"{split}/seq_{{s.video}}/{kind}/{{s.number}}.png" for kind in ("rgb", "gt"))

@@ -46,6 +46,9 @@ class Layer:
 
 def find_layers(frames: Sequence[Path], masks: Sequence[Path]) -> dict[Path, list[Layer]]:
     """Each frame's masks, if their paths are the frame's path with a class's name put in."""
+    if any("left" in words(frame.parent.name) for frame in frames):
+        # Otherwise the masks of `right kidney` would be taken for those of the right camera.
+        frames = [frame for frame in frames if "right" not in words(frame.parent.name)]
     by_words = {_key(_tokens(frame, ROLE_WORDS)): frame for frame in frames}
     layers: dict[Path, list[Layer]] = defaultdict(list)
     for mask in masks:

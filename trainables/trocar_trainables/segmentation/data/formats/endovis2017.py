@@ -27,19 +27,17 @@ _TYPES = (
     "Other",
 )
 """In the order of their ids, from 1."""
-_SEQUENCE = re.compile(r"instrument_dataset_\d+", re.IGNORECASE)
+_OFFICIAL = re.compile(r"instrument_dataset_\d+", re.IGNORECASE)
 _TYPE_MASKS = "typesegmentation"
 
 
 def read(folder: Folder) -> Reading | None:
     """Read the left frames. The left and the right instrument of one type are one class."""
-    frames = {_key(path): path for path in folder.frames if path.parent.name == "left_frames"}
-    masks = [
-        path
-        for path in filter(is_image, folder.labels)
-        if path.parent.name.lower().endswith(("_labels", _TYPE_MASKS)) and _key(path)
-    ]
-    if not masks or frames.keys() <= {None}:
+    left = (path for path in folder.frames if path.parent.name == "left_frames")
+    frames = {(path.parent.parent, path.stem): path for path in left}
+    sequences = {sequence for sequence, _ in frames}
+    masks = [path for path in folder.labels if is_image(path) and _sequence(path) in sequences]
+    if not masks:
         return None
     names = {mask.parent.name: _instrument(mask.parent.name) for mask in masks}
     typed = any(name.lower() == _TYPE_MASKS for name in names)
@@ -47,7 +45,7 @@ def read(folder: Folder) -> Reading | None:
         names = {key: name.removeprefix("Maryland ") for key, name in names.items()}
     layers: dict[Path, list[Layer]] = defaultdict(list)
     for mask in masks:
-        if (frame := frames.get(_key(mask))) is None:
+        if (frame := frames.get((_sequence(mask) or mask, mask.stem))) is None:
             if folder.options.images:
                 continue
             raise InputError(f"{folder.root / mask}: left_frames lacks its frame. Restore it.")
@@ -58,16 +56,21 @@ def read(folder: Folder) -> Reading | None:
     labels = [Label(name, number) for number, name in enumerate(_TYPES, 1) if typed]
     reading = read_layers(folder, list(frames.values()), layers, labels)
     reading.title = "EndoVis 2017's layout, with the types of instrument as classes"
-    reading.official_splits = reading.splits_share_videos = True
+    reading.official_splits = True
+    reading.splits_share_videos = all(_OFFICIAL.fullmatch(each.name) for each in sequences)
     for entry in reading.entries:
         entry.video = entry.image.parent.parent.name
     return reading
 
 
-def _key(path: Path) -> tuple[tuple[str, ...], str] | None:
-    """A file's sequence and frame."""
-    ends = [end for end, part in enumerate(path.parts, 1) if _SEQUENCE.fullmatch(part)]
-    return (path.parts[: ends[-1]], path.stem) if ends else None
+def _sequence(mask: Path) -> Path | None:
+    """The sequence's folder, if the mask is one of an instrument or of the types."""
+    place, name = mask.parent.parent, mask.parent.name.lower()
+    if name.endswith("segmentation") and name != _TYPE_MASKS:
+        return None  # The masks of the challenge's other tasks.
+    if place.name == "ground_truth":
+        return place.parent
+    return place if name == _TYPE_MASKS else None
 
 
 def _instrument(name: str) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import TypeAdapter
 
-from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.class_lists import find_class_lists
 from trocar_trainables.segmentation.data.formats.shared.finding import FrameFinder
@@ -120,7 +119,12 @@ def read_exported(folder: Folder) -> Reading | None:
             "the classes anew in each frame, and that file names them. Restore it or, if the ids "
             "are the same in all frames, name them with --classes FILE."
         )
-    folder.used |= {path for path in folder.images if path.parent in places and is_image(path)}
+    if folder.options.classes and not unnamed:
+        raise InputError(
+            "--classes: labelme numbers the classes anew in each frame, so only each folder's own "
+            "label_names.txt can name them. Leave --classes out."
+        )
+    folder.used |= {path for path in folder.images if path.parent in places}
     entries = [Entry(mask.with_name("img.png"), mask, alias=_frame_name(mask)) for mask in masks]
     return with_listed_classes(folder, Reading("labelme's exported folders", entries))
 

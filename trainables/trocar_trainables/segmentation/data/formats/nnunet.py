@@ -30,6 +30,7 @@ def read(folder: Folder) -> Reading | None:
     for path in folder.frames:
         if split := _split(path, "images"):
             channels[path.parent.parent, split, re.sub(r"_\d{4}$", "", path.stem)].append(path)
+    _refuse_regions(folder)
     folds = _only_fold(folder)
     entries, problems = [], []
     for mask, split in (each for each in labels if is_image(each[0])):
@@ -52,6 +53,15 @@ def read(folder: Folder) -> Reading | None:
 def _split(path: Path, kind: str) -> str:
     name = path.parent.name.lower()
     return _SPLITS.get(name.removeprefix(kind), "") if name.startswith(kind) else ""
+
+
+def _refuse_regions(folder: Folder) -> None:
+    for path in (path for path in folder.files if path.name == "dataset.json"):
+        if not folder.options.classes and b'"regions_class_order"' in folder.read(path):
+            raise InputError(
+                f"{folder.root / path}: its labels are regions that overlap, and here a pixel has "
+                "one class. Name each id of the masks with --classes FILE."
+            )
 
 
 def _only_fold(folder: Folder) -> dict[str, str]:

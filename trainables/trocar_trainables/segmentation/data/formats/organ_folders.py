@@ -26,7 +26,7 @@ _SOURCES = re.compile(
 )
 """Words of folders that tell where frames came from."""
 _THINGS = re.compile(
-    "class|organ|liver|colon|stomach|spleen|pancreas|ureter|kidney|bladder|intestin|bowel|uterus"
+    "liver|colon|stomach|spleen|pancreas|ureter|kidney|bladder|intestin|bowel|uterus"
     "|arter|vein|duct|gland|wall|fat|tumou?r|instrument|tool|grasper|hook|forceps|scissors|needle"
 )
 """Parts of words that tell what masks show."""
@@ -61,16 +61,18 @@ def _subject(name: str) -> str:
 
 def _may_name_classes(places: Mapping[str, list[Path]], pattern: str | None) -> bool:
     subjects = {_subject(name) for name in places}
-    if len(places) < 2 or any(map(_SOURCES.search, subjects)):
-        return False
+    if len(subjects) < 2:
+        return len(places) > 1 and subjects <= {"class", "organ", "category", "structure"}
     if any(map(_THINGS.search, subjects)):
         return True
+    if any(map(_SOURCES.search, subjects)):
+        return False
     # Numbered folders are videos, and so are those that the user's pattern picks out.
     are_videos = all(
         re.search(r"\d", name) or (pattern and video_in(masks[0], pattern) == name)
         for name, masks in places.items()
     )
-    return len(subjects) > 1 and not are_videos
+    return not are_videos
 
 
 def _mark_one_class(folder: Folder, masks: list[Path]) -> bool:

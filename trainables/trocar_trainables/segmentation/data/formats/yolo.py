@@ -66,7 +66,7 @@ def _text_file(image: Path) -> Path:
 def _class_list(folder: Folder) -> ClassList | None:
     settings = (path for path in folder.files if path.suffix.lower() in (".yaml", ".yml"))
     found = [
-        read_class_list(folder, path, strict=False)
+        read_class_list(folder, path, is_list=False)
         for path in settings
         if not folder.options.classes
     ]

@@ -36,7 +36,7 @@ def assign_official_splits(folder: Folder, reading: Reading) -> bool:
         for entry in entries:
             entry.split = ""
     overruled = options.resplit or "train" in options.videos
-    listed = not overruled and not any(e.split for e in entries) and _from_files(folder, entries)
+    listed = not overruled and _from_files(folder, entries)
     if options.videos:
         _from_user(folder, entries)
     named = {entry.split for entry in entries}
@@ -98,12 +98,17 @@ def _has_two_pictures_of_one_name(folder: Folder, entries: Sequence[Entry]) -> b
 
 
 def _from_files(folder: Folder, entries: Sequence[Entry]) -> bool:
-    """Use lists of frames or of videos, such as `train.txt`. Returns whether any applied."""
+    """Use lists of frames or of videos, such as `train.txt`. Returns whether any applied.
+
+    A split that the frames have already, by their folders or their format, is not looked up.
+    """
+    given = {entry.split for entry in entries}
     files = [
         p for p in folder.files if p.suffix.lower() == ".txt" and len(named_splits(p.stem)) == 1
     ]
     # VOC also has lists for its other tasks.
     files = [path for path in files if path.parent.name == "Segmentation"] or files
+    files = [path for path in files if named_splits(path.stem)[0] not in given]
     if not files:
         return False
     frames = {entry.name: entry for entry in entries}
@@ -126,7 +131,7 @@ def _from_files(folder: Folder, entries: Sequence[Entry]) -> bool:
         [split] = named_splits(file.stem)
         for entry in found:
             first = sources.setdefault(entry.name, file)
-            if entry.split not in ("", split):
+            if named_splits(first.stem) != [split]:
                 raise InputError(
                     f"{folder.root}: both {first} and {file} list {entry.name}. {_REMEDY}"
                 )
@@ -134,6 +139,8 @@ def _from_files(folder: Folder, entries: Sequence[Entry]) -> bool:
     if len({entry.split for entry in entries}) < 2:
         for entry in entries:
             entry.split = ""
+        return False
+    if not sources:
         return False
     folder.notes.append(f"Took the splits from {some(dict.fromkeys(sources.values()))}.")
     return True

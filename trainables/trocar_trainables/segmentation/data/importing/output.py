@@ -124,7 +124,7 @@ class Output:
         self._write_frames(entries, masks)
         self._write_classes(legend)
         (self._draft / "space.yaml").write_text(self._space(entries, legend, size), "utf-8")
-        preview.save(self._draft / PREVIEW)
+        preview.save(self._draft / PREVIEW, compress_level=1)
         for name in (DRAWN, PREVIEW, "classes.csv", "frames.csv", "space.yaml"):
             if (self._draft / name).exists():
                 (self._draft / name).replace(self._target / name)

@@ -28,6 +28,8 @@ from trocar_trainables.segmentation.inference.overlays import (
 _FRAMES, _COLUMNS = 6, 2
 _MOST_TRIED = 30
 _PANEL_WIDTH, _GAP = 320, 12
+_STEP = 4
+"""Names are placed on a grid of this many pixels."""
 
 
 def draw_preview(
@@ -107,9 +109,11 @@ def _panel(
     tinted[small == IGNORED] = stripes[small == IGNORED, None]
     named = Image.fromarray(tinted)
     draw = ImageDraw.Draw(named)
-    for label in np.unique(small[small != IGNORED]).tolist():
-        depth = distance_transform_edt(np.pad(small == label, 1))[1:-1, 1:-1]
-        y, x = np.unravel_index(depth.argmax(), depth.shape)
+    coarse = small[::_STEP, ::_STEP]
+    for label in np.unique(coarse[coarse != IGNORED]).tolist():
+        # Each name goes where its class is thickest.
+        depth = distance_transform_edt(np.pad(coarse == label, 1))[1:-1, 1:-1]
+        y, x = np.multiply(np.unravel_index(depth.argmax(), depth.shape), _STEP)
         half = font().getlength(names[label]) / 2 + 2
         place = (min(max(int(x), half), size[0] - half), min(max(int(y), 8), size[1] - 8))
         draw.text(place, names[label], "white", font(), "mm", stroke_width=2, stroke_fill="black")

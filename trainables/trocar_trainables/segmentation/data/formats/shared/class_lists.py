@@ -81,26 +81,34 @@ def find_class_lists(folder: Folder) -> list[ClassList]:
         named = bool(name and _LIST_NAME_ENDS.fullmatch(name[3]))
         if path.name == "classes.csv" and (folder.root / path).with_name(PREVIEW).exists():
             continue  # An earlier `trocar init` wrote it, perhaps for other masks.
-        if named or path.name.lower() in _GENERAL_NAMES:
-            if found := read_class_list(folder, path, strict=named):
-                lists.append(found)
-            elif named:
-                folder.notes.append(f"Did not use {path}, which is not a list of classes.")
+        if not named and path.name.lower() not in _GENERAL_NAMES:
+            continue
+        try:
+            found = read_class_list(folder, path, is_list=named)
+        except InputError as error:
+            if named or path.name == "dataset.json":
+                raise
+            folder.notes.append(f"Did not use {error}")
+            continue
+        if found:
+            lists.append(found)
+        elif named:
+            folder.notes.append(f"Did not use {path}, which is not a list of classes.")
     return lists
 
 
-def read_class_list(folder: Folder, path: Path, strict: bool = True) -> ClassList | None:
+def read_class_list(folder: Folder, path: Path, is_list: bool = True) -> ClassList | None:
     """The classes in a JSON, YAML, CSV or text file; None if it holds something else.
 
-    Unless `strict`, the classes must lie under a key such as `labels`.
+    Unless its name says that it `is_list`, the classes must lie under a key such as `labels`.
     """
     file, suffix = folder.root / path, path.suffix.lower()
     try:
         if suffix == ".json":
-            labels = _from_document(folder.read_json(path), strict)
+            labels = _from_document(folder.read_json(path), is_list)
         elif suffix in (".yaml", ".yml"):
             # This loader leaves all values as text, so a class may be called `no`.
-            labels = _from_document(yaml.load(read_text(file), yaml.BaseLoader), strict)
+            labels = _from_document(yaml.load(read_text(file), yaml.BaseLoader), is_list)
         else:
             labels = _from_table(file) if suffix in (".csv", ".tsv") else _from_lines(file)
     except (ValueError, yaml.YAMLError) as error:
@@ -115,12 +123,12 @@ def read_class_list(folder: Folder, path: Path, strict: bool = True) -> ClassLis
     return ClassList(path, tuple(numbered), has_ids)
 
 
-def _from_document(document: Any, strict: bool) -> list[Label]:
+def _from_document(document: Any, is_list: bool) -> list[Label]:
     """Takes a list of names or of records, and mappings between names and ids or colours."""
     keys = {str(key).lower(): key for key in document} if isinstance(document, dict) else {}
     if key := next((key for key in _LIST_KEYS if key in keys), None):
         document = document[keys[key]]
-    elif not strict:
+    elif not is_list:
         return []
     if isinstance(document, list):
         records = [each if isinstance(each, dict) else {"name": each} for each in document]

@@ -45,8 +45,14 @@ class Finder:
         parts = _parts(written)
         ends = ("/".join(parts[start:]) for start in range(len(parts)))
         found = next(filter(None, map(self._by_end.get, ends)), [])
+        # A missing frame must not be replaced by its mask, which differs in its extension.
+        found = [
+            path
+            for path in found
+            if suffix in ("", path.suffix.lower()) or not names_masks(path.parts[-2:-1])
+        ]
         if len(found) < 2:
-            return list(found)
+            return found
         hints = _hints(source.with_suffix("").parts)
         ranks = {
             path: (
