@@ -14,7 +14,7 @@ from trocar_trainables.common.precision import Precision
 from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
-from trocar_trainables.segmentation.data.dataset import load_dataset
+from trocar_trainables.segmentation.data.dataset import load_dataset, recall_dataset
 from trocar_trainables.segmentation.data.frame_cache import Batch
 from trocar_trainables.segmentation.data.settings import SegmentationData
 from trocar_trainables.segmentation.data.summary import summarize
@@ -99,7 +99,7 @@ class Segmentation:
 
     @classmethod
     def disk_use(cls, params: SegmentationParams, context: Context) -> DiskUse:
-        dataset = load_dataset(context.data, context.cache, context.heartbeat)
+        dataset = recall_dataset(context.data, context.cache)
         return estimate_disk_use(params, dataset, params.input_size(dataset.commonest_size()))
 
     def step(self) -> dict[str, float]:

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from trocar_trainables import InputError
-from trocar_trainables.segmentation.data.masks import read_mask
+from trocar_trainables.segmentation.data.masks import open_mask, read_mask, usual_readings
 
 LABELS = np.array([[0, 1, 2], [2, 255, 0]], np.uint8)
 IDS = np.array([[0, 5, 9], [9, 255, 0]], np.uint8)
@@ -47,6 +47,17 @@ def test_masks_of_ids(tmp_path, form, labels):
 @pytest.mark.parametrize("form", COLOR_FORMS)
 def test_masks_of_listed_colors(tmp_path, form):
     assert np.array_equal(read(tmp_path, COLOR_FORMS[form], BY_COLOR), LABELS)
+
+
+def test_a_stray_color_does_not_turn_palettes_into_ids(tmp_path):
+    labels = {"0": 0, "1": 1, "2": 2, "#000000": 2, "#ff0000": 0, "#00ff80": 1}
+    for name, last in {"a.png": (0, 255, 128), "stray.png": (9, 9, 200)}.items():
+        with_palette(ORDER % 3, [*COLORS[:2], last]).save(tmp_path / name)
+    held = {open_mask(tmp_path / "a.png").values: 5, open_mask(tmp_path / "stray.png").values: 1}
+    usual = usual_readings(held, labels)
+    assert read_mask(tmp_path / "a.png", labels, usual)[0].tolist() == [2, 0, 1]
+    with pytest.raises(InputError, match="undeclared colour '#0909c8'"):
+        read_mask(tmp_path / "stray.png", labels, usual)
 
 
 def test_one_bit_masks_and_ids_past_255(tmp_path):

@@ -99,6 +99,9 @@ class Dataset:
         )
 
 
+_latest: list[tuple[SegmentationData, Dataset]] = []
+
+
 def load_dataset(
     data: SegmentationData, cache: Path, heartbeat: Callable[[], None] = lambda: None
 ) -> Dataset:
@@ -114,7 +117,17 @@ def load_dataset(
         problems += _empty_splits(samples, data)
     if problems:
         raise InputError(*problems, *(f"Not an error: {note}" for note in _blank_frames(samples)))
-    return Dataset(catalogue.classes, catalogue.labels, samples, notes, encoding)
+    dataset = Dataset(catalogue.classes, catalogue.labels, samples, notes, encoding)
+    _latest[:] = [(data, dataset)]
+    return dataset
+
+
+def recall_dataset(data: SegmentationData, cache: Path) -> Dataset:
+    """The data as this process last loaded it, which is recent enough for an estimate.
+
+    Loading looks at every file, and `trocar check` makes many estimates.
+    """
+    return next((each for key, each in _latest if key == data), None) or load_dataset(data, cache)
 
 
 def _read_catalogue(data: SegmentationData, cache: Path) -> Catalogue:

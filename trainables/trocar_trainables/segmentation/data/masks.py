@@ -1,7 +1,7 @@
 """Reading masks as annotation tools save them.
 
 A mask's values can be class ids or class colours. Grey levels and palette entries can be either,
-so each mask has up to two readings. Where they differ, the rest of the data set decides.
+so a mask can have several readings. Where they differ, the rest of the data set decides.
 """
 
 from collections import Counter, defaultdict
@@ -27,6 +27,12 @@ Labels = Mapping[str, int]
 """The label of each id, in decimal, and of each colour, as `#rrggbb`."""
 
 _MOST_NAMED = 6
+_ORDER = {
+    "grey": ("ids", "colors"),
+    "rgb": ("colors", "ids"),
+    "palette": ("colors", "levels", "ids"),
+}
+"""For each kind of storage, its readings from the likeliest down."""
 
 
 def grey(level: int) -> str:
@@ -60,15 +66,16 @@ class MaskValues:
     colors: tuple[str, ...]
     """Empty if the values cannot be colours."""
 
-    def readings(self, labels: Labels) -> dict[str, tuple[str, ...]]:
-        """The values as `ids` and as `colors`, with the likelier reading first."""
-        colors = self.colors
-        if self.storage == "palette" and not _fits(colors, labels) and all(map(is_grey, colors)):
-            # Image optimisers turn a grey picture of ids into a palette of those levels.
-            levels = tuple(str(int(color[1:3], 16)) for color in colors)
-            colors = levels if _fits(levels, labels) else colors
-        both = [("ids", self.ids), ("colors", colors)]
-        return {name: each for name, each in both[:: 1 if self.storage == "grey" else -1] if each}
+    def readings(self) -> dict[str, tuple[str, ...]]:
+        """The values as `ids`, as `colors` and as `levels`, with the likeliest reading first.
+
+        Image optimisers turn a grey picture of ids into a palette of those levels.
+        """
+        levels: tuple[str, ...] = ()
+        if self.storage == "palette" and all(map(is_grey, self.colors)):
+            levels = tuple(str(int(color[1:3], 16)) for color in self.colors)
+        found = {"ids": self.ids, "colors": self.colors, "levels": levels}
+        return {name: found[name] for name in _ORDER[self.storage] if found[name]}
 
     def read(self, labels: Labels, usual: Mapping[str, str] | None = None) -> tuple[str, ...]:
         """The values in the reading that holds for this mask. Some may be undeclared.
@@ -78,10 +85,10 @@ class MaskValues:
             usual: The result of `usual_readings`. It decides if the readings give a value to
                 different classes. Otherwise the reading with fewer undeclared values holds.
         """
-        readings = self.readings(labels)
+        readings = self.readings()
         found = {name: [label_of(v, labels) for v in values] for name, values in readings.items()}
         differ = any(len(set(each) - {None}) > 1 for each in zip(*found.values(), strict=True))
-        if differ and usual and self.storage in usual:
+        if differ and usual and usual.get(self.storage) in readings:
             return readings[usual[self.storage]]
         missing = {name: each.count(None) for name, each in found.items()}
         if min(missing.values()) and missing.get("ids") == min(missing.values()):
@@ -110,8 +117,8 @@ class StoredMask:
         return np.array(found, np.uint8).take(self.places)
 
     def _refuse_two_sets_of_ids(self, labels: Labels) -> None:
-        indices, levels = self.values.ids, self.values.readings(labels).get("colors")
-        if not levels or levels[0].startswith("#"):
+        indices, levels = self.values.ids, self.values.readings().get("levels")
+        if not levels or not _fits(levels, labels):
             return
         by_index, by_level = ([label_of(v, labels) for v in each] for each in (indices, levels))
         if None not in by_index and by_index != by_level:
@@ -130,20 +137,17 @@ def read_mask(
 
 
 def usual_readings(held: Mapping[MaskValues, int], labels: Labels) -> dict[str, str]:
-    """For each kind of storage, whether a data set's masks hold `ids` or `colors`.
+    """For each kind of storage, the reading that fits the most masks of a data set.
 
-    Each mask that only one reading fits is a vote for it. `held` counts the masks by their values.
+    `held` counts the masks by their values.
     """
     votes: dict[str, Counter[str]] = defaultdict(Counter)
     for values, count in held.items():
-        fitting = [name for name, each in values.readings(labels).items() if _fits(each, labels)]
-        if len(fitting) == 1:
-            votes[values.storage][fitting[0]] += count
-    return {
-        storage: max(each, key=each.__getitem__)
-        for storage, each in votes.items()
-        if each["ids"] != each["colors"]
-    }
+        fitting = [name for name, each in values.readings().items() if _fits(each, labels)]
+        if "colors" in fitting and not all(map(is_grey, values.colors)):
+            fitting = ["colors"]  # A palette's small indices fit by chance, but its colours do not.
+        votes[values.storage].update(dict.fromkeys(fitting, count))
+    return {kind: max(_ORDER[kind], key=each.__getitem__) for kind, each in votes.items() if each}
 
 
 def is_jpeg(image: Image.Image) -> bool:

@@ -16,6 +16,7 @@ from trocar_trainables.segmentation.data.listing import (
     folded,
 )
 from trocar_trainables.segmentation.data.settings import parse_color, parse_id
+from trocar_trainables.support.progress import progress
 
 SPLIT_NAMES = {
     "train": "train",
@@ -102,7 +103,7 @@ def _read_frames(root: Path) -> tuple[list[Frame], list[str]]:
     frames, problems = [], []
     videos: dict[str, str] = {}
     listed: set[Path] = set()
-    for row in rows:
+    for row in progress(rows, "Finding files"):
         image, mask = locate(row["image"]), locate(row["mask"])
         split = SPLIT_NAMES.get(row["split"].lower(), "")
         faults = [
