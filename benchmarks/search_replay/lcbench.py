@@ -1,0 +1,114 @@
+"""LCBench's learning curves, as YAHPO Gym's surrogate model predicts them for any configuration."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from trocar.search.samplers.encoding import Floats
+from trocar_spaces.grammar import parse_params
+from trocar_spaces.tree import Range, dimensions
+
+from .tasks import FULL_LENGTH
+
+PARAMS = {
+    "batch_size": {"loguniform": [16, 512]},
+    "learning_rate": {"loguniform": [1e-4, 0.1]},
+    "momentum": {"uniform": [0.1, 0.99]},
+    "weight_decay": {"uniform": [1e-5, 0.1]},
+    "layers": {"int": [1, 5]},
+    "units": {"loguniform": [64, 1024]},
+    "dropout": {"uniform": [0, 1]},
+}
+"""In the order of the model's inputs. `batch_size` and `units` are rounded before it sees them."""
+
+_RANGES = [node for node, _ in dimensions(parse_params(PARAMS)) if isinstance(node, Range)]
+_WHOLE = [0, 4, 5]
+_EPOCHS = range(1, FULL_LENGTH + 1)
+
+
+def at(positions: Sequence[float]) -> dict[str, Any]:
+    """The configuration at a point of the unit cube."""
+    return {node.name: node.at(place) for node, place in zip(_RANGES, positions, strict=True)}
+
+
+class Surrogate:
+    """One of the model's tasks, given by its code."""
+
+    def __init__(self, model: Path, code: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session, self.code = onnxruntime.InferenceSession(model, options), code
+
+    def accuracy(self, configurations: Sequence[dict[str, Any]], epochs: Sequence[int]) -> Floats:
+        """[configurations, epochs]. Epoch 0 is the untrained network."""
+        values = np.array([[params[name] for name in PARAMS] for params in configurations])
+        values[:, _WHOLE] = values[:, _WHOLE].round()
+        steps = np.tile(epochs, len(values)) + 1
+        rows = np.column_stack([steps, values.repeat(len(epochs), axis=0)]).astype(np.float32)
+        inputs = {"x_cat": np.full((len(rows), 1), self.code, np.int32), "x_cont": rows}
+        found: Floats = self._session.run(None, inputs)[0][:, 1].astype(float)
+        return found.reshape(len(values), len(epochs))
+
+    @cached_property
+    def scale(self) -> tuple[float, float]:
+        """The best score that a long search finds, and the median random configuration's best.
+
+        The search is differential evolution from the best of 3,000 random configurations.
+        """
+        rng = np.random.default_rng(0)
+
+        def peaks(points: Floats, epochs: Sequence[int] = (3, 10, 22, 36, FULL_LENGTH)) -> Floats:
+            found: Floats = self.accuracy([at(point) for point in points], epochs).max(axis=1)
+            return found
+
+        points = rng.random((3000, len(PARAMS)))
+        median = np.median(peaks(points[:500], _EPOCHS))
+        points = points[np.argsort(-peaks(points))[:80]]
+        scores = peaks(points)
+        for _ in range(80):
+            base, one, other = points[rng.integers(len(points), size=(3, len(points)))]
+            moved = np.clip(base + 0.7 * (one - other), 0, 1)
+            children = np.where(rng.random(points.shape) < 0.7, moved, points)
+            better = (found := peaks(children)) > scores
+            points[better], scores[better] = children[better], found[better]
+        return float(peaks(points, _EPOCHS).max()), float(median)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """How the curves that a search sees are changed."""
+
+    noise: float = 0
+    """The standard deviation of what is added to each score, in units of regret."""
+    delay: int = 0
+    """For this many epochs, a trial scores as the untrained network does."""
+
+
+class Curves:
+    """The curves of one search. It notes each score that it gives, without the noise."""
+
+    def __init__(self, task: Surrogate, variant: Variant, seed: int) -> None:
+        self._task, self._variant = task, variant
+        self._rng = np.random.default_rng([task.code, seed])
+        self._curves: dict[tuple[Any, ...], Floats] = {}
+        self._regrets: list[float] = []
+
+    def __call__(self, params: dict[str, Any], epoch: int) -> float:
+        best, median = self._task.scale
+        key = tuple(params[name] for name in PARAMS)
+        if len(self._curves.get(key, ())) < epoch:
+            # Most trials stop early, so the rest of a curve is predicted only when it is needed.
+            epochs = np.array(_EPOCHS[: 6 if epoch <= 6 else None]) - self._variant.delay
+            self._curves[key] = self._task.accuracy([params], epochs.clip(0).tolist())[0]
+        score = float(self._curves[key][epoch - 1])
+        self._regrets.append((best - score) / (best - median))
+        return score + self._rng.normal(0, self._variant.noise * (best - median))
+
+    def regret(self) -> Floats:
+        """After each epoch: 0 at the best score known, and 1 at or below the median."""
+        return np.minimum.accumulate(np.clip(self._regrets, 0, 1))
