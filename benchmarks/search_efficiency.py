@@ -17,7 +17,7 @@ from search_replay.stock import Gp, Optuna, RandomSearch, Tpe
 from search_replay.summary import Summary, curve, speedup
 from search_replay.tasks import Task
 
-from trocar.search.samplers.encoding import Floats
+from trocar.search.order import Floats
 from trocar.search.samplers.gaussian_process import one_thread
 from trocar.store.record import Record
 from trocar_spaces.tree import Choices

@@ -1,17 +1,16 @@
 """trocar's own planner and sampler, with the table's unused rows as the candidates."""
 
 import math
+import random
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 import optuna
-from pydantic import BaseModel, ConfigDict
 
+from trocar.search.observations import Observations
 from trocar.search.planner import Planner
 from trocar.search.proposals import Proposer
-from trocar.search.samplers.encoding import Floats
-from trocar.search.scores import Scores
+from trocar.search.samplers.rank_gp import GaussianProcessSampler
 from trocar.store.record import Record
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices
@@ -21,31 +20,23 @@ from trocar_trainables.runtime.failures import Failure
 from .tasks import FULL_LENGTH, Task
 
 
-class Recorded:
-    """Stands for the pipeline that trained the tables."""
-
-    class Params(BaseModel):
-        model_config = ConfigDict(extra="allow")
-
-    metrics = {"score": "max"}
-
-
 class _RowProposer(Proposer):
     def __init__(self, record: Record, earlier: Sequence[Record], task: Task) -> None:
         super().__init__(record, earlier)
-        self._task = task
+        assert isinstance(self.sampler, GaussianProcessSampler)
+        self._task, self._gp = task, self.sampler
+        self._table = self._gp.encode(self._gp.encoding.points(task.rows))
         self.rows: list[int] = []
         """For each trial."""
 
-    @cached_property
-    def _encoded(self) -> Floats:
-        return self.sampler.encode(self._task.rows)
-
-    def candidates(self, scores: Scores) -> Iterator[Choices]:
+    def candidates(self, observations: Observations, rng: random.Random) -> Iterator[Choices]:
         unused = np.delete(np.arange(len(self._task.rows)), self.rows)
-        worth = self.sampler.acquisition(scores.observations())(self._encoded[unused])
-        for row in unused[np.argsort(-worth, kind="stable")]:
-            self.rows[len(scores.trials) :] = [int(row)]
+        if fitted := self._gp.fit(observations, rng):
+            order = unused[np.argsort(-fitted[0](self._table.take(unused)), kind="stable")].tolist()
+        else:
+            order = rng.sample(unused.tolist(), len(unused))
+        for row in order:
+            self.rows[len(observations.choices) :] = [row]
             yield self._task.rows[row]
 
 
@@ -56,7 +47,7 @@ class Trocar:
         space = Space.model_validate(
             {
                 "name": "replay",
-                "pipeline": f"{__name__}:Recorded",
+                "pipeline": "trocar.search.simulation:SimulatedPipeline",
                 "objective": "score",
                 "budget": {"trials": len(task.rows), "epochs": FULL_LENGTH},
                 "search": {"seed": seed},

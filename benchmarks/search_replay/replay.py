@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from trocar.search.samplers.encoding import Floats
+from trocar.search.order import Floats
 
 from .tasks import Task
 

@@ -4,6 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from trocar import search as search
 from trocar.errors import Interrupted, RunError
 from trocar_trainables.errors import InputError
 

@@ -4,7 +4,7 @@ import math
 import unicodedata
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
@@ -25,8 +25,10 @@ from trocar_trainables.pipeline import Capabilities, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.runtime.recipe import Recipe, add_code
 from trocar_trainables.support.settings import Settings
+from trocar_trainables.support.wording import suggest
 
 DEFAULT_TRIALS = 20
+SAMPLERS = ("gp", "tpe", "random", "grid")
 
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Names = Annotated[
@@ -66,12 +68,12 @@ class Resources(Settings):
 
 
 class Search(Settings):
-    sampler: Literal["gp", "tpe", "random", "grid"] = "gp"
-    """What proposes configurations. `gp` is a Gaussian process on the trials' ranks."""
+    sampler: Annotated[str, Field(examples=list(SAMPLERS))] = "gp"
+    """What proposes configurations: `gp`, `tpe`, `random`, `grid`, or your `module:Class`."""
     early_stopping: bool | None = None
     """Successive halving. Left out, it is on except in a grid."""
-    first_rung: PositiveInt = 1
-    """The epochs that every trial gets."""
+    first_rung: PositiveInt | None = None
+    """The epochs that every trial gets. Left out, the search learns how many it takes."""
     reduction: Annotated[int, Field(ge=2)] = 3
     """One trial in this many is promoted to a rung this many times longer."""
     seed: NonNegativeInt = 0
@@ -80,6 +82,14 @@ class Search(Settings):
     """Configurations to try first. What they leave out takes its default."""
     warm_start: Names = []
     """Earlier sweeps in the same home to learn from."""
+
+    @field_validator("sampler")
+    @classmethod
+    def _built_in_or_a_class(cls, name: str) -> str:
+        if name not in SAMPLERS and ":" not in name:
+            hint = suggest(name, SAMPLERS)
+            raise ValueError(f"unknown sampler {name!r}: {hint} Name your own as module:Class.")
+        return name
 
 
 class Confirm(Settings):

@@ -117,7 +117,9 @@ def _fixed_settings(space: Space, movable: bool) -> dict[str, Any]:
         "data": _without_paths(space.data, paths),
         "budget": {"epochs": space.budget.epochs},
         "search": {
-            **space.search.model_dump(include={"first_rung", "reduction", "seed"}),
+            **space.search.model_dump(include={"reduction", "seed"}),
+            # Left out, it gives the same rungs as 1.
+            "first_rung": space.search.first_rung or 1,
             "early_stopping": space.early_stopping,
             "grid": space.is_grid,
         },

@@ -13,7 +13,8 @@ from trocar.reporting.choices import value_text
 from trocar.reporting.selection import Remainder, Terms, outlier_limit, robust_fit, select, without
 from trocar.reporting.shapes import Parameter, curves
 from trocar.search.halving import rungs
-from trocar.search.samplers.encoding import Floats, position
+from trocar.search.order import Floats
+from trocar.search.samplers.encoding import position
 from trocar.search.samplers.gaussian_process import one_thread
 from trocar.store.record import Record
 from trocar.store.trial import Trial

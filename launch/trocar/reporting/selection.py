@@ -14,8 +14,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from trocar.reporting.shapes import BayesFactor, Parameter, basis
-from trocar.search.order import Indices, quantiles
-from trocar.search.samplers.encoding import Floats
+from trocar.search.order import Floats, Indices, quantiles
 from trocar_spaces.tree import Choice
 
 _BATCHES, _BATCH = 20, 100

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from trocar.search.samplers.encoding import Floats, position
+from trocar.search.order import Floats
+from trocar.search.samplers.encoding import position
 from trocar_spaces.tree import Choice, Choices, Dimension, Label
 
 _CENTRES = np.linspace(0, 1, 21)

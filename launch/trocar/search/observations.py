@@ -5,34 +5,41 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trocar.search.order import quantiles
-from trocar.search.samplers.encoding import Floats
+from trocar.search.order import Floats, Indices, Mask, quantiles
+from trocar.store.trial import Trial
 from trocar_spaces.tree import Choices
 
 
 @dataclass(frozen=True)
 class Observations:
-    """What is known of the trials so far, be they finished, paused or running."""
+    """The trials so far, be they finished, paused or running, and their results.
+
+    A trial has one result for each rung that it has reached, and one for its latest epoch if that
+    lies between rungs. A result is the trial's best epoch up to then.
+    """
 
     choices: Sequence[Choices]
+    """The configuration of each trial."""
+    pending: Mask
+    """For each trial, whether its first result is still to come."""
+    rows: Indices
+    """For each result, the index of its trial in `choices`."""
+    epochs: Indices
+    """For each result, how long the trial had trained."""
     gains: Floats
-    """[trials, objectives] at the best epoch so far; higher is better. NaN before the first."""
+    """[results, objectives], signed so that higher is better. -inf if the trial has failed."""
     violations: Floats
-    failed: NDArray[np.bool_]
+    """For each result, how far it breaks the constraints: 0 if it meets them, NaN if unknown."""
+    trials: Sequence[Trial] = ()
+    """The record's entry for each trial, with all metrics and times. Empty outside a sweep."""
 
-    @property
-    def known(self) -> NDArray[np.bool_]:
-        return self.failed | ~np.isnan(self.gains[:, 0])
+    def ranks(self, rng: random.Random) -> Floats:
+        """The rank of each result among all, from 0 (worst) to 1.
 
-    def standings(self, rng: random.Random) -> Floats:
-        """The rank of each known trial, from 0 up to 1. Failures share the last.
-
-        Several objectives are weighed afresh for each proposal, and a trial is judged mostly by its
-        weakest. Over many proposals this reaches every part of the front (Knowles' ParEGO).
+        Several objectives get random weights, and a result is judged mostly by its weakest. Over
+        many proposals this reaches every part of the Pareto front (Knowles' ParEGO).
         """
-        gains = np.where(self.failed[:, None], -np.inf, self.gains)[self.known]
-        weights = [rng.expovariate(1) for _ in gains.T]
-        shortfalls = np.column_stack([1 - quantiles(column) for column in gains.T]) * weights
+        weights = [rng.expovariate(1) for _ in self.gains.T]
+        shortfalls = np.column_stack([1 - quantiles(column) for column in self.gains.T]) * weights
         return quantiles(-shortfalls.max(axis=1) - 0.05 * shortfalls.sum(axis=1))

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from trocar.search.samplers.encoding import Floats
-
+Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 
 def quantiles(values: Floats) -> Floats:
@@ -31,6 +31,7 @@ def best_first(merits: Floats) -> Indices:
 
 
 def _beaten_by(merits: Floats) -> Indices:
+    """For each trial, how many others are as good in every column and better in one."""
     as_good = np.ones((len(merits), len(merits)), dtype=bool)
     for column in merits.T.copy():
         as_good &= column[:, None] >= column
@@ -39,7 +40,10 @@ def _beaten_by(merits: Floats) -> Indices:
 
 
 def _spread(front: Floats) -> Floats:
-    """Turns that cover a front evenly: the best on the main objective, then ever the farthest."""
+    """Each point's place in an order that covers a Pareto front evenly.
+
+    The best on the main objective is first. Each next is the farthest from all before it.
+    """
     points = np.column_stack([quantiles(gain) for gain in front.T])
     turns, gaps = np.zeros(len(front)), np.full(len(front), np.inf)
     taken = points[:, 0].argmax()

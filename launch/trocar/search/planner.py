@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from trocar.search.halving import Halving, Place, marks, rungs
-from trocar.search.order import Indices
+from trocar.search.halving import Halving, Place, marks
+from trocar.search.order import Indices, Mask
 from trocar.search.proposals import Proposer
-from trocar.search.scores import Mask, Scores
+from trocar.search.scores import Scores
 from trocar.search.time_budget import TimeBudget
 from trocar.store.ranking import chosen_finalists
 from trocar.store.record import Record
@@ -18,14 +18,16 @@ from trocar_trainables.common.seeds import derive_seed
 
 
 class Planner:
-    """Keeps nothing but caches, so starting, resuming and extending are the same thing."""
+    """Decides from the record alone, so starting, resuming and extending are the same thing.
+
+    A leg is the training of one trial from one pause to the next.
+    """
 
     def __init__(
         self, record: Record, earlier: Sequence[Record] = (), proposer: Proposer | None = None
     ) -> None:
         self._record, self._space = record, record.space
-        self._rungs = rungs(record.space)
-        self._full = self._rungs[-1]
+        self._full = record.space.budget.epochs
         self._scores = Scores(record, marks(record.space))
         self._proposer = proposer or Proposer(record, earlier)
         self._halving = Halving(record.space, self._scores, self._proposer.hints)
@@ -82,7 +84,8 @@ class Planner:
         scores, leaders, time_budget = self._scores, self._leaders(), None
         if seconds_left < math.inf and not self._owes_a_result(idle):
             time_budget = TimeBudget(self._space, scores, leaders, self._workers, seconds_left)
-        for row, target, least in self._legs(idle, leaders):
+        useful = self._halving.useful_rungs()
+        for row, target, least in self._legs(idle, leaders, useful[0]):
             if time_budget and not time_budget.fits(row, least):
                 continue
             hurried = time_budget and time_budget.delays_leaders(row, target)
@@ -90,20 +93,27 @@ class Planner:
                 return leader
             if row is not None:
                 return self._promote(row, target)
-            if (choices := self._proposer.propose(scores)) is not None:
+            observations = scores.observations(useful, scores.failed)
+            if (choices := self._proposer.propose(observations)) is not None:
                 return self._record.add_trial(choices, target)
         cannot_wait = time_budget and time_budget.delays_leaders(None, self._full)
         return self._finish_leader(idle) if cannot_wait else None
 
-    def _legs(self, idle: Mask, leaders: Indices) -> Iterator[tuple[int | None, int, int]]:
-        """By priority: a row (None for a new trial), its target, and the epoch to have time for."""
+    def _legs(
+        self, idle: Mask, leaders: Indices, first_rung: int
+    ) -> Iterator[tuple[int | None, int, int]]:
+        """The possible legs, most wanted first.
+
+        Each is a row (None for a new trial), its target, and the epoch that it must have the time
+        to reach.
+        """
         scores = self._scores
         for row in np.flatnonzero(idle & (scores.epochs < scores.targets)):
             yield int(row), int(scores.targets[row]), int(scores.epochs[row]) + 1
         # A promoted trial may take the lead, and then it has to be finished.
-        yield from self._unless_pruned(self._halving.promotions(idle, leaders))
+        yield from self._unless_pruned(self._halving.promotions(idle))
         if len(scores.trials) < self._space.trials:
-            yield None, self._rungs[0], self._rungs[0]
+            yield None, first_rung, first_rung
         yield from self._unless_pruned(self._halving.last_promotions(idle, len(leaders)))
 
     def _unless_pruned(self, legs: Iterator[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
@@ -112,7 +122,7 @@ class Planner:
                 yield row, target, self._full
 
     def _owes_a_result(self, idle: Mask) -> bool:
-        """However short the hours, one trial is trained, unless trial after trial fails."""
+        """Whether to start a trial though the hours are up, as none has a score or is training."""
         scores = self._scores
         in_training = (~idle & ~scores.failed).any()
         return not (scores.scored.any() or in_training or len(scores.trials) >= DEFAULT_TRIALS)
@@ -124,7 +134,7 @@ class Planner:
         return trial
 
     def _leaders(self) -> Indices:
-        """The finalists as `standings.ranked` has them, and the best on each further objective."""
+        """The finalists as `ranking.ranked` orders them, and the best on each further objective."""
         scores = self._scores
         wanted = self._space.confirm.finalists if self._space.confirm else 1
         rows = np.flatnonzero(scores.scored)

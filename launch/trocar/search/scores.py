@@ -4,21 +4,19 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trocar.search.observations import Observations
-from trocar.search.order import Indices
-from trocar.search.samplers.encoding import Floats
+from trocar.search.order import Floats, Indices, Mask
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-
-Mask = NDArray[np.bool_]
+from trocar_spaces.tree import Choices
 
 
 class Scores:
     """A cache of the record, with a row for each trial of the search. Repeats are left out.
 
-    A merit is `Goal.merit` at the best epoch so far, and NaN until that epoch is reached.
+    It holds each trial's `Goal.merit` at its best epoch: over all its epochs, and over those up to
+    each of the epochs in `marks`. A mark that a trial has not reached holds NaN.
     """
 
     def __init__(self, record: Record, marks: Sequence[int] = ()) -> None:
@@ -38,6 +36,7 @@ class Scores:
             ],
         )
         self.trials: list[Trial] = []
+        self.choices: list[Choices] = []
         self.repeats: list[Trial] = []
         self._rows: dict[int, int] = {}
         self._changes = 0
@@ -49,6 +48,7 @@ class Scores:
         for trial in new:
             if trial.confirms is None:
                 self._rows[trial.number] = len(self.trials)
+                self.choices.append(trial.choices)
             (self.trials if trial.confirms is None else self.repeats).append(trial)
         if len(self.trials) > len(self._table):
             self._table = np.resize(self._table, 2 * len(self.trials))
@@ -72,9 +72,19 @@ class Scores:
         """[trials, merit] within the first `mark` epochs."""
         return self._at_marks[:, self._marks.index(mark)]
 
-    def observations(self) -> Observations:
-        choices = [trial.choices for trial in self.trials]
-        return Observations(choices, self.best[:, 1:], -self.best[:, 0], self.failed)
+    def observations(self, rungs: Sequence[int], failed: Mask) -> Observations:
+        """The results at `rungs`, which must be marks. Those of `failed` rows rank last."""
+        # Without early stopping, a running trial counts from its first epoch.
+        first = rungs[0] if len(rungs) > 1 else 1
+        latest = np.where(failed, np.maximum(self.epochs, first), self.epochs)
+        reached = np.column_stack([latest[:, None] > rungs, latest >= first])
+        epochs = np.column_stack([np.tile(rungs, (len(latest), 1)), latest])[reached]
+        merits = np.stack([*map(self.at, rungs), self.best], axis=1)[reached]
+        rows = np.nonzero(reached)[0]
+        gains = np.where(failed[rows, None], -np.inf, merits[:, 1:])
+        violations = np.where(failed[rows], np.nan, -merits[:, 0])
+        pending = (latest < first) & (self.targets >= first)
+        return Observations(self.choices, pending, rows, epochs, gains, violations, self.trials)
 
     def _row(self, trial: Trial) -> tuple[object, ...]:
         goal = self._record.goal

@@ -1,6 +1,7 @@
 """The default sampler behind Optuna's interface, for studies that are not trocar sweeps."""
 
 import math
+import random
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,36 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from trocar.search.observations import Observations
-from trocar.search.samplers.rank_gp import Sampler
+from trocar.search.samplers.rank_gp import GaussianProcessSampler
 from trocar.store.record import distribution
-from trocar_spaces.grammar import parse_params
+from trocar_spaces.space import Search, Space
 from trocar_spaces.tree import Choices, dimensions
+from trocar_trainables.common.seeds import derive_seed
 
 
 class RankGPSampler(BaseSampler):
-    """Searches `params`, written as in a space file.
+    """trocar's `gp` sampler, for any Optuna study.
 
     The objective suggests each value under its dotted name, such as `loss.ohem.threshold`, and with
-    the same bounds. Pruned and running trials count with the best value that they have reported.
+    the same bounds. Pruned and running trials count with the values that they have reported.
+
+    Args:
+        params: What to search, written as in a space file.
+        seed: Of the proposals.
+
+    Raises:
+        InputError: `params` is not valid.
     """
 
     def __init__(self, params: dict[str, Any], seed: int = 0) -> None:
-        self._tree, self._seed = parse_params(params), seed
-        self._space = {node.name: distribution(node) for node, _ in dimensions(self._tree)}
+        self._space = Space(name="study", pipeline="", params=params, search=Search(seed=seed))
+        self._distributions = {n.name: distribution(n) for n, _ in dimensions(self._space.tree)}
         self._independent = RandomSampler(seed)
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        return self._space
+        return self._distributions
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
@@ -42,13 +51,9 @@ class RankGPSampler(BaseSampler):
         tried = [
             {name: t.params[name] for name in t.params if name in search_space} for t in others
         ]
-        observations = Observations(
-            tried,
-            np.reshape([_gains(t, signs) for t in others], (len(others), len(signs))),
-            np.zeros(len(others)),
-            np.array([t.state == TrialState.FAIL for t in others], dtype=bool),
-        )
-        candidates = Sampler(self._tree, self._seed).propose(observations)
+        rng = random.Random(derive_seed(self._space.search.seed, "proposal", trial.number))
+        sampler = GaussianProcessSampler(self._space, [])
+        candidates = list(sampler.propose(_observe(others, tried, signs), rng))
         # Optuna cannot be told that a space is used up, so only then is a configuration repeated.
         return next((choices for choices in candidates if choices not in tried), candidates[0])
 
@@ -62,8 +67,29 @@ class RankGPSampler(BaseSampler):
         return self._independent.sample_independent(study, trial, param_name, param_distribution)
 
 
-def _gains(trial: FrozenTrial, signs: list[int]) -> list[float]:
-    if trial.state == TrialState.COMPLETE:
-        return [sign * value for sign, value in zip(signs, trial.values, strict=True)]
-    reported = (signs[0] * v for v in trial.intermediate_values.values() if not math.isnan(v))
-    return [max(reported, default=math.nan)] * len(signs)
+def _observe(trials: list[FrozenTrial], tried: list[Choices], signs: list[int]) -> Observations:
+    """Each value that a trial has reported counts as one epoch."""
+    curves = [
+        [signs[0] * v for _, v in sorted(t.intermediate_values.items()) if not math.isnan(v)]
+        for t in trials
+    ]
+    longest = max([1, *map(len, curves)])
+    results: list[tuple[int, int, list[float]]] = []
+    for row, (trial, curve) in enumerate(zip(trials, curves, strict=True)):
+        if trial.state == TrialState.FAIL:
+            results.append((row, max(len(curve), 1), [-math.inf] * len(signs)))
+            continue
+        epochs = {3**power for power in range(12) if 3**power < len(curve)} | {len(curve)} - {0}
+        found = {epoch: [max(curve[:epoch])] for epoch in sorted(epochs)}
+        if trial.state == TrialState.COMPLETE:
+            found[longest] = [sign * value for sign, value in zip(signs, trial.values, strict=True)]
+        results += [(row, epoch, gains) for epoch, gains in found.items()]
+    rows = np.array([row for row, _, _ in results], dtype=int)
+    return Observations(
+        tried,
+        ~np.isin(np.arange(len(trials)), rows),
+        rows,
+        np.array([epoch for _, epoch, _ in results], dtype=int),
+        np.reshape([gains for _, _, gains in results], (len(results), len(signs))),
+        np.zeros(len(results)),
+    )

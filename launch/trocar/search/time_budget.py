@@ -8,7 +8,7 @@ from trocar_spaces import Space
 
 
 class TimeBudget:
-    """Estimates from the times measured so far. Confirmation has its time set aside."""
+    """Estimates legs' durations from those measured so far, and sets time aside to confirm."""
 
     def __init__(
         self, space: Space, scores: Scores, leaders: Indices, workers: int, seconds_left: float

@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 
 import pytest
 
@@ -91,17 +92,29 @@ def test_a_slow_starter_that_is_climbing_overtakes_a_trial_that_has_levelled_off
     assert Planner(record).next_leg([]) is climbing
 
 
-@pytest.mark.parametrize(
-    ("scores", "target"), [((0.3, 0.3, 0.3), 3), ((0.1, 0.3, 0.3), 9), ((0.4, 0.4, 0.4), 9)]
-)
-def test_a_trial_that_cannot_catch_the_leader_stays_paused(scores, target):
-    record = make_record(budget={"epochs": 9}, search=RANDOM)
-    paused(record, 0.2, 0.3, 0.35, *[0.8] * 6)
-    second = paused(record, *scores)
-    for _ in range(4):
-        paused(record, 0, 0, 0)
-    Planner(record).next_leg([])
-    assert second.target == target
+def first_rungs(curve, **search):
+    """The epochs to which the new trials of a sweep's second half were sent."""
+    record = make_record(budget={"trials": 80}, search=RANDOM | search)
+    started = {}
+    for _, trial, target in run(record, curve):
+        started.setdefault(trial.number, target)
+    return Counter(list(started.values())[40:])
+
+
+@pytest.mark.parametrize(("delay", "expected"), [(0, 1), (1, 3), (4, 9), (30, 1)])
+def test_new_trials_skip_the_rungs_whose_scores_say_nothing(delay, expected):
+    def curve(params, epoch):
+        return rising(params, epoch) if epoch > delay else 0
+
+    assert first_rungs(curve).most_common(1)[0][0] == expected
+
+
+def test_a_misleading_rung_is_skipped_unless_the_space_sets_it():
+    def curve(params, epoch):
+        return -params["x"] if epoch == 1 else params["x"]
+
+    assert first_rungs(curve).keys() == {3}
+    assert first_rungs(curve, first_rung=1).keys() == {1}
 
 
 def test_ever_better_trials_are_not_all_promoted():

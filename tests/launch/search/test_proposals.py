@@ -4,7 +4,6 @@ import pytest
 
 from tests.launch.search.simulation import UNIT, are_distinct, extend, make_record, run
 from trocar.search.proposals import Proposer
-from trocar.search.scores import Scores
 
 SAMPLERS = ["gp", "tpe", "random"]
 CLASHING = {"a": {"choice": ["clash", "calm"]}, "b": {"choice": ["clash", "calm"]}}
@@ -73,7 +72,7 @@ def test_an_earlier_sweep_has_no_say_in_a_grid():
     run(grid, legs=2)
     earlier = make_record(grid.space.params, budget={"epochs": 1})
     run(earlier)
-    assert Proposer(grid, [earlier]).hints(Scores(grid)) is None
+    assert Proposer(grid, [earlier]).hints([]) is None
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

@@ -4,51 +4,54 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from trocar.search.samplers.encoding import Floats
-from trocar.search.samplers.gaussian_process import GaussianProcess
-from trocar.search.scores import Scores
+from trocar.search.order import Floats
+from trocar.search.samplers.encoding import Encoding
+from trocar.search.samplers.gaussian_process import GaussianProcess, Inputs
+from trocar.store.trial import Trial
 from trocar_spaces import Space
-from trocar_spaces.tree import Choices, to_params
+from trocar_spaces.tree import to_params
 
 
 class Cost:
-    """The epochs that a trial gets on average, plus its setup, in which cached stages are free.
+    """Predicts a trial's time: an average number of epochs, plus the stages that are not cached.
 
-    `rows` encodes the trials of `scores`, of which at least one must have ended an epoch.
+    `inputs` encodes `trials`, of which at least one must have ended an epoch.
     """
 
     def __init__(
-        self, space: Space, scores: Scores, owners: NDArray[np.intp], rows: Floats
+        self, space: Space, trials: Sequence[Trial], encoding: Encoding, inputs: Inputs
     ) -> None:
-        self._tree, self._columns = space.tree, len(owners)
+        self._tree, self._encoding = space.tree, encoding
         self._stages: Sequence[Sequence[str]] = space.capabilities.stage_params
-        measured = scores.epochs > 0
-        logs = np.log(np.maximum(scores.epoch_seconds[measured], 1e-6))
+        measured = np.flatnonzero([trial.epochs for trial in trials])
+        timed = [trials[row] for row in measured]
+        logs = np.log([max(trial.seconds / trial.epochs, 1e-6) for trial in timed])
         self._centre, self._spread = logs.mean(), logs.std() or 1
+        targets = (logs - self._centre) / self._spread
         self._epoch = GaussianProcess(
-            owners, rows[measured, : self._columns], (logs - self._centre) / self._spread
+            encoding.owners, inputs.take(measured), np.ones_like(measured), targets
         )
-        self._epochs = scores.epochs[measured].mean()
+        self._epochs = np.mean([trial.epochs for trial in timed])
 
         # Each trial's setup is the sum of the stages that it was the first to need.
         self._cached: set[tuple[int, str]] = set()
         built = []
-        for trial in scores.trials:
+        for trial in trials:
             built.append(self._to_build(trial.params))
             if trial.history or not trial.failure:
                 self._cached.update(self._keys(trial.params))
-        self._prices = nnls(np.array(built)[measured], scores.setup_seconds[measured])[0]
+        self._prices = nnls(np.array(built)[measured], [t.setup_seconds for t in timed])[0]
         if len(self._stages) and np.array(built)[measured].all():
             # Nothing has been shared yet, so what the setup was spent on is unknown.
             self._prices = np.append(
                 0, [self._prices.sum() / len(self._stages)] * len(self._stages)
             )
 
-    def seconds(self, candidates: Sequence[Choices], rows: Floats) -> Floats:
-        epoch = np.exp(self._centre + self._spread * self._epoch.mean(rows[:, : self._columns]))
+    def seconds(self, points: Floats, inputs: Inputs) -> Floats:
+        epoch = np.exp(self._centre + self._spread * self._epoch.mean(inputs, 1))
+        candidates = map(self._encoding.choices, points)
         builds = [self._to_build(to_params(self._tree, choices)) for choices in candidates]
         total: Floats = self._epochs * epoch + np.array(builds) @ self._prices
         return total

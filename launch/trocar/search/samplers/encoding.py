@@ -1,18 +1,22 @@
-"""Configurations as rows of numbers, whose dot products say how alike they are."""
+"""Configurations as arrays, so that hundreds of candidates are made and rated at once.
+
+A *point* has one number for each dimension: the position in a range, from 0 to 1, or the index of
+an option. NaN marks a dimension that is inactive or unknown. *Features* are what the Gaussian
+process reads: the dot product of two rows of them says how alike two configurations are.
+"""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trocar_spaces.tree import Choice, Choices, Dimension, Label, Node, Range, dimensions
+from trocar.search.order import Floats
+from trocar_spaces.tree import Choice, Choices, Label, Node, Range, dimensions
 
-Floats = NDArray[np.float64]
-
-_WAVES = np.arange(1, 7)
-_AMPLITUDES = _WAVES**-1.25
-"""A range is a sum of cosines. Quick ones are unlikely, so that a trend is learnt before a peak."""
+_FREQUENCIES = np.array([0.7, 1.6, 3, 5])
+"""A parameter's effect is a sum of waves, with this many half periods over its range."""
+_AMPLITUDES = (1 / _FREQUENCIES) / np.linalg.norm(1 / _FREQUENCIES)
+"""Slow waves weigh the most, so that a trend is learnt before a peak."""
 
 
 def position(node: Range, value: Label) -> float:
@@ -26,13 +30,11 @@ def position(node: Range, value: Label) -> float:
 
 
 def _waves(positions: Floats) -> Floats:
-    waves = np.cos(np.pi * np.outer(positions, _WAVES)) * _AMPLITUDES
-    # Unscaled, the ends of a range would seem the most uncertain, and draw the search to corners.
-    scaled: Floats = waves / np.linalg.norm(waves, axis=1, keepdims=True)
-    return scaled
+    angles = np.outer(positions - 0.5, np.pi * _FREQUENCIES)
+    return np.hstack([np.cos(angles) * _AMPLITUDES, np.sin(angles) * _AMPLITUDES])
 
 
-def _options(node: Choice) -> Floats:
+def _option_features(node: Choice) -> Floats:
     """A row for each option. Numbers resemble their neighbours, and names resemble nothing."""
     size = len(node.options)
     if size > 2 and all(type(label) in (int, float) for label in node.options):
@@ -40,48 +42,93 @@ def _options(node: Choice) -> Floats:
     return np.eye(size) - 1 / size
 
 
-def _numbers(node: Choice, labels: Sequence[Label]) -> list[int]:
-    numbers = {label: number for number, label in enumerate(node.options)}
-    return [numbers[label] for label in labels]
-
-
 class Encoding:
-    """Each dimension has its own columns, in which a value is a vector of length 1 at most.
-
-    Its last column marks a value that is absent: inactive, or from outside this space.
-    """
+    """Converts between the choices, the points and the features of one tree."""
 
     def __init__(self, tree: Node) -> None:
-        self._dimensions = [node for node, _ in dimensions(tree)]
-        self._options = {n.name: _options(n) for n in self._dimensions if isinstance(n, Choice)}
-        widths = [self._block(node, []).shape[1] for node in self._dimensions]
-        self.owners = np.repeat(np.arange(len(widths)), widths)
-        """For each column, the number of its dimension."""
+        self._nodes = nodes = [node for node, _ in dimensions(tree)]
+        self._labels = {i: list(n.options) for i, n in enumerate(nodes) if isinstance(n, Choice)}
+        self._options = {
+            i: _option_features(n) for i, n in enumerate(nodes) if isinstance(n, Choice)
+        }
+        columns = {node.name: column for column, node in enumerate(nodes)}
+        self._conditions = [
+            (columns[node.name], columns[name], self._labels[columns[name]].index(label))
+            for node, under in dimensions(tree)
+            for name, label in under.items()
+        ]
+        self.is_range = np.array([isinstance(node, Range) for node in nodes])
+        self._sizes = np.array([_size(node) for node in nodes])
+        self._exact: dict[tuple[int, float], Label] = {}
+        """The value behind each position that was encoded, which `Range.at` would round."""
+        self.owners = np.repeat(
+            np.arange(len(nodes)), [block.shape[1] for block in self._blocks(self.points([]))]
+        )
+        """For each column of the features, the index of its dimension."""
 
-    def encode(self, configurations: Sequence[Choices]) -> Floats:
-        """[configurations, columns]"""
-        return np.hstack([self._block(node, configurations) for node in self._dimensions])
-
-    def places(self, configurations: Sequence[Choices]) -> Floats:
-        """[configurations, dimensions]. A range spans 1, and any other difference is at least 1."""
-        found = np.full((len(configurations), len(self._dimensions)), -1.0)
-        for column, node in enumerate(self._dimensions):
-            rows = [row for row, choices in enumerate(configurations) if node.name in choices]
-            values = [configurations[row][node.name] for row in rows]
-            if isinstance(node, Range):
-                found[rows, column] = [position(node, value) for value in values]
-            else:
-                found[rows, column] = _numbers(node, values)
+    def points(self, configurations: Sequence[Choices]) -> Floats:
+        """[configurations, dimensions]"""
+        found = np.full((len(configurations), len(self._nodes)), np.nan)
+        for row, choices in enumerate(configurations):
+            for column, node in enumerate(self._nodes):
+                if node.name not in choices:
+                    continue
+                value = choices[node.name]
+                if isinstance(node, Range):
+                    found[row, column] = place = position(node, value)
+                    self._exact[column, place] = value
+                else:
+                    found[row, column] = self._labels[column].index(value)
         return found
 
-    def _block(self, node: Dimension, configurations: Sequence[Choices]) -> Floats:
-        present = np.array([node.name in choices for choices in configurations], dtype=bool)
-        values = [choices[node.name] for choices in configurations if node.name in choices]
-        if isinstance(node, Range):
-            rows = _waves(np.array([position(node, value) for value in values]))
-        else:
-            rows = self._options[node.name][_numbers(node, values)]
-        block = np.zeros((len(configurations), rows.shape[1] + 1))
-        block[present, :-1] = rows
-        block[~present, -1] = 0.5
-        return block
+    def choices(self, point: Floats) -> Choices:
+        """The inverse of `points`, for one."""
+        return {
+            node.name: self._exact.get((column, place), node.at(place))
+            if isinstance(node, Range)
+            else self._labels[column][int(place)]
+            for column, (node, place) in enumerate(zip(self._nodes, point.tolist(), strict=True))
+            if not math.isnan(place)
+        }
+
+    def draw(self, rng: np.random.Generator, count: int) -> Floats:
+        """Uniform points, with a value in every dimension. `snap` makes them configurations."""
+        drawn = rng.random((count, len(self._nodes)))
+        return np.where(self.is_range, drawn, drawn * self._sizes // 1)
+
+    def snap(self, points: Floats) -> Floats:
+        """The nearest configurations: within the ranges, whole where needed, NaN if inactive."""
+        points = np.where(self.is_range, points.clip(0, 1), points)
+        whole = self.is_range & (self._sizes > 0)
+        sizes = self._sizes[whole]
+        points[:, whole] = (np.minimum(points[:, whole] * sizes // 1, sizes - 1) + 0.5) / sizes
+        for column, parent, option in self._conditions:
+            points[points[:, parent] != option, column] = np.nan
+        return points
+
+    def features(self, points: Floats) -> Floats:
+        """[points, columns]. Each dimension has its own columns, a vector of length 1 at most."""
+        return np.hstack(self._blocks(points))
+
+    def extremeness(self, points: Floats) -> Floats:
+        """How near each point is to the ends of the ranges: about 0 ± 1 for random points."""
+        squares = (2 * points[:, self.is_range] - 1) ** 2 - 1 / 3
+        found: Floats = 3 * np.nansum(squares, axis=1) / math.sqrt(max(squares.shape[1], 1))
+        return found
+
+    def _blocks(self, points: Floats) -> list[Floats]:
+        """The features of each dimension. The last column of each marks an absent value."""
+        absent, blocks = np.isnan(points), []
+        for column, places in enumerate(np.where(absent, 0, points).T):
+            options = self._options.get(column)
+            rows = _waves(places) if options is None else options[places.astype(int)]
+            missing = absent[:, column, None]
+            blocks.append(np.hstack([rows * ~missing, 0.5 * missing]))
+        return blocks
+
+
+def _size(node: Range | Choice) -> int:
+    """The number of values, or 0 for a continuous range."""
+    if isinstance(node, Choice):
+        return len(node.options)
+    return int(node.high - node.low + 1) if node.integer else 0

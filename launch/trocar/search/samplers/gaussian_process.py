@@ -1,30 +1,32 @@
-"""A Gaussian process for few results in many dimensions.
+"""A Gaussian process over configurations and epochs, for few results in many dimensions.
 
-The kernel is a sum of one term for each dimension, which can be learnt from a handful of trials,
-and a smaller joint term for their interactions. Both weigh a dimension by its relevance.
+Over configurations, the kernel has one term for each dimension, which a handful of trials can
+teach, and a joint term for their interactions. Both weigh a dimension by its relevance. They fade
+with the distance in log epochs, so long training can overrule what short training suggested. The
+rise that all trials share has a term of its own, so no trial looks better just for being longer.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 from threadpoolctl import ThreadpoolController
 
-from trocar.search.samplers.encoding import Floats
+from trocar.search.order import Floats, Indices
 
-# Shares of the variance that are expected before any result is seen.
-_ADDITIVE, _JOINT, _NOISE = 0.6, 0.5, 0.2
-_FIRMNESS = 1.5
+_ADDITIVE, _JOINT, _NOISE = 0.6, 0.8, 0.12
+"""The variances that are expected before any result is seen."""
+_PRIOR_WEIGHT = 1.5
 """How many results those expectations are worth."""
-_ROUNDS = 4
-_SHARPNESS = 2.0
+_ROUNDS = 2
+_SHARPNESS = 5.0
 """How quickly the joint term falls off with distance."""
-_TRUST, _DOUBT = 1.0, 0.5
-"""The mean and the deviation of the factor on what earlier sweeps predict."""
-_MOST_RESULTS = 300
-"""Fitting is cubic in their number."""
+_FADING = 0.12
+"""Results at epochs a and b correlate by exp(-_FADING * log(a / b)²): 0.87 for a factor of 3."""
+_MOST_RESULTS = 150
+"""Fitting takes time cubic in their number."""
 
 _POOLS = ThreadpoolController()
 
@@ -36,105 +38,130 @@ def one_thread() -> Iterator[None]:
         yield
 
 
-class GaussianProcess:
-    """Fitted on construction, to targets of about unit variance.
+class Inputs(NamedTuple):
+    """Encoded configurations."""
 
-    A row holds an encoded configuration, whose columns belong to the dimensions `owners`, and then
-    any number of hints: what earlier sweeps predict for it. Hints form the prior mean. The factor
-    on each is inferred like everything else, so one that the targets contradict loses its say.
-    So is the `relevance` of each dimension, which starts out equal unless it is given.
+    features: Floats
+    """[configurations, columns], as `Encoding.features` gives them."""
+    trends: Floats
+    """[configurations, any]. Each column acts linearly, with a factor of about 0 ± 1."""
+
+    def take(self, rows: Indices) -> "Inputs":
+        return Inputs(self.features[rows], self.trends[rows])
+
+
+class GaussianProcess:
+    """Fitted on construction.
+
+    Args:
+        owners: For each column of the features, the index of its dimension.
+        inputs: The configuration of each result.
+        epochs: The epoch of each result.
+        targets: The results, with a variance of about 1.
+        relevance: Each dimension's expected share of the variance. Left out, they are equal.
     """
 
     def __init__(
         self,
-        owners: NDArray[np.intp],
-        rows: Floats,
+        owners: Indices,
+        inputs: Inputs,
+        epochs: Indices,
         targets: Floats,
         relevance: Floats | None = None,
     ) -> None:
         kept = _thinned(targets)
-        self._rows, self._owners = rows[kept], owners
-        # Targets are ranks among these rows, so hints count only relative to theirs.
-        self._centre = rows[:, len(owners) :].sum(axis=0) / max(len(rows), 1)
-        residuals = targets[kept] - self._prior_mean(self._rows)
+        self._owners, self._inputs, targets = owners, inputs.take(kept), targets[kept]
+        self._first = min(epochs, default=1)
+        self._times = times = np.log(epochs[kept] / self._first)
         dimensions = owners[-1] + 1
         shares = np.full(dimensions, 1 / dimensions) if relevance is None else relevance
-        expected = np.array([*_ADDITIVE * shares, _JOINT, _NOISE])
-        self._variances = expected
-        for _ in range(_ROUNDS):
-            self._solve(residuals)
-            self._variances = self._reestimate(expected)
-        self._solve(residuals)
+        self._variances = expected = np.array([*_ADDITIVE * shares, _JOINT, _NOISE])
+        fading = _fading(times[:, None], times)
+        fixed = _shared(self._inputs, times[:, None], self._inputs, times)
+        for remaining in reversed(range(_ROUNDS + 1)):
+            additive, joint = self._likeness(self._inputs, self._inputs)
+            kernel = (additive + self._variances[-2] * joint) * fading + fixed
+            kernel.flat[:: len(kernel) + 1] += self._variances[-1]
+            self._whitener = _whitener(kernel)
+            self._weights: Floats = self._whitener.T @ (self._whitener @ targets)
+            if remaining:
+                self._variances = self._reestimate(expected, joint * fading, fading)
 
     @property
     def relevance(self) -> Floats:
-        """Each dimension's share of what they explain."""
+        """Each dimension's share of the variance that the dimensions explain."""
         shares: Floats = self._variances[:-2] / self._variances[:-2].sum()
         return shares
 
-    def mean(self, rows: Floats) -> Floats:
-        return self._prior_mean(rows) + self._kernel(rows, self._rows)[0] @ self._weights
+    def mean(self, inputs: Inputs, epoch: int) -> Floats:
+        time = np.log(epoch / self._first)
+        return self._kernel(inputs, time, self._inputs, self._times) @ self._weights
 
-    def predict(self, rows: Floats, pending: Floats) -> tuple[Floats, Floats]:
-        """Means and deviations. There is no doubt left at `pending` rows, whose results are due."""
-        across = self._kernel(rows, self._rows)[0]
+    def predict(
+        self, inputs: Inputs, epoch: int, pending: Inputs | None = None
+    ) -> tuple[Floats, Floats]:
+        """Means and standard deviations. `pending` configurations count as measured already."""
+        time = np.log(epoch / self._first)
+        across = self._kernel(inputs, time, self._inputs, self._times)
         whitened = across @ self._whitener.T
-        features, hints = self._split(rows)
-        variance = 1 + self._variances[-2] + features**2 @ self._variances[self._owners]
-        variance += (hints**2).sum(axis=1) - np.einsum("ij,ij->i", whitened, whitened)
-        if len(pending):
-            due = self._kernel(pending, self._rows)[0] @ self._whitener.T
-            among = self._kernel(pending, pending)[0] - due @ due.T + 1e-4 * np.eye(len(pending))
-            shared = (self._kernel(rows, pending)[0] - whitened @ due.T) @ _whitener(among).T
-            variance -= (shared**2).sum(axis=1)
-        mean = self._prior_mean(rows) + across @ self._weights
-        return mean, np.sqrt(np.maximum(variance, 1e-6))
+        variance = inputs.features**2 @ self._variances[self._owners] + self._variances[-2]
+        variance += 1 + time + _squares(inputs.trends) - _squares(whitened)
+        if pending is not None and len(pending.features):
+            due = self._kernel(pending, time, self._inputs, self._times) @ self._whitener.T
+            among = self._kernel(pending, time, pending, time) - due @ due.T
+            shared = self._kernel(inputs, time, pending, time) - whitened @ due.T
+            variance -= _squares(shared @ _whitener(among + 1e-3 * np.eye(len(due))).T)
+        return across @ self._weights, np.sqrt(np.maximum(variance, 1e-6))
 
-    def _prior_mean(self, rows: Floats) -> Floats:
-        total: Floats = (rows[:, len(self._owners) :] - self._centre).sum(axis=1)
-        return _TRUST * total / max(len(self._centre), 1)
-
-    def _split(self, rows: Floats) -> tuple[Floats, Floats]:
-        return rows[:, : len(self._owners)], _DOUBT * (rows[:, len(self._owners) :] - self._centre)
-
-    def _kernel(self, left: Floats, right: Floats) -> tuple[Floats, Floats]:
-        """The covariances, and their joint term before its scale. Both are [left, right]."""
-        (a, hints_a), (b, hints_b) = self._split(left), self._split(right)
-        relevance = self._variances[self._owners]
-        kernel = a @ (b * relevance).T
-        joint = kernel - (a**2 @ relevance / 2)[:, None]
+    def _likeness(self, left: Inputs, right: Inputs) -> tuple[Floats, Floats]:
+        """The sum of the dimensions' terms, and the joint term before its scale: [left, right]."""
+        a, b, relevance = left.features, right.features, self._variances[self._owners]
+        additive = a @ (b * relevance).T
+        joint = additive - (a**2 @ relevance / 2)[:, None]
         joint -= b**2 @ relevance / 2
         joint *= 2 * _SHARPNESS / self._variances[:-2].sum()
-        np.exp(joint, out=joint)
+        return additive, np.exp(joint, out=joint)
+
+    def _kernel(self, left: Inputs, time: float, right: Inputs, times: Floats | float) -> Floats:
+        kernel, joint = self._likeness(left, right)
         kernel += self._variances[-2] * joint
-        kernel += 1 + hints_a @ hints_b.T if hints_a.size else 1
-        return kernel, joint
+        kernel *= _fading(time, times)
+        kernel += _shared(left, time, right, times)
+        return kernel
 
-    def _solve(self, residuals: Floats) -> None:
-        kernel, self._joint = self._kernel(self._rows, self._rows)
-        kernel.flat[:: len(kernel) + 1] += self._variances[-1]
-        self._whitener = _whitener(kernel)
-        self._weights: Floats = self._whitener.T @ (self._whitener @ residuals)
-
-    def _reestimate(self, expected: Floats) -> Floats:
+    def _reestimate(self, expected: Floats, joint: Floats, fading: Floats) -> Floats:
         """One round of MacKay's update towards the likeliest variances.
 
         A term's variance becomes the square of what it explains, over the degrees of freedom that
         it uses. A few rounds from a fixed start cost far less than a gradient search.
         """
-        features, weights = self._split(self._rows)[0], self._weights
-        inverse = self._whitener.T @ self._whitener
-        fit = np.append(
-            np.bincount(self._owners, (weights @ features) ** 2),
-            [weights @ self._joint @ weights, weights @ weights],
-        )
-        freedom = np.append(
-            np.bincount(self._owners, np.einsum("ij,ij->j", inverse @ features, features)),
-            [np.vdot(inverse, self._joint), np.trace(inverse)],
-        )
+        features = self._inputs.features
+
+        def by_term(matrix: Floats) -> Floats:
+            columns = np.einsum("ij,ij->j", (matrix * fading) @ features, features)
+            others = [np.vdot(matrix, joint), np.trace(matrix)]
+            return np.append(np.bincount(self._owners, columns), others)
+
+        fit = by_term(np.outer(self._weights, self._weights))
+        freedom = by_term(self._whitener.T @ self._whitener)
         now = self._variances
-        updated: Floats = (now**2 * fit + _FIRMNESS * expected) / (now * freedom + _FIRMNESS)
-        return updated
+        return (now**2 * fit + _PRIOR_WEIGHT * expected) / (now * freedom + _PRIOR_WEIGHT)
+
+
+def _fading(time: Floats | float, times: Floats | float) -> Floats:
+    found: Floats = np.exp(-_FADING * np.subtract(time, times) ** 2)
+    return found
+
+
+def _shared(left: Inputs, time: Floats | float, right: Inputs, times: Floats | float) -> Floats:
+    """The covariance from the trends, and from the mean curve, a random walk in log epochs."""
+    found: Floats = left.trends @ right.trends.T + (1 + np.minimum(time, times))
+    return found
+
+
+def _squares(rows: Floats) -> Floats:
+    found: Floats = np.einsum("ij,ij->i", rows, rows)
+    return found
 
 
 def _whitener(covariance: Floats) -> Floats:
@@ -145,7 +172,7 @@ def _whitener(covariance: Floats) -> Floats:
     return inverse
 
 
-def _thinned(targets: Floats) -> NDArray[np.intp]:
+def _thinned(targets: Floats) -> Indices:
     """The results to fit: the best, and an even sample of the others."""
     order, half = np.argsort(-targets, kind="stable"), _MOST_RESULTS // 2
     if len(order) <= _MOST_RESULTS:

@@ -1,17 +1,17 @@
-"""What earlier sweeps lead a new one to expect."""
+"""What earlier sweeps predict for a new one."""
 
 import random
 from collections.abc import Sequence
-from itertools import compress
 
 import numpy as np
 
 from trocar.search.observations import Observations
-from trocar.search.samplers.encoding import Encoding, Floats
-from trocar.search.samplers.gaussian_process import GaussianProcess, one_thread
-from trocar_spaces.tree import Choices
+from trocar.search.order import Floats
+from trocar.search.samplers.encoding import Encoding
+from trocar.search.samplers.gaussian_process import GaussianProcess, Inputs, one_thread
 
-_FAVOURITES = 10
+_BEST = 10
+"""How many of an earlier sweep's best configurations become candidates."""
 
 
 class Prior:
@@ -21,9 +21,10 @@ class Prior:
     """
 
     def __init__(self, encoding: Encoding, earlier: Sequence[Observations], seed: int) -> None:
-        self._models: list[GaussianProcess] = []
-        self.favourites: list[Choices] = []
-        """The best configurations of each."""
+        self._models: list[tuple[GaussianProcess, int, float]] = []
+        """Each with the epoch to predict for, and its mean prediction for its own trials."""
+        self.best = encoding.points([])
+        """The points of each sweep's best configurations."""
         for observations in earlier:
             self._learn(encoding, observations, seed)
 
@@ -33,19 +34,25 @@ class Prior:
     @property
     def relevance(self) -> Floats | None:
         """How much each dimension has mattered."""
-        return np.mean([model.relevance for model in self._models], axis=0) if self else None
+        return np.mean([model.relevance for model, *_ in self._models], axis=0) if self else None
 
-    def hints(self, features: Floats) -> list[Floats]:
-        """What each predicts for encoded configurations, in standard deviations of its results."""
-        return [model.mean(features) for model in self._models]
+    def hints(self, inputs: Inputs) -> Floats:
+        """[configurations, sweeps]: each one's prediction, in standard deviations of its ranks."""
+        means = [model.mean(inputs, epoch) - centre for model, epoch, centre in self._models]
+        return np.reshape(means, (len(means), len(inputs.features))).T
 
     @one_thread()
     def _learn(self, encoding: Encoding, observations: Observations, seed: int) -> None:
-        known = list(compress(observations.choices, observations.known))
+        points = encoding.points(observations.choices)
+        inputs = Inputs(encoding.features(points), encoding.extremeness(points)[:, None])
+        results = inputs.take(observations.rows)
         # Exponential scores stress the best trials, where the new sweep should begin.
-        targets = -np.log1p(-observations.standings(random.Random(seed))) - 1
-        rows = encoding.encode(known)
+        targets = -np.log1p(-observations.ranks(random.Random(seed))) - 1
         # It has nothing to tell if its trials all scored alike, or look alike in this space.
-        if known and np.ptp(targets) and np.ptp(rows, axis=0).any():
-            self._models.append(GaussianProcess(encoding.owners, rows, targets))
-            self.favourites += [known[index] for index in np.argsort(-targets)[:_FAVOURITES]]
+        if not (len(targets) and np.ptp(targets) and np.ptp(results.features, axis=0).any()):
+            return
+        model = GaussianProcess(encoding.owners, results, observations.epochs, targets)
+        epoch = int(observations.epochs.max())
+        self._models.append((model, epoch, float(model.mean(inputs, epoch).mean())))
+        best = list(dict.fromkeys(observations.rows[np.argsort(-targets, kind="stable")]))
+        self.best = np.vstack([self.best, points[best[:_BEST]]])

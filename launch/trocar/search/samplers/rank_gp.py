@@ -1,146 +1,182 @@
-"""The default sampler: expected improvement, under a Gaussian process of the trials' ranks."""
+"""The `gp` sampler: expected improvement, under a Gaussian process of the results' ranks."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from trocar.search.observations import Observations
-from trocar.search.order import quantiles
-from trocar.search.samplers.encoding import Encoding, Floats, position
-from trocar.search.samplers.gaussian_process import GaussianProcess, one_thread
+from trocar.search.order import Floats, quantiles
+from trocar.search.samplers.cost import Cost
+from trocar.search.samplers.encoding import Encoding
+from trocar.search.samplers.gaussian_process import GaussianProcess, Inputs, one_thread
 from trocar.search.samplers.prior import Prior
-from trocar_spaces.tree import Choices, Dimension, Label, Node, Range, choose, sample
-from trocar_trainables.common.seeds import derive_seed
+from trocar_spaces import Space
+from trocar_spaces.tree import Choices
 
 _STARTUP = 4
-"""Results to draw at random before the model is asked, unless earlier sweeps inform it."""
-_DRAWS, _NEIGHBOURS, _PARENTS = 400, 200, 10
-_MARGIN = 0.2
-"""Improvements smaller than this, in standard deviations of the targets, are not sought."""
-_APART = 0.05
-"""The part of a range within which two values are all but the same, in the first trials."""
+"""Until this many trials have a result, proposals are random, unless earlier sweeps inform them."""
+_CANDIDATES, _PARENTS = 80, 5
+_STEP = 0.6
+"""The largest standard deviation of a move from a parent, as a share of the range."""
+_MARGIN = 0.4
+"""The mean of the random least improvement to seek, in standard deviations of the targets."""
+_EXPLORATION = 1.5
+"""The factor on the model's uncertainty, which a fit to a search's own choices understates."""
+_RESERVED = 0.5
+"""The largest share of the space that is ruled out for lying too near to a trial."""
+_HINT_DOUBT = 0.5
+"""The standard deviation of the factor on an earlier sweep's prediction."""
 
-Seconds = Callable[[Sequence[Choices], Floats], Floats]
-"""Predicts how long configurations would take, given also their encoding."""
+Acquisition = Callable[[Inputs], Floats]
+"""Rates encoded configurations, on a log scale. Higher is better."""
 
 
-class Sampler:
-    """`earlier` holds sweeps to learn from, in this tree's terms."""
+class GaussianProcessSampler:
+    """Ranks all results together, and proposes what should do best at the longest epoch so far.
 
-    def __init__(self, tree: Node, seed: int, earlier: Sequence[Observations] = ()) -> None:
-        self._tree, self._seed = tree, seed
-        self.encoding = Encoding(tree)
-        self.prior = Prior(self.encoding, earlier, seed)
-        self._tried = self.encode([])
+    Ranks make it indifferent to the objective's scale, and to a loss that has exploded.
+    """
 
-    def encode(self, configurations: Sequence[Choices]) -> Floats:
-        features = self.encoding.encode(configurations)
-        return np.column_stack([features, *self.prior.hints(features)])
-
-    def hints(self, observations: Observations) -> Floats:
-        """What the earlier sweeps, on average, expected of each of its trials."""
-        expected: Floats = self.rows(observations)[:, len(self.encoding.owners) :].mean(axis=1)
-        return expected
-
-    def rows(self, observations: Observations) -> Floats:
-        """The encoding of its trials. These only ever grow in number, so it is kept."""
-        if new := observations.choices[len(self._tried) :]:
-            self._tried = np.vstack([self._tried, self.encode(new)])
-        return self._tried
+    def __init__(self, space: Space, earlier: Sequence[Observations]) -> None:
+        self._space = space
+        self.encoding = Encoding(space.tree)
+        self.prior = Prior(self.encoding, earlier, space.search.seed)
+        self._points = self.encoding.points([])
+        self._tried = self.encode(self._points)
 
     @one_thread()
-    def propose(self, observations: Observations, seconds: Seconds | None = None) -> list[Choices]:
-        """Candidates, best first: random ones, and neighbours of the best trials and candidates."""
-        rng = self._rng(observations, "candidates")
-        acquisition = self.acquisition(observations)
+    def propose(self, observations: Observations, rng: random.Random) -> Iterator[Choices]:
+        """Rate random points and neighbours of the best trials, then neighbours of the best."""
+        generator, encoding = np.random.default_rng(rng.getrandbits(64)), self.encoding
+        fitted = self.fit(observations, rng)
+        if fitted is None:
+            return map(encoding.choices, encoding.snap(encoding.draw(generator, _CANDIDATES)))
+        acquisition, predicted = fitted
+        timed = self._space.budget.hours and any(trial.history for trial in observations.trials)
+        cost = Cost(self._space, observations.trials, encoding, self._tried) if timed else None
 
-        def ordered(candidates: list[Choices]) -> list[Choices]:
-            rows = self.encode(candidates)
-            worth = acquisition(rows) - (np.log(seconds(candidates, rows)) if seconds else 0)
-            return [candidates[index] for index in np.argsort(-worth, kind="stable")]
+        def rate(points: Floats) -> Floats:
+            inputs = self.encode(points)
+            return acquisition(inputs) - (np.log(cost.seconds(points, inputs)) if cost else 0)
 
-        def around(parents: list[Choices]) -> list[Choices]:
-            return [self._neighbour(rng.choice(parents), rng) for _ in range(_NEIGHBOURS)]
+        # Stretching some draws puts values at the ends of ranges, which uniform draws never reach.
+        drawn = encoding.draw(generator, _CANDIDATES)
+        stretch = 3 * generator.random((_CANDIDATES, 1)) ** 2 * encoding.is_range
+        points = encoding.snap(drawn + stretch * (drawn - 0.5))
+        parents = np.vstack([self._points[np.argsort(-predicted)[:_PARENTS]], self.prior.best])
+        earlier_best = self._filled(self.prior.best, generator)
+        points = np.vstack([points, encoding.snap(earlier_best), self._near(parents, generator)])
+        worth = rate(points)
+        closer = self._near(points[np.argsort(-worth)[:_PARENTS]], generator)
+        points, worth = np.vstack([points, closer]), np.append(worth, rate(closer))
+        return map(encoding.choices, points[np.lexsort([-worth, self._crowded(points, rng)])])
 
-        favourites = self.prior.favourites
-        found = [sample(self._tree, rng, known) for known in [*favourites, *[{}] * _DRAWS]]
-        if not self._is_informed(observations):
-            return found
-        known = np.flatnonzero(observations.known)
-        best = known[
-            np.argsort(-observations.standings(self._rng(observations, "weights")))[:_PARENTS]
-        ]
-        found = ordered(found + around([*favourites, *(observations.choices[i] for i in best)]))
-        return self._novel_first(ordered(found + around(found[:_PARENTS])), observations.choices)
+    def encode(self, points: Floats) -> Inputs:
+        """The trends are a point's extremeness, and then what each earlier sweep predicts."""
+        own = Inputs(self.encoding.features(points), self.encoding.extremeness(points)[:, None])
+        return own._replace(trends=np.hstack([own.trends, _HINT_DOUBT * self.prior.hints(own)]))
 
-    def _novel_first(self, candidates: list[Choices], tried: Sequence[Choices]) -> list[Choices]:
-        """All but repeating a trial would measure only noise. Longer sweeps may look closer."""
-        gaps = cdist(self.encoding.places(candidates), self.encoding.places(tried), "chebyshev")
-        repeats = (gaps < min(_APART, 1 / (len(tried) + 1))).any(axis=1)
-        return [candidates[index] for index in np.argsort(repeats, kind="stable")]
+    def hints(self, choices: Sequence[Choices]) -> Floats | None:
+        """What the earlier sweeps predict, on average, for each trial; None if there are none."""
+        if not self.prior:
+            return None
+        self._catch_up(choices)
+        return _expected(self._tried)
 
-    def acquisition(self, observations: Observations) -> Callable[[Floats], Floats]:
-        """For encoded candidates, the log of their expected improvement within the constraints."""
-        if not self._is_informed(observations):
-            generator = np.random.default_rng(self._rng(observations, "startup").getrandbits(32))
-            return lambda rows: generator.random(len(rows))
-        owners, tried, known = self.encoding.owners, self.rows(observations), observations.known
-        targets = ndtri(observations.standings(self._rng(observations, "weights")))
-        broken = observations.violations > 0
+    def fit(
+        self, observations: Observations, rng: random.Random
+    ) -> tuple[Acquisition, Floats] | None:
+        """The acquisition function, and each trial's predicted rank. None if too little is known.
+
+        The acquisition is the expected improvement times the chance of meeting the constraints.
+        """
+        self._catch_up(observations.choices)
+        rows, epochs, tried = observations.rows, observations.epochs, self._tried
+        if not self.prior and len(set(rows.tolist())) < _STARTUP:
+            return None
+        targets, broken = ndtri(observations.ranks(rng)), observations.violations > 0
         if broken.any():
             # However well a trial scored beyond a limit, it promises no more than the best within.
-            allowed = targets[observations.violations[known] == 0]
+            allowed = targets[observations.violations == 0]
             targets = np.minimum(targets, allowed.max() if len(allowed) else targets.min())
-        model = GaussianProcess(owners, tried[known], targets, self.prior.relevance)
-        # Trials without a result are taken at the model's word, which keeps proposals apart.
-        pending = tried[~known]
-        to_beat = max(model.mean(tried[~broken]), default=targets.min(initial=0)) + _MARGIN
-        within_limits = self._within_limits(observations) if broken.any() else lambda rows: 0
+        results, epoch = tried.take(rows), int(epochs.max(initial=1))
+        # Targets are ranks among these results, so hints count only relative to theirs.
+        centre = _expected(results).sum() / max(len(rows), 1)
+        residuals = targets - _expected(results) + centre
+        model = GaussianProcess(
+            self.encoding.owners, results, epochs, residuals, self.prior.relevance
+        )
+        predicted = model.mean(tried, epoch) + _expected(tried) - centre
+        to_beat = max(np.delete(predicted, rows[broken]), default=min(predicted, default=0))
+        pending = tried.take(np.flatnonzero(observations.pending))
+        within_limits = self._within_limits(observations) if broken.any() else lambda inputs: 0
 
-        def worth(rows: Floats) -> Floats:
-            mean, deviation = model.predict(rows, pending)
-            improvement = np.log(deviation) + log_improvement((mean - to_beat) / deviation)
-            return improvement + within_limits(rows)
+        margin = 2 * _MARGIN * rng.random()
 
-        return worth
+        def acquisition(inputs: Inputs) -> Floats:
+            mean, deviation = model.predict(inputs, epoch, pending)
+            lead = mean + _expected(inputs) - centre - to_beat - margin
+            improvement = np.log(deviation) + log_improvement(lead / (_EXPLORATION * deviation))
+            return improvement + within_limits(inputs)
 
-    def _within_limits(self, observations: Observations) -> Callable[[Floats], Floats]:
+        return acquisition, predicted
+
+    def _catch_up(self, choices: Sequence[Choices]) -> None:
+        """Encode the new trials. A sweep's trials only grow in number, so the rest are kept."""
+        if new := choices[len(self._points) :]:
+            points = self.encoding.points(new)
+            self._points = np.vstack([self._points, points])
+            self._tried = Inputs(
+                *map(np.vstack, zip(self._tried, self.encode(points), strict=True))
+            )
+
+    def _within_limits(self, observations: Observations) -> Acquisition:
         """The log of the chance to meet the constraints, or, until one has, to come the closest."""
-        columns = len(self.encoding.owners)
         measured = ~np.isnan(observations.violations)
         margins = ndtri(quantiles(-observations.violations[measured]))
         needed = np.unique(margins)[-2:].mean()
-        features = self.rows(observations)[measured, :columns]
-        model = GaussianProcess(self.encoding.owners, features, margins)
+        # Most constraints, such as on latency, do not depend on the epoch.
+        epochs = np.ones_like(observations.epochs[measured])
+        results = self._tried.take(observations.rows[measured])
+        model = GaussianProcess(self.encoding.owners, results, epochs, margins)
 
-        def chance(rows: Floats) -> Floats:
-            margin, doubt = model.predict(rows[:, :columns], features[:0])
-            found: Floats = log_ndtr((margin - needed) / doubt)
+        def chance(inputs: Inputs) -> Floats:
+            margin, deviation = model.predict(inputs, 1)
+            found: Floats = log_ndtr((margin - needed) / deviation)
             return found
 
         return chance
 
-    def _is_informed(self, observations: Observations) -> bool:
-        return bool(self.prior) or int(observations.known.sum()) >= _STARTUP
+    def _filled(self, points: Floats, generator: np.random.Generator) -> Floats:
+        return np.where(np.isnan(points), self.encoding.draw(generator, len(points)), points)
 
-    def _rng(self, observations: Observations, purpose: str) -> random.Random:
-        return random.Random(derive_seed(self._seed, purpose, len(observations.choices)))
+    def _near(self, parents: Floats, generator: np.random.Generator) -> Floats:
+        """Change a few values of random parents. The others stay exact, to share cached stages."""
+        encoding = self.encoding
+        points = self._filled(generator.choice(parents, _CANDIDATES), generator)
+        steps = generator.normal(0, _STEP, points.shape) * generator.random((_CANDIDATES, 1))
+        moved = np.where(encoding.is_range, points + steps, encoding.draw(generator, _CANDIDATES))
+        changed = generator.random(points.shape) < 3 / (points.shape[1] + 2)
+        return encoding.snap(np.where(changed, moved, points))
 
-    def _neighbour(self, parent: Choices, rng: random.Random) -> Choices:
-        """About two values change. The others stay exact, so cached stages can be shared."""
+    def _crowded(self, points: Floats, rng: random.Random) -> Floats:
+        """Whether each point is so near a trial that it would measure little but noise."""
+        # The share is random, so that some proposals may refine a good trial.
+        share = _RESERVED * rng.random() ** 3 / (len(self._points) + 1)
+        spacing = share ** (1 / max(self.encoding.is_range.sum(), 1)) / 2
+        new, tried = np.nan_to_num(points, nan=-1), np.nan_to_num(self._points, nan=-1)
+        crowded: Floats = (cdist(new, tried, "chebyshev") < spacing).any(axis=1)
+        return crowded
 
-        def pick(node: Dimension) -> Label:
-            if node.name in parent and rng.random() > 2 / (len(parent) + 1):
-                return parent[node.name]
-            if node.name in parent and isinstance(node, Range):
-                moved = abs(rng.gauss(position(node, parent[node.name]), 0.15))
-                return node.at(abs(1 - abs(1 - moved)))
-            return sample(node, rng)[node.name]
 
-        return choose(self._tree, pick)
+def _expected(inputs: Inputs) -> Floats:
+    """The mean of the earlier sweeps' predictions, or 0 if there are none."""
+    hints = inputs.trends[:, 1:] / _HINT_DOUBT
+    mean: Floats = hints.sum(axis=1) / max(hints.shape[1], 1)
+    return mean
 
 
 def log_improvement(z: Floats) -> Floats:

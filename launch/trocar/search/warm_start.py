@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from trocar.search.halving import Halving, marks
 from trocar.search.observations import Observations
 from trocar.search.scores import Scores
 from trocar.store.record import Record
@@ -10,9 +11,10 @@ from trocar_spaces.tree import Node, dimensions
 
 
 def translate(earlier: Record, tree: Node) -> Observations:
-    """Its trials, each with those of its values that `tree` holds, judged by its own goal.
+    """The trials of `earlier`, each with those of its values that `tree` holds.
 
-    A trial that failed counts with the score that it had reached, as the cause may not recur here.
+    They are judged by the earlier sweep's own objectives. A trial that failed counts with the
+    scores that it had reached, as the cause may not recur in the new sweep.
     """
     theirs = [node for node, _ in dimensions(earlier.space.tree)]
     same = {node.name for node, _ in dimensions(tree) if node in theirs}
@@ -20,7 +22,8 @@ def translate(earlier: Record, tree: Node) -> Observations:
         locate(tree, trial.params) | {name: trial.choices[name] for name in same & {*trial.choices}}
         for trial in earlier.searched
     ]
-    scores = Scores(earlier)
+    scores = Scores(earlier, marks(earlier.space))
+    rungs = Halving(earlier.space, scores).useful_rungs()
     return replace(
-        scores.observations(), choices=choices, failed=scores.failed & (scores.epochs == 0)
+        scores.observations(rungs, scores.failed & (scores.epochs == 0)), choices=choices
     )
