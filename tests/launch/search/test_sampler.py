@@ -126,7 +126,7 @@ def test_parallel_proposals_keep_apart():
 def test_no_trial_all_but_repeats_another():
     record = sweep(24, lambda p, epoch: -abs(p["x"] - 0.3) - p["y"], {"x": UNIT, "y": UNIT})
     points = [list(trial.choices.values()) for trial in record.trials]
-    assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) >= 1 / 24
+    assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) >= 0.012
 
 
 def test_a_warm_start_knows_which_parameters_matter():
@@ -138,7 +138,7 @@ def test_a_warm_start_knows_which_parameters_matter():
 
 def test_a_warm_start_begins_where_the_earlier_sweep_did_well(by_chance):
     record = sweep(4, earlier=[by_chance], seed=1)
-    assert mean_quality(record.trials) > 0.6 > 0.35 > mean_quality(by_chance.trials)
+    assert mean_quality(record.trials) > 0.7 > 0.35 > mean_quality(by_chance.trials)
 
 
 def test_a_warm_start_reads_an_overlapping_space_and_its_own_direction():

@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -25,7 +26,7 @@ def test_the_curve_is_called_once_for_each_epoch_and_the_workers_take_turns():
         own = [epoch for x, epoch in calls if x == trial.params["x"]]
         assert own == list(range(1, len(trial.scores) + 1))
     turns = [calls.index((calls[-1][0], e)) for e in range(1, calls[-1][1] + 1)]
-    assert all(later - earlier >= 3 for earlier, later in zip(turns, turns[1:], strict=False))
+    assert all(later - earlier >= 3 for earlier, later in pairwise(turns))
 
 
 def test_it_ends_with_its_trials_or_its_grid():

@@ -95,7 +95,8 @@ class GaussianProcessSampler:
         """
         self._catch_up(observations.choices)
         rows, epochs, tried = observations.rows, observations.epochs, self._tried
-        if not self.prior and len(set(rows.tolist())) < _STARTUP:
+        starting = len(set(rows.tolist())) < _STARTUP
+        if starting and not self.prior:
             return None
         targets, broken = ndtri(observations.ranks(rng)), observations.violations > 0
         if broken.any():
@@ -114,12 +115,13 @@ class GaussianProcessSampler:
         pending = tried.take(np.flatnonzero(observations.pending))
         within_limits = self._within_limits(observations) if broken.any() else lambda inputs: 0
 
-        margin = 2 * _MARGIN * rng.random()
+        # A warm start first tries what the earlier sweeps favour, and explores after that.
+        margin, doubt = (0, 0.5) if starting else (2 * _MARGIN * rng.random(), _EXPLORATION)
 
         def acquisition(inputs: Inputs) -> Floats:
             mean, deviation = model.predict(inputs, epoch, pending)
             lead = mean + _expected(inputs) - centre - to_beat - margin
-            improvement = np.log(deviation) + log_improvement(lead / (_EXPLORATION * deviation))
+            improvement = np.log(deviation) + log_improvement(lead / (doubt * deviation))
             return improvement + within_limits(inputs)
 
         return acquisition, predicted
@@ -165,7 +167,7 @@ class GaussianProcessSampler:
     def _crowded(self, points: Floats, rng: random.Random) -> Floats:
         """Whether each point is so near a trial that it would measure little but noise."""
         # The share is random, so that some proposals may refine a good trial.
-        share = _RESERVED * rng.random() ** 3 / (len(self._points) + 1)
+        share = _RESERVED * rng.uniform(0.3, 1) ** 3 / (len(self._points) + 1)
         spacing = share ** (1 / max(self.encoding.is_range.sum(), 1)) / 2
         new, tried = np.nan_to_num(points, nan=-1), np.nan_to_num(self._points, nan=-1)
         crowded: Floats = (cdist(new, tried, "chebyshev") < spacing).any(axis=1)
