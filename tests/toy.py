@@ -27,6 +27,10 @@ class Toy:
     def __init__(self, params, context):
         self.params, self.context, self.epoch = params, context, 0
 
+    @classmethod
+    def deal_folds(cls, data, cache, count):
+        return [list("abcde"[fold::count]) for fold in range(count)]
+
     def step(self):
         self.epoch += 1
         x, shape = self.params.x, self.params.shape
@@ -78,6 +82,7 @@ class Toy:
             "x": self.params.x,
             "shape": self.params.shape,
             "epoch": self.epoch,
+            "fold": self.context.fold,
             "pid": os.getpid(),
             "time": time.time(),
             "home": os.environ["HOME"],

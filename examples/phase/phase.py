@@ -26,8 +26,13 @@ def read_video(number: int) -> tuple[np.ndarray, np.ndarray]:
     return usual[phases] + rng.normal(scale=0.5, size=(200, len(TOOLS))), phases
 
 
-def read_split(split: str) -> tuple[np.ndarray, np.ndarray]:
-    tools, phases = zip(*map(read_video, VIDEOS[split]), strict=True)
+def videos_of(split: str, context: Context) -> list[int]:
+    """A fold replaces the training and the validation split."""
+    return [int(video) for video in (VIDEOS | (context.fold or {}))[split]]
+
+
+def read_split(split: str, context: Context) -> tuple[np.ndarray, np.ndarray]:
+    tools, phases = zip(*map(read_video, videos_of(split, context)), strict=True)
     return np.concatenate(tools), np.concatenate(phases)
 
 
@@ -41,18 +46,18 @@ class Phase:
     metrics = {"val/accuracy": "max"}
 
     def __init__(self, params: PhaseParams, context: Context) -> None:
-        self.params = params
+        self.params, self.context = params, context
         self.weights = np.random.default_rng(context.seed).normal(size=(len(TOOLS), len(PHASES)))
 
     def step(self) -> dict[str, float]:
-        tools, phases = read_split("train")
+        tools, phases = read_split("train", self.context)
         # trocar seeds NumPy and PyTorch before each epoch, so a resumed trial shuffles alike.
-        for batch in np.random.permutation(len(tools)).reshape(-1, 32):
+        for batch in np.array_split(np.random.permutation(len(tools)), len(tools) // 32):
             odds = np.exp(tools[batch] @ self.weights)
             error = odds / odds.sum(1, keepdims=True) - np.eye(len(PHASES))[phases[batch]]
             slope = tools[batch].T @ error / len(batch) + self.params.weight_decay * self.weights
             self.weights -= self.params.learning_rate * slope
-        tools, phases = read_split("val")
+        tools, phases = read_split("val", self.context)
         return {"val/accuracy": np.mean((tools @ self.weights).argmax(1) == phases)}
 
     def save(self, directory: Path) -> None:
@@ -61,12 +66,17 @@ class Phase:
     def load(self, directory: Path) -> None:
         self.weights = np.load(directory / "weights.npy")
 
+    @classmethod
+    def deal_folds(cls, data: dict, cache: Path, count: int) -> list[list[str]]:
+        videos = [str(video) for video in (*VIDEOS["train"], *VIDEOS["val"])]
+        return [videos[fold::count] for fold in range(count)]
+
     def export(self, directory: Path) -> None:
         self.save(directory)
         shutil.copy(Path(__file__).with_name("predictor.py"), directory)
         ModelInfo(
             classes=PHASES,
-            trained_videos=[str(video) for video in VIDEOS["train"]],
+            trained_videos=[str(video) for video in videos_of("train", self.context)],
             requirements=["numpy"],
             example=[dict.fromkeys(TOOLS, 0.0)],
             probe=(np.ones(len(TOOLS)) @ self.weights).tolist(),
@@ -75,7 +85,7 @@ class Phase:
     @classmethod
     def evaluate(cls, export: Path, context: Context, split: str) -> Evaluation | None:
         predictor, right = load_predictor(export), {}
-        for video in VIDEOS[split]:
+        for video in videos_of(split, context):
             if str(video) not in context.left_out:
                 tools, phases = read_video(video)
                 right[str(video)] = predictor.logits(tools).argmax(1) == phases

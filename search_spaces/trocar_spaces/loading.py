@@ -21,6 +21,11 @@ def shipped_spaces() -> dict[str, Path]:
     return dict(sorted((file.stem, file) for file in files))
 
 
+def is_shipped(source: str | Path) -> bool:
+    """Whether this names a shipped space. A path such as `./demo` does not."""
+    return isinstance(source, str) and source in shipped_spaces()
+
+
 def load_space(source: str | Path, overrides: Overrides = ()) -> Space:
     """Read a space, apply overrides, and check it against its pipeline. No data is read.
 
@@ -52,11 +57,27 @@ def load_space(source: str | Path, overrides: Overrides = ()) -> Space:
             f"{source}: a space is a mapping with keys such as `pipeline` and `params`. "
             "`trocar spaces demo` prints one."
         )
+    return _load({"name": file.stem} | _without_blanks(document), str(source), folder, overrides)
+
+
+def folder_space(folder: Path, pipeline: str, overrides: Overrides = ()) -> Space:
+    """A space for scoring a data folder. The folder's own `space.yaml` may give its settings."""
+    root, data = Path(absolute(str(folder), Path.cwd())), {}
+    if (file := root / "space.yaml").is_file():
+        with file.open("rb") as stream:
+            own = parse_yaml(stream.read(MOST_BYTES + 1), str(file))
+        if isinstance(own, dict) and own.get("pipeline") == pipeline:
+            data = own.get("data") or {}
+    document = {"name": "data", "pipeline": pipeline, "data": {**data, "root": str(root)}}
+    return _load(document, str(folder), root, overrides)
+
+
+def _load(document: Any, source: str, folder: Path, overrides: Overrides) -> Space:
     changes = parse_overrides(overrides)
     for key, value in changes.items():
         document = override(document, key.split("."), value)
     try:
-        return _check({"name": file.stem} | _without_blanks(document), folder, list(changes))
+        return _check(_without_blanks(document), folder, list(changes))
     except ValidationError as error:
         raise InputError(*(f"{source}: {problem}" for problem in describe(error))) from None
     except InputError as error:

@@ -97,6 +97,19 @@ class Confirm(Settings):
     """The best trials to train again."""
     seeds: Annotated[int, Field(ge=2)] = 3
     """Fresh seeds for each."""
+    folds: Annotated[int, Field(ge=2)] | None = None
+    """Cross-validate each on this many folds by video, in place of the fresh seeds."""
+
+    @model_validator(mode="after")
+    def _seeds_or_folds(self) -> Self:
+        if self.folds and self.seeds != Confirm.model_fields["seeds"].default:
+            raise ValueError("give `seeds` or `folds`, not both. Each fold has a fresh seed.")
+        return self
+
+    @property
+    def repeats(self) -> int:
+        """How often each finalist is trained again."""
+        return self.folds or self.seeds
 
 
 class Limit(Settings):
@@ -170,6 +183,13 @@ class Space(Settings):
         if self.is_grid:
             return count(self.tree, grid_only=True)
         return min(math.inf if self.budget.hours else DEFAULT_TRIALS, count(self.tree))
+
+    @property
+    def finalists(self) -> int:
+        """How many configurations are confirmed. Folds are run for every cell of a grid."""
+        if not self.confirm:
+            return 0
+        return int(self.trials) if self.is_grid and self.confirm.folds else self.confirm.finalists
 
     @property
     def early_stopping(self) -> bool:

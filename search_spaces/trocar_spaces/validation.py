@@ -70,6 +70,8 @@ def find_problems(space: Space, overridden: list[str]) -> list[str]:
         if not space.direction(metric)
     ]
     problems += _resource_problems(space)
+    if space.confirm and space.confirm.folds and not space.capabilities.deal_folds:
+        problems.append(f"confirm.folds: {space.pipeline} has no `deal_folds`. Use confirm.seeds.")
     if model := space.capabilities.Data:
         problems += _model_problems(model, space.data, "data")
     for number, start in enumerate(space.search.start):

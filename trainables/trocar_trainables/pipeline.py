@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, TypedDict
 
 from pydantic import BaseModel
 
@@ -27,6 +27,7 @@ _ABILITIES = {
     "promote": ("export", "evaluate"),
     "evaluate": ("export", "evaluate"),
     "predict": ("export", "predict"),
+    "cross-validate": ("deal_folds",),
     "ensemble": ("export", "ensemble", "ensemble_by"),
     "export to ONNX": ("export", "to_onnx"),
 }
@@ -35,9 +36,31 @@ _ALIKE = 0.75
 """The `difflib` ratio from which one name is taken for a misspelling of another."""
 
 SPLITS = ("train", "val", "test")
-Split = Literal["val", "test"]
-"""A split that is scored."""
+Split = Literal["val", "test", "all"]
+"""A split that is scored. Only a pipeline with `list_videos` is asked for `all`, the whole data."""
 Row = dict[str, Any]
+
+
+class Fold(TypedDict):
+    """The videos that one trial trains and validates on, in place of the data's own two splits.
+
+    The two lists share no video, except in a refit on all videos. Its scores are only used to check
+    that its export is the model that was trained.
+    """
+
+    train: list[str]
+    val: list[str]
+
+
+@dataclass(frozen=True)
+class Video:
+    """One video of a data set."""
+
+    name: str
+    split: str
+    """Empty if the data gives no splits of its own."""
+    frames: Sequence[str] = ()
+    """Digests of its frames, as in `ModelInfo.trained_frames`."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +88,8 @@ class Context:
     """The pipeline's `metrics_version` when the sweep began. None means the present one."""
     left_out: frozenset[str] = frozenset()
     """The videos that `evaluate` should not score, by name."""
+    fold: Fold | None = None
+    """Set only for a pipeline that has `deal_folds`. Training and `evaluate` must both obey it."""
 
     @property
     def required_metrics(self) -> tuple[str, ...]:
@@ -126,6 +151,18 @@ class Evaluation:
     """
     frames: dict[str, list[str]] = field(default_factory=dict)
     """For each video, digests of its frames, as in `ModelInfo.trained_frames`."""
+    _: KW_ONLY
+    class_score: str = "Scores"
+    """What `by_class` holds, as in `IoU`."""
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and highest possible value of metrics, at which their intervals are cut."""
+    by_video: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """The metrics of each video alone."""
+    by_frame: Sequence[Row] = ()
+    """A row for each frame, with its video, its name and its scores."""
+    tables: Sequence[Table] = ()
+    notes: Sequence[str] = ()
+    """`trocar evaluate` prints these and the tables."""
 
 
 class Pipeline(Protocol):
@@ -158,21 +195,6 @@ class Predictor(Protocol):
         """The networks' raw outputs on a fixed input, to compare with `ModelInfo.probe`."""
 
 
-class Promotable(Pipeline, Protocol):
-    """Enough to be registered, evaluated and used."""
-
-    def export(self, directory: Path) -> None:
-        """Write the loaded model as an export; see `trocar_trainables.exports`."""
-
-    @classmethod
-    def evaluate(cls, export: Path, context: Context, split: Split) -> Evaluation | None:
-        """Score an export on a split of `context.data`; None if the data has no such split."""
-
-    @classmethod
-    def predict(cls, export: Path, source: Path, out: Path) -> list[Path]:
-        """Write an export's predictions for a file or folder, and return the files written."""
-
-
 @dataclass(frozen=True)
 class Capabilities:
     """A pipeline's optional members, each under its own name. One that it lacks has its default."""
@@ -197,6 +219,10 @@ class Capabilities:
     """The names of `Path` parameters whose files must exist before a sweep starts."""
     metrics_version: int = 1
     """Raised when a metric's definition changes. A sweep keeps the one that it began with."""
+    deal_folds: Callable[[Any, Path, int], list[list[str]]] | None = None
+    """`(data, cache, count)`: divides the training and validation videos into `count` lists."""
+    list_videos: Callable[[Any, Path], list[Video]] | None = None
+    """`(data, cache)`: checks data that is only to be scored, and so may lack a training split."""
     export: Callable[[Any, Path], None] | None = None
     """`(self, directory)`: writes the loaded model; see `trocar_trainables.exports`."""
     evaluate: Callable[[Path, Context, Split], Evaluation | None] | None = None

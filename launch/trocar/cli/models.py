@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,7 +15,12 @@ from trocar_trainables.support.wording import counted
 @sweep_argument
 @click.option("--name", "model", required=True, help="The registered model.")
 @click.option("--trial", type=int, help="Promote this trial, not the winner.")
-@click.option("--ensemble", is_flag=True, help="Promote the mean of the best model of each kind.")
+@click.option(
+    "--ensemble",
+    is_flag=True,
+    help="Promote the mean of the winner's folds, or else of the best model of each kind.",
+)
+@click.option("--refit", is_flag=True, help="After folds, train the winner on all their videos.")
 @click.option("--force", is_flag=True, help="Override the gate. This is recorded.")
 @click.option(
     "--confidence",
@@ -36,6 +42,7 @@ def promote(
     model: str,
     trial: int | None,
     ensemble: bool,
+    refit: bool,
     force: bool,
     confidence: float,
     margin: float,
@@ -47,6 +54,7 @@ def promote(
         model,
         trial=trial,
         ensemble=ensemble,
+        refit=refit,
         force=force,
         confidence=confidence,
         margin=margin,
@@ -81,25 +89,24 @@ def predict(model: str, source: Path, out: Path, masks: bool, home: Path | None)
 @main.command()
 @click.argument("model")
 @space_arguments
-@click.option("--split", type=click.Choice(["val", "test"]), help="Only this one. [default: both]")
+@click.option(
+    "--split",
+    type=click.Choice(["val", "test", "all"]),
+    help="[default: val and test, or all for data without splits]",
+)
+@click.option("--against", metavar="MODEL", help="A second model, to compare on the same videos.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), help="The folder for scores by video and by frame."
+)
 @json_option
 @home_option
 def evaluate(
-    model: str,
-    space: str,
-    overrides: tuple[str, ...],
-    split: str | None,
-    as_json: bool,
-    home: Path | None,
+    model: str, space: str, overrides: tuple[str, ...], as_json: bool, **options: Any
 ) -> None:
-    """Score a model on a space's validation and test data."""
-    from trocar.console.terminal import show, table
-
-    scores = trocar.evaluate(model, space, overrides, split=split, home=home)
+    """Score a model on labelled data. SPACE may also be a folder with a manifest."""
+    scores = trocar.evaluate(model, space, overrides, quiet=as_json, **options)
     if as_json:
-        click.echo(json.dumps(scores, indent=2))
-    else:
-        show(table(["metric", "value"], scores.items()))
+        click.echo(json.dumps(scores.splits, indent=2))
 
 
 @main.command()

@@ -129,10 +129,18 @@ def sync(name: str, home: Path | None) -> None:
 @main.command()
 @click.argument("names", metavar="SWEEP...", nargs=-1, required=True, shell_complete=complete_sweep)
 @click.option("--out", type=click.Path(path_type=Path), help="The folder to write to.")
+@click.option("--reference", type=int, metavar="TRIAL", help="The grid's cell to compare with.")
+@click.option("--metric", "metrics", multiple=True, help="A further column of ablation tables.")
 @home_option
-def report(names: tuple[str, ...], out: Path | None, home: Path | None) -> None:
+def report(
+    names: tuple[str, ...],
+    out: Path | None,
+    reference: int | None,
+    metrics: tuple[str, ...],
+    home: Path | None,
+) -> None:
     """Write one self-contained HTML page about one or more sweeps."""
-    click.echo(trocar.report(*names, out=out, home=home))
+    click.echo(trocar.report(*names, out=out, reference=reference, metrics=metrics, home=home))
 
 
 @main.command()

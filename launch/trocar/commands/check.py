@@ -11,7 +11,7 @@ from trocar.errors import require_room
 from trocar.execution.allocation import Allocation
 from trocar.execution.disk_estimate import describe_disk
 from trocar.execution.plan import plan
-from trocar.execution.preflight import inspect_data, require_files
+from trocar.execution.preflight import deal_folds, inspect_data, require_files
 from trocar.execution.ray.connection import connect
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.parents import fetch_parents
@@ -47,6 +47,7 @@ def check(
         fetch_parents(loaded, place, {})
     with _collecting(problems):
         summary = inspect_data(loaded, place)
+        deal_folds(loaded, place)
     for found in summary.tables if summary else ():
         show(table(found.columns, found.rows, found.title))
         say("")

@@ -1,19 +1,36 @@
-"""`trocar evaluate`: scoring a registered model."""
+"""`trocar evaluate`: scoring a registered model on labelled data."""
 
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
-from trocar.console.terminal import warn
+from trocar.console.scores import print_scores
+from trocar.console.terminal import say
 from trocar.execution.preflight import inspect_data
-from trocar.promotion.videos import seen_in_training
+from trocar.promotion.evaluation import Evaluator, SplitScores
+from trocar.promotion.pipelines import capabilities_of
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 from trocar_spaces import load_space
+from trocar_spaces.loading import folder_space, is_shipped
 from trocar_spaces.overrides import Overrides
 from trocar_trainables import InputError
-from trocar_trainables.exports import ModelInfo
-from trocar_trainables.pipeline import Split
+from trocar_trainables.common.tables import write_table
+from trocar_trainables.pipeline import Row, Split
 from trocar_trainables.runtime.recipe import best_device
+
+
+class Scores(dict[str, float]):
+    """Each metric's value by its name, which begins with its split."""
+
+    def __init__(self, splits: dict[str, SplitScores]) -> None:
+        super().__init__(
+            item for scores in splits.values() for item in scores.evaluation.metrics.items()
+        )
+        self.splits: dict[str, dict[str, Any]] = {k: v.as_document() for k, v in splits.items()}
+        """What `trocar evaluate --json` prints: counts, metrics and intervals by split."""
 
 
 def evaluate(
@@ -21,43 +38,77 @@ def evaluate(
     space: str | Path,
     overrides: Overrides = (),
     *,
-    split: str | None = None,
+    split: Split | None = None,
+    against: str | None = None,
+    out: str | Path | None = None,
+    quiet: bool = False,
     home: HomePath = None,
-) -> dict[str, float]:
-    """Score a registered model on a space's data, with a warning if it trained on any of it.
+) -> Scores:
+    """Score a registered model on labelled data, without the videos that it trained on.
 
     Args:
         model: A registered name, which means its champion, or an MLflow URI such as
             `models:/my-model/2`.
-        space: The path of a space's file, or the name of a shipped space.
+        space: The path of a space's file, the name of a shipped space, or a data folder.
         overrides: Changes to the space, as `KEY=VALUE` strings or as a dict.
-        split: `"val"` or `"test"`. Left out, both are scored.
+        split: `"val"`, `"test"` or `"all"`. Left out, it is both `val` and `test`, or `all` for
+            data without splits.
+        against: A second model, which is scored on the same videos and compared in pairs.
+        out: The folder for the scores by video and by frame. Left out, it is in the home.
+        quiet: Print nothing.
         home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
 
     Returns:
-        Each metric's value by its name, which begins with `val/` or `test/`.
+        A dictionary of the metrics' values. Its attribute `splits` holds the details.
 
     Raises:
-        InputError: The model cannot be fetched, the space is for another pipeline, or its data is
-            faulty or lacks the split.
+        InputError: A model cannot be fetched or is for another pipeline, or the data is faulty,
+            lacks the split, or holds only videos that the model trained on.
     """
-    loaded, place = load_space(space, overrides), Home.at(home)
-    scores: dict[str, float] = {}
-    with Registry(place).fetched(model) as found:
-        if found.pipeline_name != loaded.pipeline:
-            raise InputError(
-                f"{model} is a {found.pipeline_name} model, and {space} is not for one."
-            )
-        inspect_data(loaded, place)
-        capabilities = loaded.capabilities
-        capabilities.require(loaded.pipeline, "evaluate")
-        assert capabilities.evaluate
+    if split not in (None, *get_args(Split)):
+        raise InputError(f"split is {split!r}. Give val, test or all.")
+    if out and Path(out).is_file():
+        raise InputError(f"--out {out} is a file. Give a folder.")
+    place, names = Home.at(home), [model, *filter(None, [against])]
+    registry, is_folder = Registry(place), Path(space).is_dir() and not is_shipped(space)
+    with ExitStack() as stack:
+        models = [stack.enter_context(registry.fetched(name)) for name in names]
+        if is_folder:
+            stack.enter_context(capabilities_of(models[0], place))
+            loaded = folder_space(Path(space), models[0].pipeline_name, overrides)
+        else:
+            loaded = load_space(space, overrides)
+        for name, found in zip(names, models, strict=True):
+            if found.pipeline_name != loaded.pipeline:
+                raise InputError(
+                    f"{name} is a {found.pipeline_name} model, and {space} is not for one."
+                )
+        loaded.capabilities.require(loaded.pipeline, "evaluate")
+        if not loaded.capabilities.list_videos:
+            inspect_data(loaded, place)
         context = loaded.recipe({}, loaded.search.seed, place.cache).context(best_device())
-        for name in (name for name in get_args(Split) if split in (None, name)):
-            if evaluation := capabilities.evaluate(found.export, context, name):
-                scores |= evaluation.metrics
-                if seen := sorted(seen_in_training(ModelInfo.read(found.export), evaluation)):
-                    warn(f"The {name} scores flatter it: it trained on videos {', '.join(seen)}.")
-    if not scores:
+        evaluator = Evaluator(loaded.capabilities, context, [found.export for found in models])
+        splits = evaluator.run(split, is_folder)
+    if not splits:
         raise InputError(f"the data of {space} has no {split or 'val or test'} split.")
-    return scores
+    title = re.sub(r"[^\w.-]+", "-", f"{model} on {Path(space).resolve().stem}")
+    folder = Path(out) if out else place.root / "evaluations" / title
+    written = [file for name in splits for file in _write_rows(folder, name, splits[name])]
+    if not quiet:
+        for name, scores in splits.items():
+            print_scores(name, scores, evaluator.summary_metrics(scores.evaluation, name))
+        if written:
+            say(f"Scores by video and by frame are in {folder}")
+    return Scores(splits)
+
+
+def _write_rows(folder: Path, split: str, scores: SplitScores) -> list[Path]:
+    ours = scores.evaluation
+    by_video = [{"video": video, **metrics} for video, metrics in ours.by_video.items()]
+    tables: dict[str, Sequence[Row]] = {"videos": by_video, "frames": ours.by_frame}
+    files = {folder / f"{split}-{name}.csv": rows for name, rows in tables.items() if rows}
+    for path, rows in files.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        columns = list(dict.fromkeys(key for row in rows for key in row))
+        write_table(path, columns, ([row.get(key, "") for key in columns] for row in rows))
+    return list(files)

@@ -19,6 +19,7 @@ def promote(
     *,
     trial: int | None = None,
     ensemble: bool = False,
+    refit: bool = False,
     force: bool = False,
     confidence: float = Gate.confidence,
     margin: float = Gate.margin,
@@ -30,8 +31,10 @@ def promote(
         sweep: The sweep's name.
         name: The registered model's name. The first version under it becomes its champion.
         trial: The number of a trial to promote in place of the winner.
-        ensemble: Promote the mean of the best trials for each value of the pipeline's
-            `ensemble_by`.
+        ensemble: Promote the mean of the winner's folds. For a sweep without folds, that of the
+            best trials for each value of the pipeline's `ensemble_by`.
+        refit: After folds, train the winner on all training and validation videos, in this
+            process, and promote that.
         force: Make it the champion even if the gate refuses. This is recorded.
         confidence: How sure the gate must be that the champion's first challenger is better.
         margin: The most that a class's score may fall, unless noise explains it.
@@ -48,11 +51,11 @@ def promote(
     """
     place = Home.at(home)
     require_legal_name(name)
-    candidate = Candidate.pick(place, sweep, trial, ensemble)
+    candidate = Candidate.pick(place, sweep, trial, ensemble, refit)
     registry = Registry(place)
     sync(place, sweep)
     say(f"Promoting {candidate.describe()}.")
-    for member in candidate.trials:
+    for member in [] if refit else candidate.trials:
         if (state := candidate.record.state(member)) != "completed":
             say(f"Trial {member.number} is {state}, and has not been trained to full length.")
     if not candidate.record.header.finished:

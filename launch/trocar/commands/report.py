@@ -3,15 +3,16 @@
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
 from trocar.console.terminal import warn
+from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.page import render, table_texts
-from trocar.reporting.tables import ablation, epochs_table, trials_table
+from trocar.reporting.tables import epochs_table, trials_table
 from trocar.store.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.tracking.mirror.sync_state import SyncState
@@ -23,10 +24,28 @@ from trocar_trainables.support.hashing import digest
 _SILENT_SECONDS = 3
 
 
-def report(*names: str, out: str | Path | None = None, home: HomePath = None) -> Path:
+def report(
+    *names: str,
+    out: str | Path | None = None,
+    reference: int | None = None,
+    metrics: Sequence[str] = (),
+    home: HomePath = None,
+) -> Path:
     """Write `report.html`, `trials.parquet`, `epochs.parquet` and any ablation tables.
 
-    Returns the page's path. The sweeps may still be running.
+    Args:
+        names: The sweeps, which may still be running.
+        out: The folder to write to. Left out, it is in the home.
+        reference: A trial of the grid's cell that the others are compared with. Left out, it is
+            the first cell.
+        metrics: Further columns for ablation tables, such as `val/iou/knife`.
+        home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
+
+    Returns:
+        The page's path.
+
+    Raises:
+        InputError: A sweep, the reference or a metric does not exist, or `out` is a file.
     """
     place, names = Home.at(home), tuple(dict.fromkeys(names))
     if not names:
@@ -38,7 +57,8 @@ def report(*names: str, out: str | Path | None = None, home: HomePath = None) ->
         raise InputError(f"--out {folder} is a file. Give a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     files = [folder / name for name in ("report.html", "trials.parquet", "epochs.parquet")]
-    page = render(records, place)
+    options = AblationOptions(reference, [metrics] if isinstance(metrics, str) else metrics)
+    page = render(records, place, options)
     if folder.resolve().is_relative_to(place.root.resolve()):
         # The home's own mode says who may read it, which may be a whole lab.
         files[0].write_text(page, encoding="utf-8")
@@ -46,7 +66,7 @@ def report(*names: str, out: str | Path | None = None, home: HomePath = None) ->
         _write_privately(files[0], page)
     pq.write_table(trials_table(records), files[1])
     pq.write_table(epochs_table(records), files[2])
-    for table in filter(None, map(ablation, records)):
+    for table in filter(None, (ablation(record, options) for record in records)):
         for extension, text in table_texts(table).items():
             files.append(folder / f"{table.title}-ablation.{extension}")
             files[-1].write_text(text + "\n", encoding="utf-8")

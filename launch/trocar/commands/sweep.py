@@ -12,7 +12,7 @@ from trocar.execution.allocation import Allocation
 from trocar.execution.coordinator import Coordinator
 from trocar.execution.input_files import InputFiles
 from trocar.execution.plan import plan
-from trocar.execution.preflight import inspect_data, require_files
+from trocar.execution.preflight import deal_folds, inspect_data, require_files
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.tuner import run_legs
 from trocar.execution.repeated_errors import explain
@@ -80,12 +80,17 @@ def sweep(
     for line in verdict(record):
         display.tell(line)
     if best.choices:
-        display.tell(f"  {choices_line(best)}")
+        display.tell(f"  {choices_line(record, best)}")
     for line in edge_lines(record):
         display.tell(line)
     display.tell(f"Compare: {command(place, 'report', loaded.name)}  or  {command(place, 'ui')}")
     if loaded.capabilities.export:
         display.tell(f"Next: {command(place, 'promote', loaded.name, '--name', loaded.name)}")
+        if record.header.folds:
+            ensemble = ", or --ensemble for the mean of its folds" * bool(
+                loaded.capabilities.ensemble
+            )
+            display.tell(f"Add --refit to train the winner on all those videos{ensemble}.")
     folder = place.sweep(loaded.name)
     return summarize(record, folder, SyncState.read(folder))
 
@@ -118,6 +123,7 @@ def _run(
             messages.end()
             return record
         require_room(home.root)
+        folds = deal_folds(space, home)
         pinned = record.header.environments[-1].models if record else {}
         files.add_models(*fetch_parents(space, home, pinned))
         # Ray installs a SIGTERM handler of its own, so ours is installed again.
@@ -125,6 +131,7 @@ def _run(
             allocation = Allocation(space, home)
             known_changes = len(record.header.space_changes) if record else 0
             record = begin_run(record, folder, space, fingerprint, files)
+            record.update(folds=folds)
             verb = "Resuming" if record.trials else "Starting"
             display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
             if len(record.header.space_changes) > known_changes:

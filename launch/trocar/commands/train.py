@@ -25,8 +25,6 @@ from trocar_trainables.runtime.leg import Leg, Progress
 from trocar_trainables.runtime.recipe import Recipe, best_device
 from trocar_trainables.support.hashing import digest
 
-_NO_TIMEOUT = 10**8
-
 
 def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None) -> dict[str, Any]:
     """Train a space's default configuration to full length. The same call again resumes it.
@@ -69,7 +67,7 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
     device = "cpu" if loaded.resources.gpus == 0 else best_device()
     say(f"Training {loaded.name} on {device}, in {checkpoints.directory}")
     with Signals().handled():
-        Leg(recipe, checkpoints, epochs, _NO_TIMEOUT).run(device, report)
+        Leg(recipe, checkpoints, epochs).run(device, report)
     for failure in failures:
         if failure.kind == "disk_full":
             raise disk_full(place.root)

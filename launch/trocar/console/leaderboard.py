@@ -5,7 +5,7 @@ from rich.table import Table
 from trocar.console.terminal import table
 from trocar.store.ranking import ranked
 from trocar.store.record import Record
-from trocar.store.verdict import choices_line
+from trocar.store.verdict import choices_line, repeat_text
 
 
 def leaderboard(record: Record, most: int | None = None) -> Table:
@@ -21,7 +21,7 @@ def leaderboard(record: Record, most: int | None = None) -> Table:
             record.state(trial),
             trial.epochs,
             *(trial.best_metrics(goal)[name] if trial.scored else None for name in goal.metrics),
-            choices_line(trial) if trial.confirms is None else f"repeats trial {trial.confirms}",
+            choices_line(record, trial) if trial.confirms is None else repeat_text(record, trial),
         )
         for trial in shown
     )

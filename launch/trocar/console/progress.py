@@ -96,7 +96,7 @@ def seconds_left(record: Record, seconds: float, workers: int) -> float:
         for level, (below, rung) in enumerate(zip([0, *steps], steps, strict=False))
     )
     if space.confirm:
-        planned += space.confirm.finalists * space.confirm.seeds * space.budget.epochs
+        planned += space.finalists * space.confirm.repeats * space.budget.epochs
     owed = sum(max(0, t.target - t.epochs) for t in record.trials if not t.failure)
     pace = sum(trial.seconds for trial in record.trials) / done
     return min(hours, max(planned - done, owed) * pace / max(1, workers))

@@ -174,7 +174,12 @@ class Coordinator:
             numbers = [str(finalist.number) for finalist in chosen_finalists(record)]
             self._listener.tell(
                 f"The search is over. Confirming {counted(len(numbers), 'finalist')} "
-                f"({', '.join(numbers)}) with {confirm.seeds} fresh seeds each."
+                f"({', '.join(numbers)}) "
+                + (
+                    f"on {confirm.folds} folds."
+                    if confirm.folds
+                    else f"with {confirm.seeds} fresh seeds each."
+                )
             )
         if trial.epochs and not record.checkpoints(self._folder, trial).folders():
             self._listener.tell(

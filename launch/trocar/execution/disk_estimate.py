@@ -31,7 +31,7 @@ def checkpoint_counts(space: Space, trials: float, workers: int) -> tuple[int, i
     A trial that may train on has two, its latest and its best, unless it has had one epoch only.
     """
     steps = rungs(space)
-    repeats = space.confirm.finalists * space.confirm.seeds if space.confirm else 0
+    repeats = space.finalists * space.confirm.repeats if space.confirm else 0
     # The trials that get to each rung. Pruning spares those in reach of the next one.
     reach = [trials * steps[0] / rung for rung in steps]
     first, second, third = [*reach, 0, 0][:3]

@@ -1,12 +1,14 @@
 """The trials that are put up for promotion, and their export."""
 
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
 from trocar.promotion.checkpoints import fetch_best
+from trocar.promotion.refit import plan_refit, train_refit
 from trocar.promotion.scoring import Scorer
 from trocar.store.home import Home
-from trocar.store.ranking import finalists, is_feasible, ranked, winner
+from trocar.store.ranking import Finalist, finalists, is_feasible, ranked, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.store.verdict import verdict
@@ -20,18 +22,21 @@ from trocar_trainables.support.hashing import digest
 
 @dataclass(frozen=True)
 class Candidate:
-    """One trial at its best epoch, or several as an ensemble."""
+    """One trial at its best epoch, several as an ensemble, or a refit on all videos."""
 
     home: Home
     record: Record
     trials: list[Trial]
+    finalist: Finalist | None = None
+    """The cross-validated winner, if `trials` are its folds or its refit."""
+    is_refit: bool = False
 
     @staticmethod
-    def pick(home: Home, sweep: str, trial: int | None, ensemble: bool) -> "Candidate":
-        """The sweep's winner, the `trial` given, or with `ensemble` its best of each kind."""
+    def pick(home: Home, sweep: str, trial: int | None, ensemble: bool, refit: bool) -> "Candidate":
+        """The sweep's winner, the `trial` given, an `ensemble`, or the winner's `refit`."""
         record = Record.read(home.existing_sweep(sweep))
-        if trial is not None and ensemble:
-            raise InputError("give --trial or --ensemble, not both.")
+        if (trial is not None) + ensemble + refit > 1:
+            raise InputError("give only one of --trial, --ensemble and --refit.")
         # A submitted sweep's own copy of the user's code is gone with its job.
         add_code([*record.space.code, str(Path.cwd())])
         record.space.capabilities.require(record.space.pipeline, "export", "evaluate")
@@ -45,26 +50,40 @@ class Candidate:
             return Candidate(home, record, [chosen])
         if (best := winner(record)) is None:
             raise InputError(f"{sweep} has no winner to promote. {verdict(record)[0]}")
+        if refit or (ensemble and record.header.folds):
+            finalist = _cross_validated(record)
+            if refit:
+                return Candidate(home, record, [plan_refit(record, finalist)], finalist, True)
+            record.space.capabilities.require(record.space.pipeline, "ensemble")
+            return Candidate(home, record, finalist.in_order, finalist)
         return Candidate(home, record, _best_of_each_kind(record, best) if ensemble else [best])
 
     @property
     def origin(self) -> str:
         """A digest that identifies its checkpoints."""
-        goal = self.record.goal
-        parts = [(t.number, t.identity, t.revision, t.best_epoch(goal)) for t in self.trials]
+        parts = [(t.number, t.identity, t.revision, self._epoch(t)) for t in self.trials]
         return digest([self.record.header.id, sorted(parts)])
 
     @property
     def is_confirmed(self) -> bool:
-        found = finalists(self.record)
-        return bool(found) and self.trials == [found[0].median_seed]
+        is_winner = self.trials == [winner(self.record)]
+        return bool(self.finalist or (is_winner and finalists(self.record)))
 
     def describe(self) -> str:
-        goal = self.record.goal
-        parts = ", ".join(f"trial {t.number} at epoch {t.best_epoch(goal)}" for t in self.trials)
-        kind = "the mean of " if len(self.trials) > 1 else ""
-        seeds = "the median of its confirming seeds" if self.is_confirmed else "one seed"
-        return f"{kind}{parts} of the sweep {self.record.space.name} ({seeds})"
+        name, folds = self.record.space.name, len(self.record.header.folds)
+        parts = ", ".join(f"trial {t.number} at epoch {self._epoch(t)}" for t in self.trials)
+        if self.is_refit:
+            return f"{parts} of the sweep {name}, refitted on all training and validation videos"
+        if self.finalist:
+            basis = f"the {folds} folds of trial {self.finalist.trial.number}"
+        elif self.is_confirmed:
+            basis = f"the best on {folds} folds" if folds else "the median of its confirming seeds"
+        else:
+            basis = "one seed"
+        return f"{'the mean of ' * (len(self.trials) > 1)}{parts} of the sweep {name} ({basis})"
+
+    def _epoch(self, trial: Trial) -> int:
+        return trial.target if self.is_refit else trial.best_epoch(self.record.goal)
 
     def params(self) -> dict[str, str]:
         """Its parameters, for MLflow. In an ensemble, each name begins with its trial's number."""
@@ -84,26 +103,52 @@ class Candidate:
             )
 
     def export(self, registry: Registry, scratch: Path) -> tuple[Path, Evaluation]:
-        """The export and its validation scores. Each trial must score what the record says."""
+        """The export and its validation scores. Each trial must score what it did in training.
+
+        Folds and a refit have trained on the validation videos, so theirs are the folds' means.
+        """
         scorer, exports = Scorer(self.record, self.home), []
         capabilities = self.record.space.capabilities
         assert capabilities.export
         for trial in self.trials:
-            checkpoint = fetch_best(self.record, trial, registry, scratch)
+            if self.is_refit:
+                checkpoint = train_refit(self.record, trial, self.home)
+            else:
+                checkpoint = fetch_best(self.record, trial, registry, scratch)
             recipe = self.record.recipe(trial, self.home.cache)
             pipeline = recipe.build("cpu", checkpoint=checkpoint.state)
             exports.append(scratch / f"member-{trial.number}")
             exports[-1].mkdir()
             with recipe.running():
                 capabilities.export(pipeline, exports[-1])
-            validation = scorer.require_recorded_score(exports[-1], trial)
+            validation = scorer.require_recorded_score(
+                exports[-1], trial, checkpoint.history[-1].metrics
+            )
         export = scratch / "export"
         if len(exports) == 1:
-            return exports[0].rename(export), validation
-        export.mkdir()
-        assert capabilities.ensemble
-        capabilities.ensemble(exports, export)
-        return export, scorer.validate(export)
+            exports[0].rename(export)
+        else:
+            export.mkdir()
+            assert capabilities.ensemble
+            capabilities.ensemble(exports, export)
+        if self.finalist:
+            folds = [run.best_metrics(self.record.goal) for run in self.finalist.repeats]
+            names = (name for name in validation.metrics if all(name in each for each in folds))
+            return export, Evaluation({n: statistics.fmean(f[n] for f in folds) for n in names})
+        return export, validation if len(exports) == 1 else scorer.validate(export)
+
+
+def _cross_validated(record: Record) -> Finalist:
+    """The winner of the folds. Raises `InputError` unless all of its folds have a score."""
+    if not record.header.folds:
+        raise InputError("--refit needs folds. Run the sweep again with confirm.folds=5.")
+    found = finalists(record)
+    if not found or found[0].lost:
+        raise InputError(
+            f"no finalist of {record.space.name} has a score on every fold. Run the sweep again, "
+            "which finishes the folds and retries those that failed."
+        )
+    return found[0]
 
 
 def _why_unscored(record: Record, trial: Trial) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.gate import interval
 from trocar.promotion.scoring import on_test
+from trocar.text.data import describe_data
 from trocar.text.markup import markdown_table, markdown_text
 from trocar.text.values import number
 from trocar_spaces.syntax import dump_yaml
@@ -34,6 +35,16 @@ def score_line(evaluation: Evaluation, metric: str) -> str:
     return line
 
 
+def validation_line(candidate: Candidate, validation: Evaluation, metric: str) -> str:
+    """The validation score, and why it cannot be taken at face value."""
+    if candidate.finalist:
+        return (
+            f"{metric} {number(validation.metrics[metric])}, the mean over "
+            f"{len(candidate.finalist.repeats)} folds. These chose it, so this flatters it."
+        )
+    return score_line(validation, metric) + ". It was chosen on these frames, so this flatters it."
+
+
 def write_card(
     name: str,
     candidate: Candidate,
@@ -44,15 +55,16 @@ def write_card(
 ) -> str:
     """The card in Markdown. `decision` is the gate's, and `metric` the one that it judged by."""
     record = candidate.record
-    scores = [
-        score_line(validation, metric) + ". It was chosen on these frames, so this flatters it."
-    ]
+    scores = [validation_line(candidate, validation, metric)]
     if test and on_test(metric) in test.metrics:
-        scores.append(score_line(test, on_test(metric)) + ".")
+        scores.append(
+            score_line(test, on_test(metric)) + ". These videos had no say in the search."
+        )
     facts = [
         f"Source: {candidate.describe()}.",
         f"Gate: {decision}",
         *scores,
+        f"Data: {describe_data(record.space)}.",
         f"Data fingerprint: {record.header.fingerprint or 'unknown'}.",
         *_environment_lines(candidate),
     ]
@@ -61,9 +73,12 @@ def write_card(
         "**For research only. This model is not a medical device.**",
         "\n".join(f"- {markdown_text(fact)}" for fact in facts),
     ]
-    if validation.by_class:
+    if scored := next((each for each in (validation, test) if each and each.by_class), None):
         rows = _class_rows(validation, test)
-        sections += ["## Scores by class", markdown_table(["class", "validation", "test"], rows)]
+        sections += [
+            f"## {markdown_text(scored.class_score)} by class",
+            markdown_table(["class", "validation", "test"], rows),
+        ]
     for trial in candidate.trials:
         config = {"seed": trial.seed, "params": _without_folders(record.resolved(trial))}
         # Indented rather than fenced, so that no value can end the block.
@@ -79,6 +94,7 @@ def _environment_lines(candidate: Candidate) -> list[str]:
             lines.append(
                 f"Versions: {', '.join(' '.join(pair) for pair in each.versions.items())}."
             )
+            lines += [f"Started from {pin['version']}." for pin in each.models.values()]
             if each.accepted:
                 files = ", ".join(_without_folders(each.accepted))
                 lines.append(f"Trained after a change to {files}, accepted as changing no result.")

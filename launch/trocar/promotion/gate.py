@@ -146,4 +146,6 @@ def interval(evaluation: Evaluation, metric: str) -> tuple[float, float] | None:
     if len(left_out) < FEWEST_VIDEOS or not all(map(math.isfinite, left_out)):
         return None
     margin = jackknife_margin(left_out, 0.975)
-    return evaluation.metrics[metric] - margin, evaluation.metrics[metric] + margin
+    lowest, highest = evaluation.bounds.get(metric, (-math.inf, math.inf))
+    value = evaluation.metrics[metric]
+    return max(value - margin, lowest), min(value + margin, highest)

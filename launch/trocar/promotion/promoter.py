@@ -10,7 +10,7 @@ import numpy as np
 
 from trocar.errors import RunError
 from trocar.promotion.candidate import Candidate
-from trocar.promotion.card import score_line, write_card
+from trocar.promotion.card import score_line, validation_line, write_card
 from trocar.promotion.checkpoints import run_id
 from trocar.promotion.comparison import Comparison
 from trocar.promotion.gate import Gate, Verdict, interval
@@ -159,7 +159,11 @@ class Promoter:
         }
         for evaluation, name in ((validation, metric), (test, on_test(metric))):
             if evaluation and name in evaluation.metrics:
-                _log.info(score_line(evaluation, name))
+                _log.info(
+                    score_line(evaluation, name)
+                    if evaluation is test
+                    else validation_line(candidate, evaluation, name)
+                )
                 tags[legal_name(name)] = str(evaluation.metrics[name])
                 if bounds := interval(evaluation, name):
                     tags[legal_name(f"{name}/interval")] = f"{bounds[0]} {bounds[1]}"

@@ -10,7 +10,7 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.values import number
 from trocar_trainables import Evaluation, InputError
-from trocar_trainables.pipeline import Split
+from trocar_trainables.pipeline import Fold, Split
 from trocar_trainables.runtime.recipe import best_device
 
 _CPU_TOLERANCE = (0.002, 0.0005)
@@ -35,9 +35,9 @@ class Scorer:
         """Scores on the test split, by the metrics' present definitions. None if there is none."""
         return self._evaluate(export, "test", None, left_out)
 
-    def validate(self, export: Path) -> Evaluation:
-        """Scores on the validation split, by the definitions that the sweep used."""
-        if found := self._evaluate(export, "val", self.record.header.metrics_version):
+    def validate(self, export: Path, fold: Fold | None = None) -> Evaluation:
+        """Scores on the validation split or a fold's videos, as the sweep defined the metrics."""
+        if found := self._evaluate(export, "val", self.record.header.metrics_version, fold=fold):
             return found
         raise InputError(f"{self.record.space.pipeline}.evaluate gave no validation scores.")
 
@@ -52,9 +52,11 @@ class Scorer:
                 return metric
         raise InputError(f"{space.pipeline}.evaluate gave none of the pipeline's metrics.")
 
-    def require_recorded_score(self, export: Path, trial: Trial) -> Evaluation:
+    def require_recorded_score(
+        self, export: Path, trial: Trial, recorded: Mapping[str, float]
+    ) -> Evaluation:
         """Validate a trial's export, and raise `RunError` unless it scores what the trial did."""
-        validation, recorded = self.validate(export), trial.best_metrics(self.record.goal)
+        validation = self.validate(export, trial.fold)
         if metric := self.first_difference(validation, recorded, [trial]):
             raise RunError(
                 f"trial {trial.number} was recorded at {metric} {number(recorded[metric])}, but "
@@ -86,7 +88,12 @@ class Scorer:
         return None
 
     def _evaluate(
-        self, export: Path, split: Split, metrics_version: int | None, left_out: Iterable[str] = ()
+        self,
+        export: Path,
+        split: Split,
+        metrics_version: int | None,
+        left_out: Iterable[str] = (),
+        fold: Fold | None = None,
     ) -> Evaluation | None:
         space = self.record.space
         recipe = space.recipe({}, space.search.seed, self.home.cache)
@@ -94,6 +101,7 @@ class Scorer:
             recipe.context(best_device()),
             metrics_version=metrics_version,
             left_out=frozenset(left_out),
+            fold=fold,
         )
         with replace(recipe, files=self.record.header.environments[0].files).running():
             assert space.capabilities.evaluate

@@ -9,7 +9,6 @@ from itertools import groupby
 import numpy as np
 from scipy.special import stdtrit
 
-from trocar.reporting.choices import value_text
 from trocar.reporting.selection import Remainder, Terms, outlier_limit, robust_fit, select, without
 from trocar.reporting.shapes import Parameter, curves
 from trocar.search.halving import rungs
@@ -18,6 +17,7 @@ from trocar.search.samplers.encoding import position
 from trocar.search.samplers.gaussian_process import one_thread
 from trocar.store.record import Record
 from trocar.store.trial import Trial
+from trocar.text.choices import value_text
 from trocar_spaces.tree import Choice, Label, Range, dimensions
 from trocar_trainables.runtime.goal import Goal
 

@@ -8,10 +8,9 @@ from typing import Any
 import jinja2
 
 from trocar.reporting import charts
+from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.changes import changes
-from trocar.reporting.choices import value_text
 from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
-from trocar.reporting.tables import ablation
 from trocar.store.edges import edge_lines
 from trocar.store.home import Home
 from trocar.store.ranking import finalists, pareto_front, ranked, winner
@@ -19,6 +18,7 @@ from trocar.store.record import Record
 from trocar.store.ties import find_ties
 from trocar.store.trial import Trial
 from trocar.store.verdict import space_change_lines, tally, verdict
+from trocar.text.choices import value_text
 from trocar.text.data import describe_data
 from trocar.text.markup import latex_table, markdown_table
 from trocar.text.values import brief, duration, number
@@ -29,7 +29,7 @@ from trocar_trainables.illustrations.items import Illustration, Picture
 from trocar_trainables.illustrations.reading import read_illustrations
 
 
-def render(records: Sequence[Record], home: Home) -> str:
+def render(records: Sequence[Record], home: Home, options: AblationOptions | None = None) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("trocar.reporting"),
         autoescape=True,
@@ -40,7 +40,7 @@ def render(records: Sequence[Record], home: Home) -> str:
     templates.filters |= {"number": number, "duration": duration, "brief": brief}
     templates.globals["value_text"] = value_text
     templates.tests["picture"] = lambda item: isinstance(item, Picture)
-    sweeps = [_sweep(record, home) for record in records]
+    sweeps = [_sweep(record, home, options) for record in records]
     # Only sweeps with the same objective, defined in the same way, share a table or an axis.
     groups: dict[tuple[str, int], list[dict[str, Any]]] = {}
     for record, sweep in zip(records, sweeps, strict=True):
@@ -65,13 +65,13 @@ def table_texts(table: Table) -> dict[str, str]:
     return {"md": markdown_table(table.columns, rows), "tex": latex_table(table.columns, rows)}
 
 
-def _sweep(record: Record, home: Home) -> dict[str, Any]:
+def _sweep(record: Record, home: Home, options: AblationOptions | None) -> dict[str, Any]:
     goal, best = record.goal, winner(record)
     leaders = ranked(record.searched, goal)
     epochs = sum(trial.epochs for trial in record.searched)
     stopped = [trial for trial in record.searched if record.state(trial) == "stopped"]
     spared = {trial: record.space.budget.epochs - trial.epochs for trial in stopped}
-    grid, outcome = ablation(record), find_ties(record)
+    grid, outcome = ablation(record, options), find_ties(record)
     return {
         "record": record,
         "name": record.space.name,
@@ -85,7 +85,7 @@ def _sweep(record: Record, home: Home) -> dict[str, Any]:
         "tally": tally(record),
         "finalists": finalists(record),
         "trials": [*leaders, *(trial for trial in record.searched if not trial.scored)],
-        "repeats": [trial for trial in record.trials if trial.confirms is not None],
+        "repeats": record.repeats,
         "dimensions": [
             node
             for node, _ in dimensions(record.space.tree)

@@ -5,16 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from trocar.search.confirmation import next_repeat
 from trocar.search.halving import Halving, Place, marks
 from trocar.search.order import Indices, Mask
 from trocar.search.proposals import Proposer
 from trocar.search.scores import Scores
 from trocar.search.time_budget import TimeBudget
-from trocar.store.ranking import chosen_finalists
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar_spaces.space import DEFAULT_TRIALS
-from trocar_trainables.common.seeds import derive_seed
 
 
 class Planner:
@@ -56,7 +55,7 @@ class Planner:
             settled = all(self._record.trials[number].target >= self._full for number in searching)
             if settled and (trial := self._finish_leader(idle)):
                 return trial
-        return None if searching else self._confirm(busy)
+        return None if searching else next_repeat(self._record, busy)
 
     def must_finish(self, trial: Trial) -> bool:
         """Whether a leg runs to its end even when the hours are up."""
@@ -154,22 +153,4 @@ class Planner:
         for row in self._leaders():
             if idle[row] and self._scores.epochs[row] < self._full:
                 return self._promote(row, self._full)
-        return None
-
-    def _confirm(self, busy: Collection[int]) -> Trial | None:
-        """Repeat each finalist with the same fresh seeds."""
-        if not self._space.confirm:
-            return None
-        repeats = {(trial.confirms, trial.seed): trial for trial in self._scores.repeats}
-        finalists = chosen_finalists(self._record)
-        for index in range(self._space.confirm.seeds):
-            seed = derive_seed(self._space.search.seed, "confirm", index) % 2**31
-            for finalist in finalists:
-                repeat = repeats.get((finalist.number, seed))
-                if repeat is None:
-                    return self._record.add_trial(
-                        finalist.choices, self._full, seed, confirms=finalist.number
-                    )
-                if not (repeat.failure or repeat.number in busy) and repeat.epochs < repeat.target:
-                    return repeat
         return None

@@ -27,7 +27,7 @@ class TimeBudget:
             repeat = np.mean(
                 scores.setup_seconds[finalists] + self._full * scores.epoch_seconds[finalists]
             )
-            waves = -(-space.confirm.finalists * space.confirm.seeds // workers)
+            waves = -(-space.finalists * space.confirm.repeats // workers)
             # However long confirmation takes, it would be pointless without a search before it.
             self._spare -= min(waves * float(repeat), (space.budget.hours or 0) * 3600 / 2)
         owed = [self._seconds(int(row), self._full) for row in leaders]

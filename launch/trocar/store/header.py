@@ -67,6 +67,8 @@ class Header:
     """The result of `wider_bounds` for the space, stored so that `status` needs no pipeline."""
     finished: bool = False
     seconds: float = 0
+    folds: list[list[str]] = field(default_factory=list)
+    """The videos that each fold scores. Empty unless the space has `confirm.folds`."""
     began_as: int = FORMAT
     """The format in which the sweep was first recorded."""
     format: int = FORMAT

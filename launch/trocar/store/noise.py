@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 
+import numpy as np
+
 from trocar.store.trial import Trial
 from trocar_trainables.runtime.goal import Goal
 
@@ -54,6 +56,30 @@ def indistinct(leader: Sample, other: Sample, family: Sequence[Sample]) -> bool:
         return gap <= max(_CLOSE * abs(leader.mean), leader.movement, other.movement)
     error = math.sqrt(squares / freedom * (1 / len(leader.values) + 1 / len(other.values)) / 2)
     return gap <= _studentized_range(len(family), freedom) * error
+
+
+def indistinct_on_folds(table: Sequence[Sequence[float]], row: int) -> bool:
+    """Whether a row of scores, configurations × folds, cannot be told apart from the first.
+
+    This is Tukey's test with the folds as blocks, so that a hard fold adds no noise.
+    """
+    scores = np.array(table)
+    count, folds = scores.shape
+    residuals = scores - scores.mean(axis=0) - scores.mean(axis=1, keepdims=True) + scores.mean()
+    freedom = (count - 1) * (folds - 1)
+    error = math.sqrt((residuals**2).sum() / freedom * variance_factor(folds, on_folds=True))
+    return bool(
+        abs(scores[0].mean() - scores[row].mean()) <= _studentized_range(count, freedom) * error
+    )
+
+
+def variance_factor(repeats: int, on_folds: bool) -> float:
+    """What turns the variance of repeats' scores into that of their mean.
+
+    Folds share most of their training videos, so they are not independent. Nadeau and Bengio (2003)
+    allow for that by adding the ratio of scored to trained videos.
+    """
+    return 1 / repeats + (1 / (repeats - 1) if on_folds else 0)
 
 
 @cache

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trocar.store.noise import Sample, indistinct
+from trocar.store.noise import Sample, indistinct, indistinct_on_folds
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar_trainables.runtime.goal import Goal
@@ -37,7 +37,7 @@ def pareto_front(record: Record) -> list[Trial]:
 
 @dataclass(frozen=True)
 class Finalist:
-    """A trial and its repeats with fresh seeds.
+    """A trial and its repeats, with fresh seeds or on folds.
 
     Its own score is not counted: it was selected for that score, which is therefore biased upwards.
     """
@@ -47,7 +47,7 @@ class Finalist:
     """The repeats that completed within the constraints, best first."""
     sample: Sample
     lost: int
-    """How many repeats diverged or broke a constraint."""
+    """How many repeats diverged or broke a constraint, and how many folds failed."""
 
     @property
     def values(self) -> list[float]:
@@ -59,8 +59,13 @@ class Finalist:
 
     @property
     def spread(self) -> float:
-        """The standard deviation over seeds."""
+        """The standard deviation over its repeats."""
         return statistics.stdev(self.values) if len(self.values) > 1 else 0.0
+
+    @property
+    def in_order(self) -> list[Trial]:
+        """The repeats in the order of their seeds or folds, which is the same for all finalists."""
+        return sorted(self.repeats, key=lambda repeat: repeat.number)
 
     @property
     def median_seed(self) -> Trial:
@@ -69,12 +74,10 @@ class Finalist:
 
 
 def chosen_finalists(record: Record) -> list[Trial]:
-    """The best completed trials, which `confirm` repeats with fresh seeds."""
-    if not record.space.confirm:
-        return []
+    """The best completed trials, which `confirm` trains again."""
     completed = (trial for trial in record.searched if record.state(trial) == "completed")
     feasible = (trial for trial in completed if is_feasible(trial, record.goal))
-    return ranked(feasible, record.goal)[: record.space.confirm.finalists]
+    return ranked(feasible, record.goal)[: record.space.finalists]
 
 
 def finalists(record: Record) -> list[Finalist]:
@@ -85,31 +88,39 @@ def finalists(record: Record) -> list[Finalist]:
     if not record.space.confirm:
         return []
     repeats: dict[int, list[Trial]] = defaultdict(list)
-    for trial in record.trials:
-        if trial.confirms is not None:
-            repeats[trial.confirms].append(trial)
+    for trial in record.repeats:
+        assert trial.confirms is not None
+        repeats[trial.confirms].append(trial)
     found = []
     for number, own in repeats.items():
         states = [record.state(repeat) for repeat in own]
         ended = sum(state in ("completed", "diverged", "failed") for state in states)
         finished = (repeat for repeat in own if record.state(repeat) == "completed")
         good = ranked((r for r in finished if is_feasible(r, record.goal)), record.goal)
-        if good and ended >= record.space.confirm.seeds:
+        if good and ended >= record.space.confirm.repeats:
             # A failure is as likely the machine's fault, and the next run tries it again.
-            lost = ended - states.count("failed") - len(good)
+            # But folds differ in difficulty, so a mean that lacks one cannot be compared.
+            lost = ended - len(good) - (0 if record.header.folds else states.count("failed"))
             found.append(Finalist(record.trials[number], good, Sample.of(good, record.goal), lost))
     return sorted(found, key=lambda finalist: (finalist.lost, -record.goal.sign * finalist.mean))
 
 
-def too_close(found: list[Finalist]) -> list[Finalist]:
+def too_close(found: list[Finalist], goal: Goal) -> list[Finalist]:
     """The runners-up that cannot be told apart from the first."""
     family = [finalist.sample for finalist in found]
+    if found[0].repeats[0].fold:
+        whole = [each for each in found if not each.lost]
+        table = [[run.value(goal) for run in each.in_order] for each in whole]
+        return [each for row, each in enumerate(whole) if row and indistinct_on_folds(table, row)]
     return [other for other in found[1:] if indistinct(family[0], other.sample, family)]
 
 
 def winner(record: Record) -> Trial | None:
-    """The trial to promote, tied or not: the first finalist's median seed, or else the best."""
+    """The trial to promote, tied or not: the first finalist's median seed, or else the best.
+
+    After folds it is the first finalist itself, since each fold has trained on validation videos.
+    """
     if found := finalists(record):
-        return found[0].median_seed
+        return found[0].trial if record.header.folds else found[0].median_seed
     leaders = ranked(record.searched, record.goal)
     return leaders[0] if leaders and is_feasible(leaders[0], record.goal) else None

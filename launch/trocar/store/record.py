@@ -32,6 +32,7 @@ from trocar_spaces.changes import carry_over, differences
 from trocar_spaces.paths import substitute
 from trocar_spaces.tree import Choices, Dimension, Range, dimensions, to_params
 from trocar_trainables import InputError
+from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Checkpoints, Epoch
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.goal import Goal
@@ -144,6 +145,16 @@ class Record:
         return [trial for trial in self.trials if trial.confirms is None]
 
     @property
+    def repeats(self) -> list[Trial]:
+        """The trials that confirm finalists in the present way: on its folds, or on fresh seeds."""
+        wanted = self.header.folds or [None]
+        return [
+            trial
+            for trial in self.trials
+            if trial.confirms is not None and (trial.fold["val"] if trial.fold else None) in wanted
+        ]
+
+    @property
     def failed(self) -> list[Trial]:
         return [trial for trial in self.trials if self.state(trial) == "failed"]
 
@@ -177,7 +188,9 @@ class Record:
         first, last = self.header.environments[0], self.header.environments[-1]
         params = substitute(self._with_former_defaults(trial), last.moved)
         recipe = self.space.recipe(params, trial.seed, cache)
-        return replace(recipe, metrics_version=self.header.metrics_version, files=first.files)
+        return replace(
+            recipe, metrics_version=self.header.metrics_version, files=first.files, fold=trial.fold
+        )
 
     def resolved(self, trial: Trial) -> dict[str, Any]:
         """All of a trial's parameters. If the record lacks them, this needs the pipeline."""
@@ -252,7 +265,12 @@ class Record:
         self._set_header(header)
 
     def add_trial(
-        self, choices: Choices, target: int, seed: int | None = None, confirms: int | None = None
+        self,
+        choices: Choices,
+        target: int,
+        seed: int | None = None,
+        confirms: int | None = None,
+        fold: Fold | None = None,
     ) -> Trial:
         """Add a trial that is to train up to the epoch `target`."""
         seed = self.space.search.seed if seed is None else seed
@@ -263,10 +281,16 @@ class Record:
             state=TrialState.RUNNING,
             params=choices,
             distributions={name: self.distributions[name] for name in choices},
-            user_attrs={"params": params, "seed": seed, "confirms": confirms, "target": target},
+            user_attrs={
+                "params": params,
+                "seed": seed,
+                "confirms": confirms,
+                "target": target,
+                "fold": fold,
+            },
         )
         self._ids.append(self._storage.create_new_trial(self._study_id, template))
-        trial = Trial(len(self.trials), choices, params, seed, confirms, target)
+        trial = Trial(len(self.trials), choices, params, seed, confirms, target, fold=fold)
         self._open.add(trial.number)
         self.trials.append(trial)
         return trial

@@ -34,7 +34,7 @@ class TrialStatus(TypedDict):
     """The searched values, by dotted name."""
     seed: int
     confirms: int | None
-    """The number of the finalist that this trial repeats with a fresh seed."""
+    """The number of the finalist that this trial repeats, with a fresh seed or on a fold."""
     epochs: int
     seconds: float
     value: float | None
@@ -58,13 +58,22 @@ class BestStatus(TypedDict):
     """What a constant answer scores, if the pipeline reports that."""
 
 
+class FoldStatus(TypedDict):
+    trial: int
+    videos: list[str]
+    """Those that it scored."""
+    value: float
+
+
 class FinalistStatus(TypedDict):
     trial: int
     mean: float
     spread: float
     """The standard deviation of `values`."""
     values: list[float]
-    """The score with each fresh seed."""
+    """The score with each fresh seed, or on each fold, best first."""
+    folds: list[FoldStatus]
+    """Empty without `confirm.folds`."""
     lost_seeds: int
     """How many seeds diverged or broke a constraint."""
     tied_with_winner: bool
@@ -121,7 +130,7 @@ class MirrorState(Protocol):
 def summarize(record: Record, folder: SweepFolder, mirror: MirrorState) -> Status:
     goal, confirmed = record.goal, finalists(record)
     front = pareto_front(record) if len(goal.directions) > 1 else []
-    close = too_close(confirmed) if confirmed else []
+    close = too_close(confirmed, goal) if confirmed else []
     return {
         "name": record.space.name,
         "state": record.phase,
@@ -137,6 +146,11 @@ def summarize(record: Record, folder: SweepFolder, mirror: MirrorState) -> Statu
                 "mean": finalist.mean,
                 "spread": finalist.spread,
                 "values": finalist.values,
+                "folds": [
+                    {"trial": run.number, "videos": run.fold["val"], "value": run.value(goal)}
+                    for run in finalist.in_order
+                    if run.fold
+                ],
                 "lost_seeds": finalist.lost,
                 "tied_with_winner": finalist in close,
             }

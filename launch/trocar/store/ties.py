@@ -18,7 +18,7 @@ class Ties:
 
     leader: Trial
     confirmed: bool
-    """Whether it leads on fresh seeds."""
+    """Whether it leads on fresh seeds or on folds."""
     tied: list[Trial]
     """The trials that are tied with the leader, best first."""
     duplicates: dict[Trial, Trial]
@@ -32,7 +32,7 @@ def find_ties(record: Record) -> Ties | None:
         return None
     leader = found[0].trial if found else best
     samples = {finalist.trial: finalist.sample for finalist in found}
-    tied = [finalist.trial for finalist in too_close(found)] if found else []
+    tied = [finalist.trial for finalist in too_close(found, goal)] if found else []
     if not record.space.is_grid:
         return Ties(leader, bool(found), tied, {})
     cells = [t for t in ranked(record.searched, goal) if record.state(t) == "completed"]
@@ -40,7 +40,9 @@ def find_ties(record: Record) -> Ties | None:
     for trial in [leader, *rest]:
         samples.setdefault(trial, Sample.of([trial], goal))
     family = list(samples.values())
-    tied += [trial for trial in rest if indistinct(samples[leader], samples[trial], family)]
+    # A score on the validation split cannot be set against scores on folds.
+    if not (found and record.header.folds):
+        tied += [trial for trial in rest if indistinct(samples[leader], samples[trial], family)]
     duplicates = _duplicates(record, cells)
     # A duplicate of a tied cell is tied too, whichever of the two was repeated with fresh seeds.
     originals = {duplicates.get(trial, trial) for trial in [leader, *tied]}
@@ -51,16 +53,18 @@ def find_ties(record: Record) -> Ties | None:
 
 def _duplicates(record: Record, cells: list[Trial]) -> dict[Trial, Trial]:
     """Two cells are duplicates if they score the same in every epoch, with every shared seed."""
-    curves: dict[int, dict[int, tuple[float, ...]]] = defaultdict(dict)
+    curves: dict[int, dict[object, tuple[float, ...]]] = defaultdict(dict)
     for run in record.trials:
         if record.state(run) == "completed":
             number = run.number if run.confirms is None else run.confirms
-            curves[number][run.seed] = tuple(e.metrics[record.goal.objective] for e in run.history)
+            curves[number][run.setting] = tuple(
+                e.metrics[record.goal.objective] for e in run.history
+            )
     firsts: dict[tuple[float, ...], Trial] = {}
     duplicates = {}
     for trial in sorted(cells, key=lambda trial: trial.number):
         own = curves[trial.number]
-        first = firsts.setdefault(own[trial.seed], trial)
+        first = firsts.setdefault(own[trial.setting], trial)
         theirs = curves[first.number]
         if first is not trial and all(own[seed] == theirs[seed] for seed in own.keys() & theirs):
             duplicates[trial] = first

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trocar_spaces.tree import Choices
+from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.goal import Goal, Metrics
@@ -19,7 +20,7 @@ class Trial:
     """The fixed and searched values, nested as the pipeline takes them."""
     seed: int
     confirms: int | None = None
-    """The number of the finalist that this trial repeats with a fresh seed."""
+    """The number of the finalist that this trial repeats, with a fresh seed or on a fold."""
     target: int = 0
     """The epoch up to which it has been promoted."""
     history: list[Epoch] = field(default_factory=list)
@@ -36,6 +37,7 @@ class Trial:
     """`params` with every default filled in, once it has been sent to train."""
     environments: list[int] = field(default_factory=list)
     """The environments that it was trained in, as indices into `Header.environments`."""
+    fold: Fold | None = None
 
     @property
     def epochs(self) -> int:
@@ -43,7 +45,12 @@ class Trial:
 
     @property
     def identity(self) -> str:
-        return digest([self.params, self.seed])
+        return digest([self.params, self.seed, *filter(None, [self.fold])])
+
+    @property
+    def setting(self) -> tuple[int, tuple[str, ...]]:
+        """Its seed and its fold's videos. Two configurations' scores are paired by this."""
+        return self.seed, tuple(self.fold["val"]) if self.fold else ()
 
     @property
     def scored(self) -> bool:

@@ -7,14 +7,25 @@ from trocar.store.ranking import finalists, pareto_front, winner
 from trocar.store.record import Record
 from trocar.store.ties import Ties, find_ties
 from trocar.store.trial import Trial
-from trocar.text.values import brief, duration, number
+from trocar.text.choices import value_text
+from trocar.text.values import duration, number
+from trocar_spaces.tree import dimensions
 from trocar_trainables.support.wording import counted
 
 _MOST_LISTED = 8
 
 
-def choices_line(trial: Trial) -> str:
-    return " ".join(f"{name}={brief(value)}" for name, value in trial.choices.items())
+def choices_line(record: Record, trial: Trial) -> str:
+    nodes = (node for node, _ in dimensions(record.space.tree) if node.name in trial.choices)
+    return " ".join(f"{node.name}={value_text(node, trial.choices[node.name])}" for node in nodes)
+
+
+def repeat_text(record: Record, trial: Trial) -> str:
+    """What a confirming trial is, as in `repeat of 007` or `fold 2 of 007`."""
+    folds = record.header.folds
+    if trial.fold and trial.fold["val"] in folds:
+        return f"fold {folds.index(trial.fold['val']) + 1} of {trial.confirms:03d}"
+    return f"{'fold' if trial.fold else 'repeat'} of {trial.confirms:03d}"
 
 
 def tally(record: Record) -> str:
@@ -40,7 +51,7 @@ def verdict(record: Record) -> list[str]:
     if best is None or ties is None:
         scored = any(trial.scored for trial in record.trials)
         return ["No trial meets the constraints." if scored else "No trial has a score."]
-    lines = (_on_fresh_seeds if ties.confirmed else _on_one_seed)(record, best, ties)
+    lines = (_on_repeats if ties.confirmed else _on_one_seed)(record, best, ties)
     copies: dict[Trial, list[Trial]] = defaultdict(list)
     for duplicate, first in ties.duplicates.items():
         copies[first].append(duplicate)
@@ -76,15 +87,22 @@ def _on_one_seed(record: Record, best: Trial, ties: Ties) -> list[str]:
     return [*lines, f"One seed cannot show that a cell is better than another.{advice}"]
 
 
-def _on_fresh_seeds(record: Record, best: Trial, ties: Ties) -> list[str]:
+def _on_repeats(record: Record, best: Trial, ties: Ties) -> list[str]:
     first, *others = finalists(record)
+    unit = "folds" if record.header.folds else "fresh seeds"
     lead = (
         f"trial {first.trial.number}, with {record.goal.objective} {number(first.mean)} ± "
-        f"{number(first.spread)} over {len(first.values)} fresh seeds."
+        f"{number(first.spread)} over {len(first.values)} {unit}."
     )
     lines = [_tie(record, ties)] if ties.tied else []
     lines.append(f"{'Highest ranked' if ties.tied else 'Winner'}{_so_far(record)}: {lead}")
-    lines.append(f"Its median seed ships: trial {best.number}, {_score(record, best)}.")
+    if record.header.folds:
+        lines.append(
+            "The validation videos chose the finalists. The folds' scores chose the winner and "
+            "each fold's epoch, so they are optimistic too. Only the test videos have had no say."
+        )
+    else:
+        lines.append(f"Its median seed ships: trial {best.number}, {_score(record, best)}.")
     lines += [
         f"Trial {other.trial.number} ({number(other.mean)} ± {number(other.spread)}) cannot "
         "be told apart from it."
@@ -98,8 +116,8 @@ def _on_fresh_seeds(record: Record, best: Trial, ties: Ties) -> list[str]:
             "A larger `confirm.finalists` repeats more cells."
         )
     return lines + [
-        f"Trial {other.trial.number} is ranked down: {other.lost} of its seeds diverged or "
-        "broke a constraint."
+        f"Trial {other.trial.number} is ranked down: {other.lost} of its {unit} "
+        f"{'failed, ' * bool(record.header.folds)}diverged or broke a constraint."
         for other in (first, *others)
         if other.lost
     ]

@@ -36,7 +36,7 @@ def legal_name(name: str) -> str:
 def run_name(trial: Trial) -> str:
     """The number and the named choices, as in `007 resnet34 upernet lovasz`."""
     if trial.confirms is not None:
-        return f"{trial.number:03d} repeat of {trial.confirms:03d}"
+        return f"{trial.number:03d} {'fold' if trial.fold else 'repeat'} of {trial.confirms:03d}"
     words = [value for value in trial.choices.values() if isinstance(value, str)]
     words = words or [f"{key.split('.')[-1]}={brief(v)}" for key, v in trial.choices.items()][:3]
     return " ".join([f"{trial.number:03d}", *words])[:80]

@@ -14,7 +14,7 @@ search:
       sampler: uniform
       loss: {name: sum, terms: [{loss: {name: cross_entropy, balance: 0.2}}, {loss: lovasz}]}
 params:
-  backbone: vit_small_patch14_dinov2.lvd142m
+  backbone: vit_base_patch14_dinov2.lvd142m
   freeze: true
   resolution: 448
   augmentation: {blur: 0, brightness: 1, contrast: 1, saturation: 1, hue: 0}

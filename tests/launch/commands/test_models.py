@@ -8,14 +8,18 @@ import shutil
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import requests
 from PIL import Image
 
 import trocar
+from tests.launch.cli.test_cli import invoke
 from tests.programs import REPOSITORY, free_ports, serving
 
 pytestmark = pytest.mark.slow
+
+SCORES = ("all/miou", "all/dice", "all/nsd")
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +145,33 @@ def test_the_ensemble_and_its_onnx_form(demos, segmenter, tmp_path):
     assert len(onnxruntime.InferenceSession(file).get_inputs()) >= 1
 
 
+def test_the_folds_ensemble_is_scored_on_another_hospitals_folder(demos, segmenter, tmp_path):
+    overrides = {"name": "folds", "budget": {"trials": 1, "epochs": 2}, "confirm": {"folds": 2}}
+    (finalist,) = trocar.sweep("demo", overrides, home=demos.home)["finalists"]
+    trocar.promote("folds", "folds", ensemble=True, home=demos.home)
+    tags = demos.mlflow().get_model_version("folds", 1).tags
+    assert tags["trocar.trial"] == "1,2"
+    assert float(tags["val/miou"]) == pytest.approx(finalist["mean"])
+
+    # No splits, and other names for the videos.
+    data = shutil.copytree(frame_of(demos, "synthetic/*/frames.csv").parent, tmp_path / "data")
+    frames = pd.read_csv(data / "frames.csv")
+    frames["video"] = "=case " + frames["video"]
+    frames.drop(columns="split").to_csv(data / "frames.csv", index=False)
+    test, trained = frames[frames.split == "test"], frames[frames.split != "test"]
+    words = ["evaluate", "folds", data, "--home", demos.home]
+    (found,) = json.loads(invoke(*words, "--json")).values()
+    assert (found["frames"], found["videos"]) == (len(test), test.video.nunique())
+    assert found["left_out"] == sorted(set(trained.video))
+    assert found["metrics"]["all/miou"] == pytest.approx(float(tags["test/miou"]))
+    assert all(0 <= low <= high <= 1 for low, high in map(found["intervals"].get, SCORES))
+    printed = invoke(*words, "--against", "segmenter", "--out", tmp_path)
+    print(printed)
+    assert all(part in printed for part in (*SCORES, "By class", "difference", "NSD allows"))
+    assert len(pd.read_csv(tmp_path / "all-frames.csv")) == len(test)
+    assert len(pd.read_csv(tmp_path / "all-videos.csv")) == test.video.nunique()
+
+
 def test_a_captioner_is_swept_promoted_and_served(demos, tmp_path):
     overrides = ["budget={trials: 2, epochs: 3}"]
     best = trocar.sweep("demo-reports", overrides, home=demos.home)["best"]
@@ -163,9 +194,12 @@ def test_a_captioner_is_swept_promoted_and_served(demos, tmp_path):
 
 def test_the_example_loss_is_swept_from_its_own_folder(demos):
     status = trocar.sweep(
-        REPOSITORY / "examples/dice/space.yaml",
-        ["budget={trials: 2, epochs: 1}", "search.start=[{loss: {name: 'my_losses:Dice'}}]"],
+        REPOSITORY / "examples/focal/space.yaml",
+        ["budget={trials: 2, epochs: 1}", "search.start=[{loss: {name: 'focal_loss:Focal'}}]"],
         home=demos.home,
     )
-    assert [trial["choices"]["loss"] for trial in status["trials"]] == ["lovasz", "my_losses:Dice"]
+    assert [trial["choices"]["loss"] for trial in status["trials"]] == [
+        "lovasz",
+        "focal_loss:Focal",
+    ]
     assert all(trial["value"] > 0 for trial in status["trials"])

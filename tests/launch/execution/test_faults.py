@@ -4,12 +4,22 @@ import os
 import re
 import shutil
 import signal
+import sys
 
 import psutil
 import pytest
 
 from tests.harness import fill, small_disk
-from tests.programs import free_ports, is_alive, serving, wait_until
+from tests.programs import (
+    REPOSITORY,
+    free_ports,
+    is_alive,
+    namespaces,
+    program,
+    serving,
+    succeed,
+    wait_until,
+)
 
 SLOW_EPOCHS = {"x": {"uniform": [0, 1]}, "sleep": 0.3}
 
@@ -67,6 +77,24 @@ def test_a_sweep_survives_every_way_of_stopping_its_driver(lab):
         for then, now in zip(trials, final, strict=False):
             assert now.params == then.params
             assert now.epochs >= then.target
+    lab.assert_mirrored()
+
+
+def test_a_kill_during_the_folds_loses_nothing(lab):
+    lab.define(trials=1, epochs=4, params=SLOW_EPOCHS, confirm={"folds": 3})
+    driver = start_training(lab, 4 + 6)
+    family = psutil.Process(driver.pid).children(recursive=True)
+    driver.kill()
+    wait_until(lambda: not any(map(is_alive, family)), 60)
+    record, begun = lab.record(), len(lab.trained())
+    durable = {(str(record.trials[n].fold), epoch) for n, epoch in lab.checkpoints() if n}
+    assert durable
+
+    assert "over 3 folds" in lab.run("sweep", lab.file)
+    assert not durable & {(str(line["fold"]), line["epoch"]) for line in lab.trained()[begun:]}
+    (finalist,) = lab.status()["finalists"]
+    assert [fold["videos"] for fold in finalist["folds"]] == [["a", "d"], ["b", "e"], ["c"]]
+    assert [trial.epochs for trial in lab.record().trials] == [4] * 4
     lab.assert_mirrored()
 
 
@@ -154,10 +182,14 @@ def test_a_full_scratch_disk_is_named_before_ray_starts(lab):
     assert f"The disk that holds {scratch} is full" in line
 
 
-def test_a_local_sweep_keeps_to_loopback_by_itself(lab, monkeypatch):
-    interfaces = {name for name, state in psutil.net_if_stats().items() if state.isup}
-    if interfaces != {"lo"} or not shutil.which("strace"):
-        pytest.skip("needs strace, and a network namespace with only loopback to fail safely in")
+def test_a_local_sweep_keeps_to_loopback_by_itself(lab, monkeypatch, request):
+    program("strace")
+    if {name for name, state in psutil.net_if_stats().items() if state.isup} != {"lo"}:
+        # If this test fails, Ray and MLflow try to reach outside. So it runs where they cannot.
+        namespaces("--net", "--pid", "--fork", "--mount-proc")
+        again = [sys.executable, "-m", "pytest", request.node.nodeid]
+        assert "1 passed" in succeed(REPOSITORY / ".ci/offline", *again, cwd=REPOSITORY)
+        return
     for name in list(os.environ):
         # MLflow also stays quiet when it sees that it is in a test or in CI.
         if name.startswith(("RAY_", "MLFLOW_", "PYTEST_")) or name in ("DO_NOT_TRACK", "CI"):

@@ -55,6 +55,22 @@ def versions(lab, name):
     return {int(v.version): v for v in lab.mlflow().search_model_versions(f"name = '{name}'")}
 
 
+def test_a_cross_validated_winner_is_refitted_on_all_its_videos(swept):
+    home, space = swept.home, EXAMPLE / "space.yaml"
+    with pytest.raises(InputError, match="--refit needs folds"):
+        trocar.promote("phase", "refit", refit=True, home=home)
+    overrides = ["name=folds", "budget={trials: 1, epochs: 2}", "confirm={folds: 2}"]
+    (finalist,) = trocar.sweep(space, overrides, home=home)["finalists"]
+    assert [len(fold["videos"]) for fold in finalist["folds"]] == [7, 7]
+    trocar.promote("poor", "refit", home=home)
+    assert "over 4 test videos" in trocar.promote("folds", "refit", refit=True, home=home).reason
+    assert trocar.promote("folds", "refit", refit=True, home=home).version == 2
+    assert "the mean over 2 folds" in versions(swept, "refit")[2].description
+    scores = trocar.evaluate("refit", space, against="models:/refit/1", home=home)
+    assert scores.splits["val"]["same_names"] == sorted(map(str, range(8, 14)))
+    assert scores.splits["test"]["against"]["test/accuracy"]["interval"][0] > 0
+
+
 def test_gate_force_and_rollback(swept):
     home = swept.home
     assert trocar.promote("phase", "m", home=home).is_champion

@@ -12,11 +12,11 @@ import pytest
 
 import trocar
 from tests.launch.records import add, memory_record, start_record
-from trocar.reporting.choices import value_text
+from trocar.reporting.ablation import ablation
 from trocar.reporting.page import render
-from trocar.reporting.tables import ablation
 from trocar.store.header import Environment
 from trocar.store.home import Home
+from trocar.text.choices import value_text
 from trocar.text.markup import latex_table, markdown_table
 from trocar_spaces import load_space
 from trocar_spaces.grammar import parse_params
@@ -39,9 +39,9 @@ def grid(lab):
 
 def test_a_grid_becomes_the_papers_table(grid):
     table = ablation(grid)
-    assert table.columns == ["shape", "x", "val/score", "val/cost", "runs", "standing"]
-    assert table.rows[0][1:-1] == ["0.1", "0.6000 ± 0.1414", "0.1000 ± 0.0000", "2"]
-    assert table.rows[3] == ["plain", "0.9", "0.6000", "0.9000", "1", "behind (one seed)"]
+    assert table.columns[:4] == ["shape", "x", "val/score", "val/cost"]
+    assert table.rows[0][1:-1] == ["0.1", "0.5000", "0.1000", "reference", "1"]
+    assert table.rows[3][2:] == ["0.6000", "0.9000", "+0.1000 (one seed)", "1", "behind (one seed)"]
 
 
 def test_names_stay_text_in_tables():

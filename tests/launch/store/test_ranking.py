@@ -4,8 +4,8 @@ import random
 import pytest
 
 from tests.launch.records import add, memory_record
+from trocar.reporting.ablation import ablation
 from trocar.reporting.page import table_texts
-from trocar.reporting.tables import ablation
 from trocar.store.ranking import finalists, too_close, winner
 from trocar.store.ties import find_ties
 from trocar.store.verdict import verdict
@@ -27,7 +27,7 @@ def record():
 
 def test_the_best_mean_wins_and_its_median_seed_is_promoted(record):
     assert (winner(record).confirms, winner(record).value(record.goal)) == (0, 0.8)
-    assert not too_close(finalists(record))
+    assert not too_close(finalists(record), record.goal)
     assert verdict(record)[0].startswith("Winner so far: trial 0")
 
 

@@ -53,7 +53,7 @@ class Reports:
     max_gpus = 1
 
     def __init__(self, params: ReportsParams, context: Context) -> None:
-        dataset = read_dataset(context.data, context.cache, context.heartbeat)
+        dataset = read_dataset(context.data, context.cache, context.heartbeat).in_fold(context.fold)
         self._chain = Chain(params, context, dataset)
         self._domain = last_stage(params.adaptation, context)
         self._outcomes: dict[str, list[Outcome]] = {}
@@ -72,6 +72,10 @@ class Reports:
     @classmethod
     def inspect(cls, data: ReportsData, cache: Path) -> DataSummary:
         return summarize(data, cache)
+
+    @classmethod
+    def deal_folds(cls, data: ReportsData, cache: Path, count: int) -> list[list[str]]:
+        return read_dataset(data, cache).deal_folds(count)
 
     @classmethod
     def disk_use(cls, params: ReportsParams, context: Context) -> DiskUse:

@@ -43,7 +43,7 @@ class Leg:
     recipe: Recipe
     checkpoints: Checkpoints
     until: int
-    timeout: float
+    timeout: float = 10**8
     """Seconds without a sign of life after which the process is ended."""
     seconds_left: float = math.inf
     """No further epoch starts if it would end after this long."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trocar_trainables.common.seeds import seed_everything
-from trocar_trainables.pipeline import Capabilities, Context, Pipeline, find_pipeline
+from trocar_trainables.pipeline import Capabilities, Context, Fold, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.stages import keyed_by
 from trocar_trainables.support.scripts import as_script
@@ -37,6 +37,7 @@ class Recipe:
     metrics_version: int | None = field(default=None, repr=False)
     files: Mapping[str, str] | None = field(default=None, repr=False)
     """The hashes of the user's files when the sweep began, which key the user's cached stages."""
+    fold: Fold | None = field(default=None, repr=False)
 
     def pipeline_class(self) -> type[Pipeline]:
         add_code(self.code)
@@ -53,6 +54,7 @@ class Recipe:
             constraints=self.goal.limits,
             heartbeat=heartbeat,
             metrics_version=self.metrics_version,
+            fold=self.fold,
         )
 
     @contextmanager

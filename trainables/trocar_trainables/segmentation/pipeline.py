@@ -13,7 +13,7 @@ from torch import Tensor
 from trocar_trainables.common.precision import Precision
 from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.errors import InputError
-from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
+from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split, Video
 from trocar_trainables.segmentation.data.dataset import load_dataset, recall_dataset
 from trocar_trainables.segmentation.data.frame_cache import Batch
 from trocar_trainables.segmentation.data.settings import SegmentationData
@@ -23,6 +23,13 @@ from trocar_trainables.segmentation.inference.architecture import describe_netwo
 from trocar_trainables.segmentation.inference.onnx_export import write_onnx
 from trocar_trainables.segmentation.inference.prediction import write_predictions
 from trocar_trainables.segmentation.metrics.evaluation import evaluate_export
+from trocar_trainables.segmentation.metrics.frame_scores import (
+    FRAME_METRICS,
+    by_video,
+    frame_metrics,
+    frame_scorer,
+    mean_scores,
+)
 from trocar_trainables.segmentation.metrics.illustration import write_illustrations
 from trocar_trainables.segmentation.metrics.iou import iou_metrics, scored_iou
 from trocar_trainables.segmentation.metrics.latency import shared_latency, version_1_latency
@@ -48,13 +55,14 @@ class Segmentation:
         "val/miou": "max",
         "val/miou/*": "max",
         "val/iou/*": "max",
+        **{f"val/{name}{end}": way for name, way in FRAME_METRICS.items() for end in ("", "/*")},
         "val/loss": "min",
         "train/loss": "min",
         "latency_ms": "min",
     }
     metrics_version = 2
     exclusive_metrics = ("latency_ms",)
-    class_metrics = ("val/iou/*",)
+    class_metrics = ("val/iou/*", *(f"val/{name}/*" for name in FRAME_METRICS))
     required_files = ("weights",)
     stage_params = (("freeze", "backbone", "weights", "resolution"),)
     max_gpus = 1
@@ -63,7 +71,9 @@ class Segmentation:
     def __init__(self, params: SegmentationParams, context: Context) -> None:
         self._params, self._context = params, context
         self._device = torch.device(context.device)
-        self._dataset = load_dataset(context.data, context.cache, context.heartbeat)
+        self._dataset = load_dataset(context.data, context.cache, context.heartbeat).in_fold(
+            context.fold
+        )
         if (frames := len(self._dataset.frames("train"))) < params.batch_size:
             raise InputError(
                 f"params.batch_size: {params.batch_size} is more than the {frames} training "
@@ -71,7 +81,7 @@ class Segmentation:
             )
         if self._device.type == "cuda":
             torch.backends.cudnn.benchmark = True
-        self._size = params.input_size(self._dataset.commonest_size())
+        self._size = params.input_size((self._dataset.unfolded or self._dataset).commonest_size())
         self._precision = Precision(self._device, params.cpu_precision)
         # A CPU validates in fp32 even if it trains in bf16, so that an export gives the same score.
         self._scoring_precision = Precision(self._device)
@@ -98,6 +108,14 @@ class Segmentation:
         return summarize(load_dataset(data, cache))
 
     @classmethod
+    def deal_folds(cls, data: SegmentationData, cache: Path, count: int) -> list[list[str]]:
+        return load_dataset(data, cache).deal_folds(count, data.seed)
+
+    @classmethod
+    def list_videos(cls, data: SegmentationData, cache: Path) -> list[Video]:
+        return load_dataset(data, cache, for_training=False).list_videos()
+
+    @classmethod
     def disk_use(cls, params: SegmentationParams, context: Context) -> DiskUse:
         dataset = recall_dataset(context.data, context.cache)
         return estimate_disk_use(params, dataset, params.input_size(dataset.commonest_size()))
@@ -107,6 +125,11 @@ class Segmentation:
         self._validation = validation = self._validate()
         iou = scored_iou(validation.confusion, self._context.metrics_version)
         scores = iou_metrics(iou, self._dataset.names, self._dataset.groups(), "val")
+        if validation.frame_scores:
+            videos = by_video(
+                [f.video for f in self._dataset.frames("val")], validation.frame_scores
+            )
+            scores |= frame_metrics(mean_scores(videos.values()), self._dataset.names, "val")
         if not math.isfinite(loss + validation.loss):
             scores = dict.fromkeys(scores, math.nan)
         if "latency_ms" in self._context.required_metrics:
@@ -215,4 +238,5 @@ class Segmentation:
 
     def _validate(self) -> Validation:
         batches = self._in_order(range(len(self._dataset.frames("val"))))
-        return validate(self._trainer.result, self._loss, self._scoring_precision, batches)
+        scorer = frame_scorer(self._context, len(self._dataset.classes))
+        return validate(self._trainer.result, self._loss, self._scoring_precision, batches, scorer)

@@ -28,7 +28,8 @@ def of_sweep(record: Record, experiment_id: str, sync_state: SyncState) -> str:
     best = None if record.running else winner(record)
     if best and (run_id := sync_state.run_id(best)):
         # A confirmed winner is seldom the first in the ranking, so the text says why it won.
-        why = ", the best finalist's median seed" if finalists(record) else ""
+        role = "the best on the folds" if record.header.folds else "the best finalist's median seed"
+        why = f", {role}" if finalists(record) else ""
         lines.append(
             f"{'Winner' if record.header.finished else 'Best so far'}: "
             f"[trial {best.number}]({pages.run_page(experiment_id, run_id)}){why}, with "

@@ -69,10 +69,12 @@ def test_evaluation_repeats_the_validation_scores(context, trained):
     assert metrics["val/miou"] > 0.6
     evaluation = Segmentation.evaluate(export, context, "val")
     expected = {name: value for name, value in metrics.items() if "iou" in name}
-    assert evaluation.metrics == pytest.approx(expected, abs=1e-3)
+    assert {name: evaluation.metrics[name] for name in expected} == pytest.approx(
+        expected, abs=1e-3
+    )
     assert evaluation.by_class == {name: evaluation.metrics[f"val/iou/{name}"] for name in NAMES}
     assert {name: set(each) for name, each in evaluation.without_video.items()} == {
-        name: {"c", "d", "e"} for name in expected
+        name: {"c", "d", "e"} for name in evaluation.metrics
     }
 
 
@@ -130,7 +132,9 @@ def test_the_labels_fix_the_classes_except_in_a_sweep_of_version_1(root, tmp_pat
     assert metrics["val/miou"] == np.mean([metrics[f"val/iou/{name}"] for name in scored])
     assert details["iou"] == [metrics.get(f"val/iou/{name}") for name in NAMES]
     expected = {name: value for name, value in metrics.items() if "iou" in name}
-    assert evaluation.metrics == pytest.approx(expected, abs=1e-3)
+    assert {name: evaluation.metrics[name] for name in expected} == pytest.approx(
+        expected, abs=1e-3
+    )
     assert set(evaluation.without_video) == set(expected)
     promised = Segmentation.inspect(context.data, context.cache).metrics
     only_predicted = {"val/miou/instruments", f"val/iou/{NAMES[2]}"} if version == 1 else set()
@@ -147,7 +151,7 @@ def test_evaluation_matches_classes_by_name(context, export, root):
         expected
     )
     rewrite(root / "classes.csv", "background", "wall")
-    with pytest.raises(InputError, match="'background', 'wall'"):
+    with pytest.raises(InputError, match=r"no class 'wall'.* add 0 to data\.ignore"):
         Segmentation.evaluate(export, context_of(root), "val")
     rewrite(root / "frames.csv", "test", "val")
     assert Segmentation.evaluate(export, context_of(root), "test") is None

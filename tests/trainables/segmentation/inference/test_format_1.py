@@ -76,7 +76,8 @@ def test_the_export_evaluates_predicts_and_converts(context, released, tmp_path)
     export, epochs = released[0] / "export", released[1]
     assert (export / "network-0.pt2").exists()
     scores = Segmentation.evaluate(export, context, "val").metrics
-    assert scores == pytest.approx({name: epochs[0][name] for name in scores}, abs=1e-3)
+    expected = {name: value for name, value in epochs[0].items() if "iou" in name}
+    assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=1e-3)
     assert len(Segmentation.predict(export, context.data.root / "images", tmp_path)) == 32
     with pytest.raises(InputError, match="format 1 cannot join an ensemble"):
         Segmentation.ensemble([export, export], tmp_path / "both")

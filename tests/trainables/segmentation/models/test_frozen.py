@@ -40,7 +40,7 @@ def test_cached_features_are_those_of_the_flipped_frames(context, backbone):
     pipeline = pipeline_of(context, **FROZEN | flipped | {"backbone": backbone})
     batches, rows = pipeline._batches, [[5, 2]]
     ((maps, labels),) = batches.training(rows, np.random.default_rng(0))
-    (plain,) = batches._store("train").batches(rows, torch.device("cpu"))
+    (plain,) = batches._open("train")[0].batches(rows, torch.device("cpu"))
     expected = encode(pipeline._frozen.build(), to_images(plain.frames).flip(-1))
     torch.testing.assert_close(maps, expected, rtol=1e-3, atol=1e-3)
     assert torch.equal(labels, plain.labels.flip(-1).long())

@@ -1,16 +1,20 @@
 """A space's `data`, and what is read from it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
+from trocar_trainables.common.dealing import deal_folds
 from trocar_trainables.errors import InputError
+from trocar_trainables.pipeline import Fold
 from trocar_trainables.reports.portable.vocabulary import EOS, Vocabulary, tokenize
+from trocar_trainables.support.hashing import digest
 from trocar_trainables.support.settings import Settings
 
 DOMAINS = ("source", "target")
@@ -115,6 +119,35 @@ class Dataset:
         if not vocabulary.words[EOS + 1 :]:
             raise InputError("no word occurs twice in the training captions. Add more frames.")
         return vocabulary
+
+    def deal_folds(self, count: int) -> list[list[str]]:
+        """The sequences of each fold, which has some of each domain. Test sequences are in none."""
+        folds: list[list[str]] = [[] for _ in range(count)]
+        for domain in DOMAINS:
+            shown: dict[str, set[str]] = defaultdict(set)
+            for frame in self.searched:
+                if frame.domain == domain:
+                    shown[frame.sequence].update(frame.classes)
+            shows = {name: np.isin(self.classes, list(own)) for name, own in shown.items()}
+            for fold, own in zip(folds, deal_folds(shows, count, 0, f"the {domain}"), strict=True):
+                fold += own
+        return folds
+
+    def in_fold(self, fold: Fold | None) -> "Dataset":
+        """The data with a fold's training and validation sequences, and a fingerprint of its own.
+
+        So a fold shares no stage with the search, whose extractor has seen the fold's videos.
+        """
+        if fold is None:
+            return self
+        frames = [
+            replace(frame, split=split)
+            for split, own in (("train", fold["train"]), ("val", fold["val"]))
+            for frame in self.searched
+            if frame.sequence in own
+        ]
+        fingerprint = digest([self.fingerprint, fold])
+        return replace(self, fingerprint=fingerprint, frames=[*frames, *self.select("test")])
 
     def commonest_caption(self, domain: str) -> str:
         captions = Counter(" ".join(tokenize(f.caption)) for f in self.select("train", domain))

@@ -8,15 +8,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from trocar_trainables.common.dealing import deal_folds, deal_videos
 from trocar_trainables.common.images import read_frame
 from trocar_trainables.errors import InputError
+from trocar_trainables.pipeline import Fold, Video
 from trocar_trainables.segmentation.data.formats.cadis import read_cadis
 from trocar_trainables.segmentation.data.formats.manifest import read_manifest
 from trocar_trainables.segmentation.data.formats.synthetic import draw_scenes
 from trocar_trainables.segmentation.data.listing import Catalogue, Frame, SemanticClass
 from trocar_trainables.segmentation.data.masks import read_mask
 from trocar_trainables.segmentation.data.settings import SegmentationData
-from trocar_trainables.segmentation.data.splits import deal_videos, default_sizes
+from trocar_trainables.segmentation.data.splits import default_sizes
 from trocar_trainables.segmentation.data.survey import Encoding, Facts, Sample, survey
 from trocar_trainables.support.hashing import digest
 from trocar_trainables.support.wording import counted
@@ -34,6 +36,10 @@ class Dataset:
     samples: list[Sample]
     notes: list[str]
     encoding: Encoding
+    is_dealt: bool = False
+    """Whether trocar made the splits, because the data gives none."""
+    unfolded: "Dataset | None" = None
+    """Of a fold, the data with its own splits."""
 
     def read_frame(self, frame: Frame) -> NDArray[np.uint8]:
         """A frame's pixels, as height × width × RGB."""
@@ -78,13 +84,53 @@ class Dataset:
 
     def groups(self) -> dict[str, list[int]]:
         """The labels in each group. `rare` is worked out where the data does not define it."""
+        if self.unfolded:
+            return self.unfolded.groups()
         groups = defaultdict(list)
         for label, each in enumerate(self.classes):
             for group in each.groups:
                 groups[group].append(label)
-        rare = np.flatnonzero((self.pixels("train") > 0).mean(axis=0) < _RARE_BELOW)
-        groups.setdefault("rare", rare.tolist())
+        if len(pixels := self.pixels("train")):
+            rare = np.flatnonzero((pixels > 0).mean(axis=0) < _RARE_BELOW)
+            groups.setdefault("rare", rare.tolist())
         return dict(groups)
+
+    def list_videos(self) -> list[Video]:
+        splits = dict.fromkeys(frame.split for frame, _ in self.samples)
+        return [
+            Video(name, "" if self.is_dealt else split, digests)
+            for split in splits
+            for name, digests in self.digests(split).items()
+        ]
+
+    def deal_folds(self, count: int, seed: int) -> list[list[str]]:
+        """The videos of each fold. Test videos are in none."""
+        return deal_folds(
+            _classes_shown(s for s in self.samples if s[0].split != "test"), count, seed
+        )
+
+    def in_fold(self, fold: Fold | None) -> "Dataset":
+        """The data with a fold's training and validation videos. Class groups do not change."""
+        if fold is None:
+            return self
+        videos = {
+            "train": set(fold["train"]),
+            "val": set(fold["val"]),
+            "test": set(self.videos("test")),
+        }
+        samples = [
+            (replace(frame, split=split), facts)
+            for split, own in videos.items()
+            for frame, facts in self.samples
+            if frame.video in own
+        ]
+        return replace(self, samples=samples, unfolded=self)
+
+    def as_one_split(self) -> "Dataset":
+        """The data with every frame in the split `all`."""
+        return replace(
+            self, samples=[(replace(f, split="all"), facts) for f, facts in self.samples]
+        )
 
     def fingerprint(self) -> str:
         """A hash of the classes, pixels, videos and splits. Stored sweeps resume only on theirs."""
@@ -103,21 +149,28 @@ _latest: list[tuple[SegmentationData, Dataset]] = []
 
 
 def load_dataset(
-    data: SegmentationData, cache: Path, heartbeat: Callable[[], None] = lambda: None
+    data: SegmentationData,
+    cache: Path,
+    heartbeat: Callable[[], None] = lambda: None,
+    for_training: bool = True,
 ) -> Dataset:
-    """Check all the data, and raise one `InputError` with every fault."""
+    """Check all the data, and raise one `InputError` with every fault.
+
+    Data that is only to be scored may lack a split, and may hold a picture twice.
+    """
     catalogue = _read_catalogue(data, cache)
     samples, encoding, faults = survey(catalogue, cache, heartbeat)
     problems = [*catalogue.problems, *faults]
     notes = [*catalogue.notes, *_blank_frames(samples), *_frame_depth(encoding)]
-    if samples and not samples[0][0].split:
+    if is_dealt := bool(samples and not samples[0][0].split):
         samples = _deal(samples, data.seed)
-    problems += _leaks(samples)
-    if not problems:
+    if for_training:
+        problems += _leaks(samples)
+    if for_training and not problems:
         problems += _empty_splits(samples, data)
     if problems:
         raise InputError(*problems, *(f"Not an error: {note}" for note in _blank_frames(samples)))
-    dataset = Dataset(catalogue.classes, catalogue.labels, samples, notes, encoding)
+    dataset = Dataset(catalogue.classes, catalogue.labels, samples, notes, encoding, is_dealt)
     _latest[:] = [(data, dataset)]
     return dataset
 
@@ -141,10 +194,15 @@ def _read_catalogue(data: SegmentationData, cache: Path) -> Catalogue:
     return read_manifest(data.root, data.ignore)
 
 
-def _deal(samples: list[Sample], seed: int) -> list[Sample]:
+def _classes_shown(samples: Iterable[Sample]) -> dict[str, NDArray[np.bool_]]:
     shows: dict[str, NDArray[np.bool_]] = {}
     for frame, facts in samples:
         shows[frame.video] = (np.array(facts.pixels) > 0) | shows.get(frame.video, False)
+    return shows
+
+
+def _deal(samples: list[Sample], seed: int) -> list[Sample]:
+    shows = _classes_shown(samples)
     splits = deal_videos(shows, default_sizes(len(shows)), seed)
     return [(replace(frame, split=splits[frame.video]), facts) for frame, facts in samples]
 

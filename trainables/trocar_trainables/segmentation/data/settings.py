@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, NonNegativeFloat, model_validator
 
 from trocar_trainables.support.settings import Settings
 
@@ -43,6 +43,8 @@ class SegmentationData(Settings):
     """Mask ids, or colours as `#rrggbb`, that neither train nor score."""
     seed: int = 0
     """Deals out the videos of a manifest that has no `split` column."""
+    nsd_tolerance: NonNegativeFloat | None = None
+    """The pixels by which an outline may be off. By default 13 at 960×540, and in proportion."""
     task: Literal[1, 2, 3] = 2
     """CaDIS: 8, 17 or 25 classes."""
     splits: Literal["original", "merged"] = "original"

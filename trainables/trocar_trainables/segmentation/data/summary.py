@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from trocar_trainables.pipeline import SPLITS, DataSummary, Table
 from trocar_trainables.segmentation.data.dataset import Dataset
+from trocar_trainables.segmentation.metrics.frame_scores import FRAME_METRICS, frame_metrics
 from trocar_trainables.segmentation.metrics.iou import iou_metrics
 from trocar_trainables.segmentation.training.samplers import PAPER_THRESHOLD, class_repeat_factors
 
@@ -44,6 +45,7 @@ def summarize(dataset: Dataset) -> DataSummary:
         )
     perfect = np.where(pixels["val"].any(axis=0), 1.0, np.nan)
     metrics = ["val/loss", *iou_metrics(perfect, dataset.names, dataset.groups(), "val")]
+    metrics += frame_metrics(np.tile(perfect, (len(FRAME_METRICS), 1)), dataset.names, "val")
     figures = _figures(dataset, pixels)
     return DataSummary(dataset.fingerprint(), [splits, classes], notes, metrics, figures=figures)
 

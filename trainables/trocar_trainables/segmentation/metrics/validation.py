@@ -1,6 +1,6 @@
 """Scoring a network on the validation frames. The host waits for the device only at the end."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from trocar_trainables.common.precision import Precision
 from trocar_trainables.segmentation.data.frame_cache import Batch
 from trocar_trainables.segmentation.inference.predictor import likeliest, scale_logits
+from trocar_trainables.segmentation.metrics.frame_scores import Labels, Scores
 from trocar_trainables.segmentation.metrics.iou import confusion_matrix
 from trocar_trainables.segmentation.models.network import Inputs, Network
 
@@ -21,6 +22,8 @@ class Validation:
     confusion: NDArray[np.int64]
     frame_miou: NDArray[np.float64]
     """Over the classes that the frame's labels hold; NaN if they hold none."""
+    frame_scores: list[Scores]
+    """Empty unless they were asked for."""
 
 
 @torch.no_grad()
@@ -33,10 +36,15 @@ def infer(network: Network, precision: Precision, inputs: Inputs) -> Tensor:
 
 @torch.no_grad()
 def validate(
-    network: Network, loss: nn.Module, precision: Precision, batches: Iterable[tuple[Inputs, Batch]]
+    network: Network,
+    loss: nn.Module,
+    precision: Precision,
+    batches: Iterable[tuple[Inputs, Batch]],
+    score_frame: Callable[[Labels, Labels], Scores] | None = None,
 ) -> Validation:
+    """`score_frame` gets each frame's prediction and labels, which makes the host wait for them."""
     loss.eval()
-    losses, frame_miou = [], []
+    losses, frame_miou, frame_scores = [], [], []
     total = torch.zeros((), dtype=torch.int64)
     for inputs, batch in batches:
         logits = infer(network, precision, inputs)
@@ -48,8 +56,13 @@ def validate(
             hits, labelled = confusion.diagonal(), confusion.sum(1)
             iou = hits / (confusion.sum(0) + labelled - hits)
             frame_miou.append(iou.where(labelled > 0, torch.nan).nanmean())
+            if score_frame:
+                frame_scores.append(
+                    score_frame(predicted.byte().cpu().numpy(), truth.cpu().numpy())
+                )
     return Validation(
         torch.stack(losses).sum().item() / len(frame_miou),
         total.cpu().numpy(),
         torch.stack(frame_miou).double().cpu().numpy(),
+        frame_scores,
     )

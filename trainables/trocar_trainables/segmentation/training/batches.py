@@ -14,7 +14,7 @@ from trocar_trainables.segmentation.data.frame_cache import Batch, FrameStore
 from trocar_trainables.segmentation.models.frozen import FrozenBackbone
 from trocar_trainables.segmentation.models.network import Inputs, to_images
 from trocar_trainables.segmentation.training.augment import Augmentation, augment
-from trocar_trainables.segmentation.training.features import FeatureStore, views
+from trocar_trainables.segmentation.training.features import FeatureStore, View, views
 
 Draws = Iterable[Sequence[int]]
 """The frames of each batch, by their numbers within the split."""
@@ -28,7 +28,7 @@ class FrameBatches:
     ) -> None:
         self._dataset, self._size, self._context = dataset, size, context
         self._augmentation = augmentation
-        self._stores: dict[str, FrameStore] = {}
+        self._stores: dict[str, tuple[FrameStore, list[int]]] = {}
 
     def training(
         self, draws: Draws, random: np.random.Generator
@@ -44,17 +44,23 @@ class FrameBatches:
         for _, batch in self._read("val", draws):
             yield to_images(batch.frames), batch
 
-    def _store(self, split: str) -> FrameStore:
-        if split not in self._stores:
-            context = self._context
-            self._stores[split] = FrameStore(
-                self._dataset, split, self._size, context.cache, context.heartbeat
-            )
-        return self._stores[split]
+    def _open(self, split: str) -> tuple[FrameStore, list[int]]:
+        """The store that holds a split's frames, and the row of each in it."""
+        source = self._dataset
+        if source.unfolded and split == "train":
+            # All folds train from one store, which holds the videos of them all.
+            videos = [*source.videos("train"), *source.videos("val")]
+            source = source.unfolded.in_fold({"train": videos, "val": []})
+        rows = {frame.image: row for row, frame in enumerate(source.frames(split))}
+        store = FrameStore(source, split, self._size, self._context.cache, self._context.heartbeat)
+        return store, [rows[frame.image] for frame in self._dataset.frames(split)]
 
     def _read(self, split: str, draws: Draws) -> Iterator[tuple[Sequence[int], Batch]]:
-        ahead, behind = tee(draws)
-        for batch in self._store(split).batches(ahead, torch.device(self._context.device)):
+        if split not in self._stores:
+            self._stores[split] = self._open(split)
+        (store, rows), (ahead, behind) = self._stores[split], tee(draws)
+        stored = ([rows[frame] for frame in draw] for draw in ahead)
+        for batch in store.batches(stored, torch.device(self._context.device)):
             self._context.heartbeat()
             yield next(behind), batch
 
@@ -73,25 +79,22 @@ class FeatureBatches(FrameBatches):
     ) -> None:
         super().__init__(dataset, size, augmentation, context)
         self._dtype = precision.dtype
-        needed = views(augmentation.flip)
-        self._features = FeatureStore(
-            backbone, dataset, self._store, needed, size, precision, context
-        )
+        self._images = {split: View(dataset, split, False).images for split in ("train", "val")}
+        needed = views(dataset, augmentation.flip)
+        self._features = FeatureStore(backbone, needed, size, precision, context)
 
     def training(
         self, draws: Draws, random: np.random.Generator
     ) -> Iterator[tuple[Inputs, Tensor]]:
         for rows, batch in self._read("train", draws):
-            flipped = (random.random(len(rows)) < self._augmentation.flip).tolist()
+            flips = (random.random(len(rows)) < self._augmentation.flip).tolist()
+            frames = [(self._images["train"][row], f) for row, f in zip(rows, flips, strict=True)]
             labels = [
-                each.flip(-1) if flip else each
-                for each, flip in zip(batch.labels, flipped, strict=True)
+                each.flip(-1) if f else each for each, f in zip(batch.labels, flips, strict=True)
             ]
-            yield (
-                self._features.read("train", rows, flipped, self._dtype),
-                torch.stack(labels).long(),
-            )
+            yield self._features.read(frames, self._dtype), torch.stack(labels).long()
 
     def validation(self, draws: Draws) -> Iterator[tuple[Inputs, Batch]]:
         for rows, batch in self._read("val", draws):
-            yield self._features.read("val", rows, [False] * len(rows), torch.float32), batch
+            frames = [(self._images["val"][row], False) for row in rows]
+            yield self._features.read(frames, torch.float32), batch

@@ -29,11 +29,9 @@ def estimate_disk_use(
         # Checkpoints only link to the backbone's weights.
         key = digest(backbone_key(params, size))
         cache[f"backbone/{key}"] = _bytes(network.backbone.state_dict().values())
-        for split, flipped in views(params.augmentation.flip):
-            frames = len(dataset.frames(split))
-            cache[f"features/{key}-{split}-{flipped}"] = frames * bytes_per_frame(
-                network.layout, size
-            )
+        frame = bytes_per_frame(network.layout, size)
+        for view in views(dataset, params.augmentation.flip):
+            cache[f"features/{key}-{view.split}-{view.flipped}"] = len(view.images) * frame
         network.backbone = None
     freeze_and_scale(network, params)
     weights = _bytes(network.state_dict().values()) * (2 if params.ema else 1)

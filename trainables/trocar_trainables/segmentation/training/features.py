@@ -3,11 +3,14 @@
 import functools
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from trocar_trainables.common.precision import Precision
@@ -19,20 +22,39 @@ from trocar_trainables.segmentation.models.frozen import FrozenBackbone
 from trocar_trainables.segmentation.models.network import encode, to_images
 from trocar_trainables.stages import stages
 
-View = tuple[str, bool]
-"""A split, and whether its frames are flipped."""
-
 _FEATURES, _SHAPES = "features.fp16", "shapes.json"
 _BATCH = 4
 _LARGEST = torch.finfo(torch.float16).max
 
 
-def views(flip: float) -> list[View]:
-    """Those that training needs, if it flips a frame with this chance."""
-    training = [
-        ("train", flipped) for flipped, chance in ((False, 1 - flip), (True, flip)) if chance
-    ]
-    return [*training, ("val", False)]
+@dataclass(frozen=True)
+class View:
+    """The frames of one split, as they are or flipped."""
+
+    dataset: Dataset
+    split: str
+    flipped: bool
+
+    @property
+    def images(self) -> list[str]:
+        """Each frame's hash."""
+        return [facts.image_hash for facts in self.dataset.facts(self.split)]
+
+    @property
+    def is_scored(self) -> bool:
+        """Such features are computed in fp32, so that an export gives the recorded score."""
+        return self.split == "val" and not self.flipped
+
+
+def views(dataset: Dataset, flip: float) -> list[View]:
+    """Those that a trial needs if it flips frames with this chance, the one it validates on last.
+
+    A fold trains from the views of the data's own splits, which all folds and the search share.
+    """
+    flips = [flipped for flipped, chance in ((False, 1 - flip), (True, flip)) if chance]
+    splits = ("train", "val") if dataset.unfolded else ("train",)
+    training = [View(dataset.unfolded or dataset, split, f) for split in splits for f in flips]
+    return [*training, View(dataset, "val", False)]
 
 
 def bytes_per_frame(layout: Layout, size: tuple[int, int]) -> int:
@@ -42,16 +64,11 @@ def bytes_per_frame(layout: Layout, size: tuple[int, int]) -> int:
 
 
 class FeatureStore:
-    """Each view is one file, with a row for each frame that holds all its maps in fp16.
-
-    Validation features are computed in fp32, so that an export gives the score that was recorded.
-    """
+    """Each view is one file, with a row for each frame that holds all its maps in fp16."""
 
     def __init__(
         self,
         backbone: FrozenBackbone,
-        dataset: Dataset,
-        frames: Callable[[str], FrameStore],
         needed: Sequence[View],
         size: tuple[int, int],
         precision: Precision,
@@ -61,11 +78,12 @@ class FeatureStore:
         network = functools.cache(lambda: backbone.build().to(device))
 
         def build(view: View, folder: Path) -> None:
-            split, count = view[0], len(dataset.frames(view[0]))
+            frames = FrameStore(view.dataset, view.split, size, context.cache, context.heartbeat)
+            count = len(view.images)
             draws = (range(i, min(i + _BATCH, count)) for i in range(0, count, _BATCH))
             try:
                 with (folder / _FEATURES).open("wb") as file:
-                    for batch in frames(split).batches(draws, device):
+                    for batch in frames.batches(draws, device):
                         context.heartbeat()
                         maps = _encode(network(), batch.frames, view, precision)
                         file.write(torch.cat([m.flatten(1) for m in maps], 1).cpu().numpy())
@@ -74,27 +92,25 @@ class FeatureStore:
                 raise
             (folder / _SHAPES).write_text(json.dumps([each.shape[1:] for each in maps]))
 
-        def key(split: str, flipped: bool) -> list[object]:
-            images = [facts.image_hash for facts in dataset.facts(split)]
-            arithmetic = str(precision.dtype if split == "train" else torch.float32)
-            return [backbone.identity, images, size, flipped, arithmetic]
+        def key(view: View) -> list[object]:
+            arithmetic = str(torch.float32 if view.is_scored else precision.dtype)
+            return [backbone.identity, view.images, size, view.flipped, arithmetic]
 
-        wanted = [(key(*view), functools.partial(build, view)) for view in needed]
+        wanted = [(key(view), functools.partial(build, view)) for view in needed]
         folders = stages(context.cache, "features", wanted, context.heartbeat)
         self._shapes = json.loads((folders[0] / _SHAPES).read_bytes())
         self._lengths = [math.prod(shape) for shape in self._shapes]
-        self._rows = {
-            view: np.memmap(folder / _FEATURES, np.float16, "r").reshape(-1, sum(self._lengths))
-            for view, folder in zip(needed, folders, strict=True)
-        }
+        # Where two views hold a frame, the later one counts, which is the one for validation.
+        self._rows: dict[tuple[str, bool], tuple[NDArray[np.float16], int]] = {}
+        for view, folder in zip(needed, folders, strict=True):
+            table = np.memmap(folder / _FEATURES, np.float16, "r").reshape(-1, sum(self._lengths))
+            self._rows |= {(image, view.flipped): (table, i) for i, image in enumerate(view.images)}
 
-    def read(
-        self, split: str, rows: Sequence[int], flipped: Sequence[bool], dtype: torch.dtype
-    ) -> list[Tensor]:
-        """The maps of these frames on the device, each N × channels × height × width."""
-        shape, pinned = (len(rows), sum(self._lengths)), self._device.type == "cuda"
+    def read(self, frames: Sequence[tuple[str, bool]], dtype: torch.dtype) -> list[Tensor]:
+        """The maps of frames, given by hash and flip, each as N × channels × height × width."""
+        shape, pinned = (len(frames), sum(self._lengths)), self._device.type == "cuda"
         host = torch.empty(shape, dtype=torch.float16, pin_memory=pinned)
-        chosen = [self._rows[split, flip][row] for row, flip in zip(rows, flipped, strict=True)]
+        chosen = [table[row] for table, row in map(self._rows.__getitem__, frames)]
         np.stack(chosen, out=host.numpy())
         levels = host.to(self._device, non_blocking=True).split(self._lengths, dim=1)
         return [
@@ -106,12 +122,7 @@ class FeatureStore:
 @torch.no_grad()
 def _encode(backbone: Backbone, frames: Tensor, view: View, precision: Precision) -> list[Tensor]:
     """Each map as N × height × width × channels, in fp16."""
-    split, flipped = view
-    images = to_images(frames.flip(2) if flipped else frames)
-    with (
-        precision.autocast()
-        if split == "train"
-        else torch.autocast(frames.device.type, enabled=False)
-    ):
+    images = to_images(frames.flip(2) if view.flipped else frames)
+    with nullcontext() if view.is_scored else precision.autocast():
         maps = encode(backbone, images)
     return [each.permute(0, 2, 3, 1).half().clamp(-_LARGEST, _LARGEST) for each in maps]

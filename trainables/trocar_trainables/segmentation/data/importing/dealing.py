@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trocar_trainables.common.dealing import deal_videos
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry
 from trocar_trainables.segmentation.data.listing import folded
-from trocar_trainables.segmentation.data.splits import deal_videos, default_sizes
+from trocar_trainables.segmentation.data.splits import default_sizes
 from trocar_trainables.support.wording import counted
 
 _GATE_VIDEOS = 3

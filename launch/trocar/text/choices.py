@@ -1,4 +1,4 @@
-"""How the report writes the options of a choice."""
+"""The values of a configuration's dimensions, as text for a reader."""
 
 import re
 

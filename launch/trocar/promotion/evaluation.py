@@ -1,0 +1,131 @@
+"""Scoring registered models on any labelled data, without the videos that they trained on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from trocar.promotion.gate import differences_without_video, interval, jackknife_margin
+from trocar.promotion.videos import video_digests
+from trocar_trainables import Context, Evaluation, InputError
+from trocar_trainables.exports import ModelInfo
+from trocar_trainables.pipeline import Capabilities, Split, Video
+
+
+@dataclass(frozen=True)
+class SplitScores:
+    """The scores on one split of one model, or of two."""
+
+    evaluation: Evaluation
+    other: Evaluation | None
+    left_out: list[str]
+    """The videos that a model trained on, as their frames show."""
+    same_names: list[str]
+    """Videos that were scored, but have the name of one that a model trained on."""
+
+    @property
+    def videos(self) -> list[str]:
+        return list(video_digests(self.evaluation))
+
+    def differences(self) -> dict[str, tuple[float, tuple[float, float] | None]]:
+        """For each metric: the first model's score minus the other's, and its 95% interval."""
+        ours, theirs, found = self.evaluation, self.other, {}
+        for name in ours.metrics:
+            if theirs and name in theirs.metrics:
+                gap, bounds = ours.metrics[name] - theirs.metrics[name], None
+                if left_out := differences_without_video(ours, theirs, name):
+                    margin = jackknife_margin(left_out, 0.975)
+                    bounds = gap - margin, gap + margin
+                found[name] = gap, bounds
+        return found
+
+    def as_document(self) -> dict[str, Any]:
+        """What `trocar evaluate --json` prints for the split."""
+        ours = self.evaluation
+        document = {
+            "frames": len(ours.by_frame) or None,
+            "videos": len(self.videos) or None,
+            "metrics": {name: x for name, x in ours.metrics.items() if math.isfinite(x)},
+            "intervals": {name: interval(ours, name) for name in ours.metrics},
+            "by_class": ours.by_class,
+            "left_out": self.left_out,
+            "same_names": self.same_names,
+            "notes": list(ours.notes),
+        }
+        if self.other:
+            document["against"] = {
+                name: {"value": self.other.metrics[name], "difference": gap, "interval": bounds}
+                for name, (gap, bounds) in self.differences().items()
+            }
+        return document
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Scores one export, or two on the same videos."""
+
+    capabilities: Capabilities
+    context: Context
+    exports: Sequence[Path]
+
+    def run(self, split: Split | None, is_folder: bool) -> dict[str, SplitScores]:
+        """The scores by split. Without a `split`, those of the splits that the data has."""
+        lister = self.capabilities.list_videos
+        if split == "all" and not lister:
+            raise InputError("--split all: this pipeline scores only val and test.")
+        videos = lister(self.context.data, self.context.cache) if lister else []
+        found = {}
+        for name in [split] if split else self._usual_splits(videos, is_folder):
+            if scores := self._score(name, videos):
+                found[str(name)] = scores
+        return found
+
+    def summary_metrics(self, evaluation: Evaluation, split: str) -> list[str]:
+        """The metrics other than floors and the scores of single classes."""
+        hidden = [each.replace("val/", f"{split}/", 1) for each in self.capabilities.class_metrics]
+        return [
+            name
+            for name in evaluation.metrics
+            if not any(fnmatchcase(name, pattern) for pattern in (*hidden, "*/floor"))
+        ]
+
+    def _usual_splits(self, videos: list[Video], is_folder: bool) -> list[Split]:
+        if not videos or any(video.split in ("val", "test") for video in videos):
+            return ["val", "test"]
+        # The splits that trocar deals mean something only on the data that the model came from.
+        is_own = any(self._trained_on({video.name: video.frames for video in videos}))
+        return ["val", "test"] if is_own and not (is_folder or videos[0].split) else ["all"]
+
+    def _trained_on(self, videos: dict[str, Any]) -> tuple[set[str], set[str]]:
+        """Of videos with their frames' digests, those known by a frame, and those only by name."""
+        infos = [ModelInfo.read(export) for export in self.exports]
+        frames = {digest for info in infos for digest in info.trained_frames}
+        names = {name for info in infos for name in info.trained_videos}
+        by_content = {name for name, own in videos.items() if not frames.isdisjoint(own)}
+        return by_content, (names & videos.keys()) - by_content
+
+    def _score(self, split: Split, videos: list[Video]) -> SplitScores | None:
+        # Where the videos are listed, those that were trained on need not be scored to be known.
+        listed = {v.name: v.frames for v in videos if split in ("all", v.split)}
+        left_out = self._trained_on(listed)[0]
+        ours = self._evaluate(self.exports[0], split, left_out)
+        if ours and (further := self._trained_on(video_digests(ours))[0]):
+            left_out |= further
+            ours = self._evaluate(self.exports[0], split, left_out)
+        if left_out and (ours is None or left_out & video_digests(ours).keys()):
+            raise InputError(
+                f"the {split} split cannot be scored without the videos that the model trained "
+                f"on: {', '.join(sorted(left_out))}. Give other data, or another --split."
+            )
+        if ours is None:
+            return None
+        other = self._evaluate(self.exports[1], split, left_out) if self.exports[1:] else None
+        same_names = self._trained_on(video_digests(ours))[1]
+        return SplitScores(ours, other, sorted(left_out), sorted(same_names))
+
+    def _evaluate(self, export: Path, split: Split, left_out: set[str]) -> Evaluation | None:
+        assert self.capabilities.evaluate
+        context = replace(self.context, left_out=frozenset(left_out))
+        return self.capabilities.evaluate(export, context, split)

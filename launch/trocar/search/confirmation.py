@@ -1,0 +1,39 @@
+"""The phase after the search, which trains the finalists again: with fresh seeds, or on folds."""
+
+from collections.abc import Collection, Iterator
+
+from trocar.store.ranking import chosen_finalists
+from trocar.store.record import Record
+from trocar.store.trial import Trial
+from trocar_trainables.common.seeds import derive_seed
+from trocar_trainables.pipeline import Fold
+
+
+def next_repeat(record: Record, busy: Collection[int]) -> Trial | None:
+    """A repeat that has epochs to train and is not `busy`. A new one is added to the record."""
+    if not record.space.confirm:
+        return None
+    known = {(trial.confirms, trial.setting): trial for trial in record.repeats}
+    finalists = chosen_finalists(record)
+    # All finalists get the same seeds or folds, so that their scores can be compared in pairs.
+    for seed, fold in _settings(record):
+        for finalist in finalists:
+            repeat = known.get((finalist.number, (seed, tuple(fold["val"]) if fold else ())))
+            if repeat is None:
+                epochs = record.space.budget.epochs
+                return record.add_trial(finalist.choices, epochs, seed, finalist.number, fold)
+            if not (repeat.failure or repeat.number in busy) and repeat.epochs < repeat.target:
+                return repeat
+    return None
+
+
+def _settings(record: Record) -> Iterator[tuple[int, Fold | None]]:
+    assert record.space.confirm
+    videos = [video for fold in record.header.folds for video in fold]
+    for index in range(record.space.confirm.repeats):
+        seed = derive_seed(record.space.search.seed, "confirm", index) % 2**31
+        if record.space.confirm.folds:
+            scored = dict.fromkeys(record.header.folds[index])
+            yield seed, Fold(train=[v for v in videos if v not in scored], val=list(scored))
+        else:
+            yield seed, None

@@ -1,0 +1,48 @@
+"""Dealing whole videos out to splits or folds, so that each gets the rare classes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trocar_trainables.common.seeds import derive_seed
+from trocar_trainables.errors import InputError
+from trocar_trainables.support.wording import counted
+
+Shows = Mapping[str, NDArray[np.bool_]]
+"""For each video, whether it shows each class."""
+
+
+def deal_videos(shows: Shows, sizes: Mapping[str, int], seed: int) -> dict[str, str]:
+    """Each video's split, given which classes it shows. Rare classes are placed first."""
+    room = dict(sizes)
+    waiting = dict.fromkeys(sorted(shows, key=lambda video: derive_seed(seed, "split", video)))
+    dealt: dict[str, str] = {}
+
+    def place(video: str, split: str) -> None:
+        del waiting[video]
+        dealt[video] = split
+        room[split] -= 1
+
+    for label in np.argsort(np.sum(list(shows.values()), axis=0), kind="stable"):
+        for split in room:
+            has_it = any(shows[video][label] for video in dealt if dealt[video] == split)
+            offer = next((video for video in waiting if shows[video][label]), None)
+            if offer is not None and room[split] and not has_it:
+                place(offer, split)
+    for split in room:
+        for video in list(waiting)[: room[split]]:
+            place(video, split)
+    return dealt
+
+
+def deal_folds(shows: Shows, count: int, seed: int, owner: str = "the data") -> list[list[str]]:
+    """Divide the videos into `count` nearly equal lists. `owner` names them in an error."""
+    if len(shows) < count:
+        raise InputError(
+            f"confirm.folds: {count} folds need as many videos, and {owner} has "
+            f"{counted(len(shows), 'video')} for training and validation. Ask for fewer folds."
+        )
+    sizes = {str(fold): len(range(fold, len(shows), count)) for fold in range(count)}
+    dealt = deal_videos(shows, sizes, seed)
+    return [[video for video in shows if dealt[video] == fold] for fold in sizes]
