@@ -3,8 +3,14 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
+# Tests that start no server, and train next to nothing.
+QUICK := tests/search_spaces tests/test_docs.py tests/launch/store/test_folds.py \
+	tests/launch/store/test_ranking.py tests/launch/promotion/test_gate.py \
+	tests/trainables/common tests/trainables/test_pipeline.py \
+	tests/trainables/segmentation/training tests/trainables/segmentation/metrics \
+	tests/trainables/reports/extractor tests/trainables/reports/metrics
 
-.PHONY: setup demo test test-slow lint format
+.PHONY: setup demo test-quick test test-slow lint format
 
 setup: $(VENV)/installed
 
@@ -19,12 +25,15 @@ demo: setup
 	$(BIN)/trocar predict demo "$${TROCAR_HOME:-trocar-home}"/cache/synthetic/*/images/synthetic-24_0.png --out predictions
 	$(BIN)/trocar report demo
 
+test-quick: setup
+	$(PYTEST) -m 'not slow' $(QUICK)
+
 test: setup
-	$(PYTEST) -m 'not slow' --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not slow' --numprocesses 2 --dist loadfile $(ARGS)
 
 # One at a time: a Ray job joins whichever cluster it finds on its machine.
 test-slow: setup
-	$(PYTEST) -m slow --numprocesses 1
+	$(PYTEST) -m slow --numprocesses 1 $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

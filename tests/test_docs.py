@@ -10,7 +10,7 @@ from trocar.cli import main
 from trocar_spaces import Space
 from trocar_spaces.space import Budget, Confirm, Resources, Search
 
-PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("infra/**/*.md")]
+PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("infra/**/*.md")]
 
 
 def text(name):

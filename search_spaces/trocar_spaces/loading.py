@@ -62,7 +62,7 @@ def load_space(source: str | Path, overrides: Overrides = ()) -> Space:
 
 def folder_space(folder: Path, pipeline: str, overrides: Overrides = ()) -> Space:
     """A space for scoring a data folder. The folder's own `space.yaml` may give its settings."""
-    root, data = Path(absolute(str(folder), Path.cwd())), {}
+    root, data = Path(absolute(str(folder), Path.cwd())), dict[str, Any]()
     if (file := root / "space.yaml").is_file():
         with file.open("rb") as stream:
             own = parse_yaml(stream.read(MOST_BYTES + 1), str(file))

@@ -92,7 +92,7 @@ def _build(final: Path, build: Callable[[Path], None]) -> None:
     except OSError as error:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
             raise
-        # Another node had finished it unseen, and others may be using that one.
+        # Another node finished it first, and trials may already be using that copy.
         shutil.rmtree(draft, ignore_errors=True)
 
 

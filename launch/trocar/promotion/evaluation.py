@@ -44,7 +44,7 @@ class SplitScores:
     def as_document(self) -> dict[str, Any]:
         """What `trocar evaluate --json` prints for the split."""
         ours = self.evaluation
-        document = {
+        document: dict[str, Any] = {
             "frames": len(ours.by_frame) or None,
             "videos": len(self.videos) or None,
             "metrics": {name: x for name, x in ours.metrics.items() if math.isfinite(x)},

@@ -65,7 +65,9 @@ def ablation(record: Record, options: AblationOptions | None = None) -> Table | 
     runs = [run.best_metrics(goal) for cell in cells.values() for run in cell.counted]
     metrics = _columns(record, {name: None for run in runs for name in run}, options.metrics)
     grid = list(combinations(space.tree, grid_only=True))
-    reference = cell_of(grid[0] if options.reference is None else _trial(record, options).choices)
+    reference = cell_of(
+        grid[0] if options.reference is None else _trial(record, options.reference).choices
+    )
     rows, ties = [], find_ties(record)
     lost = {finalist.trial for finalist in confirmed if finalist.lost}
     for choices in grid:
@@ -85,13 +87,13 @@ def ablation(record: Record, options: AblationOptions | None = None) -> Table | 
     )
 
 
-def _trial(record: Record, options: AblationOptions) -> Trial:
-    if options.reference not in range(len(record.trials)):
+def _trial(record: Record, reference: int) -> Trial:
+    if reference not in range(len(record.trials)):
         raise InputError(
             f"--reference: {record.space.name} has trials 0 to {len(record.trials) - 1}, not "
-            f"{options.reference}."
+            f"{reference}."
         )
-    return record.trials[options.reference]
+    return record.trials[reference]
 
 
 def _columns(record: Record, known: Iterable[str], asked: Sequence[str]) -> list[str]:

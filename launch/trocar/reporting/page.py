@@ -60,7 +60,7 @@ def render(records: Sequence[Record], home: Home, options: AblationOptions | Non
 
 
 def table_texts(table: Table) -> dict[str, str]:
-    """By file extension."""
+    """The table as Markdown and as LaTeX, by file extension."""
     rows = [[str(cell) for cell in row] for row in table.rows]
     return {"md": markdown_table(table.columns, rows), "tex": latex_table(table.columns, rows)}
 

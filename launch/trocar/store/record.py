@@ -147,11 +147,11 @@ class Record:
     @property
     def repeats(self) -> list[Trial]:
         """The trials that confirm finalists in the present way: on its folds, or on fresh seeds."""
-        wanted = self.header.folds or [None]
+        wanted = self.header.folds or [[]]
         return [
             trial
             for trial in self.trials
-            if trial.confirms is not None and (trial.fold["val"] if trial.fold else None) in wanted
+            if trial.confirms is not None and (trial.fold["val"] if trial.fold else []) in wanted
         ]
 
     @property

@@ -20,7 +20,7 @@ _MANIFEST = "checkpoint.json"
 class Epoch:
     metrics: dict[str, float]
     seconds: float
-    """Spent training and validating."""
+    """The time spent training and validating."""
     ended: float
     """Unix time."""
 
@@ -32,7 +32,7 @@ class Checkpoint:
     directory: Path
     history: list[Epoch]
     identity: str
-    """Of the configuration that wrote it."""
+    """A hash of the configuration that wrote it."""
 
     @property
     def state(self) -> Path:
@@ -68,17 +68,17 @@ def _checksum(path: Path) -> int:
 def remove(folders: Iterable[Path]) -> None:
     """Remove checkpoints so that a crash meanwhile leaves none that looks damaged.
 
-    A trial's latest goes before its best, and each loses its name before its files.
+    A trial's latest is removed before its best, and each is renamed before its files are deleted.
     """
     for folder in sorted(folders, reverse=True):
-        doomed = folder.with_name(f".draft-of-{folder.name}")
-        shutil.rmtree(doomed, ignore_errors=True)
+        renamed = folder.with_name(f".draft-of-{folder.name}")
+        shutil.rmtree(renamed, ignore_errors=True)
         try:
-            folder.rename(doomed)
+            folder.rename(renamed)
         except OSError:
             # On a full disk, even a new name may not fit.
-            doomed = folder
-        shutil.rmtree(doomed)
+            renamed = folder
+        shutil.rmtree(renamed)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from trocar_trainables.support.wording import suggest
 
 @dataclass(frozen=True)
 class Progress:
-    """News from a leg. Its epochs are on disk."""
+    """What a leg reports to the driver. The epochs in it are already saved."""
 
     epochs: dict[int, Epoch] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ class Leg:
     checkpoints: Checkpoints
     until: int
     timeout: float = 10**8
-    """Seconds without a sign of life after which the process is ended."""
+    """Seconds without a heartbeat after which the process is ended."""
     seconds_left: float = math.inf
     """No further epoch starts if it would end after this long."""
 

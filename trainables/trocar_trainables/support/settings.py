@@ -44,7 +44,7 @@ def reject_unknown_keys(model: type[BaseModel], given: Mapping[str, Any]) -> Non
 
 
 def reject_dropped_keys(validated: Any, given: Any) -> None:
-    """A plain pydantic model drops unknown keys, so a misspelt one would be searched in vain."""
+    """Refuse the keys that a plain pydantic model ignores, since a misspelt one has no effect."""
     if isinstance(validated, BaseModel) and isinstance(given, dict):
         model = type(validated)
         if model.model_config.get("extra") is None:
@@ -78,7 +78,7 @@ class Component(Settings):
     """A class picked by name, with its options: `lovasz`, or `{name: ohem, threshold: 0.6}`.
 
     The options are the class's constructor arguments, validated by their annotations, less those
-    that the pipeline supplies. So `module:Class` comes in by the same door as a built-in name.
+    that the pipeline supplies. A user's `module:Class` is treated just as a built-in name is.
     """
 
     model_config = ConfigDict(extra="allow")

@@ -108,7 +108,7 @@ def test_hrnet_gives_its_four_branches_and_refuses_dilation():
 )
 def test_the_faster_convolution_has_the_same_gradients(stride, dilation, bias):
     plain = nn.Conv2d(64, 5, 3, stride, dilation, dilation, bias=bias).double()
-    fast = copy.deepcopy(plain)
+    fast = nn.Sequential(copy.deepcopy(plain))
     speed_up_convolutions(fast)
     maps = torch.rand(2, 64, 5, 7, dtype=torch.double, requires_grad=True)
     assert type(fast(maps).grad_fn) is not type(plain(maps).grad_fn)

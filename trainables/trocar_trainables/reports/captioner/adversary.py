@@ -10,7 +10,7 @@ from trocar_trainables.reports.params import Captioning
 
 FRAMES_PER_DOMAIN = 40
 
-# Xu et al.'s third class is never a target.
+# Xu et al.'s classifier has a third output, which is never the true class.
 _LAYERS = {"dann": (100, 2), "xu": (100, 32, 3)}
 
 

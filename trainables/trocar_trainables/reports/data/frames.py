@@ -22,7 +22,7 @@ FRAMES_FOLDER = "left_frames"
 @dataclass(frozen=True)
 class FrameFiles:
     images: list[Path]
-    """Those with the frame's name. There should be one."""
+    """The image files with the frame's name. More than one is an error."""
     xml: Path | None
 
 
@@ -38,7 +38,7 @@ def pair_files(sequence: Path) -> list[FrameFiles]:
 
 
 def load_frame(files: FrameFiles, annotation: Annotation) -> NDArray[np.uint8]:
-    """An annotated frame's pixels, once it is sure that its boxes can be cut from them."""
+    """An annotated frame's pixels. Raises `InputError` if its boxes cannot be cut from them."""
     if len(files.images) != 1:
         found = " and ".join(image.name for image in files.images) or "no image"
         raise InputError(f"{files.xml}: {FRAMES_FOLDER}/ has {found} of this name. Keep one there.")

@@ -13,7 +13,7 @@ from trocar_trainables.reports.data.annotations import caption_fault
 from trocar_trainables.reports.data.settings import DOMAINS, Frame, ReportsData
 
 MOST_BYTES = 100_000_000
-"""Of a listing, or of one frame's features."""
+"""The largest accepted captions file, or file of one frame's features."""
 
 
 def read_features(path: Path) -> NDArray[np.float32]:

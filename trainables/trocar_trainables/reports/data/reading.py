@@ -27,7 +27,7 @@ _FORMAT = 3
 
 
 def read_dataset(data: ReportsData, cache: Path, heartbeat: Heartbeat = lambda: None) -> Dataset:
-    """Raises one `InputError` with every fault."""
+    """Read and check all the data. Raises one `InputError` with every fault."""
     if data.format == "synthetic":
         data = draw_dataset(data.synthetic_frames, cache, heartbeat)
     read = _read_precomputed if data.format == "precomputed" else _read_frames
@@ -40,7 +40,7 @@ def read_dataset(data: ReportsData, cache: Path, heartbeat: Heartbeat = lambda: 
 def _checked(
     check: Callable[[], Any], fingerprint: str, problems: list[str], cache: Path, beat: Heartbeat
 ) -> Any:
-    """What `check` returns, which is remembered only if nobody added to `problems`."""
+    """Run `check` and cache its result. Raises `InputError` if `problems` is then not empty."""
 
     def findings() -> Any:
         found = check()

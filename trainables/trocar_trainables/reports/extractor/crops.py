@@ -16,7 +16,7 @@ _FILE = "crops.npy"
 def write_crops(
     folder: Path, frames: Sequence[Frame], size: int, heartbeat: Callable[[], None]
 ) -> None:
-    """With plain writes: through a memory map, a full disk would kill the process with SIGBUS."""
+    """Write all regions' crops. A memory map is avoided, since a full disk would raise SIGBUS."""
     shape = sum(len(frame.boxes) for frame in frames), 3, size, size
     header = {"descr": "|u1", "fortran_order": False, "shape": shape}
     try:

@@ -33,9 +33,9 @@ class Phase:
     learning_rate: float
     classes: int
     distilled: int = 0
-    """How many of the classes the teacher speaks for."""
+    """The number of classes whose outputs are distilled from the teacher."""
     first_cbs_epoch: int | None = 0
-    """None leaves σ as it is."""
+    """The epoch of the CBS schedule at which the phase begins. None leaves σ as it is."""
 
 
 def region_labels(dataset: Dataset) -> Tensor:

@@ -27,7 +27,7 @@ def beam_search(
         vocabulary = gains.shape[1]
         gains[:, :EOS] = -torch.inf  # <unk>, <pad> and <bos> are never said
         if length == 1:
-            # Without a length penalty, an unsure model would do best to say nothing.
+            # There is no length penalty, so an unsure model would favour the empty caption.
             gains[:, EOS] = -torch.inf
         else:
             ended = words[:, -1] <= EOS  # such a beam can only be padded, at no cost

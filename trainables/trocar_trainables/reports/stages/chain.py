@@ -54,7 +54,7 @@ class Chain:
             lambda draft: build_finite(draft, name, build),
             self.context.heartbeat,
         )
-        # An earlier release cached diverged stages as finished.
+        # A cache that trocar 0.1.0 filled may hold a diverged stage.
         require_finite(folder, name)
         return folder
 
@@ -93,7 +93,7 @@ class Chain:
     def with_extractor(self, folder: Path) -> "Chain":
         """The chain on a checkpoint's extractor, which it never trains."""
         chain = Chain(self.params, self.context, self.dataset)
-        # The cache holds on to the files, because a checkpoint is removed once it is superseded.
+        # The cache gets its own links to the files, because a later checkpoint replaces this one.
         checksum = (folder / _CHECKSUM).read_text()
         chain.extractor = self.stage("restored", checksum, lambda new: link_files(folder, new))
         return chain

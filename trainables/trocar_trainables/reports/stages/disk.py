@@ -51,7 +51,7 @@ def estimate_disk_use(params: ReportsParams, context: Context, domain: str) -> D
 def _measure_encoder(
     backbone: str, small_stem: bool, cbs: bool, normalize: bool
 ) -> tuple[int, int]:
-    """Its bytes, and the number of its features."""
+    """The extractor's size in bytes, and the number of features that it gives."""
     encoder = Encoder(backbone, small_stem, cbs, normalize)
     width = encoder.backbone.head_hidden_size
     assert isinstance(width, int)

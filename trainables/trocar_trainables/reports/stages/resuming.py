@@ -13,7 +13,7 @@ from trocar_trainables.support.files import write_atomically
 
 class Training(Protocol):
     epoch: int
-    """How many are done."""
+    """The number of epochs that are done."""
 
     def train_epoch(self) -> float: ...
 
@@ -23,7 +23,7 @@ class Training(Protocol):
 
 
 def dump_state(training: Training) -> bytes:
-    """For Python to write, since PyTorch's own writer does not say that the disk is full."""
+    """A training's state as bytes. PyTorch's own file writer would not report a full disk."""
     content = io.BytesIO()
     torch.save(training.state_dict(), content)
     return content.getvalue()
@@ -50,6 +50,6 @@ def train_resumably(training: Training, name: str, epochs: int, folder: Path) ->
 
 
 def forget_progress(folder: Path) -> None:
-    # The pattern takes in the draft of a builder that was killed while it wrote.
+    # The pattern also matches the half-written file of a builder that was killed.
     for path in folder.glob("*progress.pt*"):
         path.unlink()

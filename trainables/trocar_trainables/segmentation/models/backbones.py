@@ -53,7 +53,7 @@ class Backbone(nn.Module):
         self._channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(getattr(config, key)).view(1, 3, 1, 1))
-        self.register_load_state_dict_pre_hook(_match_activations)
+        self.register_load_state_dict_pre_hook(_match_activations)  # type: ignore[no-untyped-call]
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """`images` are already padded."""

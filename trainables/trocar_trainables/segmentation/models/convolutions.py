@@ -45,10 +45,16 @@ class _Conv3x3(nn.Conv2d):
 
 
 def speed_up_convolutions(network: nn.Module) -> None:
-    for layer in network.modules():
+    """Replace each plain 3×3 convolution by a faster one that has the very same parameters."""
+    for name, layer in list(network.named_modules()):
         if (
             type(layer) is nn.Conv2d
             and (layer.kernel_size, layer.groups, layer.padding_mode) == ((3, 3), 1, "zeros")
             and isinstance(layer.padding, tuple)
+            # Weight normalisation replaces `weight` by other parameters, and is left alone.
+            and {key for key, _ in layer.named_parameters()} - {"bias"} == {"weight"}
         ):
-            layer.__class__ = _Conv3x3
+            geometry: Any = layer.stride, layer.padding, layer.dilation
+            faster = _Conv3x3(layer.in_channels, layer.out_channels, 3, *geometry, device="meta")
+            faster.weight, faster.bias = layer.weight, layer.bias
+            network.set_submodule(name, faster)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import torch
-from timm.layers import resample_abs_pos_embed
+from timm.layers.pos_embed import resample_abs_pos_embed
 from torch import Tensor
 
 from trocar_trainables.errors import InputError

@@ -86,7 +86,7 @@ class FeatureStore:
                     for batch in frames.batches(draws, device):
                         context.heartbeat()
                         maps = _encode(network(), batch.frames, view, precision)
-                        file.write(torch.cat([m.flatten(1) for m in maps], 1).cpu().numpy())
+                        file.write(torch.cat([m.flatten(1) for m in maps], 1).cpu().numpy().data)
             except OSError:
                 (folder / _FEATURES).unlink(missing_ok=True)  # It would keep the disk full.
                 raise

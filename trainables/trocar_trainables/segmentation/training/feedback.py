@@ -13,7 +13,7 @@ from trocar_trainables.segmentation.metrics.iou import class_iou, confusion_matr
 
 
 class Feedback:
-    """Tells a sampler each batch's IoU a step later, when the device has long finished it."""
+    """Passes each batch's IoU on one step late, by when the device has finished computing it."""
 
     def __init__(self, observe: Callable[[NDArray[np.float64]], None]) -> None:
         self._observe = observe
