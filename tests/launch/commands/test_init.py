@@ -64,6 +64,9 @@ def test_the_space_runs_from_another_folder_with_color_masks(tmp_path):
         "name": "class 2",
         "color": "#ff0000",
     }
+    with Image.open(tmp_path / "work/trocar-preview.png") as preview:
+        shown = {color for _, color in preview.getcolors(preview.width * preview.height)}
+    assert {(255, 0, 0), (0, 0, 255)} <= shown
     overrides = ["params.weights=none", "budget.epochs=1"]
     assert 0 <= trocar.train(space, overrides, home=tmp_path / "home")["value"] <= 1
     with pytest.raises(InputError, match="already has"):

@@ -16,7 +16,7 @@ BOTH = [("wall", 4, "#0a0b0c"), ("L-hook 2", 9, "#ff0000")]
     [
         ("labels.json", {"wall": 4, "L-hook 2": 9}, IDS),
         ("Label_Map.JSON", {"4": "wall", "9": "L-hook 2"}, IDS),
-        ("class_colors.json", {"wall": [10, 11, 12], "L-hook 2": "#FF0000"}, COLORED),
+        ("class_colors.json", {"wall": [10.0, 11, 12], "L-hook 2": "#FF0000"}, COLORED),
         ("meta.json", {"classes": [{"title": n, "color": c + "80"} for n, _, c in BOTH]}, COLORED),
         ("config.json", {"labels": {n: {"id": i, "color": c} for n, i, c in BOTH}}, BOTH),
         ("classes.yaml", "names:\n  4: wall\n  9: L-hook 2\n", IDS),
@@ -54,6 +54,12 @@ def test_faulty_lists_are_refused(study, content, cause):
     study.save("labels.json", content)
     with pytest.raises(InputError, match=rf"labels\.json: .*{cause}"):
         study.init()
+
+
+def test_one_faulty_line_is_refused(study):
+    study.save("labelmap.txt", "background:0,0,0::\nliver:250,50::\nhook:1,2,3::")
+    with pytest.raises(InputError, match="the line 'liver:250,50::' is not written like"):
+        find_class_lists(Folder(study.root, Options()))
 
 
 @pytest.mark.parametrize("colored", [False, True])

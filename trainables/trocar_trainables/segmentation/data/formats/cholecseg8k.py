@@ -2,7 +2,7 @@
 
 from trocar_trainables.segmentation.data.formats import folders
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder
-from trocar_trainables.segmentation.data.formats.shared.naming import with_listed_classes
+from trocar_trainables.segmentation.data.formats.shared.listed_classes import with_listed_classes
 from trocar_trainables.segmentation.data.formats.shared.pairing import Group
 from trocar_trainables.segmentation.data.formats.shared.reading import Reading
 from trocar_trainables.segmentation.data.listing import SemanticClass

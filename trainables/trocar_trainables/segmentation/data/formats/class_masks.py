@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.black_and_white import open_restored
 from trocar_trainables.segmentation.data.formats.shared.class_lists import find_class_lists
+from trocar_trainables.segmentation.data.formats.shared.class_table import ClassTable, Label
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
-from trocar_trainables.segmentation.data.formats.shared.labels import ClassTable, Label
 from trocar_trainables.segmentation.data.formats.shared.names import (
     ROLE_WORDS,
     named_splits,

@@ -16,9 +16,9 @@ from pydantic import TypeAdapter
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.class_lists import read_color
+from trocar_trainables.segmentation.data.formats.shared.class_table import Label
 from trocar_trainables.segmentation.data.formats.shared.finding import FrameFinder
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
-from trocar_trainables.segmentation.data.formats.shared.labels import Label
 from trocar_trainables.segmentation.data.formats.shared.names import folder_splits, named_splits
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.formats.shared.shapes import (
@@ -101,17 +101,17 @@ def fill(segmentation: Any, size: Size) -> Region:
             return np.zeros((height, width), np.bool_)
         return _decode(coco_masks.merge(coco_masks.frPyObjects(polygons, height, width)))
     runs = segmentation.get("counts")
-    if (stated := segmentation.get("size")) != [height, width]:
+    if (stated := list(map(int, segmentation.get("size", ())))) != [height, width]:
         raise ValueError(f"its run lengths are for the size {stated}, not [{height}, {width}]")
     if isinstance(runs, str):
-        region = _decode(segmentation)
+        region = _decode({"size": stated, "counts": runs})
         # pycocotools does not notice runs that end early, so encode them again to compare.
         if runs.encode().startswith(
             coco_masks.encode(np.asfortranarray(region, np.uint8))["counts"]
         ):
             return region
-    elif isinstance(runs, list) and sum(runs) == width * height and min(runs) >= 0:
-        return _decode(coco_masks.frPyObjects(segmentation, height, width))
+    elif sum(runs := list(map(int, runs or ()))) == width * height and min(runs) >= 0:
+        return _decode(coco_masks.frPyObjects({"size": stated, "counts": runs}, height, width))
     raise ValueError("its run lengths do not add up to the frame's pixels")
 
 

@@ -12,9 +12,9 @@ from defusedxml import ElementTree
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats import coco
 from trocar_trainables.segmentation.data.formats.shared.class_lists import read_color
+from trocar_trainables.segmentation.data.formats.shared.class_table import Label
 from trocar_trainables.segmentation.data.formats.shared.finding import FrameFinder
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
-from trocar_trainables.segmentation.data.formats.shared.labels import Label
 from trocar_trainables.segmentation.data.formats.shared.names import named_splits
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.formats.shared.shapes import (

@@ -11,8 +11,8 @@ from pathlib import Path
 from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.class_masks import Layer, read_layers
+from trocar_trainables.segmentation.data.formats.shared.class_table import Label
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder
-from trocar_trainables.segmentation.data.formats.shared.labels import Label
 from trocar_trainables.segmentation.data.formats.shared.names import written_words
 from trocar_trainables.segmentation.data.formats.shared.reading import Reading
 from trocar_trainables.segmentation.data.masks import open_mask

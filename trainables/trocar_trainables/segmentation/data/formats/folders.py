@@ -9,9 +9,9 @@ from pathlib import Path
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.class_masks import find_layers, read_layers
-from trocar_trainables.segmentation.data.formats.organ_folders import refuse_organ_folders
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
-from trocar_trainables.segmentation.data.formats.shared.naming import with_listed_classes
+from trocar_trainables.segmentation.data.formats.shared.listed_classes import with_listed_classes
+from trocar_trainables.segmentation.data.formats.shared.organ_folders import refuse_organ_folders
 from trocar_trainables.segmentation.data.formats.shared.pairing import (
     Group,
     count_pairs,
@@ -36,7 +36,7 @@ def read(folder: Folder) -> Reading:
             return read_layers(folder, frames, layers)
         groups = max(groups, loose, key=count_pairs)
     if not any(all(group) for group in groups):
-        raise InputError(_no_pairs(folder), *folder.notes)
+        raise InputError(_no_pairs(folder), *folder.all_notes())
     refuse_organ_folders(folder, [found[0] for owners, found in groups if owners and found])
     return with_listed_classes(folder, read_groups(folder, groups))
 

@@ -15,7 +15,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.class_lists import find_class_lists
 from trocar_trainables.segmentation.data.formats.shared.finding import FrameFinder
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
-from trocar_trainables.segmentation.data.formats.shared.naming import with_listed_classes
+from trocar_trainables.segmentation.data.formats.shared.listed_classes import with_listed_classes
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.formats.shared.shapes import (
     Annotated,

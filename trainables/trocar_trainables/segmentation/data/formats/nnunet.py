@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
-from trocar_trainables.segmentation.data.formats.shared.naming import with_listed_classes
+from trocar_trainables.segmentation.data.formats.shared.listed_classes import with_listed_classes
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 
 _SPLITS = {"tr": "train", "val": "val", "ts": "test"}

@@ -5,7 +5,7 @@ from pathlib import Path
 from trocar_trainables.common.images import is_image
 from trocar_trainables.segmentation.data.formats.shared.finding import FrameFinder
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder
-from trocar_trainables.segmentation.data.formats.shared.naming import with_listed_classes
+from trocar_trainables.segmentation.data.formats.shared.listed_classes import with_listed_classes
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.masks import VOC_VOID
 

@@ -12,8 +12,8 @@ from trocar_trainables.segmentation.data.formats.shared.class_lists import (
     find_class_lists,
     read_class_list,
 )
+from trocar_trainables.segmentation.data.formats.shared.class_table import Label
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder
-from trocar_trainables.segmentation.data.formats.shared.labels import Label
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.formats.shared.shapes import (
     Annotated,

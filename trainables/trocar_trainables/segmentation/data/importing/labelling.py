@@ -14,7 +14,7 @@ from trocar_trainables.common.images import open_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.folder import DRAWN, Folder, some
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
-from trocar_trainables.segmentation.data.importing.classes import (
+from trocar_trainables.segmentation.data.importing.legend import (
     Legend,
     find_legend,
     without_ignored,

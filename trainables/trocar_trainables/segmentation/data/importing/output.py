@@ -20,7 +20,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.manifest import read_classes
 from trocar_trainables.segmentation.data.formats.shared.folder import DRAWN, PREVIEW
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry
-from trocar_trainables.segmentation.data.importing.classes import Legend
+from trocar_trainables.segmentation.data.importing.legend import Legend
 
 _WIDTH = 320
 """The width at which the space trains, at most."""

@@ -114,9 +114,14 @@ def _panel(
         # Each name goes where its class is thickest.
         depth = distance_transform_edt(np.pad(coarse == label, 1))[1:-1, 1:-1]
         y, x = np.multiply(np.unravel_index(depth.argmax(), depth.shape), _STEP)
-        half = font().getlength(names[label]) / 2 + 2
-        place = (min(max(int(x), half), size[0] - half), min(max(int(y), 8), size[1] - 8))
-        draw.text(place, names[label], "white", font(), "mm", stroke_width=2, stroke_fill="black")
+        half = int(font().getlength(names[label]) / 2) + 2
+        x, y = min(max(int(x), half), size[0] - half), min(max(int(y), 8), size[1] - 8)
+        # A name that is larger than its area would hide it. The legend names those.
+        below = small[max(y - 6, 0) : y + 6, max(x - half, 0) : x + half]
+        if below.size and (below == label).mean() > 0.75:
+            draw.text(
+                (x, y), names[label], "white", font(), "mm", stroke_width=2, stroke_fill="black"
+            )
     pair = _side_by_side([frame, named], 2)
     return stack([_text(f"{entry.image}   ({entry.split})", pair.width), pair])
 

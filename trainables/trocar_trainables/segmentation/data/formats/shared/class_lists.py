@@ -11,8 +11,8 @@ import yaml
 from trocar_trainables.common.images import is_image
 from trocar_trainables.common.tables import NoHeaderError, read_table, read_text
 from trocar_trainables.errors import InputError
+from trocar_trainables.segmentation.data.formats.shared.class_table import Label
 from trocar_trainables.segmentation.data.formats.shared.folder import PREVIEW, Folder
-from trocar_trainables.segmentation.data.formats.shared.labels import Label
 from trocar_trainables.segmentation.data.formats.shared.names import words
 from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.segmentation.data.settings import parse_color
@@ -114,8 +114,12 @@ def read_class_list(folder: Folder, path: Path, is_list: bool = True) -> ClassLi
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(f"{file}: {str(error).rstrip('.')}.") from None
     names = [label.name for label in labels]
-    if not 0 < len(names) <= IGNORED + 1 or not all(names) or is_image(Path(names[0])):
+    if not 0 < len(names) <= IGNORED + 1 or not any(names) or is_image(Path(names[0])):
         return None
+    labels = [
+        replace(e, name=e.name or f"class {n if e.id is None else e.id}")
+        for n, e in enumerate(labels)
+    ]
     if has_ids := any(label.id is not None for label in labels):
         return ClassList(path, tuple(labels), has_ids)
     first = -1 if names[0] == "__ignore__" else 0  # labelme's lists start so.
@@ -196,6 +200,11 @@ def _from_lines(file: Path) -> list[Label]:
         # In `tool 1` and `tool 2`, the numbers are part of the names.
         if len({each["name"] for each in labels}) == len(lines):
             return [_from_record(each) for each in labels]
+    # As plain names, the lines of a list with one faulty line would lose their ids and colours.
+    for form in _LINES[:-1]:
+        odd = [line for line in lines if not re.fullmatch(form, line)]
+        if 0 < len(odd) <= len(lines) / 2:
+            raise ValueError(f"the line {odd[0]!r} is not written like the others. Mend it")
     is_table = file.suffix.lower() != ".txt" and any(re.search("[,;\t]", line) for line in lines)
     return [] if is_table else [Label(line) for line in lines]
 
@@ -204,6 +213,7 @@ def read_color(value: Sequence[Any]) -> str:
     """`#rrggbb` from text or a list of numbers. Opacity is dropped. Raises `ValueError`."""
     if not isinstance(value, str):
         value = " ".join(map(str, value[:3])) if isinstance(value, list) else str(value)
+        value = re.sub(r"\.0\b", "", value)
     text = value.strip()
     return parse_color(text[:7] if re.fullmatch(r"#\w{8}", text) else text)
 

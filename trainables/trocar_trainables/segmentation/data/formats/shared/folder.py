@@ -52,6 +52,7 @@ class Folder:
         self.images = [path for path in self.files if is_image(path)]
         self.used: set[Path] = set()
         """The images that a reader has accounted for, besides its entries' own files."""
+        self._empty: set[Path] = set()
         self._remarks: dict[str, tuple[int, Path]] = {}
 
     @cached_property
@@ -70,10 +71,15 @@ class Folder:
         self._remarks[text] = count + 1, first
 
     def all_notes(self) -> list[str]:
-        return self.notes + [
-            f"{text} ({counted(count, 'frame')}, such as {first})."
-            for text, (count, first) in self._remarks.items()
-        ]
+        empty = [f"Left out empty files: {some(sorted(self._empty))}."] * bool(self._empty)
+        return (
+            self.notes
+            + empty
+            + [
+                f"{text} ({counted(count, 'frame')}, such as {first})."
+                for text, (count, first) in self._remarks.items()
+            ]
+        )
 
     def json_files(self, *keys: str) -> Iterator[tuple[Path, dict[str, Any]]]:
         """The JSON objects among `labels` whose text has any of these keys."""
@@ -81,7 +87,9 @@ class Folder:
         for path in progress(files, "Reading JSON files"):
             # Without the zeros, UTF-16 can be searched like UTF-8.
             text = self.read(path).replace(b"\0", b"")
-            if any(f'"{key}"'.encode() in text for key in keys):
+            if not text:
+                self._empty.add(path)
+            elif any(f'"{key}"'.encode() in text for key in keys):
                 del text
                 if isinstance(document := self.read_json(path), dict):
                     yield path, document

@@ -12,8 +12,8 @@ from trocar_trainables.segmentation.data.formats.shared.class_lists import (
     ClassList,
     find_class_lists,
 )
+from trocar_trainables.segmentation.data.formats.shared.class_table import ClassTable
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
-from trocar_trainables.segmentation.data.formats.shared.labels import ClassTable
 from trocar_trainables.segmentation.data.formats.shared.reading import Reading
 from trocar_trainables.segmentation.data.masks import BLACK, WHITE, open_mask
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.manifest import label_classes
+from trocar_trainables.segmentation.data.formats.shared.class_table import marks_unlabelled
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
-from trocar_trainables.segmentation.data.formats.shared.labels import marks_unlabelled
 from trocar_trainables.segmentation.data.formats.shared.reading import Reading
 from trocar_trainables.segmentation.data.importing.scanning import Scan, too_many_values
 from trocar_trainables.segmentation.data.listing import SemanticClass, is_background

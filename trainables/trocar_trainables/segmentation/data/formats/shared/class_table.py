@@ -1,6 +1,7 @@
 """Classes as a format declares them, and merging the declarations of several files."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -58,7 +59,9 @@ class ClassTable:
             if number is None or number in self._taken or not 0 <= number <= LARGEST_ID:
                 used = self._taken | self._wanted
                 number = next(n for n in itertools.count(1) if n not in used)
-            name, groups = " ".join(label.name.split()), (label.group,) if label.group else ()
+            # A table cannot hold control characters, nor a class without a name.
+            name = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", label.name).split())
+            name, groups = name or f"class {number}", (label.group,) if label.group else ()
             self._classes[key] = SemanticClass(number, name, groups, color)
             self._taken |= {number, color or number}
         return self._classes[key]
