@@ -114,7 +114,7 @@ def read_levels(path: Path, labelled: bool = True) -> NDArray[Any]:
     image = open_image(path, labelled)
     levels = _upright_rgb(image)
     if image.info.get(_HAS_LOW_BYTES):
-        return levels.astype(np.uint16) << 8 | _upright_rgb(open_image(path, low_bytes=True))
+        levels = levels.astype(np.uint16) << 8 | _upright_rgb(open_image(path, low_bytes=True))
     return levels
 
 
@@ -125,7 +125,8 @@ def to_8_bits(levels: NDArray[Any], bits: int) -> NDArray[np.uint8]:
     """
     if levels.dtype == np.uint8:
         return levels
-    return (levels >> (bits if int(levels.max()) < 2**bits else 16) - 8).astype(np.uint8)
+    used = bits if int(levels.max()) < 2**bits else 16
+    return np.asarray(levels >> (used - 8), np.uint8)
 
 
 def bits_needed(brightest: int) -> int:

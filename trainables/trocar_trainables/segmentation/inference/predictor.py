@@ -78,7 +78,8 @@ def _decode(text: str, bits: int) -> NDArray[np.uint8]:
             levels = levels.astype(np.uint16) << 8 | _upright_rgb(low)
         if levels.dtype == np.uint8:
             return levels
-        return (levels >> (bits if int(levels.max()) < 2**bits else 16) - 8).astype(np.uint8)
+        used = bits if int(levels.max()) < 2**bits else 16
+        return np.asarray(levels >> (used - 8), np.uint8)
     except (OSError, SyntaxError, TypeError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"`image` must be a whole image file in base64 ({error}).") from error
 

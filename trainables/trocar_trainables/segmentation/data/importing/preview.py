@@ -40,7 +40,8 @@ def draw_preview(
     Faulty frames are passed over, since `trocar check` lists them all. Raises `InputError` if
     every frame that was tried is faulty.
     """
-    samples, problems = {}, []
+    samples = {}
+    problems: list[str] = []
     for row in itertools.islice(_candidates(labelled.shown), _MOST_TRIED):
         try:
             samples[row] = _load(entries[row], row, labelled, output)

@@ -72,7 +72,8 @@ def _open_if_sharp(file: Path) -> StoredMask:
 
 def _scan_all(files: Sequence[Path], opener: Callable[[Path], StoredMask]) -> list[Scan]:
     shared = functools.cache(lambda scan: scan)  # Most scans are equal, so keep one of each.
-    scans, problems = [], []
+    scans = []
+    problems: list[str] = []
     for file in progress(files, "Reading masks"):
         try:
             mask = opener(file)
