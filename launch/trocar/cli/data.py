@@ -42,7 +42,7 @@ from trocar.cli.base import home_option, json_option, main, space_arguments
     help="What to do with frames that have no labels.",
 )
 @click.option(
-    "--same-class", is_flag=True, help="Folders with frames of their own all mark one class."
+    "--same-class", is_flag=True, help="Masks that seem to mark different classes mark one."
 )
 @click.option("--out", type=click.Path(path_type=Path), help="Where to write. [default: FOLDER]")
 def init(folder: Path, **options: Any) -> None:

@@ -49,7 +49,8 @@ def init(
         test: The test videos.
         resplit: Disregard the data's own splits, and deal out whole videos.
         unlabelled: Whether frames without labels are left out, or show only background.
-        same_class: Folders that each have their own frames all mark the same class.
+        same_class: Masks all mark the same class, though they lie in differently named folders,
+            or hold 1 in some files and 255 in others.
         out: The folder to write to. By default, `folder` itself.
 
     Returns:

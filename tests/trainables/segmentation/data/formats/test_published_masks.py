@@ -1,5 +1,7 @@
 """The layouts of mask files that tools and public data sets use."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -168,6 +170,19 @@ def test_a_mask_for_each_class(study, frame, mask, options):
     assert_reads(study.init(**options), made)
 
 
+def test_numbered_classes_with_a_white_border(study):
+    made = study.lay_out(shots(frames=4), mask=None)
+    expected = [
+        np.array(["background", "organ 1", "organ 2", "organ 3"], object)[s.labels] for s in made
+    ]
+    for shot, names in zip(made, expected, strict=True):
+        names[[0, -1]] = names[:, [0, -1]] = None
+        for label in (1, 2, 3):
+            inside = (shot.labels == label)[1:-1, 1:-1]
+            study.save(f"masks/{shot.name}_organ{label}.png", np.pad(inside, 1, constant_values=1))
+    assert_reads(study.init(), expected)
+
+
 def test_the_right_kidney_is_not_the_right_cameras(study):
     made = study.lay_out(shots(), "left_frames/{s.name}.png", None)
     study.lay_out(made, "right_frames/{s.name}.png", None)
@@ -201,6 +216,7 @@ def test_several_masks_of_the_same_things_are_no_classes(study, kinds):
         "{organ}/{s.video}/{kind}{s.number}",
         "{kind}s/{organ}/{s.name}",
         "0{n}_{organ}/{kind}s/{s.name}",
+        "{kind}s/{organ}_{s.name}",
     ],
 )
 def test_folders_that_each_label_their_own_organ_are_refused(study, place):
@@ -210,9 +226,12 @@ def test_folders_that_each_label_their_own_organ_are_refused(study, place):
             for kind in ("image", "mask")
         )
         study.lay_out(shots(seed=n), frame, mask, lambda shot: shot.white)
-    with pytest.raises(InputError, match=r"liver, \w*spleen each have their own frames"):
+    with pytest.raises(InputError, match=r"liver.* \w*spleen.* each have their own") as caught:
         study.init()
+    one = re.search("--images '(.*?)'", str(caught.value))[1]
     pattern = r"video\d|/\d/"
+    only = study.init(images=one, video_pattern=f"({pattern})", out=study.root.parent / "one")
+    assert len(only.samples) == 8
     assert len(study.init(same_class=True, video_pattern=f"({pattern})").samples) == 16
 
 

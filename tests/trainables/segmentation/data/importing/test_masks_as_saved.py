@@ -86,6 +86,13 @@ def test_a_white_border_is_ignored_even_where_white_is_a_class(study, said, pain
     assert "7 masks have a white border" in said()
 
 
+def test_a_class_that_is_1_in_some_masks_and_255_in_others(study):
+    made = study.lay_out(shots(), paint=lambda s: s.white if s.video < 3 else s.white // 255)
+    with pytest.raises(InputError, match=r"only 0 and 1.*only 0 and 255.*--same-class"):
+        study.init()
+    assert_reads(study.init(same_class=True), [numbered(shot.white) for shot in made])
+
+
 def test_a_white_background_is_no_border(study):
     made = study.lay_out(shots(), paint=lambda shot: ~shot.white)
     assert_reads(study.init(), [numbered(~shot.white) for shot in made])

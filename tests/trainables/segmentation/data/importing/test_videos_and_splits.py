@@ -97,6 +97,12 @@ def test_links_are_followed_once_and_broken_ones_are_named(study, said):
         assert part in told
 
 
+def test_a_link_beside_its_own_folder_is_no_second_kind_of_mask(study):
+    study.lay_out(shots())
+    (study.root / "labels").symlink_to("masks")
+    assert len(study.init().samples) == 8
+
+
 def test_frames_without_masks_need_a_decision(study):
     study.lay_out(shots(frames=3))
     (study.root / "masks/video2_1.png").unlink()

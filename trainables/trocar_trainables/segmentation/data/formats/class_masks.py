@@ -12,7 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.segmentation.data.formats.shared.black_and_white import open_restored
+from trocar_trainables.segmentation.data.formats.shared.black_and_white import (
+    find_border,
+    open_restored,
+)
 from trocar_trainables.segmentation.data.formats.shared.class_lists import find_class_lists
 from trocar_trainables.segmentation.data.formats.shared.class_table import ClassTable, Label
 from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
@@ -50,18 +53,25 @@ def find_layers(frames: Sequence[Path], masks: Sequence[Path]) -> dict[Path, lis
         # Otherwise the masks of `right kidney` would be taken for those of the right camera.
         frames = [frame for frame in frames if "right" not in words(frame.parent.name)]
     by_words = {_key(_tokens(frame, ROLE_WORDS)): frame for frame in frames}
-    layers: dict[Path, list[Layer]] = defaultdict(list)
+    # A place is how many words come before a class's name, and how many after it.
+    options: dict[Path, dict[tuple[int, int], tuple[Path, str]]] = defaultdict(dict)
+    named: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)
     for mask in masks:
         # `left` says which camera took a frame, but here it may be part of `left kidney`.
         tokens = _tokens(mask, ROLE_WORDS - {"left"})
         key = _key(tokens)
-        spans = (
-            (start, start + n) for n in range(1, len(key) + 1) for start in range(len(key) - n + 1)
-        )
-        for start, end in spans:
+        for start, end in itertools.combinations(range(len(key) + 1), 2):
             if frame := by_words.get(key[:start] + key[end:]):
-                layers[frame].append(Layer(" ".join(tokens[start:end]), mask))
-                break
+                name, place = " ".join(tokens[start:end]), (start, len(key) - end)
+                options[mask][place] = frame, name
+                named[place][name] += 1
+    # In `a_0_class1`, leaving out `0 class` also gives a frame's name. The right place fits the
+    # most masks, with the fewest names.
+    ranks = {place: (each.total(), -len(each), place) for place, each in named.items()}
+    layers: dict[Path, list[Layer]] = defaultdict(list)
+    for mask, found in options.items():
+        frame, name = found[max(found, key=ranks.__getitem__)]
+        layers[frame].append(Layer(name, mask))
     names = {folded(layer.name) for each in layers.values() for layer in each}
     return layers if len(names) > 1 and not all(map(named_splits, names)) else {}
 
@@ -74,9 +84,8 @@ def read_layers(
 ) -> Reading:
     """A reading whose masks join each frame's layers. `labels` gives ids to some classes."""
     names = {folded(layer.name): layer.name for each in layers.values() for layer in each}
-    if sum(bool(_KINDS.search(name)) for name in names) >= len(names) / 2 or _repeat_each_other(
-        folder, layers
-    ):
+    kinds = [name for name in names if _KINDS.search(name)]
+    if len(kinds) >= len(names) / 2 or _repeat_each_other(folder, layers):
         raise InputError(
             f"{folder.root}: frames have several kinds of mask ({some(names.values())}). Say which "
             "to use with --masks GLOB, as in --masks '*_watershed_mask.png'."
@@ -93,11 +102,16 @@ def read_layers(
     ]
     found = (Label(names[key], 0 if is_background(key) else None) for key in sorted(names))
     table = ClassTable([*labels, *listed, *found])
-    background = table.background().id
+    background, unlabelled = table.background().id, table.unlabelled().id
+    if max(map(len, layers.values())) == 1:
+        folder.notes.append(
+            "No frame has masks of two classes. If a frame shows a class that it has no mask for, "
+            "training takes that for background."
+        )
     folder.used |= {layer.file for each in layers.values() for layer in each}
     places = {frame.parent for frame in layers}
     entries = [
-        Entry(frame, functools.partial(_join, folder, layers[frame], table, background))
+        Entry(frame, functools.partial(_join, folder, layers[frame], table, background, unlabelled))
         if frame in layers
         else Entry(frame, None)
         for frame in frames
@@ -144,15 +158,22 @@ def _repeat_each_other(folder: Folder, layers: Mapping[Path, Sequence[Layer]]) -
 
 
 def _join(
-    folder: Folder, layers: Sequence[Layer], table: ClassTable, background: int
+    folder: Folder, layers: Sequence[Layer], table: ClassTable, background: int, unlabelled: int
 ) -> NDArray[np.uint16]:
     regions = [(table[name].id, region) for name, region in _regions(folder, layers)]
     ids = np.full(regions[0][1].shape, background, np.uint16)
+    borders = [find_border(region) for _, region in regions]
+    has_border = all(full for full, _ in borders) and any(thin for _, thin in borders)
     overlap = False
     for number, region in sorted(regions, key=lambda each: -int(each[1].sum())):
+        if has_border:
+            region[[0, -1]] = region[:, [0, -1]] = False
         if number != background:
             overlap = overlap or not np.isin(ids[region], (background, number)).all()
             ids[region] = number
+    if has_border:
+        ids[[0, -1]] = ids[:, [0, -1]] = unlabelled
+        folder.remark("The masks' white border of one pixel is ignored", layers[0].file)
     if overlap:
         folder.remark("Where classes overlap, the smaller one is on top", layers[0].file)
     return ids

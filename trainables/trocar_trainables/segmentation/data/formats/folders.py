@@ -25,7 +25,11 @@ from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Re
 def read(folder: Folder) -> Reading:
     """Pair the folder's images. This is the last reader, so it refuses what it cannot read."""
     frames, masks = frames_and_masks(folder)
-    groups = group_exactly(folder, frames, masks)
+    groups = [
+        (_distinct(folder, owners), _distinct(folder, found))
+        for owners, found in group_exactly(folder, frames, masks)
+    ]
+    masks = [mask for _, found in groups for mask in found]
     paired = sum(len(found) for owners, found in groups if owners)
     if paired < len(masks) and frames:
         layers = {} if paired else find_layers(frames, masks)
@@ -45,10 +49,10 @@ def read_groups(folder: Folder, groups: Sequence[Group]) -> Reading:
     """A reading of the groups. Folders of frames that have no masks at all are left out."""
     labelled = {frame.parent for frames, masks in groups for frame in frames if masks}
     kept = [([f for f in frames if f.parent in labelled], masks) for frames, masks in groups]
+    if folder.options.images:  # The other masks are those of frames that it left out.
+        kept = [group for group in kept if group[0]]
     spare = [masks[-1] for frames, masks in kept if len(masks) > len(frames)]
-    if len(spare) >= sum(bool(frames) for frames, _ in kept) and not (
-        folder.options.images and folder.options.masks
-    ):
+    if len(spare) >= sum(bool(frames) for frames, _ in kept):
         raise InputError(
             f"{folder.root}: frames have several kinds of mask, such as {spare[-1]}. Say which to "
             "use with --masks GLOB, as in --masks '*_watershed_mask.png'."
@@ -58,6 +62,15 @@ def read_groups(folder: Folder, groups: Sequence[Group]) -> Reading:
     from_roboflow = any(".rf." in entry.image.name for entry in entries)
     title = "Roboflow's export of masks" if from_roboflow else "frames and masks, paired by name"
     return Reading(title, entries, unlabelled="unknown", official_splits=from_roboflow)
+
+
+def _distinct(folder: Folder, paths: list[Path]) -> list[Path]:
+    """The paths without those that only a linked folder tells from another."""
+    if len(paths) < 2:
+        return paths
+    return list(
+        {((folder.root / each.parent).resolve(), each.name): each for each in paths}.values()
+    )
 
 
 def _refuse_odd_groups(folder: Folder, groups: Sequence[Group]) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,12 +19,11 @@ from trocar_trainables.segmentation.data.importing.legend import (
     without_ignored,
 )
 from trocar_trainables.segmentation.data.importing.output import Output
-from trocar_trainables.segmentation.data.importing.scanning import scan_masks
+from trocar_trainables.segmentation.data.importing.scanning import Opener, scan_masks
 from trocar_trainables.segmentation.data.listing import IGNORED, is_background
 from trocar_trainables.segmentation.data.masks import (
     BLACK,
     WHITE,
-    StoredMask,
     label_of,
     open_mask,
     usual_readings,
@@ -84,7 +82,7 @@ def _read_files(
         for row, e in enumerate(reading.entries)
         if isinstance(e.mask, Path)
     }
-    scans, opener = scan_masks(list(rows.values()))
+    scans, opener = scan_masks(folder, list(rows.values()))
     legend = find_legend(folder, reading, list(rows.values()), scans)
     held = Counter(scan.values for scan in scans)
     labels, read = legend.labels, legend.read(held)
@@ -96,11 +94,6 @@ def _read_files(
         folder.notes.append(
             f"{len(edged):,} masks have a white border of one pixel, as some annotation programs "
             "draw. It is unlabelled, and is ignored."
-        )
-    if opener is not open_mask:
-        folder.notes.append(
-            "The masks are black and white, with noise from JPEG compression or scaling. Levels "
-            "from 128 up are taken as white, and the others as black."
         )
     white_is_class = any(found[scan.values][scan.white or 0] != IGNORED for scan in edged)
     if opener is not open_mask or (has_border and white_is_class):
@@ -124,7 +117,7 @@ def _read_files(
 
 
 def _mend(
-    opener: Callable[[Path], StoredMask],
+    opener: Opener,
     file: Path,
     labels: dict[str, int],
     usual: dict[str, str],
@@ -153,7 +146,9 @@ def _all_background(folder: Folder, entry: Entry, legend: Legend) -> NDArray[Any
 def _check_classes(folder: Folder, legend: Legend, seen: frozenset[int]) -> None:
     if len(seen) < 2:
         raise InputError(
-            "the masks hold one value only, so there is nothing to segment.", *folder.all_notes()
+            "the masks hold one value only, so there is nothing to segment. If they mark things by "
+            "transparency alone, export them with a grey or colour for each class.",
+            *folder.all_notes(),
         )
     if len(legend.classes) > IGNORED:
         raise InputError(f"the data has {len(legend.classes)} classes, and {IGNORED} is the most.")

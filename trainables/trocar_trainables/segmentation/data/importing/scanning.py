@@ -12,9 +12,11 @@ from trocar_trainables.common.images import open_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.black_and_white import (
     are_black_and_white,
+    find_border,
     may_be_blurred,
     thresholded,
 )
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.masks import (
     WHITE,
     MaskValues,
@@ -24,6 +26,8 @@ from trocar_trainables.segmentation.data.masks import (
 )
 from trocar_trainables.segmentation.data.survey import merge_alike
 from trocar_trainables.support.progress import progress
+
+Opener = Callable[[Path], StoredMask]
 
 MOST_VALUES = 256
 _MANY_SPECKS = 8
@@ -50,13 +54,45 @@ class _BlurredError(Exception):
     """A mask may be black and white under noise, which only all masks together can show."""
 
 
-def scan_masks(files: Sequence[Path]) -> tuple[list[Scan], Callable[[Path], StoredMask]]:
-    """Scan every mask. Also returns how they were opened: `thresholded` or `open_mask`."""
+def scan_masks(folder: Folder, files: Sequence[Path]) -> tuple[list[Scan], Opener]:
+    """Scan every mask. Also returns how they were opened, which is `open_mask` if as they are."""
+    opener: Opener = open_mask
     try:
-        return _scan_all(files, _open_if_sharp), open_mask
+        scans = _scan_all(files, _open_if_sharp)
     except _BlurredError:
-        opener = thresholded if are_black_and_white(_images(files)) else open_mask
+        if are_black_and_white(_images(files)):
+            opener = thresholded
+            folder.notes.append(
+                "The masks are black and white, with noise from JPEG compression or scaling. "
+                "Levels from 128 up are taken as white, and the others as black."
+            )
         return _scan_all(files, opener), opener
+    if not folder.options.classes and (examples := _ones_and_whites(files, scans)):
+        if not folder.options.same_class:
+            raise InputError(
+                f"some masks hold only 0 and 1, such as {examples[0]}, and others only 0 and 255, "
+                f"such as {examples[1]}. If both mark the same class, give --same-class. "
+                "Otherwise list the classes with --classes FILE; 255 is ignored if it is not there."
+            )
+        return _scan_all(files, _open_as_white), _open_as_white
+    return scans, opener
+
+
+def _ones_and_whites(files: Sequence[Path], scans: Sequence[Scan]) -> list[Path]:
+    """A mask of 0 and 1, and one of 0 and 255, if all masks are of these two kinds."""
+    examples = {}
+    for file, scan in zip(files, scans, strict=True):
+        marks = tuple(each for each in scan.values.ids or scan.values.colors if each != "0")
+        if marks != ("255",) or scan.white_inside:
+            examples[marks] = file
+    examples.pop((), None)
+    return [examples["1",], examples["255",]] if set(examples) == {("1",), ("255",)} else []
+
+
+def _open_as_white(file: Path) -> StoredMask:
+    mask = open_mask(file)
+    levels = np.array([0 if each == "0" else 255 for each in mask.values.ids], np.uint8)
+    return open_mask(file, Image.fromarray(levels.take(mask.places)))
 
 
 def _images(files: Sequence[Path]) -> Iterator[Image.Image]:
@@ -70,7 +106,7 @@ def _open_if_sharp(file: Path) -> StoredMask:
     return mask
 
 
-def _scan_all(files: Sequence[Path], opener: Callable[[Path], StoredMask]) -> list[Scan]:
+def _scan_all(files: Sequence[Path], opener: Opener) -> list[Scan]:
     shared = functools.cache(lambda scan: scan)  # Most scans are equal, so keep one of each.
     scans = []
     problems: list[str] = []
@@ -106,12 +142,8 @@ def _scan(mask: StoredMask) -> Scan:
     else:
         return Scan(values, speckled=speckled)
     is_white = places == white
-    inside = is_white[1:-1, 1:-1]
-    edge, next_to_edge = (
-        each.size > 0 and bool(each[[0, -1]].all() and each[:, [0, -1]].all())
-        for each in (is_white, inside)
-    )
-    return Scan(values, white, bool(inside.any()), edge, edge and not next_to_edge, speckled)
+    inside = bool(is_white[1:-1, 1:-1].any())
+    return Scan(values, white, inside, *find_border(is_white), speckled)
 
 
 def _is_speckled(mask: StoredMask) -> bool:

@@ -1,4 +1,4 @@
-"""Restoring black-and-white masks that JPEG compression or smooth scaling has blurred."""
+"""Traces in black-and-white masks: blurring by JPEG or by scaling, and a white border."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -55,6 +55,15 @@ def open_restored(path: Path) -> StoredMask:
     if is_jpeg(image) and 2 * _NOISE < np.asarray(image.convert("L")).max() < 128:
         raise InputError(f"{path}: a JPEG mask that is not black and white. Export it as PNG.")
     return thresholded(path, image)
+
+
+def find_border(white: NDArray[np.bool_]) -> tuple[bool, bool]:
+    """Whether a mask's outermost pixels are all white, and if so only one deep anywhere."""
+    outer, inner = (
+        each.size > 0 and bool(each[[0, -1]].all() and each[:, [0, -1]].all())
+        for each in (white, white[1:-1, 1:-1])
+    )
+    return outer, outer and not inner
 
 
 def _even_pixels(levels: NDArray[np.uint8]) -> int:

@@ -41,15 +41,20 @@ def refuse_organ_folders(folder: Folder, masks: Sequence[Path]) -> None:
     for mask in masks:
         for depth, part in enumerate(part for part in mask.parts[:-1] if _subject(part)):
             levels[depth][part].append(mask)
+    in_names = [" ".join(filter(_THINGS.search, words(mask.stem))) for mask in masks]
+    if all(in_names):  # As in `liver_01.png` and `colon_01.png`.
+        for name, mask in zip(in_names, masks, strict=True):
+            levels[-1][f"{name}*"].append(mask)
     for places in levels.values():
         if _may_name_classes(places, folder.options.video_pattern):
             single = [name for name, found in places.items() if _mark_one_class(folder, found)]
             if len(single) > max(1, len(places) / 2):
                 raise InputError(
-                    f"{folder.root}: the folders {some(single, 20)} each have their own frames, "
+                    f"{folder.root}: {some(single, 20)} each have their own frames, "
                     "and masks of one class. If that is another class in each, a mask's black "
-                    "hides the other classes, and the folders cannot be joined. Run init on one "
-                    f"of them, such as {single[0]}. If all mark the same class, give --same-class."
+                    "hides the other classes, and they cannot be joined. Run init on one "
+                    f"folder, or pick one as in --images {single[0]!r}. If all mark the same "
+                    "class, give --same-class."
                 )
 
 

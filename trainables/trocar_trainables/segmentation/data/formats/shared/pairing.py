@@ -31,7 +31,10 @@ def frames_and_masks(folder: Folder) -> Group:
     if folder.options.masks:
         masks = set(filter(is_image, folder.labels))
     elif folder.options.images:
-        masks = named.difference(folder.frames) or set(folder.images).difference(folder.frames)
+        # A glob such as `liver` or `*` picks the frames together with their masks.
+        picked = set(folder.frames)
+        masks = named if picked - named else named - picked
+        masks = masks or set(folder.images) - picked
     else:
         masks = named
     others = masks if folder.options.images else masks | named
