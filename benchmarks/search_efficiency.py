@@ -1,6 +1,6 @@
 """How many epochs trocar's search needs to match stock Ray Tune with Optuna.
 
-It replays recorded learning curves, so nothing is trained. docs/search.md gives the method.
+It replays recorded learning curves, so nothing is trained. docs/benchmarks.md gives the method.
 """
 
 import json
@@ -13,7 +13,7 @@ import click
 import numpy as np
 from search_replay.product import Trocar, reversed_scores
 from search_replay.replay import Strategy, replay
-from search_replay.stock import Gp, Optuna, RandomSearch, Tpe
+from search_replay.stock import Gp, Optuna, PauseAndPromote, RandomSearch, Tpe
 from search_replay.summary import Summary, curve, speedup
 from search_replay.tasks import Task
 
@@ -23,12 +23,14 @@ from trocar.store.record import Record
 from trocar_spaces.tree import Choices
 
 RANDOM, ASHA, GP = "Random", "Random + ASHA", "Optuna's GP + ASHA"
+PROMOTING = "Random + pause-and-promote"
 STOCK, FIVE = "Stock: TPE + ASHA", "Stock from the best five"
 COLD, WARM, MISLED = "trocar, cold", "trocar, warm", "trocar, warm from reversed scores"
 
 _STYLES = {
     RANDOM: ("#999999", ":"),
     ASHA: ("#999999", "--"),
+    PROMOTING: ("#555555", "-"),
     GP: ("#CC79A7", "--"),
     STOCK: ("#D55E00", "-"),
     FIVE: ("#E69F00", "--"),
@@ -62,6 +64,9 @@ def strategies(earlier: list[Task]) -> dict[str, Start]:
     return {
         RANDOM: lambda task, seed: RandomSearch(task, seed, stopping=False),
         ASHA: lambda task, seed: RandomSearch(task, seed, stopping=True),
+        PROMOTING: lambda task, seed: PauseAndPromote(
+            np.random.default_rng(seed).permutation(len(task.rows)).tolist()
+        ),
         GP: lambda task, seed: Optuna(task, seed, Gp),
         STOCK: lambda task, seed: Optuna(task, seed, Tpe),
         FIVE: lambda task, seed: Optuna(task, seed, Tpe, best_five(before(task, seed))),
@@ -76,7 +81,7 @@ def measure(name: str, start: Start, tasks: list[Task], seeds: int, keep: Path |
     """Regrets as [tasks, seeds, epochs]."""
 
     def run(task: Task, seed: int) -> Floats:
-        if not keep or name not in (RANDOM, ASHA, GP, STOCK):
+        if not keep or name not in (RANDOM, ASHA, PROMOTING, GP, STOCK):
             return replay(task, start(task, seed))
         path = keep / f"{name} {task.name} {seed}.npy"
         if not path.exists():
@@ -99,6 +104,7 @@ def read_tasks(context: click.Context, option: click.Parameter, folder: Path) ->
     "--earlier", type=_FOLDER, required=True, callback=read_tasks, help="Tables to warm-start from."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print only the two speed-ups.")
+@click.option("--brief", is_flag=True, help="Run only trocar and the two main baselines.")
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="A picture to write.")
 @click.option("--seeds", type=click.IntRange(1), default=16, show_default=True)
 @click.option(
@@ -109,6 +115,7 @@ def main(
     tasks: list[Task],
     earlier: list[Task],
     as_json: bool,
+    brief: bool,
     plot: Path | None,
     seeds: int,
     gp_seeds: int,
@@ -117,7 +124,7 @@ def main(
     if missing := {task.family for task in tasks} - {task.family for task in earlier}:
         raise click.UsageError(f"--earlier holds no table named {min(missing)}_*.")
     starts = strategies(earlier)
-    names = [STOCK, COLD, WARM] if as_json and not plot else list(starts)
+    names = [PROMOTING, STOCK, COLD, WARM] if brief or (as_json and not plot) else list(starts)
     regrets = {
         name: measure(name, starts[name], tasks, runs, keep)
         for name in names
@@ -135,7 +142,8 @@ def main(
         click.echo(json.dumps(speedups))
     else:
         click.echo(summary.table(STOCK))
-        click.echo(f"\nWarm, against stock from the best five: {summary.speedup(WARM, FIVE)}")
+        if FIVE in regrets:
+            click.echo(f"\nWarm, against stock from the best five: {summary.speedup(WARM, FIVE)}")
 
 
 if __name__ == "__main__":

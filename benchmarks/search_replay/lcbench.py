@@ -26,14 +26,14 @@ PARAMS = {
 }
 """In the order of the model's inputs. `batch_size` and `units` are rounded before it sees them."""
 
-_RANGES = [node for node, _ in dimensions(parse_params(PARAMS)) if isinstance(node, Range)]
+RANGES = [node for node, _ in dimensions(parse_params(PARAMS)) if isinstance(node, Range)]
 _WHOLE = [0, 4, 5]
 _EPOCHS = range(1, FULL_LENGTH + 1)
 
 
 def at(positions: Sequence[float]) -> dict[str, Any]:
     """The configuration at a point of the unit cube."""
-    return {node.name: node.at(place) for node, place in zip(_RANGES, positions, strict=True)}
+    return {node.name: node.at(place) for node, place in zip(RANGES, positions, strict=True)}
 
 
 class Surrogate:

@@ -1,7 +1,8 @@
-"""The baselines: Optuna's samplers at their defaults, and the stopping rule of Ray's ASHA."""
+"""The baselines: Optuna's samplers at their defaults, and ASHA in its two forms."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,40 @@ class RandomSearch:
 
     def report(self, row: int, epoch: int, score: float, last: bool) -> bool:
         return not self._asha or self._asha.goes_on(epoch, score)
+
+
+class PauseAndPromote:
+    """ASHA as in Li et al. (2020): a trial pauses at each rung, and the best third go on later.
+
+    `rows` gives the new trials. A rung ranks by the best score so far, and the last step, which
+    is shorter, promotes 27 in 50.
+    """
+
+    _RUNGS = (1, 3, 9, 27, FULL_LENGTH)
+
+    def __init__(self, rows: Iterable[int]) -> None:
+        self._rows = iter(rows)
+        self._best: dict[int, float] = {}
+        self._scores: dict[int, dict[int, float]] = {rung: {} for rung in self._RUNGS}
+        self._paused: dict[int, int] = {}
+
+    def assign(self) -> int | None:
+        for rung, above in reversed(list(pairwise(self._RUNGS))):
+            scores = self._scores[rung]
+            for row in sorted(scores, key=lambda row: -scores[row])[: len(scores) * rung // above]:
+                if self._paused.get(row) == rung:
+                    del self._paused[row]
+                    return row
+        return next(self._rows, None)
+
+    def report(self, row: int, epoch: int, score: float, last: bool) -> bool:
+        self._best[row] = np.fmax(self._best.get(row, -math.inf), score)
+        if epoch not in self._scores:
+            return True
+        self._scores[epoch][row] = self._best[row]
+        if not last:
+            self._paused[row] = epoch
+        return False
 
 
 class Optuna:

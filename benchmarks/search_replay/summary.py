@@ -1,6 +1,6 @@
 """From regrets, as [tasks, seeds, epochs], to the benchmark's figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +9,12 @@ from trocar.search.order import Floats
 
 _RESAMPLES = 500
 
+Average = Callable[..., Floats]
 
-def curve(regrets: Floats) -> Floats:
-    """The median over seeds, then the mean over tasks."""
-    found: Floats = np.median(regrets, axis=1).mean(axis=0)
+
+def curve(regrets: Floats, average: Average = np.median) -> Floats:
+    """The average over seeds, then the mean over tasks."""
+    found: Floats = average(regrets, axis=1).mean(axis=0)
     return found
 
 
@@ -22,18 +24,31 @@ def speedup(found: Floats, baseline: Floats) -> float:
     return len(found) / (int(reached[0]) + 1) if len(reached) else 0.0
 
 
-def resampled(regrets: Floats, seed: int) -> Floats:
+def resampled(regrets: Floats, seed: int, average: Average) -> Floats:
     """Bootstrap curves, [resamples, epochs]: each task's seeds are drawn with replacement."""
     tasks, seeds, _ = regrets.shape
     draws = np.random.default_rng(seed).integers(seeds, size=(_RESAMPLES, tasks, seeds))
-    return np.array([curve(regrets[np.arange(tasks)[:, None], draw]) for draw in draws])
+    return np.array([curve(regrets[np.arange(tasks)[:, None], draw], average) for draw in draws])
+
+
+def _final(regrets: Floats, average: Average) -> str:
+    last = regrets[:, :, -1:]
+    low, high = np.percentile(resampled(last, 0, average), [5, 95])
+    return f"{curve(last, average)[0]:.3f} ({low:.3f} to {high:.3f})"
 
 
 class Summary:
-    def __init__(self, regrets: Mapping[str, Floats], families: Sequence[str]) -> None:
+    """`regrets` holds each strategy's, and `families` names each task's family, if it has one."""
+
+    def __init__(
+        self, regrets: Mapping[str, Floats], families: Sequence[str], average: Average = np.median
+    ) -> None:
+        self._average = average
         self._regrets, self._families = regrets, np.array(families)
-        self._curves = {name: curve(found) for name, found in regrets.items()}
-        self._draws = {name: resampled(regrets[name], seed) for seed, name in enumerate(regrets)}
+        self._curves = {name: curve(found, average) for name, found in regrets.items()}
+        self._draws = {
+            name: resampled(regrets[name], seed, average) for seed, name in enumerate(regrets)
+        }
 
     def speedup(self, name: str, baseline: str) -> str:
         draws = list(map(speedup, self._draws[name], self._draws[baseline]))
@@ -49,13 +64,15 @@ class Summary:
         lines = [["Strategy", "Seeds", "Regret", *(f"`{f}_*` alone" for f in families), "Speed-up"]]
         lines.append(["---"] * len(lines[0]))
         for name, regrets in self._regrets.items():
-            low, high = np.percentile(self._draws[name][:, -1], [5, 95])
             lines.append(
                 [
                     name,
                     str(regrets.shape[1]),
-                    f"{self._curves[name][-1]:.3f} ({low:.3f} to {high:.3f})",
-                    *(f"{curve(regrets[self._families == f])[-1]:.3f}" for f in families),
+                    _final(regrets, self._average),
+                    *(
+                        _final(regrets[self._families == family], self._average)
+                        for family in families
+                    ),
                     "1" if name == baseline else self.speedup(name, baseline),
                 ]
             )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trocar.errors import full_folder
 from trocar.execution.pruning import dispensable, read_pruned, write_pruned
-from trocar.search.halving import Halving, marks
+from trocar.search.halving import Halving, rungs
 from trocar.search.scores import Scores
 from trocar.store.home import Home, HomePath, SweepFolder
 from trocar.store.ranking import winner
@@ -76,7 +76,7 @@ def _has_ended(record: Record, trial: Trial) -> bool:
 
 def _ranked_too_low(record: Record, folder: SweepFolder) -> set[int]:
     """The paused trials that rank too low to be promoted among the trials that there are now."""
-    scores, pruned = Scores(record, marks(record.space)), read_pruned(record, folder)
+    scores, pruned = Scores(record, rungs(record.space)), read_pruned(record, folder)
     halving = Halving(record.space, scores, hints=lambda scores: None)
     wanted = record.space.confirm.finalists if record.space.confirm else 1
     queue = [

@@ -14,17 +14,17 @@ from trocar.store.trial import Trial
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices
 
-_RECENT_GAIN = 3
-"""The factor on what a trial gained in the last third of its epochs, when it is ranked."""
 _FEWEST_TO_JUDGE = 5
 """How many trials must have reached a rung before the earlier ones are judged against it."""
-_LEAST_CORRELATION = 0.2
-"""A rung whose ranking agrees less than this with the later one is not worth a pause."""
+_WEAK, _STRONG = 0.2, 0.8
+"""Rank correlations with later scores, below and above which nothing else need be known."""
+_OUTWEIGHED = 0.8
+"""In between, a rung is of no use if later gains spread this much, relative to its scores."""
 _LATEST_FIRST_RUNG = 1 / 4
 """As a share of full length. It bounds what a trial can cost when all scores are noise."""
 _HINTED = 1 / 6
 """The share of full length from which a trial is ranked by its own scores alone."""
-_HINT_WEIGHT = 4
+_HINT_WEIGHT = 10
 """How many trials it takes to outweigh the assumption that earlier sweeps predict well."""
 
 Hints = Callable[[Sequence[Choices]], Floats | None]
@@ -48,15 +48,6 @@ def rungs(space: Space) -> list[int]:
     return [*found, space.budget.epochs]
 
 
-def marks(space: Space) -> list[int]:
-    """The epochs at which `Scores` must hold each trial's best so far."""
-    return sorted({mark for rung in rungs(space) for mark in (_two_thirds(rung), rung)})
-
-
-def _two_thirds(rung: int) -> int:
-    return max(1, 2 * rung // 3)
-
-
 class Halving:
     """Ranks the trials at each rung. A promotion is a row of `scores`, and the epoch to reach."""
 
@@ -65,26 +56,23 @@ class Halving:
         self._is_warm = hints([]) is not None
         self._rungs = rungs(space)
         self._reduction = space.search.reduction
-        self._learns_first_rung = space.search.first_rung is None
+        most = 0 if space.search.first_rung else _LATEST_FIRST_RUNG * space.budget.epochs
+        self._latest_first = max(r for r in self._rungs if r <= most or r == self._rungs[0])
         self._one_objective = len(space.objective) == 1
         self._rankings: dict[int, tuple[bytes, Indices]] = {}
 
     def useful_rungs(self) -> list[int]:
         """The rungs from the first whose scores predict later ones. New trials train to it.
 
-        A rung is judged by its rank correlation with the highest rung that enough trials have
-        reached. Trials that pass a rung still leave their score there, so it can come back in use.
+        Each is judged against the highest rung that enough trials have reached. Trials that pass
+        a rung still leave their score there, so it can come back into use.
         """
-        scores, steps = self._scores, self._rungs
+        scores, steps, first = self._scores, self._rungs, 0
         filled = [r for r in steps if np.count_nonzero(scores.epochs >= r) >= _FEWEST_TO_JUDGE]
-        if not (self._learns_first_rung and filled):
-            return steps
-        rows = np.flatnonzero(scores.epochs >= filled[-1])
-        later, first = quantiles(scores.at(filled[-1])[rows, 1]) - 0.5, 0
-        for rung, above in pairwise(filled):
-            early = quantiles(scores.at(rung)[rows, 1]) - 0.5
-            predicts = early @ later >= _LEAST_CORRELATION * later @ later
-            if predicts or above > _LATEST_FIRST_RUNG * steps[-1]:
+        for rung in filled[:-1]:
+            reached = scores.epochs >= rung
+            early, later = scores.at(rung)[reached, 1], scores.at(filled[-1])[reached, 1]
+            if rung == self._latest_first or _predicts(early, later):
                 break
             first += 1
         return steps[first:]
@@ -127,7 +115,9 @@ class Halving:
         for rung, above in reversed(list(pairwise(self._rungs))):
             ranking, waiting = self._ranking(rung), self._waiting(idle, rung)
             promoted = np.count_nonzero(scores.targets >= rung)
-            entrants = max(promoted, trials * self._rungs[0] / rung)
+            # The trials that are still to start may skip the first rungs.
+            to_come = (trials - len(scores.trials)) * min(1, self._latest_first / rung)
+            entrants = max(promoted + to_come, trials * self._rungs[0] / rung)
             # Two more, since trials ahead may fail, and ranks shift a little as a rung fills.
             reach = max(math.ceil(entrants * rung / above), wanted) + 2
             ranks = np.flatnonzero(waiting[ranking])
@@ -150,15 +140,10 @@ class Halving:
         return idle & (self._scores.targets <= rung)
 
     def _ranking(self, rung: int) -> Indices:
-        """The rows that reached a rung, best first. Recent gains add, to help slow starters."""
+        """The rows that reached a rung, best first."""
         scores = self._scores
         rows = np.flatnonzero((scores.epochs >= rung) & ~scores.failed)
         merits = scores.at(rung)[rows]
-        if len(rows) and rung > 1:
-            # Without a floor, a loss that has come down from a huge value would look the best.
-            floor = np.sort(merits[:, 1])[len(rows) // 4]
-            gained = merits[:, 1] - np.maximum(scores.at(_two_thirds(rung))[rows, 1], floor)
-            merits[:, 1] += _RECENT_GAIN * np.maximum(gained, 0)
         weight = 1 - rung / (_HINTED * self._rungs[-1])
         hints = self._hints(scores.choices) if self._one_objective and weight > 0 else None
         if hints is not None:
@@ -168,6 +153,23 @@ class Halving:
         if rung not in self._rankings or self._rankings[rung][0] != content:
             self._rankings[rung] = content, rows[best_first(merits)]
         return self._rankings[rung][1]
+
+
+def _predicts(early: Floats, later: Floats) -> bool:
+    """Whether early scores say enough about later ones, which are NaN for trials that paused."""
+    went_on = ~np.isnan(later)
+    ranks, later_ranks = quantiles(early[went_on]) - 0.5, quantiles(later[went_on]) - 0.5
+    # Only the best went on, and even a good rung ranks those poorly among themselves. So it may
+    # also prove itself by differences between all trials that later gains do not outweigh.
+    outweighed = _spread((later - early)[went_on]) > _OUTWEIGHED * _spread(early)
+    needed = _STRONG if outweighed else _WEAK
+    return bool(ranks @ later_ranks >= needed * later_ranks @ later_ranks)
+
+
+def _spread(values: Floats) -> float:
+    """The interquartile range, which a loss that has exploded does not affect."""
+    ordered, quarter = np.sort(values), len(values) // 4
+    return float(ordered[-1 - quarter] - ordered[quarter])
 
 
 def _with_hints(gains: Floats, hints: Floats, weight: float) -> Floats:

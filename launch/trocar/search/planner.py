@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from trocar.search.confirmation import next_repeat
-from trocar.search.halving import Halving, Place, marks
+from trocar.search.halving import Halving, Place, rungs
 from trocar.search.order import Indices, Mask
 from trocar.search.proposals import Proposer
 from trocar.search.scores import Scores
@@ -27,7 +27,7 @@ class Planner:
     ) -> None:
         self._record, self._space = record, record.space
         self._full = record.space.budget.epochs
-        self._scores = Scores(record, marks(record.space))
+        self._scores = Scores(record, rungs(record.space))
         self._proposer = proposer or Proposer(record, earlier)
         self._halving = Halving(record.space, self._scores, self._proposer.hints)
         # The planner is asked only when a worker is free, so the busy ones tell how many there are.

@@ -16,11 +16,11 @@ class Scores:
     """A cache of the record, with a row for each trial of the search. Repeats are left out.
 
     It holds each trial's `Goal.merit` at its best epoch: over all its epochs, and over those up to
-    each of the epochs in `marks`. A mark that a trial has not reached holds NaN.
+    each of the `rungs`. A rung that a trial has not reached holds NaN.
     """
 
-    def __init__(self, record: Record, marks: Sequence[int] = ()) -> None:
-        self._record, self._marks = record, marks
+    def __init__(self, record: Record, rungs: Sequence[int] = ()) -> None:
+        self._record, self._rungs = record, rungs
         merit = 1 + len(record.goal.directions)
         self._table = np.zeros(
             0,
@@ -32,7 +32,7 @@ class Scores:
                 ("epoch_seconds", float),
                 ("setup_seconds", float),
                 ("best", float, (merit,)),
-                ("marks", float, (len(marks), merit)),
+                ("rungs", float, (len(rungs), merit)),
             ],
         )
         self.trials: list[Trial] = []
@@ -65,15 +65,15 @@ class Scores:
         self.setup_seconds: Floats = table["setup_seconds"]
         self.best: Floats = table["best"]
         """[trials, merit]"""
-        self._at_marks: Floats = table["marks"]
+        self._at_rungs: Floats = table["rungs"]
         self.scored: Mask = (self.epochs > 0) & ~self.failed
 
-    def at(self, mark: int) -> Floats:
-        """[trials, merit] within the first `mark` epochs."""
-        return self._at_marks[:, self._marks.index(mark)]
+    def at(self, rung: int) -> Floats:
+        """[trials, merit] within the first `rung` epochs."""
+        return self._at_rungs[:, self._rungs.index(rung)]
 
     def observations(self, rungs: Sequence[int], failed: Mask) -> Observations:
-        """The results at `rungs`, which must be marks. Those of `failed` rows rank last."""
+        """The results at some of the rungs. Those of `failed` rows rank last."""
         # Without early stopping, a running trial counts from its first epoch.
         first = rungs[0] if len(rungs) > 1 else 1
         latest = np.where(failed, np.maximum(self.epochs, first), self.epochs)
@@ -99,7 +99,7 @@ class Scores:
             trial.setup_seconds,
             merits[-1] if merits else unknown,
             np.reshape(
-                [merits[mark - 1] if mark <= len(merits) else unknown for mark in self._marks],
-                (len(self._marks), len(unknown)),
+                [merits[rung - 1] if rung <= len(merits) else unknown for rung in self._rungs],
+                (len(self._rungs), len(unknown)),
             ),
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trocar.search.halving import Halving, marks
+from trocar.search.halving import Halving, rungs
 from trocar.search.observations import Observations
 from trocar.search.scores import Scores
 from trocar.store.record import Record
@@ -22,8 +22,8 @@ def translate(earlier: Record, tree: Node) -> Observations:
         locate(tree, trial.params) | {name: trial.choices[name] for name in same & {*trial.choices}}
         for trial in earlier.searched
     ]
-    scores = Scores(earlier, marks(earlier.space))
-    rungs = Halving(earlier.space, scores).useful_rungs()
+    scores = Scores(earlier, rungs(earlier.space))
+    useful = Halving(earlier.space, scores).useful_rungs()
     return replace(
-        scores.observations(rungs, scores.failed & (scores.epochs == 0)), choices=choices
+        scores.observations(useful, scores.failed & (scores.epochs == 0)), choices=choices
     )

@@ -86,7 +86,7 @@ class Disk:
 
 
 def new_record(**budget):
-    return make_record(budget=budget, search={"sampler": "random"})
+    return make_record(budget=budget, search={"sampler": "random", "first_rung": 1})
 
 
 @pytest.mark.parametrize("shape", CURVES)

@@ -84,14 +84,6 @@ def test_ties_do_not_multiply_promotions():
     assert sorted(trial.epochs for trial in record.trials) == [1] * 18 + [3] * 6 + [9] * 3
 
 
-def test_a_slow_starter_that_is_climbing_overtakes_a_trial_that_has_levelled_off():
-    record = make_record(budget={"epochs": 9}, search=RANDOM | {"first_rung": 3})
-    paused(record, 0.5, 0.5, 0.5)
-    climbing = paused(record, 0.1, 0.3, 0.45)
-    paused(record, -1e9, -1e6, -5)
-    assert Planner(record).next_leg([]) is climbing
-
-
 def first_rungs(curve, **search):
     """The epochs to which the new trials of a sweep's second half were sent."""
     record = make_record(budget={"trials": 80}, search=RANDOM | search)
@@ -115,6 +107,14 @@ def test_a_misleading_rung_is_skipped_unless_the_space_sets_it():
 
     assert first_rungs(curve).keys() == {3}
     assert first_rungs(curve, first_rung=1).keys() == {1}
+
+
+def test_skipping_rungs_promotes_no_trial_that_was_out_of_reach():
+    record, out_of_reach = make_record(budget={"trials": 90}, search=RANDOM), set()
+    while legs := run(record, lambda p, e: noisy(p, e) if e > 4 else 0, workers=1, legs=25):
+        assert not out_of_reach & {trial for _, trial, _ in legs}
+        out_of_reach |= {place.trial for place in Planner(record).queue([]) if not place.in_reach}
+    assert out_of_reach
 
 
 def test_ever_better_trials_are_not_all_promoted():

@@ -14,9 +14,11 @@ from trocar.search.order import Floats
 from trocar_spaces.tree import Choice, Choices, Label, Node, Range, dimensions
 
 _FREQUENCIES = np.array([0.7, 1.6, 3, 5])
-"""A parameter's effect is a sum of waves, with this many half periods over its range."""
+"""A parameter's effect is a line plus waves, with this many half periods over its range."""
 _AMPLITUDES = (1 / _FREQUENCIES) / np.linalg.norm(1 / _FREQUENCIES)
 """Slow waves weigh the most, so that a trend is learnt before a peak."""
+_SLOPE = 0.7
+"""The weight of the line, which carries a trend on to the end of the range."""
 
 
 def position(node: Range, value: Label) -> float:
@@ -31,7 +33,8 @@ def position(node: Range, value: Label) -> float:
 
 def _waves(positions: Floats) -> Floats:
     angles = np.outer(positions - 0.5, np.pi * _FREQUENCIES)
-    return np.hstack([np.cos(angles) * _AMPLITUDES, np.sin(angles) * _AMPLITUDES])
+    line = _SLOPE * (2 * positions - 1)
+    return np.column_stack([line, np.cos(angles) * _AMPLITUDES, np.sin(angles) * _AMPLITUDES])
 
 
 def _option_features(node: Choice) -> Floats:
@@ -107,13 +110,13 @@ class Encoding:
         return points
 
     def features(self, points: Floats) -> Floats:
-        """[points, columns]. Each dimension has its own columns, a vector of length 1 at most."""
+        """[points, columns]. Each dimension has its own columns, a vector of length about 1."""
         return np.hstack(self._blocks(points))
 
     def extremeness(self, points: Floats) -> Floats:
-        """How near each point is to the ends of the ranges: about 0 ± 1 for random points."""
+        """How near each point is to the ends of the ranges: 0 on average for random points."""
         squares = (2 * points[:, self.is_range] - 1) ** 2 - 1 / 3
-        found: Floats = 3 * np.nansum(squares, axis=1) / math.sqrt(max(squares.shape[1], 1))
+        found: Floats = 4 * np.nansum(squares, axis=1) / math.sqrt(max(squares.shape[1], 1))
         return found
 
     def _blocks(self, points: Floats) -> list[Floats]:

@@ -18,10 +18,10 @@ from trocar.search.order import Floats, Indices
 
 _ADDITIVE, _JOINT, _NOISE = 0.6, 0.8, 0.12
 """The variances that are expected before any result is seen."""
-_PRIOR_WEIGHT = 1.5
+_PRIOR_WEIGHT = 2.0
 """How many results those expectations are worth."""
 _ROUNDS = 2
-_SHARPNESS = 5.0
+_SHARPNESS = 6.0
 """How quickly the joint term falls off with distance."""
 _FADING = 0.12
 """Results at epochs a and b correlate by exp(-_FADING * log(a / b)²): 0.87 for a factor of 3."""

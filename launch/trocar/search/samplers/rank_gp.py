@@ -21,12 +21,12 @@ _STARTUP = 4
 _CANDIDATES, _PARENTS = 80, 5
 _STEP = 0.6
 """The largest standard deviation of a move from a parent, as a share of the range."""
-_MARGIN = 0.4
-"""The mean of the random least improvement to seek, in standard deviations of the targets."""
-_EXPLORATION = 1.5
-"""The factor on the model's uncertainty, which a fit to a search's own choices understates."""
-_RESERVED = 0.5
-"""The largest share of the space that is ruled out for lying too near to a trial."""
+_MARGIN = 1.4
+"""The least improvement that the boldest proposal seeks, in standard deviations of the targets."""
+_DOUBT = (0.7, 3.5)
+"""The factor on the model's uncertainty, for the most careful proposal and for the boldest."""
+_RESERVED = 1.0
+"""The most of the space that is ruled out for lying near a trial, if none of it overlaps."""
 _HINT_DOUBT = 0.5
 """The standard deviation of the factor on an earlier sweep's prediction."""
 
@@ -115,8 +115,10 @@ class GaussianProcessSampler:
         pending = tried.take(np.flatnonzero(observations.pending))
         within_limits = self._within_limits(observations) if broken.any() else lambda inputs: 0
 
-        # A warm start first tries what the earlier sweeps favour, and explores after that.
-        margin, doubt = (0, 0.5) if starting else (2 * _MARGIN * rng.random(), _EXPLORATION)
+        # Proposals range from refining the best trial to exploring. A warm start begins with
+        # what the earlier sweeps favour.
+        boldness = 0 if starting else rng.random()
+        margin, doubt = boldness * _MARGIN, np.interp(boldness, (0, 1), _DOUBT)
 
         def acquisition(inputs: Inputs) -> Floats:
             mean, deviation = model.predict(inputs, epoch, pending)
