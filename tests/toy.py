@@ -28,7 +28,7 @@ class Toy:
         self.params, self.context, self.epoch = params, context, 0
 
     @classmethod
-    def deal_folds(cls, data, cache, count):
+    def deal_folds(cls, context, count):
         return [list("abcde"[fold::count]) for fold in range(count)]
 
     def step(self):

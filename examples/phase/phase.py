@@ -67,7 +67,7 @@ class Phase:
         self.weights = np.load(directory / "weights.npy")
 
     @classmethod
-    def deal_folds(cls, data: dict, cache: Path, count: int) -> list[list[str]]:
+    def deal_folds(cls, context: Context, count: int) -> list[list[str]]:
         videos = [str(video) for video in (*VIDEOS["train"], *VIDEOS["val"])]
         return [videos[fold::count] for fold in range(count)]
 

@@ -1,9 +1,11 @@
 """Both built-in pipelines train and validate on a fold's videos, and on no others."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.trainables.reports import tiny
 from tests.trainables.segmentation.scenes import FROZEN, context_of, pipeline_of, write_scenes
@@ -25,11 +27,7 @@ def test_a_rare_class_is_spread_over_the_folds():
 
 
 def check_fold(pipeline_class, build, context, videos, folder, metric):
-    others = [
-        video
-        for fold in pipeline_class.deal_folds(context.data, context.cache, 2)
-        for video in fold
-    ]
+    others = [video for fold in pipeline_class.deal_folds(context, 2) for video in fold]
     context = replace(
         context, fold={"train": [v for v in others if v not in videos], "val": videos}
     )
@@ -49,7 +47,7 @@ def check_fold(pipeline_class, build, context, videos, folder, metric):
 @pytest.mark.parametrize("params", [{}, FROZEN], ids=["fine-tuned", "frozen"])
 def test_segmentation(tmp_path, params):
     context = context_of(write_scenes(tmp_path / "data"))
-    for number, videos in enumerate(Segmentation.deal_folds(context.data, context.cache, 2)):
+    for number, videos in enumerate(Segmentation.deal_folds(context, 2)):
         pipeline = check_fold(
             Segmentation,
             lambda context: pipeline_of(context, **params),
@@ -67,9 +65,20 @@ def test_segmentation(tmp_path, params):
     assert len(list(context.cache.glob("features/*/features.fp16"))) == (6 if params else 0)
 
 
+def test_folds_that_cannot_be_scored_or_that_leak_are_refused(tmp_path):
+    root = write_scenes(tmp_path / "data")
+    for path in root.glob("masks/[abde]*"):
+        Image.open(path).point(lambda value: 0 if value == 9 else value).save(path)
+    with pytest.raises(InputError, match="too few videos show the classes of val/miou/instruments"):
+        Segmentation.deal_folds(context_of(root, objectives=("val/miou/instruments",)), 2)
+    shutil.copy(root / "images/a0.png", root / "images/b0.png")
+    with pytest.raises(InputError, match="is the same picture as"):
+        Segmentation.deal_folds(context_of(root), 5)
+
+
 def test_reports(tmp_path):
     params, context = tiny.arguments(tmp_path / "cache")
-    videos = Reports.deal_folds(context.data, context.cache, 2)[0]
+    videos = Reports.deal_folds(context, 2)[0]
     assert {video.split("/")[0] for video in videos} == {"source", "target"}
     check_fold(
         Reports, lambda c: Reports(params, c), context, videos, tmp_path / "m", "val/target/cider"

@@ -32,7 +32,7 @@ _ABILITIES = {
     "export to ONNX": ("export", "to_onnx"),
 }
 """Each with the optional members that it needs."""
-_ALIKE = 0.75
+_ALIKE = 0.8
 """The `difflib` ratio from which one name is taken for a misspelling of another."""
 
 SPLITS = ("train", "val", "test")
@@ -58,9 +58,10 @@ class Video:
 
     name: str
     split: str
-    """Empty if the data gives no splits of its own."""
     frames: Sequence[str] = ()
     """Digests of its frames, as in `ModelInfo.trained_frames`."""
+    is_dealt: bool = False
+    """Whether the pipeline chose its split, because the data gives none."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Context:
     metrics_version: int | None = None
     """The pipeline's `metrics_version` when the sweep began. None means the present one."""
     left_out: frozenset[str] = frozenset()
-    """The videos that `evaluate` should not score, by name."""
+    """The videos that `evaluate` should not score, and that `deal_folds` should put in no fold."""
     fold: Fold | None = None
     """Set only for a pipeline that has `deal_folds`. Training and `evaluate` must both obey it."""
 
@@ -217,10 +218,12 @@ class Capabilities:
     """The patterns in `metrics` that stand for one score per class. Summaries leave those out."""
     required_files: Sequence[str] = ()
     """The names of `Path` parameters whose files must exist before a sweep starts."""
+    machine_params: Sequence[str] = ()
+    """The parameters whose default depends on the machine. All workers get the driver's."""
     metrics_version: int = 1
     """Raised when a metric's definition changes. A sweep keeps the one that it began with."""
-    deal_folds: Callable[[Any, Path, int], list[list[str]]] | None = None
-    """`(data, cache, count)`: divides the training and validation videos into `count` lists."""
+    deal_folds: Callable[[Context, int], list[list[str]]] | None = None
+    """`(context, count)`: divides the training and validation videos into `count` lists."""
     list_videos: Callable[[Any, Path], list[Video]] | None = None
     """`(data, cache)`: checks data that is only to be scored, and so may lack a training split."""
     export: Callable[[Any, Path], None] | None = None
@@ -245,7 +248,10 @@ class Capabilities:
         optional = [each.name for each in fields(Capabilities) if each.name != "misspelt"]
         own = [name for name in dir(pipeline) if not name.startswith("_")]
         found = {name: getattr(pipeline, name) for name in optional if name in own}
-        unknown = {name.lower(): name for name in own if name not in (*optional, *REQUIRED)}
+        # `report` is an ordinary name, although it is so like `export`.
+        unknown = {
+            name.lower(): name for name in own if name not in (*optional, *REQUIRED, "report")
+        }
         misspelt = {
             name: unknown[close[0]]
             for name in optional

@@ -11,8 +11,9 @@ from trocar.errors import require_room
 from trocar.execution.allocation import Allocation
 from trocar.execution.disk_estimate import describe_disk
 from trocar.execution.plan import plan
-from trocar.execution.preflight import deal_folds, inspect_data, require_files
+from trocar.execution.preflight import inspect_data, require_files
 from trocar.execution.ray.connection import connect
+from trocar.execution.splitting import plan_splitting
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
@@ -44,10 +45,9 @@ def check(
     summary = None
     with _collecting(problems):
         require_files(loaded)
-        fetch_parents(loaded, place, {})
     with _collecting(problems):
         summary = inspect_data(loaded, place)
-        deal_folds(loaded, place)
+        plan_splitting(loaded, place, fetch_parents(loaded, place, {})[1].values())
     for found in summary.tables if summary else ():
         show(table(found.columns, found.rows, found.title))
         say("")

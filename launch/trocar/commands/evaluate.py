@@ -11,6 +11,7 @@ from trocar.console.terminal import say
 from trocar.execution.preflight import inspect_data
 from trocar.promotion.evaluation import Evaluator, SplitScores
 from trocar.promotion.pipelines import capabilities_of
+from trocar.promotion.videos import training_video_names
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 from trocar_spaces import load_space
@@ -20,6 +21,7 @@ from trocar_trainables import InputError
 from trocar_trainables.common.tables import write_table
 from trocar_trainables.pipeline import Row, Split
 from trocar_trainables.runtime.recipe import best_device
+from trocar_trainables.support.hashing import digest
 
 
 class Scores(dict[str, float]):
@@ -87,12 +89,14 @@ def evaluate(
         if not loaded.capabilities.list_videos:
             inspect_data(loaded, place)
         context = loaded.recipe({}, loaded.search.seed, place.cache).context(best_device())
-        evaluator = Evaluator(loaded.capabilities, context, [found.export for found in models])
+        exports = [found.export for found in models]
+        trained = {name for found in models for name in training_video_names(place, found)}
+        evaluator = Evaluator(loaded.capabilities, context, exports, trained)
+        title = f"{model} on {loaded.name} {digest([models[0].content, loaded.data])[:8]}"
         splits = evaluator.run(split, is_folder)
     if not splits:
         raise InputError(f"the data of {space} has no {split or 'val or test'} split.")
-    title = re.sub(r"[^\w.-]+", "-", f"{model} on {Path(space).resolve().stem}")
-    folder = Path(out) if out else place.root / "evaluations" / title
+    folder = Path(out) if out else place.root / "evaluations" / re.sub(r"[^\w.-]+", "-", title)
     written = [file for name in splits for file in _write_rows(folder, name, splits[name])]
     if not quiet:
         for name, scores in splits.items():

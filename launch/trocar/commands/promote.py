@@ -4,13 +4,16 @@ import tempfile
 from pathlib import Path
 
 from trocar.console.terminal import command, say
+from trocar.execution.input_files import InputFiles
 from trocar.execution.preflight import inspect_data
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.gate import Gate
 from trocar.promotion.promoter import Promoter, Promotion
+from trocar.promotion.refit import train_refit
 from trocar.store.home import Home, HomePath
 from trocar.tracking.mirror.thread import sync
 from trocar.tracking.models.registry import Registry, require_legal_name
+from trocar_trainables import InputError
 
 
 def promote(
@@ -62,6 +65,8 @@ def promote(
         say("The sweep has not finished, and may yet find a better one.")
     summary = inspect_data(candidate.record.space, place)
     candidate.require_same_data(summary.fingerprint if summary else None)
+    if refit:
+        _refit(candidate)
     with registry.changing(), tempfile.TemporaryDirectory() as scratch:
         promotion = Promoter(registry, candidate, name, Path(scratch)).run(
             Gate(confidence, margin), force
@@ -72,3 +77,14 @@ def promote(
     else:
         say(f"Refused. Version {promotion.version} is the challenger; --force overrides the gate.")
     return promotion
+
+
+def _refit(candidate: Candidate) -> None:
+    """Train before the registry is locked, with the code and weights that the folds had."""
+    record, home = candidate.record, candidate.home
+    if edited := InputFiles(record.space, home.cache).changed_since(record.header.environments[-1]):
+        raise InputError(
+            f"{', '.join(edited)} changed after the folds were trained, so a refit would be "
+            "another model. Undo that, or sweep again under another name."
+        )
+    train_refit(record, candidate.trials[0], home)

@@ -12,12 +12,13 @@ from trocar.execution.allocation import Allocation
 from trocar.execution.coordinator import Coordinator
 from trocar.execution.input_files import InputFiles
 from trocar.execution.plan import plan
-from trocar.execution.preflight import deal_folds, inspect_data, require_files
+from trocar.execution.preflight import inspect_data, require_files
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.tuner import run_legs
 from trocar.execution.repeated_errors import explain
-from trocar.execution.resume import begin_run, find_record, is_done
+from trocar.execution.resume import begin_run, find_record, is_done, require_same_validation
 from trocar.execution.signals import Signals
+from trocar.execution.splitting import plan_splitting
 from trocar.search.planner import Planner
 from trocar.store.edges import edge_lines
 from trocar.store.home import Home, HomePath, SweepFolder
@@ -123,15 +124,17 @@ def _run(
             messages.end()
             return record
         require_room(home.root)
-        folds = deal_folds(space, home)
         pinned = record.header.environments[-1].models if record else {}
-        files.add_models(*fetch_parents(space, home, pinned))
+        pins, parents = fetch_parents(space, home, pinned)
+        files.add_models(pins, parents)
+        splitting = plan_splitting(space, home, parents.values())
+        require_same_validation(record, splitting)
         # Ray installs a SIGTERM handler of its own, so ours is installed again.
         with connect(), signals.handled():
             allocation = Allocation(space, home)
             known_changes = len(record.header.space_changes) if record else 0
             record = begin_run(record, folder, space, fingerprint, files)
-            record.update(folds=folds)
+            record.update(splitting=splitting)
             verb = "Resuming" if record.trials else "Starting"
             display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
             if len(record.header.space_changes) > known_changes:

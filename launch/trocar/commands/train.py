@@ -9,6 +9,7 @@ from trocar.errors import RunError, disk_full
 from trocar.execution.input_files import InputFiles
 from trocar.execution.preflight import inspect_data
 from trocar.execution.signals import Signals
+from trocar.execution.splitting import plan_splitting
 from trocar.store.defaults import FormerDefaults
 from trocar.store.home import Home, HomePath
 from trocar.text.values import duration, number
@@ -50,8 +51,11 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
     summary = inspect_data(loaded, place)
     goal, epochs = loaded.goal, loaded.budget.epochs
     params = to_params(loaded.tree, loaded.default_choices())
-    local = substitute(params, fetch_parents(loaded, place, {})[1])
+    parents = fetch_parents(loaded, place, {})[1]
+    local = substitute(params, parents)
     recipe, checkpoints = _find_training(loaded, local, place, summary and summary.fingerprint)
+    if parents:
+        recipe = replace(recipe, fold=plan_splitting(loaded, place, parents.values()).search)
     checkpoints.directory.mkdir(parents=True, exist_ok=True)
     history: dict[int, Epoch] = {}
     failures: list[Failure] = []

@@ -30,22 +30,6 @@ def inspect_data(space: Space, home: Home) -> DataSummary | None:
     return summary
 
 
-def deal_folds(space: Space, home: Home) -> list[list[str]]:
-    """The videos that each fold scores, or none without `confirm.folds`."""
-    if not (space.confirm and space.confirm.folds and space.capabilities.deal_folds):
-        return []
-    data, count = read_data(space.pipeline_class(), space.data), space.confirm.folds
-    dealt = space.capabilities.deal_folds(data, home.cache, count)
-    folds = [[str(video) for video in fold] for fold in dealt]
-    videos = [video for fold in folds for video in fold]
-    if len(folds) != count or not all(folds) or len(set(videos)) < len(videos):
-        raise InputError(
-            f"confirm.folds: {space.pipeline}.deal_folds must give {count} lists of videos, with "
-            "none empty and no video twice. Is there a video for each fold?"
-        )
-    return folds
-
-
 def _absent_metrics(space: Space, summary: DataSummary) -> list[str]:
     """A message for each objective or constraint that this data cannot give."""
     declared = space.pipeline_class().metrics

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trocar.execution.input_files import InputFiles
+from trocar.store.header import Splitting
 from trocar.store.home import SweepFolder
 from trocar.store.journal import open_storage
 from trocar.store.record import Record
@@ -58,6 +59,19 @@ def find_record(
         + " If you only mended a crash, and no result changes, add --accept-changes."
         * (not changes)
     )
+
+
+def require_same_validation(record: Record | None, splitting: Splitting) -> None:
+    """Raise `InputError` if new trials would validate on other videos than the earlier ones."""
+    if (
+        record
+        and any(t.history for t in record.trials)
+        and record.header.splitting.search != splitting.search
+    ):
+        raise InputError(
+            "the registered models in the space have changed, and with them the videos that can "
+            "be validated on. Undo that to resume the sweep, or start another with name=..."
+        )
 
 
 def is_done(record: Record, space: Space) -> bool:

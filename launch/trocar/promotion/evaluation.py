@@ -1,7 +1,8 @@
 """Scoring registered models on any labelled data, without the videos that they trained on."""
 
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,6 +13,12 @@ from trocar.promotion.videos import video_digests
 from trocar_trainables import Context, Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import Capabilities, Split, Video
+
+_log = logging.getLogger(__name__)
+
+
+class _AllTrainedOnError(InputError):
+    """A split has nothing left to score once a model's training videos are left out."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,8 @@ class Evaluator:
     capabilities: Capabilities
     context: Context
     exports: Sequence[Path]
+    names: Collection[str] = ()
+    """The names of their training videos, as far as the home knows them."""
 
     def run(self, split: Split | None, is_folder: bool) -> dict[str, SplitScores]:
         """The scores by split. Without a `split`, those of the splits that the data has."""
@@ -76,10 +85,17 @@ class Evaluator:
         if split == "all" and not lister:
             raise InputError("--split all: this pipeline scores only val and test.")
         videos = lister(self.context.data, self.context.cache) if lister else []
-        found = {}
+        found, skipped = {}, []
         for name in [split] if split else self._usual_splits(videos, is_folder):
-            if scores := self._score(name, videos):
-                found[str(name)] = scores
+            try:
+                if scores := self._score(name, videos):
+                    found[str(name)] = scores
+            except _AllTrainedOnError as error:
+                skipped += error.problems
+        if skipped and not found:
+            raise InputError(*(f"{each} Give other data, or another --split." for each in skipped))
+        for each in skipped:
+            _log.warning(f"Note: {each}")
         return found
 
     def summary_metrics(self, evaluation: Evaluation, split: str) -> list[str]:
@@ -92,17 +108,23 @@ class Evaluator:
         ]
 
     def _usual_splits(self, videos: list[Video], is_folder: bool) -> list[Split]:
-        if not videos or any(video.split in ("val", "test") for video in videos):
+        if not videos:
             return ["val", "test"]
-        # The splits that trocar deals mean something only on the data that the model came from.
-        is_own = any(self._trained_on({video.name: video.frames for video in videos}))
-        return ["val", "test"] if is_own and not (is_folder or videos[0].split) else ["all"]
+        if videos[0].is_dealt:
+            # Dealt splits mean something only if they are those that the model was trained with.
+            training = {video.name: video.frames for video in videos if video.split == "train"}
+            by_content, by_name = self._trained_on(training)
+            if is_folder or not training or by_content | by_name != training.keys():
+                return ["all"]
+        return ["val", "test"] if any(video.split != "train" for video in videos) else ["all"]
 
-    def _trained_on(self, videos: dict[str, Any]) -> tuple[set[str], set[str]]:
+    def _trained_on(
+        self, videos: dict[str, Any], other_names: Collection[str] = ()
+    ) -> tuple[set[str], set[str]]:
         """Of videos with their frames' digests, those known by a frame, and those only by name."""
         infos = [ModelInfo.read(export) for export in self.exports]
         frames = {digest for info in infos for digest in info.trained_frames}
-        names = {name for info in infos for name in info.trained_videos}
+        names = {name for info in infos for name in info.trained_videos} | set(other_names)
         by_content = {name for name, own in videos.items() if not frames.isdisjoint(own)}
         return by_content, (names & videos.keys()) - by_content
 
@@ -115,14 +137,14 @@ class Evaluator:
             left_out |= further
             ours = self._evaluate(self.exports[0], split, left_out)
         if left_out and (ours is None or left_out & video_digests(ours).keys()):
-            raise InputError(
+            raise _AllTrainedOnError(
                 f"the {split} split cannot be scored without the videos that the model trained "
-                f"on: {', '.join(sorted(left_out))}. Give other data, or another --split."
+                f"on: {', '.join(sorted(left_out))}."
             )
         if ours is None:
             return None
         other = self._evaluate(self.exports[1], split, left_out) if self.exports[1:] else None
-        same_names = self._trained_on(video_digests(ours))[1]
+        same_names = self._trained_on(video_digests(ours), self.names)[1]
         return SplitScores(ours, other, sorted(left_out), sorted(same_names))
 
     def _evaluate(self, export: Path, split: Split, left_out: set[str]) -> Evaluation | None:

@@ -15,7 +15,7 @@ from trocar.promotion.checkpoints import run_id
 from trocar.promotion.comparison import Comparison
 from trocar.promotion.gate import Gate, Verdict, interval
 from trocar.promotion.scoring import Scorer, on_test
-from trocar.promotion.videos import video_digests
+from trocar.promotion.videos import remember_training_videos, video_digests
 from trocar.tracking.entries import LONGEST_TEXT, legal_name
 from trocar.tracking.models.packaging import ModelFolder, check_loading, hash_export, write_model
 from trocar.tracking.models.registry import CHAMPION, Registry
@@ -74,6 +74,7 @@ class Promoter:
         if version and champion and version.number == champion.number:
             return Promotion(version.number, True, "It is the champion already.")
         check_loading(stored.model.folder)
+        remember_training_videos(self._candidate.home, stored.model, self._scorer.videos())
         metric, test = self._scorer.metric(validation), self._scorer.test(stored.model.export)
         verdict = Verdict(True, "It is the first champion, so there was nothing to compare.")
         if champion:

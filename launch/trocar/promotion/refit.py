@@ -9,6 +9,8 @@ from trocar.store.home import Home
 from trocar.store.ranking import Finalist
 from trocar.store.record import Record
 from trocar.store.trial import Trial
+from trocar.tracking.models.parents import fetch_parents
+from trocar_spaces.paths import substitute
 from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints
 from trocar_trainables.runtime.leg import Leg, Progress
@@ -24,9 +26,9 @@ def plan_refit(record: Record, finalist: Finalist) -> Trial:
     No video is left to choose an epoch on, so it trains to the median of the folds' best epochs.
     It validates on one fold's videos, only so that its export can be checked against a score.
     """
-    folds = record.header.folds
+    splitting = record.header.splitting
     epochs = statistics.median_high(each.best_epoch(record.goal) for each in finalist.repeats)
-    fold = Fold(train=[video for fold in folds for video in fold], val=folds[0])
+    fold = Fold(train=splitting.videos, val=splitting.folds[0])
     return replace(finalist.trial, fold=fold, target=epochs, history=[], clock=[])
 
 
@@ -35,6 +37,9 @@ def train_refit(record: Record, trial: Trial, home: Home) -> Checkpoint:
     folder, epochs = home.sweep(record.space.name), trial.target
     identity = digest([record.checkpoints(folder, trial).identity, epochs])
     checkpoints = Checkpoints(folder.trials / f"refit-{identity[:8]}", identity, record.goal)
+
+    if done := checkpoints.at(epochs):
+        return done
 
     def report(progress: Progress) -> None:
         if progress.epochs:
@@ -45,7 +50,13 @@ def train_refit(record: Record, trial: Trial, home: Home) -> Checkpoint:
             raise RunError(f"the refit failed: {failure.traceback or failure.cause}")
 
     device = "cpu" if record.space.resources.gpus == 0 else best_device()
-    Leg(record.recipe(trial, home.cache), checkpoints, epochs).run(device, report)
+    recipe, last_run = record.recipe(trial, home.cache), record.header.environments[-1]
+    # The home may have moved, or its cache been deleted, since the sweep fetched these.
+    parents = fetch_parents(record.space, home, last_run.models)[1]
+    moved = {last_run.moved[uri]: folder for uri, folder in parents.items()}
+    Leg(replace(recipe, params=substitute(recipe.params, moved)), checkpoints, epochs).run(
+        device, report
+    )
     last = checkpoints.at(epochs)
     assert last
     return last

@@ -10,8 +10,8 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.values import number
 from trocar_trainables import Evaluation, InputError
-from trocar_trainables.pipeline import Fold, Split
-from trocar_trainables.runtime.recipe import best_device
+from trocar_trainables.pipeline import Fold, Split, Video
+from trocar_trainables.runtime.recipe import best_device, read_data
 
 _CPU_TOLERANCE = (0.002, 0.0005)
 """Relative and absolute. Rounding differs by batch size and processor, which can flip near ties."""
@@ -37,9 +37,18 @@ class Scorer:
 
     def validate(self, export: Path, fold: Fold | None = None) -> Evaluation:
         """Scores on the validation split or a fold's videos, as the sweep defined the metrics."""
+        fold = fold or self.record.header.splitting.search
         if found := self._evaluate(export, "val", self.record.header.metrics_version, fold=fold):
             return found
         raise InputError(f"{self.record.space.pipeline}.evaluate gave no validation scores.")
+
+    def videos(self) -> list[Video]:
+        """All of the data's videos, if the pipeline lists them."""
+        space = self.record.space
+        lister = space.capabilities.list_videos
+        return (
+            lister(read_data(space.pipeline_class(), space.data), self.home.cache) if lister else []
+        )
 
     def metric(self, validation: Evaluation) -> str:
         """The metric that decides at the gate.

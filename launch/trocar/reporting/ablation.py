@@ -38,11 +38,12 @@ class _Cell:
     searched: list[Trial]
     """Its full-length trials in the search."""
     repeats: list[Trial]
+    on_folds: bool
 
     @property
     def counted(self) -> list[Trial]:
         """The runs behind its mean. A finalist's own score chose it, so only its repeats count."""
-        return self.repeats or self.searched
+        return self.repeats if self.repeats or self.on_folds else self.searched
 
 
 def ablation(record: Record, options: AblationOptions | None = None) -> Table | None:
@@ -51,7 +52,8 @@ def ablation(record: Record, options: AblationOptions | None = None) -> Table | 
     if not space.is_grid:
         return None
     keys = {n.name: n for n, _ in dimensions(space.tree) if isinstance(n, Choice) and n.grid}
-    cells: dict[tuple[Any, ...], _Cell] = defaultdict(lambda: _Cell([], []))
+    on_folds = bool(record.header.folds)
+    cells: dict[tuple[Any, ...], _Cell] = defaultdict(lambda: _Cell([], [], on_folds))
 
     def cell_of(choices: dict[str, Any]) -> _Cell:
         return cells[tuple(choices.get(key, ...) for key in keys)]
@@ -61,7 +63,9 @@ def ablation(record: Record, options: AblationOptions | None = None) -> Table | 
             cell_of(trial.choices).searched.append(trial)
     # With a range beside the grid, a cell has several trials. The best finalist stands for it.
     for finalist in reversed(confirmed := finalists(record)):
-        cell_of(finalist.trial.choices).repeats[:] = finalist.in_order
+        # A mean that lacks a fold cannot be compared with the others.
+        if not (on_folds and finalist.lost):
+            cell_of(finalist.trial.choices).repeats[:] = finalist.in_order
     runs = [run.best_metrics(goal) for cell in cells.values() for run in cell.counted]
     metrics = _columns(record, {name: None for run in runs for name in run}, options.metrics)
     grid = list(combinations(space.tree, grid_only=True))
@@ -77,6 +81,8 @@ def ablation(record: Record, options: AblationOptions | None = None) -> Table | 
         labels = (value_text(node, choices[k]) if k in choices else "" for k, node in keys.items())
         difference = "reference" if cell is reference else _difference(cell, reference, goal)
         standing = _standing(record, ties, cell.searched, lost) if ties else ""
+        if on_folds and not cell.repeats:
+            standing = "lacks a fold"
         rows.append([*labels, *scores, difference, str(len(best)), standing])
     floors = [runs[0].get(f"{name}/floor") if runs else None for name in metrics]
     if any(floor is not None for floor in floors):
@@ -110,11 +116,10 @@ def _difference(cell: _Cell, reference: _Cell, goal: Goal) -> str:
     paired = {run.setting: run.value(goal) for run in reference.repeats}
     gaps = [run.value(goal) - paired[run.setting] for run in cell.repeats if run.setting in paired]
     if len(gaps) > 1:
-        on_folds = bool(cell.repeats[0].fold)
-        variance = statistics.variance(gaps) * variance_factor(len(gaps), on_folds)
+        variance = statistics.variance(gaps) * variance_factor(len(gaps), cell.on_folds)
         gap, margin = statistics.fmean(gaps), stdtrit(len(gaps) - 1, 0.975) * math.sqrt(variance)
         return f"{gap:+.4f} ({gap - margin:+.4f} to {gap + margin:+.4f})"
-    if not (cell.searched and reference.searched):
+    if cell.on_folds or not (cell.searched and reference.searched):
         return ""
     ours, theirs = ([run.value(goal) for run in each.searched] for each in (cell, reference))
     return f"{statistics.fmean(ours) - statistics.fmean(theirs):+.4f} (one seed)"

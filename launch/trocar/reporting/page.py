@@ -119,7 +119,9 @@ def _reproduction(record: Record, trial: Trial) -> str:
         params = record.resolved(trial)
     kept = {key: stored[key] for key in ("pipeline", "data", "objective") if key in stored}
     once = {"budget": {"trials": 1, "epochs": record.space.budget.epochs}}
-    return dump_yaml(kept | once | {"search": {"seed": trial.seed}, "params": params})
+    return dump_yaml(
+        kept | once | {"search": {"seed": trial.seed}, "params": record.with_versions(params)}
+    )
 
 
 def _illustrations(record: Record, home: Home) -> list[Illustration]:

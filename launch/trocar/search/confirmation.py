@@ -29,11 +29,11 @@ def next_repeat(record: Record, busy: Collection[int]) -> Trial | None:
 
 def _settings(record: Record) -> Iterator[tuple[int, Fold | None]]:
     assert record.space.confirm
-    videos = [video for fold in record.header.folds for video in fold]
-    for index in range(record.space.confirm.repeats):
-        seed = derive_seed(record.space.search.seed, "confirm", index) % 2**31
-        if record.space.confirm.folds:
-            scored = dict.fromkeys(record.header.folds[index])
-            yield seed, Fold(train=[v for v in videos if v not in scored], val=list(scored))
-        else:
-            yield seed, None
+    seed, splitting = record.space.search.seed, record.header.splitting
+    for fold in splitting.folds:
+        scored = set(fold)
+        train = [video for video in splitting.videos if video not in scored]
+        # The seed follows from the videos, so a fold that another `confirm.folds` shares is kept.
+        yield derive_seed(seed, "fold", *fold) % 2**31, Fold(train=train, val=fold)
+    for index in range(0 if splitting.folds else record.space.confirm.seeds):
+        yield derive_seed(seed, "confirm", index) % 2**31, None

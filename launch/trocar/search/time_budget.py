@@ -5,6 +5,7 @@ import numpy as np
 from trocar.search.order import Indices
 from trocar.search.scores import Scores
 from trocar_spaces import Space
+from trocar_spaces.tree import VARIANT, dimensions
 
 
 class TimeBudget:
@@ -14,19 +15,20 @@ class TimeBudget:
         self, space: Space, scores: Scores, leaders: Indices, workers: int, seconds_left: float
     ) -> None:
         self._scores, self._full = scores, space.budget.epochs
-        measured = scores.epochs > 0
+        measured, setups = scores.epochs > 0, scores.setup_seconds.copy()
+        if _shares_all_stages(space):
+            # The first trials built the stages, or waited for them. No other trial will have to.
+            setups[:workers] = min(setups[workers:][measured[workers:]], default=0)
         self._epoch = self._setup = 0.0
         if measured.any():
             self._epoch = float(scores.epoch_seconds[measured].mean())
-            self._setup = float(scores.setup_seconds[measured].mean())
+            self._setup = float(setups[measured].mean())
         # A trial's first leg may have built stages, which its later legs find in the cache.
-        self._reload = float(min(scores.setup_seconds[measured], default=0))
+        self._reload = float(min(setups[measured], default=0))
         self._spare = seconds_left
         if space.confirm and len(leaders):
             finalists = leaders[: space.confirm.finalists]
-            repeat = np.mean(
-                scores.setup_seconds[finalists] + self._full * scores.epoch_seconds[finalists]
-            )
+            repeat = np.mean(setups[finalists] + self._full * scores.epoch_seconds[finalists])
             waves = -(-space.finalists * space.confirm.repeats // workers)
             # However long confirmation takes, it would be pointless without a search before it.
             self._spare -= min(waves * float(repeat), (space.budget.hours or 0) * 3600 / 2)
@@ -46,3 +48,14 @@ class TimeBudget:
             return self._setup + target * self._epoch
         epochs = target - self._scores.epochs[row]
         return self._reload + float(epochs * self._scores.epoch_seconds[row]) if epochs > 0 else 0
+
+
+def _shares_all_stages(space: Space) -> bool:
+    """Whether the pipeline caches stages, and the space searches nothing that shapes one."""
+    keys = [key for stage in space.capabilities.stage_params for key in stage]
+    searched = [node.name for node, _ in dimensions(space.tree)]
+    return bool(keys) and not any(
+        VARIANT in name or name.startswith(key) or key.startswith(name)
+        for name in searched
+        for key in keys
+    )

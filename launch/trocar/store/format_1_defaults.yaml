@@ -6,6 +6,7 @@ SegmentationParams:
     backbone: resnet50
     weights: imagenet
     output_stride: null
+    normalization: timm
     neck: null
     pad_to: 32
     cpu_precision: fp32

@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 from trocar_spaces.tree import Choices
 from trocar_trainables import InputError
+from trocar_trainables.pipeline import Fold
 
 FORMAT = 2
 
@@ -49,6 +50,23 @@ class SpaceChange:
 
 
 @dataclass(frozen=True)
+class Splitting:
+    """The videos that trials train and validate on, where the data's own splits do not say."""
+
+    search: Fold | None = None
+    """What the search uses, if some validation videos are `training_only`."""
+    folds: list[list[str]] = field(default_factory=list)
+    """The videos that each fold scores. Empty unless the space has `confirm.folds`."""
+    training_only: list[str] = field(default_factory=list)
+    """The videos that the model which the sweep starts from was trained on."""
+
+    @property
+    def videos(self) -> list[str]:
+        """All that the folds train on."""
+        return [*self.training_only, *(video for fold in self.folds for video in fold)]
+
+
+@dataclass(frozen=True)
 class Header:
     """Stored as one attribute of the study, and written again when a run starts and ends."""
 
@@ -67,11 +85,14 @@ class Header:
     """The result of `wider_bounds` for the space, stored so that `status` needs no pipeline."""
     finished: bool = False
     seconds: float = 0
-    folds: list[list[str]] = field(default_factory=list)
-    """The videos that each fold scores. Empty unless the space has `confirm.folds`."""
+    splitting: Splitting = Splitting()
     began_as: int = FORMAT
     """The format in which the sweep was first recorded."""
     format: int = FORMAT
+
+    @property
+    def folds(self) -> list[list[str]]:
+        return self.splitting.folds
 
     @property
     def versions(self) -> dict[str, str]:
@@ -88,6 +109,7 @@ class Header:
         fields = stored.copy()
         fields["environments"] = [Environment(**each) for each in stored["environments"]]
         fields["space_changes"] = [SpaceChange(**each) for each in stored.get("space_changes", [])]
+        fields["splitting"] = Splitting(**stored.get("splitting", {}))
         return Header(**fields)
 
 

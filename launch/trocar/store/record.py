@@ -187,9 +187,15 @@ class Record:
         """A trial's recipe, with the defaults and metrics that the sweep began with."""
         first, last = self.header.environments[0], self.header.environments[-1]
         params = substitute(self._with_former_defaults(trial), last.moved)
+        # The worker's own default may differ from the one that the record holds.
+        resolved, pinned = trial.resolved or {}, self.space.capabilities.machine_params
+        params = params | {name: resolved[name] for name in pinned if name in resolved}
         recipe = self.space.recipe(params, trial.seed, cache)
         return replace(
-            recipe, metrics_version=self.header.metrics_version, files=first.files, fold=trial.fold
+            recipe,
+            metrics_version=self.header.metrics_version,
+            files=first.files,
+            fold=trial.fold or self.header.splitting.search,
         )
 
     def resolved(self, trial: Trial) -> dict[str, Any]:
@@ -197,6 +203,11 @@ class Record:
         if trial.resolved is not None:
             return trial.resolved
         return self.space.resolve(self._with_former_defaults(trial))
+
+    def with_versions(self, params: dict[str, Any]) -> dict[str, Any]:
+        """`params` with each registered model named by the version that the sweep started from."""
+        models = self.header.environments[-1].models
+        return dict(substitute(params, {uri: pin["version"] for uri, pin in models.items()}))
 
     def _with_former_defaults(self, trial: Trial) -> dict[str, Any]:
         return self._former_defaults.restore(trial.params)

@@ -93,7 +93,7 @@ def trial_config(record: Record, trial: Trial) -> dict[str, Any]:
         **record.space.model_dump(mode="json", include=kept),
         "budget": {"epochs": record.space.budget.epochs},
         "search": {"seed": trial.seed},
-        "params": resolved(record, trial),
+        "params": record.with_versions(resolved(record, trial)),
     }
 
 

@@ -16,6 +16,7 @@ from PIL import Image
 import trocar
 from tests.launch.cli.test_cli import invoke
 from tests.programs import REPOSITORY, free_ports, serving
+from trocar import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -153,20 +154,25 @@ def test_the_folds_ensemble_is_scored_on_another_hospitals_folder(demos, segment
     assert tags["trocar.trial"] == "1,2"
     assert float(tags["val/miou"]) == pytest.approx(finalist["mean"])
 
+    assert list(trocar.evaluate("folds", "demo", home=demos.home).splits) == ["test"]
+    with pytest.raises(InputError, match="trained on all its validation videos"):
+        trocar.check("demo", ["params.weights=models:/folds@champion"], home=demos.home)
+
     # No splits, and other names for the videos.
     data = shutil.copytree(frame_of(demos, "synthetic/*/frames.csv").parent, tmp_path / "data")
     frames = pd.read_csv(data / "frames.csv")
     frames["video"] = "=case " + frames["video"]
+    frames.loc[frames.video == frames.video.iloc[-1], "video"] = "synthetic-01"
     frames.drop(columns="split").to_csv(data / "frames.csv", index=False)
     test, trained = frames[frames.split == "test"], frames[frames.split != "test"]
     words = ["evaluate", "folds", data, "--home", demos.home]
     (found,) = json.loads(invoke(*words, "--json")).values()
     assert (found["frames"], found["videos"]) == (len(test), test.video.nunique())
     assert found["left_out"] == sorted(set(trained.video))
+    assert found["same_names"] == ["synthetic-01"]
     assert found["metrics"]["all/miou"] == pytest.approx(float(tags["test/miou"]))
     assert all(0 <= low <= high <= 1 for low, high in map(found["intervals"].get, SCORES))
     printed = invoke(*words, "--against", "segmenter", "--out", tmp_path)
-    print(printed)
     assert all(part in printed for part in (*SCORES, "By class", "difference", "NSD allows"))
     assert len(pd.read_csv(tmp_path / "all-frames.csv")) == len(test)
     assert len(pd.read_csv(tmp_path / "all-videos.csv")) == test.video.nunique()

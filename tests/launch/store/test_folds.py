@@ -6,6 +6,7 @@ from scipy import stats
 from tests.launch.records import add, memory_record
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.search.confirmation import next_repeat
+from trocar.store.header import Splitting
 from trocar.store.ranking import finalists, winner
 from trocar.store.ties import find_ties
 from trocar.store.verdict import verdict
@@ -29,7 +30,7 @@ def confirm(record, scores):
 @pytest.fixture
 def record():
     made = memory_record({"x": {"grid": list(SCORES)}}, confirm={"finalists": 1, "folds": 3})
-    made.update(folds=FOLDS)
+    made.update(splitting=Splitting(folds=FOLDS))
     for x in SCORES:
         add(made, {"x": x}, 1 - x)
     return made
@@ -58,11 +59,12 @@ def test_failing_on_the_hard_fold_does_not_win(record):
         (2, 0),
         (0, 1),
     ]
+    assert ablation(record).rows[0][1] == ""
 
 
 def test_other_folds_are_not_mixed_in(record):
     confirm(record, SCORES)
-    record.update(folds=[["a"], ["b", "c"], ["d"]])
+    record.update(splitting=Splitting(folds=[["d"], ["a"], ["b", "c"]]))
     assert not finalists(record)
     confirm(record, SCORES)
     assert [len(each.repeats) for each in finalists(record)] == [3, 3, 3]

@@ -74,8 +74,8 @@ class Reports:
         return summarize(data, cache)
 
     @classmethod
-    def deal_folds(cls, data: ReportsData, cache: Path, count: int) -> list[list[str]]:
-        return read_dataset(data, cache).deal_folds(count)
+    def deal_folds(cls, context: Context, count: int) -> list[list[str]]:
+        return read_dataset(context.data, context.cache).deal_folds(count)
 
     @classmethod
     def disk_use(cls, params: ReportsParams, context: Context) -> DiskUse:

@@ -49,7 +49,7 @@ class SegmentationParams(Settings):
     backbone: BackboneName = "resnet50"
     """Any timm model that gives feature maps."""
     weights: Weights = "imagenet"
-    normalization: Literal["imagenet", "endovit"] | Normalization | None = None
+    normalization: Literal["timm", "imagenet", "endovit"] | Normalization | None = None
     """By default the one that the weights were trained with."""
     freeze: Fraction = 0.0
     """The share of the backbone's layers, from the input up, that stay fixed. `true` is all."""

@@ -17,7 +17,7 @@ from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation
 from trocar_trainables.segmentation.data.dataset import load_dataset, recall_dataset
 from trocar_trainables.segmentation.data.frame_cache import Batch
 from trocar_trainables.segmentation.data.settings import SegmentationData
-from trocar_trainables.segmentation.data.summary import summarize
+from trocar_trainables.segmentation.data.summary import scorable_metrics, summarize
 from trocar_trainables.segmentation.inference import exporting
 from trocar_trainables.segmentation.inference.architecture import describe_network
 from trocar_trainables.segmentation.inference.onnx_export import write_onnx
@@ -65,6 +65,7 @@ class Segmentation:
     class_metrics = ("val/iou/*", *(f"val/{name}/*" for name in FRAME_METRICS))
     required_files = ("weights",)
     stage_params = (("freeze", "backbone", "weights", "resolution"),)
+    machine_params = ("cpu_precision",)
     max_gpus = 1
     ensemble_by = "head"
 
@@ -108,8 +109,17 @@ class Segmentation:
         return summarize(load_dataset(data, cache))
 
     @classmethod
-    def deal_folds(cls, data: SegmentationData, cache: Path, count: int) -> list[list[str]]:
-        return load_dataset(data, cache).deal_folds(count, data.seed)
+    def deal_folds(cls, context: Context, count: int) -> list[list[str]]:
+        dataset = load_dataset(context.data, context.cache)
+        folds = dataset.deal_folds(count, context.data.seed, context.left_out)
+        required = set(context.required_metrics) & set(scorable_metrics(dataset))
+        for fold in folds:
+            if lacking := sorted(required - set(scorable_metrics(dataset.in_fold(fold)))):
+                raise InputError(
+                    f"confirm.folds: too few videos show the classes of {lacking[0]} for each of "
+                    f"{count} folds to have one. Ask for fewer folds."
+                )
+        return [fold["val"] for fold in folds]
 
     @classmethod
     def list_videos(cls, data: SegmentationData, cache: Path) -> list[Video]:

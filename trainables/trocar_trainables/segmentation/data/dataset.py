@@ -1,7 +1,7 @@
 """A data set whose every file has been read and found sound."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -98,16 +98,23 @@ class Dataset:
     def list_videos(self) -> list[Video]:
         splits = dict.fromkeys(frame.split for frame, _ in self.samples)
         return [
-            Video(name, "" if self.is_dealt else split, digests)
+            Video(name, split, digests, self.is_dealt)
             for split in splits
             for name, digests in self.digests(split).items()
         ]
 
-    def deal_folds(self, count: int, seed: int) -> list[list[str]]:
-        """The videos of each fold. Test videos are in none."""
-        return deal_folds(
-            _classes_shown(s for s in self.samples if s[0].split != "test"), count, seed
-        )
+    def deal_folds(self, count: int, seed: int, left_out: Container[str]) -> list[Fold]:
+        """Test videos are in no fold. Raises `InputError` if two folds would share a picture."""
+        samples = (s for s in self.samples if s[0].split != "test" and s[0].video not in left_out)
+        shows = _classes_shown(samples)
+        folds = [
+            Fold(train=[video for video in shows if video not in own], val=own)
+            for own in deal_folds(shows, count, seed)
+        ]
+        for fold in folds:
+            if leaks := list(_leaks(self.in_fold(fold).samples)):
+                raise InputError(*(f"confirm.folds: in one fold, {leak}" for leak in leaks))
+        return folds
 
     def in_fold(self, fold: Fold | None) -> "Dataset":
         """The data with a fold's training and validation videos. Class groups do not change."""

@@ -43,11 +43,16 @@ def summarize(dataset: Dataset) -> DataSummary:
             f"Frames differ in size. They are scaled to params.resolution, by default "
             f"{width}×{height}, and scored at their own size."
         )
-    perfect = np.where(pixels["val"].any(axis=0), 1.0, np.nan)
-    metrics = ["val/loss", *iou_metrics(perfect, dataset.names, dataset.groups(), "val")]
-    metrics += frame_metrics(np.tile(perfect, (len(FRAME_METRICS), 1)), dataset.names, "val")
+    metrics = ["val/loss", *scorable_metrics(dataset)]
     figures = _figures(dataset, pixels)
     return DataSummary(dataset.fingerprint(), [splits, classes], notes, metrics, figures=figures)
+
+
+def scorable_metrics(dataset: Dataset) -> list[str]:
+    """The scores that the validation frames can give, given the classes that they show."""
+    perfect = np.where(dataset.pixels("val").any(axis=0), 1.0, np.nan)
+    by_frame = frame_metrics(np.tile(perfect, (len(FRAME_METRICS), 1)), dataset.names, "val")
+    return [*iou_metrics(perfect, dataset.names, dataset.groups(), "val"), *by_frame]
 
 
 def _figures(dataset: Dataset, pixels: dict[str, NDArray[np.int64]]) -> dict[str, object]:

@@ -71,7 +71,12 @@ def backbone_key(params: SegmentationParams, size: tuple[int, int]) -> dict[str,
     """Everything that shapes a frozen backbone's features."""
     shaping = {"backbone", "weights", "normalization", "output_stride", "pad_to"}
     key = params.model_dump(mode="json", include=shaping)
-    return key | {"size": size, "neck": bool(params.neck), "stride": preferred_stride(params)}
+    return key | {
+        "format": 1,
+        "size": size,
+        "neck": bool(params.neck),
+        "stride": preferred_stride(params),
+    }
 
 
 def _files(weights: Path) -> list[Path]:

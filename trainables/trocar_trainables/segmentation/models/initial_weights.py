@@ -32,7 +32,7 @@ def load_backbone(backbone: Backbone, params: SegmentationParams) -> None:
             chosen = _require_endovit(weights)
     else:
         load_weights(backbone.model, name, weights, **options)
-    if chosen:
+    if chosen and chosen != "timm":
         values = _NAMED[chosen] if isinstance(chosen, str) else chosen
         backbone.mean.copy_(torch.tensor(values.mean).view(1, 3, 1, 1))
         backbone.std.copy_(torch.tensor(values.std).view(1, 3, 1, 1))
@@ -44,5 +44,5 @@ def _require_endovit(path: Path) -> Normalization:
         return _NAMED["endovit"]
     raise InputError(
         f"{path}: this could be EndoViT, or an ImageNet model such as MAE, and they normalise "
-        "frames differently. Set params.normalization to endovit, imagenet or {mean, std}."
+        "frames differently. Set params.normalization to endovit, imagenet, timm or {mean, std}."
     )

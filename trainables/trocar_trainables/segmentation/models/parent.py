@@ -10,6 +10,7 @@ from torch import Tensor
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
+from trocar_trainables.segmentation.data.listing import folded
 from trocar_trainables.segmentation.inference.predictor import DESCRIPTION
 from trocar_trainables.segmentation.models.backbones import Backbone
 from trocar_trainables.segmentation.models.network import Network
@@ -73,7 +74,8 @@ class Parent:
             names: Its classes.
             wider: The same network with one more class, which shows the axes that are classes.
         """
-        own, known = _decoder(network.state_dict()), self._info.classes
+        own, known = _decoder(network.state_dict()), list(map(folded, self._info.classes))
+        names = list(map(folded, names))
         grown = _shapes(_decoder(wider.state_dict()))
         class_axes = {
             key: [axis for axis, length in enumerate(each.shape) if length != grown[key][axis]]

@@ -23,6 +23,7 @@ from trocar_trainables.segmentation.models.network import encode, to_images
 from trocar_trainables.stages import stages
 
 _FEATURES, _SHAPES = "features.fp16", "shapes.json"
+_FORMAT = 1
 _BATCH = 4
 _LARGEST = torch.finfo(torch.float16).max
 
@@ -94,7 +95,7 @@ class FeatureStore:
 
         def key(view: View) -> list[object]:
             arithmetic = str(torch.float32 if view.is_scored else precision.dtype)
-            return [backbone.identity, view.images, size, view.flipped, arithmetic]
+            return [_FORMAT, backbone.identity, view.images, size, view.flipped, arithmetic]
 
         wanted = [(key(view), functools.partial(build, view)) for view in needed]
         folders = stages(context.cache, "features", wanted, context.heartbeat)

@@ -29,6 +29,10 @@ class AdamW(torch.optim.AdamW):
 class SGD(torch.optim.SGD):
     def __init__(self, params: Groups, momentum: Momentum = 0.9) -> None:
         super().__init__(params, momentum=momentum, fused=True)
+        # If fp16 overflows in the first step, the fused kernel leaves new buffers uninitialised.
+        for group in self.param_groups if momentum else ():
+            for parameter in (each for each in group["params"] if each.requires_grad):
+                self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 class Optimizer(Component):
@@ -63,9 +67,8 @@ def parameter_groups(
     groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for part in parts:
         for name, parameter in part.named_parameters():
-            if parameter.requires_grad:
-                decays = weight_decay and parameter.dim() > 1 and not name.endswith(_EMBEDDINGS)
-                groups[factors.get(parameter, 1), weight_decay if decays else 0].append(parameter)
+            decays = weight_decay and parameter.dim() > 1 and not name.endswith(_EMBEDDINGS)
+            groups[factors.get(parameter, 1), weight_decay if decays else 0].append(parameter)
     return [
         (factor, {"params": members, "weight_decay": decay})
         for (factor, decay), members in groups.items()

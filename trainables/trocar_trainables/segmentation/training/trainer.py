@@ -68,8 +68,10 @@ class Trainer:
         steps = self._usual_steps if feedback else len(draws := list(draws))
         self._enter_training_mode()
         values = []
+        rates = self._rates(steps)
         for step, (inputs, labels) in enumerate(batches.training(draws, varying)):
-            self._set_rates(min(step, steps - 1), steps)
+            for group, factor in zip(self._optimizer.param_groups, self._factors, strict=True):
+                group["lr"] = rates[min(step, steps - 1)] * factor
             value = self._batch_loss(inputs, labels, feedback)
             self._precision.optimizer_step(value, self._optimizer)
             if self._average:
@@ -127,13 +129,17 @@ class Trainer:
             ):
                 layer.train(self._params.freeze == 0)
 
-    def _set_rates(self, step: int, steps: int) -> None:
-        per_step = getattr(self._schedule, "per_step", False)
-        rate = self._schedule(self._epoch + step / steps if per_step else self._epoch)
+    def _rates(self, steps: int) -> list[float]:
+        """The learning rate at each step of this epoch."""
+        times = self._epoch + np.arange(steps) / steps
+        if getattr(self._schedule, "per_step", False):
+            factors = np.array([self._schedule(time) for time in times.tolist()])
+        else:
+            factors = np.full(steps, self._schedule(self._epoch))
         if warmup := self._params.warmup:
-            rate *= min(1, (self._epoch + (step + 1) / steps) / warmup)
-        for group, factor in zip(self._optimizer.param_groups, self._factors, strict=True):
-            group["lr"] = self._params.learning_rate * rate * factor
+            factors = factors * np.minimum(1, (times + 1 / steps) / warmup)
+        rates: list[float] = (self._params.learning_rate * factors).tolist()
+        return rates
 
 
 def freeze_and_scale(network: Network, params: SegmentationParams) -> dict[nn.Parameter, float]:

@@ -1,0 +1,20 @@
+from tests.trainables.segmentation.scenes import write_scenes
+from trocar.execution.splitting import plan_splitting
+from trocar.store.home import Home
+from trocar_spaces import load_space
+from trocar_trainables.exports import ModelInfo
+
+
+def test_what_a_parent_trained_on_is_never_validated_on(tmp_path):
+    data = {"root": str(write_scenes(tmp_path / "data")), "ignore": [255]}
+    space, home = load_space("demo", {"data": data, "confirm.folds": 3}), Home(tmp_path / "home")
+    context = space.recipe({}, 0, home.cache).context("cpu")
+    videos = {v.name: v.frames for v in space.capabilities.list_videos(context.data, home.cache)}
+    seen = {"trained_frames": videos["c"][:1], "trained_videos": ["a"]}
+    ModelInfo(classes=[], requirements=[], example=[], probe=[], **seen).write(tmp_path)
+
+    splitting = plan_splitting(space, home, [str(tmp_path)])
+    assert splitting.search == {"train": ["a", "b", "c"], "val": ["d", "e"]}
+    assert sorted(splitting.folds) == [["b"], ["d"], ["e"]]
+    assert sorted(splitting.videos) == list("abcde")
+    assert plan_splitting(space, home, []).search is None
