@@ -85,7 +85,7 @@ class Evaluator:
         if split == "all" and not lister:
             raise InputError("--split all: this pipeline scores only val and test.")
         videos = lister(self.context.data, self.context.cache) if lister else []
-        found, skipped = {}, []
+        found, skipped = {}, list[str]()
         for name in [split] if split else self._usual_splits(videos, is_folder):
             try:
                 if scores := self._score(name, videos):

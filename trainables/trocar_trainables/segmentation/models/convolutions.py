@@ -54,7 +54,11 @@ def speed_up_convolutions(network: nn.Module) -> None:
             # Weight normalisation replaces `weight` by other parameters, and is left alone.
             and {key for key, _ in layer.named_parameters()} - {"bias"} == {"weight"}
         ):
-            geometry: Any = layer.stride, layer.padding, layer.dilation
-            faster = _Conv3x3(layer.in_channels, layer.out_channels, 3, *geometry, device="meta")
+            geometry: Any = {
+                "stride": layer.stride,
+                "padding": layer.padding,
+                "dilation": layer.dilation,
+            }
+            faster = _Conv3x3(layer.in_channels, layer.out_channels, 3, device="meta", **geometry)
             faster.weight, faster.bias = layer.weight, layer.bias
             network.set_submodule(name, faster)
