@@ -1,6 +1,8 @@
 """The command group, its shared options, and the exit codes."""
 
+import io
 import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -29,6 +31,9 @@ def _terminate(number: int, frame: Any) -> NoReturn:
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A terminal that cannot show a class's name must not end the command.
+            sys.stdout.reconfigure(errors="backslashreplace")
         previous = signal.signal(signal.SIGTERM, _terminate)
         try:
             return super().invoke(ctx)

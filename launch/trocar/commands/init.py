@@ -3,11 +3,14 @@
 import os
 import re
 import shlex
+import shutil
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from trocar.console.terminal import say
+from trocar_spaces import shipped_spaces
 from trocar_trainables import InputError
 from trocar_trainables.common.tables import read_text
 from trocar_trainables.segmentation.data.formats.shared.folder import Options
@@ -83,9 +86,17 @@ def init(
         resplit=resplit,
         videos={split: _names(given) for split, given in lists.items() if given},
     )
-    space = import_folder(source, target, options)
+    template = "foundation" if _has_gpu() else "foundation-cpu"
+    space = import_folder(source, target, options, shipped_spaces()[template].read_text("utf-8"))
+    say(f"The space is a copy of `{template}`, which suits this machine.")
     say(f"Then: {shlex.join(['trocar', 'check', str(space)])}")
     return space
+
+
+def _has_gpu() -> bool:
+    """By NVIDIA's own tool, since importing PyTorch would take longer than all the rest."""
+    tool = shutil.which("nvidia-smi")
+    return bool(tool and b"GPU 0" in subprocess.run([tool, "-L"], capture_output=True).stdout)
 
 
 def _names(given: str | Path | Sequence[str | int]) -> list[str]:

@@ -6,6 +6,7 @@ from PIL import Image
 
 import trocar
 from trocar import InputError
+from trocar_spaces import load_space
 from trocar_trainables.pipeline import SPLITS
 
 IDS = np.tile(np.array([0, 1, 2, 255], np.uint8).repeat(16), (64, 1))
@@ -67,7 +68,7 @@ def test_the_space_runs_from_another_folder_with_color_masks(tmp_path):
     with Image.open(tmp_path / "work/trocar-preview.png") as preview:
         shown = {color for _, color in preview.getcolors(preview.width * preview.height)}
     assert {(255, 0, 0), (0, 0, 255)} <= shown
-    overrides = ["params.weights=none", "budget.epochs=1"]
+    overrides = ["params.backbone=test_vit", "params.weights=none", "budget.epochs=1"]
     assert 0 <= trocar.train(space, overrides, home=tmp_path / "home")["value"] <= 1
     with pytest.raises(InputError, match="already has"):
         trocar.init(tmp_path / "my data", out=tmp_path / "work")
@@ -156,3 +157,15 @@ def test_folders_that_are_not_videos_are_not_taken_for_them(tmp_path):
         draw(tmp_path, f"images/{kind}/op{{v}}_{{n}}.png", f"masks/{kind}/op{{v}}_{{n}}.png")
     with pytest.raises(InputError, match="give --video-pattern"):
         trocar.init(tmp_path)
+
+
+@pytest.mark.parametrize("listed", ["GPU 0: A100", "No devices were found"])
+def test_the_space_fits_the_machine(tmp_path, monkeypatch, listed):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listed}'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    draw(tmp_path / "my data", "images/seq_{v}/{n}.png", "masks/seq_{v}/{n}.png", IDS)
+    space = load_space(trocar.init(tmp_path / "my data"))
+    assert (space.name, space.data["root"]) == ("my-data", str(tmp_path / "my data"))
+    assert space.params.get("freeze", False) == listed.startswith("No")
+    assert space.params["resolution"] == max(32, *IDS.shape)

@@ -44,13 +44,14 @@ READERS: tuple[Reader, ...] = (
 _log = logging.getLogger("trocar")
 
 
-def import_folder(source: Path, target: Path, options: Options) -> Path:
+def import_folder(source: Path, target: Path, options: Options, template: str) -> Path:
     """Write a manifest, a space and a preview for the data in `source`, and log what was found.
 
     Args:
         source: The data folder, as an absolute path. Nothing in it is changed.
         target: The folder to write to, as an absolute path.
         options: What the user has said about the data.
+        template: The text of a space, which is given this data and its name.
 
     Returns:
         The space's path.
@@ -59,7 +60,7 @@ def import_folder(source: Path, target: Path, options: Options) -> Path:
         InputError: The data is faulty or ambiguous, or a file would be overwritten. Nothing has
             been written then.
     """
-    with Output(source, target) as output:
+    with Output(source, target, template) as output:
         folder = Folder(source, options)
         found = (reader(folder) for reader in READERS)
         reading = next(filter(None, found), None) or folders.read(folder)

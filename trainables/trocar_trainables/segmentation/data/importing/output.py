@@ -22,44 +22,13 @@ from trocar_trainables.segmentation.data.formats.shared.folder import DRAWN, PRE
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry
 from trocar_trainables.segmentation.data.importing.legend import Legend
 
-_WIDTH = 320
-"""The width at which the space trains, at most."""
-
-_SPACE = """\
-# Which head, loss and sampler suit this data? `trocar check` validates this file and the data.
-name: {name}
-pipeline: segmentation
-data:
-  format: manifest
-  root: .  # holds frames.csv and classes.csv
-  ignore: {ignore}  # mask ids or colours that neither train nor score
-objective: val/miou
-budget: {{trials: 12, epochs: 9}}  # raise `trials` later to extend the sweep
-# confirm: {{finalists: 3, seeds: 3}}  # retrain the best with fresh seeds
-params:
-  # Small enough for a laptop. On a GPU, try resnet50, and drop `resolution` and the widths.
-  backbone: resnet18
-  output_stride: 32
-  resolution: {resolution}
-  batch_size: {batch_size}
-  learning_rate: {{loguniform: [1e-4, 2e-3]}}
-  head:
-    choice:
-      - {{name: upernet, width: 64}}
-      - {{name: deeplabv3plus, width: 64}}
-  loss: {{choice: [lovasz, cross_entropy]}}
-  sampler:
-    choice:
-      - uniform
-      - {{name: repeat_factor, threshold: {{uniform: [0.05, 0.5]}}}}
-"""
-
 
 class Output:
     """Collects the files in a hidden draft folder, which leaving the `with` block removes."""
 
-    def __init__(self, source: Path, target: Path) -> None:
-        self._source, self._target = source, target
+    def __init__(self, source: Path, target: Path, template: str) -> None:
+        """`template` is the text of the space to adapt to the data."""
+        self._source, self._target, self._template = source, target, template
         self._draft = target / f".trocar-draft-{uuid.uuid4().hex}"
         self._is_new = not target.exists()
         self._drawn: set[str] = set()
@@ -174,10 +143,17 @@ class Output:
     def _space(self, entries: Sequence[Entry], legend: Legend, size: tuple[int, int]) -> str:
         name = "-".join(re.findall(r"[^\W_]+", self._source.name))[:60] or "mine"
         training = sum(entry.split == "train" for entry in entries)
-        scale = min(1, _WIDTH / size[0])
-        return _SPACE.format(
-            name=json.dumps(name, ensure_ascii=False),
-            ignore=json.dumps([each if each[0] == "#" else int(each) for each in legend.ignore]),
-            resolution=[max(1, round(side * scale / 32)) * 32 for side in size],
-            batch_size=min(8, max(2, len(entries) // 8), max(2, training)),
+        ignore = json.dumps([each if each[0] == "#" else int(each) for each in legend.ignore])
+        data = (
+            "data:\n  format: manifest\n  root: . # holds frames.csv and classes.csv\n"
+            f"  ignore: {ignore} # mask ids or colours that neither train nor score"
+        )
+        lines = {"name": f"name: {json.dumps(name, ensure_ascii=False)}", "data": data}
+        text = re.sub(r"(?m)^(name|data): .*", lambda line: lines[line[1]], self._template)
+        # Frames are not enlarged, and a batch is never larger than the training split.
+        limits = {"resolution": max(32, *size), "batch_size": max(2, training)}
+        return re.sub(
+            r"(?m)^  (resolution|batch_size): (\d+)",
+            lambda line: f"  {line[1]}: {min(int(line[2]), limits[line[1]])}",
+            text,
         )
