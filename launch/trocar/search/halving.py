@@ -117,7 +117,7 @@ class Halving:
             promoted = np.count_nonzero(scores.targets >= rung)
             # The trials that are still to start may skip the first rungs.
             to_come = (trials - len(scores.trials)) * min(1, self._latest_first / rung)
-            entrants = max(promoted + to_come, trials * self._rungs[0] / rung)
+            entrants = max(float(promoted + to_come), trials * self._rungs[0] / rung)
             # Two more, since trials ahead may fail, and ranks shift a little as a rung fills.
             reach = max(math.ceil(entrants * rung / above), wanted) + 2
             ranks = np.flatnonzero(waiting[ranking])

@@ -26,7 +26,7 @@ class Cost:
         self._tree, self._encoding = space.tree, encoding
         self._stages: Sequence[Sequence[str]] = space.capabilities.stage_params
         measured = np.flatnonzero([trial.epochs for trial in trials])
-        timed = [trials[row] for row in measured]
+        timed = [trials[row] for row in measured.tolist()]
         logs = np.log([max(trial.seconds / trial.epochs, 1e-6) for trial in timed])
         self._centre, self._spread = logs.mean(), logs.std() or 1
         targets = (logs - self._centre) / self._spread

@@ -145,7 +145,10 @@ class GaussianProcess:
         fit = by_term(np.outer(self._weights, self._weights))
         freedom = by_term(self._whitener.T @ self._whitener)
         now = self._variances
-        return (now**2 * fit + _PRIOR_WEIGHT * expected) / (now * freedom + _PRIOR_WEIGHT)
+        updated: Floats = (now**2 * fit + _PRIOR_WEIGHT * expected) / (
+            now * freedom + _PRIOR_WEIGHT
+        )
+        return updated
 
 
 def _fading(time: Floats | float, times: Floats | float) -> Floats:
