@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,13 @@ class Observations:
     """For each result, how far it breaks the constraints: 0 if it meets them, NaN if unknown."""
     trials: Sequence[Trial] = ()
     """The record's entry for each trial, with all metrics and times. Empty outside a sweep."""
+
+    def latest(self) -> "Observations":
+        """The same trials, each with only its last result."""
+        by_length = np.argsort(self.epochs, kind="stable")
+        kept = sorted(dict(zip(self.rows[by_length], by_length, strict=True)).values())
+        results = ("rows", "epochs", "gains", "violations")
+        return replace(self, **{name: getattr(self, name)[kept] for name in results})
 
     def ranks(self, rng: random.Random) -> Floats:
         """The rank of each result among all, from 0 (worst) to 1.

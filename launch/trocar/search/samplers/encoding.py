@@ -17,7 +17,7 @@ _FREQUENCIES = np.array([0.7, 1.6, 3, 5])
 """A parameter's effect is a line plus waves, with this many half periods over its range."""
 _AMPLITUDES = (1 / _FREQUENCIES) / np.linalg.norm(1 / _FREQUENCIES)
 """Slow waves weigh the most, so that a trend is learnt before a peak."""
-_SLOPE = 0.7
+_SLOPE = 0.55
 """The weight of the line, which carries a trend on to the end of the range."""
 
 

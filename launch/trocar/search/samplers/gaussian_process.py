@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from trocar.search.order import Floats, Indices
 
-_ADDITIVE, _JOINT, _NOISE = 0.6, 0.8, 0.12
+_ADDITIVE, _JOINT, _NOISE = 0.6, 0.8, 0.06
 """The variances that are expected before any result is seen."""
 _PRIOR_WEIGHT = 2.0
 """How many results those expectations are worth."""

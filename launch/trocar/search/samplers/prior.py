@@ -17,16 +17,17 @@ _BEST = 10
 class Prior:
     """A model of each earlier sweep that has something to tell. It is false if none has.
 
-    The sweeps are given in the new space's terms, so their choices may have gaps.
+    The sweeps are given in the new space's terms, so their choices may have gaps. Each trial
+    counts with its best score, however long it trained.
     """
 
     def __init__(self, encoding: Encoding, earlier: Sequence[Observations], seed: int) -> None:
-        self._models: list[tuple[GaussianProcess, int, float]] = []
-        """Each with the epoch to predict for, and its mean prediction for its own trials."""
+        self._models: list[tuple[GaussianProcess, float]] = []
+        """Each with its mean prediction for its own trials."""
         self.best = encoding.points([])
         """The points of each sweep's best configurations."""
         for observations in earlier:
-            self._learn(encoding, observations, seed)
+            self._learn(encoding, observations.latest(), seed)
 
     def __bool__(self) -> bool:
         return bool(self._models)
@@ -34,11 +35,11 @@ class Prior:
     @property
     def relevance(self) -> Floats | None:
         """How much each dimension has mattered."""
-        return np.mean([model.relevance for model, *_ in self._models], axis=0) if self else None
+        return np.mean([model.relevance for model, _ in self._models], axis=0) if self else None
 
     def hints(self, inputs: Inputs) -> Floats:
         """[configurations, sweeps]: each one's prediction, in standard deviations of its ranks."""
-        means = [model.mean(inputs, epoch) - centre for model, epoch, centre in self._models]
+        means = [model.mean(inputs, 1) - centre for model, centre in self._models]
         return np.reshape(means, (len(means), len(inputs.features))).T
 
     @one_thread()
@@ -51,8 +52,7 @@ class Prior:
         # It has nothing to tell if its trials all scored alike, or look alike in this space.
         if not (len(targets) and np.ptp(targets) and np.ptp(results.features, axis=0).any()):
             return
-        model = GaussianProcess(encoding.owners, results, observations.epochs, targets)
-        epoch = int(observations.epochs.max())
-        self._models.append((model, epoch, float(model.mean(inputs, epoch).mean())))
-        best = list(dict.fromkeys(observations.rows[np.argsort(-targets, kind="stable")]))
-        self.best = np.vstack([self.best, points[best[:_BEST]]])
+        model = GaussianProcess(encoding.owners, results, np.ones_like(observations.rows), targets)
+        self._models.append((model, float(model.mean(results, 1).mean())))
+        best = observations.rows[np.argsort(-targets, kind="stable")[:_BEST]]
+        self.best = np.vstack([self.best, points[best]])

@@ -23,7 +23,7 @@ _STEP = 0.6
 """The largest standard deviation of a move from a parent, as a share of the range."""
 _MARGIN = 1.4
 """The least improvement that the boldest proposal seeks, in standard deviations of the targets."""
-_DOUBT = (0.7, 3.5)
+_DOUBT = (0.7, 2.8)
 """The factor on the model's uncertainty, for the most careful proposal and for the boldest."""
 _RESERVED = 1.0
 """The most of the space that is ruled out for lying near a trial, if none of it overlaps."""

@@ -25,11 +25,10 @@ class TpeSampler:
 
     def propose(self, observations: Observations, rng: random.Random) -> Iterator[Choices]:
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=rng.getrandbits(32)))
-        by_length = np.argsort(observations.epochs, kind="stable")
-        latest = list(dict(zip(observations.rows[by_length], by_length, strict=True)).values())
-        violations = np.nan_to_num(observations.violations, nan=np.inf)
-        order = best_first(np.column_stack([-violations, observations.gains])[latest])
-        for rank, row in enumerate(observations.rows[latest][order]):
+        latest = observations.latest()
+        violations = np.nan_to_num(latest.violations, nan=np.inf)
+        order = best_first(np.column_stack([-violations, latest.gains]))
+        for rank, row in enumerate(latest.rows[order]):
             choices = observations.choices[row]
             active = {name: self._distributions[name] for name in choices}
             study.add_trial(optuna.create_trial(params=choices, distributions=active, value=rank))
