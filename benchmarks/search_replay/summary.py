@@ -81,7 +81,7 @@ class Summary:
     def plot(self, path: Path, baseline: str, styles: Mapping[str, tuple[str, str]]) -> None:
         """`styles` gives each strategy's colour and line."""
         from matplotlib.figure import Figure
-        from matplotlib.ticker import LogLocator
+        from matplotlib.ticker import LogLocator, NullFormatter
 
         figure = Figure(figsize=(9.5, 4.8), dpi=130, layout="constrained")
         axes = figure.subplots()
@@ -94,8 +94,9 @@ class Summary:
         axes.axhline(self._curves[baseline][-1], color="black", linewidth=0.6)
         axes.set(xlabel="Epochs trained, over all workers", ylabel="Regret (lower is better)")
         axes.set(yscale="log", xlim=(0, len(epochs)), ylim=(None, 1))
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
         axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         figure.legend(loc="outside right center", frameon=False)

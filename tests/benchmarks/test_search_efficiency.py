@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.search_replay.product import Trocar, reversed_scores
 from benchmarks.search_replay.replay import replay
-from benchmarks.search_replay.stock import Asha, Gp, Optuna, Tpe
+from benchmarks.search_replay.stock import Asha, Gp, Optuna, PauseAndPromote, Tpe
 from benchmarks.search_replay.summary import curve, speedup
 from benchmarks.search_replay.tasks import Task
 from tests.programs import REPOSITORY
@@ -78,6 +78,15 @@ def test_the_baseline_picks_what_it_would_through_ask_and_tell(task):
     unused, study.sampler = list(stock.unused), Watched()
     study.ask(stock.distributions)
     assert stock.assign() == study.sampler.best
+
+
+def test_the_promoting_baseline_carries_on_with_the_best_of_three():
+    search = PauseAndPromote(range(9))
+    for row, score in enumerate([0.1, 0.3, 0.2]):
+        assert search.assign() == row
+        assert not search.report(row, 1, score, last=False)
+    assert [search.assign(), search.assign()] == [1, 3]
+    assert [search.report(1, epoch, 0.5, last=False) for epoch in (2, 3)] == [True, False]
 
 
 def test_optunas_gp_picks_good_rows(task):

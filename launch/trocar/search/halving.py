@@ -22,7 +22,7 @@ _OUTWEIGHED = 0.8
 """In between, a rung is of no use if later gains spread this much, relative to its scores."""
 _LATEST_FIRST_RUNG = 1 / 4
 """As a share of full length. It bounds what a trial can cost when all scores are noise."""
-_HINTED = 1 / 6
+_HINTED = 1 / 3
 """The share of full length from which a trial is ranked by its own scores alone."""
 _HINT_WEIGHT = 10
 """How many trials it takes to outweigh the assumption that earlier sweeps predict well."""
@@ -128,8 +128,9 @@ class Halving:
         """How many of a rung's best may go on: the share `rung / above` of all that reached it."""
         reached = int(np.count_nonzero(self._scores.epochs >= rung))
         # After a warm start the first trials are promising, so a rung waits for one fewer of them,
-        # as long as that leaves two to compare.
-        quota = (reached + (self._is_warm and above > 2 * rung)) * rung // above
+        # as long as that leaves two to compare or it is the last pause.
+        sooner = self._is_warm and (above > 2 * rung or above == self._rungs[-1])
+        quota = (reached + sooner) * rung // above
         # A sampler that learns keeps bringing better trials. If each of them went on, few epochs
         # would be left for new ones. A Pareto front needs the whole quota, though.
         if self._one_objective and np.count_nonzero(self._scores.targets > rung) >= quota > 1:

@@ -27,7 +27,7 @@ _DOUBT = (0.7, 2.8)
 """The factor on the model's uncertainty, for the most careful proposal and for the boldest."""
 _RESERVED = 1.0
 """The most of the space that is ruled out for lying near a trial, if none of it overlaps."""
-_HINT_DOUBT = 0.5
+_HINT_DOUBT = 0.7
 """The standard deviation of the factor on an earlier sweep's prediction."""
 
 Acquisition = Callable[[Inputs], Floats]
