@@ -12,7 +12,7 @@ import numpy as np
 from search_replay import continuous
 from search_replay.lcbench import Curves, Surrogate, Variant
 from search_replay.replay import EPOCHS
-from search_replay.summary import Summary
+from search_replay.summary import Summary, final_regret
 
 from trocar.search.order import Floats
 from trocar.search.samplers.gaussian_process import one_thread
@@ -58,13 +58,10 @@ def measure(
 def compare_small(tasks: list[Surrogate], seeds: int) -> None:
     """Print the final regret of whole sweeps of few trials, with `gp` and with random draws."""
     for trials in (12, 30):
-        regrets = {
-            name: measure(
-                partial(continuous.trocar, sampler=name, trials=trials), tasks, "ordinary", seeds
-            )
-            for name in ("random", "gp")
-        }
-        click.echo(f"\n{trials} trials\n{Summary(regrets, [], np.mean).table('random')}")
+        for sampler in ("random", "gp"):
+            search = partial(continuous.trocar, sampler=sampler, trials=trials)
+            regrets = measure(search, tasks, "ordinary", seeds)
+            click.echo(f"{trials} trials, {sampler}: {final_regret(regrets, np.mean)}")
 
 
 @click.command(help=__doc__)

@@ -31,7 +31,8 @@ def resampled(regrets: Floats, seed: int, average: Average) -> Floats:
     return np.array([curve(regrets[np.arange(tasks)[:, None], draw], average) for draw in draws])
 
 
-def _final(regrets: Floats, average: Average) -> str:
+def final_regret(regrets: Floats, average: Average) -> str:
+    """The regret after the last epoch, with its 90 % interval."""
     last = regrets[:, :, -1:]
     low, high = np.percentile(resampled(last, 0, average), [5, 95])
     return f"{curve(last, average)[0]:.3f} ({low:.3f} to {high:.3f})"
@@ -68,9 +69,9 @@ class Summary:
                 [
                     name,
                     str(regrets.shape[1]),
-                    _final(regrets, self._average),
+                    final_regret(regrets, self._average),
                     *(
-                        _final(regrets[self._families == family], self._average)
+                        final_regret(regrets[self._families == family], self._average)
                         for family in families
                     ),
                     "1" if name == baseline else self.speedup(name, baseline),
