@@ -233,7 +233,7 @@ def test_weights_come_from_a_file_that_runs_no_code(cache, tmp_path, prefix):
     kept = load_file(checkpoint / "extractor/encoder.safetensors")
     assert torch.equal(kept["backbone.conv1.0.weight"], state["conv1.0.weight"])
     for content, cause in (
-        ({"conv1": DATA}, "plain tensors"),
+        (DATA, "plain tensors"),
         ({"other": torch.ones(1)}, "conv1.0.weight is missing"),
     ):
         torch.save(content, path)
@@ -247,8 +247,8 @@ def test_illustrations(cache, tmp_path):
     pipeline.illustrate(tmp_path)
     names = {path.name for path in tmp_path.iterdir()}
     pictures = {"reliability.png", "feature_space.png", "colour_histograms.png"}
-    assert names == {"captions.json", *pictures}
     captions = json.loads((tmp_path / "captions.json").read_text())
+    assert names == {"captions.json", *pictures, *(sample["picture"] for sample in captions)}
     references = {frame.name: frame.caption for frame in read_dataset(DATA, cache).select("val")}
     assert {sample["domain"] for sample in captions} == {"source", "target"}
     assert all(references[sample["frame"]] == sample["reference"] for sample in captions)

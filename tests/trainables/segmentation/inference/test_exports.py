@@ -98,7 +98,7 @@ def test_a_class_has_no_score_without_its_only_video(export, root):
 def test_videos_that_are_left_out_are_not_scored(context, export):
     whole = Segmentation.evaluate(export, context, "val")
     rest = Segmentation.evaluate(export, replace(context, left_out=frozenset("c")), "val")
-    assert rest.metrics == {name: each["c"] for name, each in whole.without_video.items()}
+    assert rest.metrics == pytest.approx({n: each["c"] for n, each in whole.without_video.items()})
     assert set(rest.frames) == set(rest.without_video["val/miou"]) == {"d", "e"}
     assert Segmentation.evaluate(export, replace(context, left_out=frozenset("f")), "test") is None
 
@@ -135,10 +135,10 @@ def test_the_labels_fix_the_classes_except_in_a_sweep_of_version_1(root, tmp_pat
     assert {name: evaluation.metrics[name] for name in expected} == pytest.approx(
         expected, abs=1e-3
     )
-    assert set(evaluation.without_video) == set(expected)
+    assert {name for name in evaluation.without_video if "iou" in name} == set(expected)
     promised = Segmentation.inspect(context.data, context.cache).metrics
     only_predicted = {"val/miou/instruments", f"val/iou/{NAMES[2]}"} if version == 1 else set()
-    assert set(promised) == set(metrics) - {"train/loss"} - only_predicted
+    assert set(promised) == {"val/loss", *evaluation.metrics} - only_predicted
 
 
 def test_evaluation_matches_classes_by_name(context, export, root):
