@@ -14,6 +14,7 @@ from trocar.execution.plan import plan
 from trocar.execution.preflight import inspect_data, require_files
 from trocar.execution.ray.connection import connect
 from trocar.execution.splitting import plan_splitting
+from trocar.search.samplers import find_sampler
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
@@ -45,6 +46,8 @@ def check(
     summary = None
     with _collecting(problems):
         require_files(loaded)
+    with _collecting(problems):
+        find_sampler(loaded)
     with _collecting(problems):
         summary = inspect_data(loaded, place)
         plan_splitting(loaded, place, fetch_parents(loaded, place, {})[1].values())
