@@ -26,8 +26,10 @@ _FEWEST_SURVIVORS = 10
 _BEST_EPOCHS = 3
 FALSE_FINDINGS = 0.04
 """The share of sweeps in which a parameter is named although none matters, all rungs together."""
+_LEVEL = 0.03
+"""The tests' level. It is lower, since a sampler that learns makes chance patterns likelier."""
 _LATER_SHARE = 0.2
-"""The part of that share which goes to the later rung. It has fewer trials, so less to gain."""
+"""The part of that level which goes to the later rung. It has fewer trials, so less to gain."""
 _NEAR_TOP = 0.1
 """A value is among a curve's best if it lies within this part of the curve's height of its top."""
 _POSSIBLE = 0.1
@@ -84,7 +86,7 @@ def analyses(record: Record) -> list[Analysis]:
         choices = [trial.choices for trial in reached[rung]]
         sampled = (Parameter.sampled(node, choices) for node, _ in dimensions(record.space.tree))
         if parameters := [parameter for parameter in sampled if len(set(parameter.values)) > 1]:
-            findings = _findings(parameters, values, record.goal.sign, share * FALSE_FINDINGS)
+            findings = _findings(parameters, values, record.goal.sign, share * _LEVEL)
             found.append(Analysis(rung, rung != steps[0], values, parameters, findings))
     return found
 
