@@ -101,6 +101,7 @@ def test_a_setting_without_effect_does_not_multiply_a_grids_evidence():
 
 
 def test_the_error_rates_in_a_short_simulation():
-    assert false_findings("cadis", "random", None, runs=40, seed=1) <= 0.1
+    # At the promised rate of 7%, more than 7 of 40 happens in under 1% of such simulations.
+    assert false_findings("cadis", "random", None, runs=40, seed=1) <= 7 / 40
     found = power("cadis", "random", "parabola", size=3, second=2, runs=10, seed=1)
     assert found["named"] >= found["best range holds the optimum"] >= 0.8
