@@ -1,12 +1,16 @@
 """Ranking finalists on folds, and their ablation table."""
 
+import re
+
 import pytest
 from scipy import stats
 
 from tests.launch.records import add, memory_record
 from trocar.reporting.ablation import AblationOptions, ablation
+from trocar.reporting.page import render
 from trocar.search.confirmation import next_repeat
 from trocar.store.header import Splitting
+from trocar.store.home import Home
 from trocar.store.ranking import finalists, winner
 from trocar.store.ties import find_ties
 from trocar.store.verdict import verdict
@@ -52,7 +56,7 @@ def test_every_cell_is_cross_validated_and_compared_fold_by_fold(record):
         ablation(record, AblationOptions(metrics=["x/cots"]))
 
 
-def test_failing_on_the_hard_fold_does_not_win(record):
+def test_failing_on_the_hard_fold_does_not_win(record, tmp_path):
     confirm(record, SCORES | {0.1: [None, 0.9, 0.9]})
     assert [(each.trial.number, each.lost) for each in finalists(record)] == [
         (1, 0),
@@ -60,6 +64,8 @@ def test_failing_on_the_hard_fold_does_not_win(record):
         (0, 1),
     ]
     assert ablation(record).rows[0][1] == ""
+    finalists_table = render([record], Home(tmp_path)).split("<table>")[1].split("</table>")[0]
+    assert re.findall(r'"number">([\d.]*)</td>', finalists_table)[-4:] == ["0", "", "", "0.9000"]
 
 
 def test_other_folds_are_not_mixed_in(record):
