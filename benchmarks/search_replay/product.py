@@ -17,7 +17,7 @@ from trocar_spaces.tree import Choices
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
 
-from .tasks import FULL_LENGTH, Task
+from .tasks import Task
 
 
 class _RowProposer(Proposer):
@@ -49,7 +49,7 @@ class Trocar:
                 "name": "replay",
                 "pipeline": "trocar.search.simulation:SimulatedPipeline",
                 "objective": "score",
-                "budget": {"trials": len(task.rows), "epochs": FULL_LENGTH},
+                "budget": {"trials": len(task.rows), "epochs": task.length},
                 "search": {"seed": seed},
                 "params": task.params,
             }
@@ -71,7 +71,7 @@ class Trocar:
         trial = self.record.trials[self._busy[row]]
         if not math.isnan(score):
             self.record.add_epoch(trial, epoch, Epoch({"score": score}, 1, 0), 0)
-        if last and trial.epochs < FULL_LENGTH:
+        if last and trial.epochs < self.record.space.budget.epochs:
             self.record.set_failure(trial, Failure("diverged", "the recorded curve ends here"))
         if last or epoch == trial.target:
             del self._busy[row]

@@ -26,8 +26,8 @@ _GRACE, _FACTOR = 1, 4
 class Asha:
     """`ray.tune.schedulers.ASHAScheduler`: stop what is below the best quarter at a milestone."""
 
-    def __init__(self) -> None:
-        milestones = int(math.log(FULL_LENGTH / _GRACE, _FACTOR) + 1)
+    def __init__(self, length: int = FULL_LENGTH) -> None:
+        milestones = int(math.log(length / _GRACE, _FACTOR) + 1)
         self._scores: dict[int, list[float]] = {_GRACE * _FACTOR**k: [] for k in range(milestones)}
 
     def goes_on(self, epoch: int, score: float) -> bool:
@@ -42,7 +42,7 @@ class Asha:
 class RandomSearch:
     def __init__(self, task: Task, seed: int, stopping: bool) -> None:
         self._rows: list[int] = np.random.default_rng(seed).permutation(len(task.rows)).tolist()
-        self._asha = Asha() if stopping else None
+        self._asha = Asha(task.length) if stopping else None
 
     def assign(self) -> int | None:
         return self._rows.pop() if self._rows else None
@@ -58,16 +58,15 @@ class PauseAndPromote:
     is shorter, promotes 27 in 50.
     """
 
-    _RUNGS = (1, 3, 9, 27, FULL_LENGTH)
-
-    def __init__(self, rows: Iterable[int]) -> None:
+    def __init__(self, rows: Iterable[int], length: int = FULL_LENGTH) -> None:
+        self._rungs = [*(rung for rung in (1, 3, 9, 27) if rung < length), length]
         self._rows = iter(rows)
         self._best: dict[int, float] = {}
-        self._scores: dict[int, dict[int, float]] = {rung: {} for rung in self._RUNGS}
+        self._scores: dict[int, dict[int, float]] = {rung: {} for rung in self._rungs}
         self._paused: dict[int, int] = {}
 
     def assign(self) -> int | None:
-        for rung, above in reversed(list(pairwise(self._RUNGS))):
+        for rung, above in reversed(list(pairwise(self._rungs))):
             scores = self._scores[rung]
             for row in sorted(scores, key=lambda row: -scores[row])[: len(scores) * rung // above]:
                 if self._paused.get(row) == rung:
@@ -95,13 +94,15 @@ class Optuna:
     def __init__(
         self, task: Task, seed: int, kind: "type[Tpe | Gp]", first: Sequence[Choices] = ()
     ) -> None:
-        self._task, self._first, self._asha = task, list(first), Asha()
+        self._task, self._first, self._asha = task, list(first), Asha(task.length)
         self.distributions: dict[str, BaseDistribution] = {}
         self.table: list[dict[str, Any]] = [dict(row) for row in task.rows]
         for name, given in task.params.items():
             options = given.get("choice")
             if not options:
-                self.distributions[name] = FloatDistribution(*given["loguniform"], log=True)
+                ((kind_of_range, bounds),) = given.items()
+                is_log = kind_of_range == "loguniform"
+                self.distributions[name] = FloatDistribution(*bounds, log=is_log)
             elif isinstance(options[0], str) or len(options) <= 2:
                 self.distributions[name] = CategoricalDistribution(options)
             else:

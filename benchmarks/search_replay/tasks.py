@@ -26,6 +26,9 @@ class Task:
     rows: list[Choices]
     curves: list[list[float]]
     """Higher is better. A short one ended early, and one that diverged at once is a NaN."""
+    params: dict[str, Any]
+    """As a space file would have them."""
+    length: int = FULL_LENGTH
 
     @staticmethod
     def read(path: Path) -> "Task":
@@ -37,21 +40,21 @@ class Task:
             for row in table.select(names).take(starts).to_pylist()
         ]
         curves = np.split(table["metric"].to_numpy(), starts[1:])
-        return Task(path.stem, rows, [curve.tolist() for curve in curves])
+        return Task.of(path.stem, rows, [curve.tolist() for curve in curves])
+
+    @staticmethod
+    def of(name: str, rows: list[Choices], curves: list[list[float]]) -> "Task":
+        """In the smallest space that holds the rows."""
+        params: dict[str, Any] = {}
+        for key in rows[0]:
+            values = sorted({row[key] for row in rows})  # type: ignore[type-var]
+            ranged = len(values) > _MOST_OPTIONS
+            params[key] = {"loguniform": [values[0], values[-1]]} if ranged else {"choice": values}
+        return Task(name, rows, curves, params)
 
     @property
     def family(self) -> str:
         return self.name.split("_")[0]
-
-    @cached_property
-    def params(self) -> dict[str, Any]:
-        """As a space file would have them."""
-        found: dict[str, Any] = {}
-        for name in self.rows[0]:
-            values = sorted({row[name] for row in self.rows})  # type: ignore[type-var]
-            ranged = len(values) > _MOST_OPTIONS
-            found[name] = {"loguniform": [values[0], values[-1]]} if ranged else {"choice": values}
-        return found
 
     @cached_property
     def _peaks(self) -> list[float]:

@@ -24,7 +24,7 @@ def task():
         {"rate": 1.1**index, "depth": index % 3, "head": "ab"[index % 2]} for index in range(61)
     ]
     curves = [[index * epoch / 50 for epoch in range(1, 51)] for index in range(60)]
-    return Task("toy_task", rows, [*curves, [math.nan]])
+    return Task.of("toy_task", rows, [*curves, [math.nan]])
 
 
 def test_regret_and_speedup_by_hand(task):
