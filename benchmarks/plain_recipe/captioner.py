@@ -1,15 +1,15 @@
-"""fp32, features read by a DataLoader, unfused attention, and beam search without a cache."""
+"""fp32, features read by a DataLoader, and a beam search that keeps all frames to the end."""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.plain_recipe.segmentation import loader
 from trocar_trainables import Context
 from trocar_trainables.reports.captioner.training import warmup_rate
+from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.reading import read_dataset
-from trocar_trainables.reports.data.settings import DOMAINS, Frame
+from trocar_trainables.reports.data.settings import DOMAINS
 from trocar_trainables.reports.metrics.calibration import score_calibration
 from trocar_trainables.reports.metrics.captions import score_captions
 from trocar_trainables.reports.params import ReportsParams
@@ -38,15 +38,17 @@ class Features(torch.utils.data.Dataset):
         )
 
 
-def uncached_beam_search(
+def plain_beam_search(
     captioner: Captioner, features: torch.Tensor, mask: torch.Tensor, beams: int, most: int
 ) -> torch.Tensor:
-    """The regions are encoded once, but each word decodes its whole prefix again."""
-    context, frames = captioner.prepare(features, mask), torch.arange(len(features))[:, None]
+    """With a cache, as the authors' has. Unlike theirs, it stops once all beams have ended."""
+    context = captioner.prepare(features, mask)
+    frames = torch.arange(len(features), device=features.device)[:, None]
     words = torch.full((len(features), 1, 1), BOS, device=features.device)
     scores = features.new_zeros(len(features), 1)
+    state = []
     for length in range(most):
-        logits = captioner.decode(words.flatten(0, 1), context, [])[0][:, -1]
+        logits, state = captioner.decode(words.flatten(0, 1)[:, -1:], context, state)
         gains = logits.log_softmax(-1).view(*scores.shape, -1)
         gains[..., : EOS + (length == 0)] = -torch.inf
         ended = (words == EOS).any(-1)
@@ -56,6 +58,7 @@ def uncached_beam_search(
         gains[..., PAD][ended] = 0
         scores, chosen = (scores[..., None] + gains).flatten(1).topk(beams)
         parents, added = chosen // gains.shape[-1], chosen % gains.shape[-1]
+        state = [each[(frames * words.shape[1] + parents).flatten()] for each in state]
         words = torch.cat([words[frames, parents], added[..., None]], -1)
     return words[:, 0, 1:]
 
@@ -88,7 +91,6 @@ class PlainCaptioner:
             words = words[:, : (words != PAD).sum(1).max()]
             yield features.to(self.device), mask.to(self.device), words.to(self.device)
 
-    @sdpa_kernel(SDPBackend.MATH)
     def step(self) -> dict[str, float]:
         settings, losses = self.params.captioner, []
         set_sigma(self.captioner, settings.cbs.sigma_at(self.epoch))
@@ -124,7 +126,7 @@ class PlainCaptioner:
                 self.captioner(features, mask, words[:, :-1]).softmax(-1)[real].cpu()
             )
             tokens.append(words[:, 1:][real].cpu())
-            found = uncached_beam_search(
+            found = plain_beam_search(
                 self.captioner, features, mask, decoding.beam_size, decoding.max_length
             )
             said += map(self.dataset.vocabulary.decode, found.tolist())
