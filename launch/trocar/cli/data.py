@@ -49,7 +49,8 @@ def init(folder: Path, **options: Any) -> None:
     """Write a manifest, a space and a preview for a folder of labelled frames.
 
     It reads COCO, VOC, CVAT, labelme, nnU-Net, Roboflow, YOLO, EndoVis, CholecSeg8k, and plain
-    folders of frames and masks. It says when it needs an option.
+    folders of frames and masks. For reports, it reads CholecT50 and a table of
+    image,caption,video. It says when it needs an option.
     """
     trocar.init(folder, **options)
 

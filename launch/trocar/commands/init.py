@@ -13,11 +13,14 @@ from trocar.console.terminal import say
 from trocar_spaces import shipped_spaces
 from trocar_trainables import InputError
 from trocar_trainables.common.tables import read_text
+from trocar_trainables.reports.data.starting import find_captions, write_space
 from trocar_trainables.segmentation.data.formats.shared.folder import Options
 from trocar_trainables.segmentation.data.importing.importer import import_folder
 
 Videos = str | Path | Sequence[str | int] | None
 """Names of videos: a list, text with commas between them, or a text file with one on each line."""
+
+_CAPTIONS_TEMPLATE = "cholec-frames-cpu"
 
 
 def init(
@@ -38,13 +41,15 @@ def init(
 ) -> Path:
     """Recognise a folder's format, and write `frames.csv`, `classes.csv`, a space and a preview.
 
+    For captioned frames (CholecT50, or a table of `image,caption,video`) it writes only a space.
     None of the folder's own files is changed. The options are for what the files leave open.
 
     Args:
         folder: The data, as it was published or exported.
         images: A glob that picks the frames.
         masks: A glob that picks the masks, or the annotation files.
-        classes: A file that lists the classes, in place of any in the folder.
+        classes: A file that lists the classes, in place of any in the folder. For captions, it
+            lists the instruments, one on each line.
         video_pattern: A regular expression whose first group names a frame's video.
         stills: The frames come from no video, so each may go to any split.
         train: The training videos. Videos that are then in no split are left out.
@@ -86,9 +91,21 @@ def init(
         resplit=resplit,
         videos={split: _names(given) for split, given in lists.items() if given},
     )
-    template = "foundation" if _has_gpu() else "foundation-cpu"
-    space = import_folder(source, target, options, shipped_spaces()[template].read_text("utf-8"))
-    say(f"The space is a copy of `{template}`, which suits this machine.")
+    if not (masks or images) and (captions := find_captions(source)):
+        if stills or video_pattern or unlabelled or same_class:
+            raise InputError(
+                f"{captions.title} names its own videos and labels. Of the options, only --train, "
+                "--val, --test, --resplit, --classes and --out apply to it."
+            )
+        text = shipped_spaces()[_CAPTIONS_TEMPLATE].read_text("utf-8")
+        chosen = options.videos, resplit, options.classes
+        space = write_space(captions, source, target, text, *chosen)
+        say(f"The space searches as `{_CAPTIONS_TEMPLATE}` does, with one domain.")
+    else:
+        template = "foundation" if _has_gpu() else "foundation-cpu"
+        text = shipped_spaces()[template].read_text("utf-8")
+        space = import_folder(source, target, options, text)
+        say(f"The space is a copy of `{template}`, which suits this machine.")
     say(f"Then: {shlex.join(['trocar', 'check', str(space)])}")
     return space
 

@@ -106,6 +106,7 @@ ReportsParams:
     adaptation: {method: fine_tune, shots: few, label_smoothing: null, batch_size: 6, learning_rate: 0.000442,
       warmup: 10000}
     decoding: {beam_size: 5, max_length: 20}
+    cpu_precision: fp32
 - given:
     captioner: {architecture: xlan}
   resolved:

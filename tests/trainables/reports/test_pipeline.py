@@ -18,6 +18,7 @@ from trocar_trainables.reports.extractor.incremental import (
     region_labels,
 )
 from trocar_trainables.reports.metrics.captions import CAPTION_SCORES
+from trocar_trainables.reports.metrics.facts import FACT_SCORES
 from trocar_trainables.reports.params import Extractor
 from trocar_trainables.reports.pipeline import Reports
 
@@ -41,22 +42,25 @@ def test_each_row_of_table_1_trains_in_each_of_its_blocks(row, cache):
     assert len(losses) == (2 if row["adaptation"].get("method") == "direct" else 3)
 
 
-def test_step_returns_the_declared_metrics_and_their_floors(cache):
-    declared = {name for name in Reports.metrics if not name.endswith("/meteor")}
-    floors = {f"val/{d}/{name}/floor" for d in ("source", "target") for name in CAPTION_SCORES}
-    assert set(tiny(cache).step()) == declared | floors
+def test_each_score_of_a_caption_has_its_floor(cache):
+    metrics = tiny(cache).step()
+    floors = {name for name in metrics if name.endswith("/floor")}
+    scores = (*CAPTION_SCORES, *FACT_SCORES)
+    assert floors == {f"val/{d}/{name}/floor" for d in ("source", "target") for name in scores}
 
 
 @pytest.mark.parametrize("kind", ["new classes", "no new classes", "precomputed"])
-def test_the_summary_lists_the_metrics_that_the_data_lacks(kind, folder_data, cache, tmp_path):
+def test_the_summary_lists_the_metrics_that_step_gives(kind, folder_data, cache, tmp_path):
     data = write_precomputed(tmp_path / "data") if kind == "precomputed" else folder_data
     if kind == "no new classes":
         for xml in data.root.glob("target/*/xml/*"):
             xml.write_text(re.sub("<name>(clipper|dissector)", "<name>forceps", xml.read_text()))
-    absent = set(Reports.inspect(data, cache).absent_metrics)
-    declared = {name for name in Reports.metrics if not name.endswith("/meteor")}
-    assert absent == declared - set(tiny(cache, data).step())
-    assert ("extractor/accuracy_new" in absent) == (kind != "new classes")
+    summary = Reports.inspect(data, cache)
+    listed = {*Reports.metrics, *summary.metrics} - set(summary.absent_metrics)
+    given = {name for name in tiny(cache, data).step() if not name.endswith("/floor")}
+    assert given == {name for name in listed if not name.endswith(("/meteor", "*"))}
+    assert ("extractor/accuracy_new" in given) == (kind == "new classes")
+    assert ("val/target/hallucination" in given) == (kind != "precomputed")
 
 
 @pytest.mark.parametrize(("given", "scale"), [({}, 1), ({"zero_init_last": True}, 0)])

@@ -1,6 +1,8 @@
 """The whole chain at a size that trains in a fraction of a second."""
 
+import csv
 import json
+import shutil
 
 import numpy as np
 
@@ -32,6 +34,8 @@ SIZES = {
     "decoding": {"beam_size": 2, "max_length": 8},
 }
 
+PATCHES = {"name": "patches", "backbone": "test_vit", "weights": "none", "resolution": (128, 96)}
+
 
 def arguments(
     cache,
@@ -43,6 +47,7 @@ def arguments(
     **changes,
 ):
     params = {stage: sizes | changes.get(stage, {}) for stage, sizes in SIZES.items()}
+    params = {"cpu_precision": "fp32"} | changes | params
     context = Context(
         data,
         "cpu",
@@ -86,3 +91,16 @@ def write_precomputed(root):
                 entries.append({"id_path": name, "caption": captions[i % 2]})
             (root / domain / f"captions_{split}.json").write_text(json.dumps(entries))
     return Reports.Data(format="precomputed", root=root)
+
+
+def write_table(frames, root):
+    """These frames as the `table` format's files, with a video for each sequence."""
+    rows = [("image", "caption", "video")]
+    for frame in frames:
+        video = frame.sequence.replace("/synthetic_", "-")
+        (root / video).mkdir(parents=True, exist_ok=True)
+        shutil.copy(frame.path, root / video)
+        rows.append((f"{video}/{frame.path.name}", frame.caption, video))
+    with (root / "captions.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return root

@@ -12,6 +12,32 @@ from trocar_trainables.support.wording import counted
 Shows = Mapping[str, NDArray[np.bool_]]
 """For each video, whether it shows each class."""
 
+GATE_VIDEOS = 3
+"""The test videos that promotion's gate needs."""
+_FEWEST_TRAINING = 2
+"""No test videos are taken if that would leave fewer than these to train on."""
+
+
+def default_sizes(videos: int) -> dict[str, int]:
+    """How many videos each split gets where a manifest names none. Stored sweeps rely on it."""
+    val, test = max(round(0.2 * videos), min(3, videos // 3), 1), round(0.15 * videos)
+    return {"train": videos - val - test, "val": val, "test": test}
+
+
+def split_sizes(free: int, videos: int, settled: set[str]) -> dict[str, int]:
+    """How many of the `free` videos, out of `videos` in all, `init` gives to each split.
+
+    The `settled` ones of validation and test get none.
+    """
+    val = 0 if "val" in settled else min(max(round(0.2 * free), 1), free)
+    test = 0 if "test" in settled else max(round(0.15 * videos), GATE_VIDEOS)
+    test = min(test, max(free // 3, GATE_VIDEOS))
+    if test and free - val - test < _FEWEST_TRAINING:
+        if free == videos:
+            return default_sizes(videos)
+        test = 0
+    return {"train": free - val - test, "val": val, "test": test}
+
 
 def deal_videos(shows: Shows, sizes: Mapping[str, int], seed: int) -> dict[str, str]:
     """Each video's split, given which classes it shows. Rare classes are placed first."""

@@ -11,6 +11,11 @@ def natural_order(path: Path | str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
+def name_for_space(folder: Path) -> str:
+    """A sweep's name for the data in this folder."""
+    return "-".join(re.findall(r"[^\W_]+", folder.name))[:60] or "mine"
+
+
 def walk(root: Path, tell: Callable[[str], None] = lambda note: None) -> list[Path]:
     """Every file below `root`, relative to it and in natural order, without hidden ones.
 

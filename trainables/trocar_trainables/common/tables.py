@@ -38,7 +38,11 @@ class NoHeaderError(InputError):
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), one_of: Sequence[str] = ()
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    one_of: Sequence[str] = (),
+    prose: Sequence[str] = (),
 ) -> list[TableRow]:
     """The rows below the header, which is the first row that names the wanted columns.
 
@@ -47,6 +51,7 @@ def read_table(
         required: The columns that the header must have, in lower case with `_` for spaces.
         optional: Further columns to read.
         one_of: Columns of which the header must have at least one.
+        prose: The columns that hold sentences. A line break in those is read as a space.
 
     Raises:
         InputError: The file cannot be read, has no such header, or has a malformed row.
@@ -57,7 +62,7 @@ def read_table(
         for _, cells in itertools.islice(rows, _MOST_TITLE_ROWS + 1):
             header = ["_".join(cell.lower().split()) for cell in cells]
             if set(required) <= set(header) and (not one_of or set(one_of) & set(header)):
-                return _named_rows(path, header, rows, [*required, *optional, *one_of])
+                return _named_rows(path, header, rows, [*required, *optional, *one_of], prose)
     raise NoHeaderError(
         f"{path}: no header row with the columns {', '.join([*required, *one_of[:1]])}. Add one, "
         "and separate the cells with commas, semicolons or tabs."
@@ -112,7 +117,11 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
 
 
 def _named_rows(
-    path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]], columns: list[str]
+    path: Path,
+    header: list[str],
+    rows: Iterator[tuple[int, list[str]]],
+    columns: list[str],
+    prose: Sequence[str],
 ) -> list[TableRow]:
     problems = [
         f"{path}: two columns are named {column!r}. Rename or remove one."
@@ -123,6 +132,7 @@ def _named_rows(
     for line, cells in rows:
         place = f"{path}, line {line}"
         named = dict(zip(header, cells, strict=False))
+        named |= {column: " ".join(named.get(column, "").split()) for column in prose}
         row = TableRow(place, {column: named.get(column, "") for column in columns})
         if any(cells[len(header) :]):
             problems.append(

@@ -13,10 +13,12 @@ from pydantic import (
     model_validator,
 )
 
+from trocar_trainables.common.precision import CpuPrecision, fastest_cpu_precision
 from trocar_trainables.common.pretrained import BackboneName, Weights, with_weights_tag
 from trocar_trainables.support.settings import Settings
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Side = Annotated[int, Field(ge=32, le=2048)]
 
 # The paper's schedule, 512^-0.5 · min(s^-0.5, s · 10000^-1.5), reaches this at step 10,000.
 _PEAK_RATE = 4.42e-4
@@ -38,6 +40,30 @@ class Smoothing(Settings):
 
     def sigma_at(self, epoch: int) -> float:
         return self.sigma * self.decay ** (epoch // self.interval)
+
+
+class Regions(Settings):
+    """What the captioner reads. `regions: patches` is short for `regions: {name: patches}`."""
+
+    name: Literal["boxes", "patches"] = "boxes"
+    backbone: BackboneName = "vit_small_patch14_dinov2.lvd142m"
+    weights: Weights = "imagenet"
+    resolution: tuple[Side, Side] = (392, 224)
+    top_patches: PositiveInt = 4
+    word_weight: NonNegativeFloat = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _check_use(self) -> Self:
+        if self.name == "boxes" and any(
+            value != type(self).model_fields[key].default for key, value in self
+        ):
+            raise ValueError("these settings are for patches. Add `name: patches`, or remove them.")
+        return self
 
 
 class Extractor(Settings):
@@ -156,6 +182,7 @@ class Captioning(Settings):
 class Adaptation(Settings):
     method: Literal["fine_tune", "direct", "source_only"] = "fine_tune"
     shots: Literal["few", "one"] = "few"
+    replay: NonNegativeFloat = 0.0
     label_smoothing: Rate | None = None
     batch_size: PositiveInt = 6
     learning_rate: PositiveFloat = _PEAK_RATE
@@ -165,10 +192,31 @@ class Adaptation(Settings):
 class Decoding(Settings):
     beam_size: PositiveInt = 5
     max_length: PositiveInt = 20
+    neighbours: NonNegativeFloat | None = None
 
 
 class ReportsParams(Settings):
+    regions: Regions = Regions()
     extractor: Extractor = Extractor()
     captioner: Captioning = Captioning()
     adaptation: Adaptation = Adaptation()
     decoding: Decoding = Decoding()
+    cpu_precision: CpuPrecision = Field(default_factory=fastest_cpu_precision)
+    """Of the captioner's training on a CPU. By default bf16 where the processor has it."""
+
+    @property
+    def reads_patches(self) -> bool:
+        return self.regions.name == "patches"
+
+    def captioner_in_effect(self) -> dict[str, Any]:
+        """All values that shape the source captioner, given its features."""
+        pooling = {"top_patches", "word_weight"} if self.reads_patches else set()
+        values = self.captioner.in_effect() | self.regions.model_dump(include=pooling)
+        # Stages that were cached before this parameter existed were all trained in fp32.
+        return values | ({"cpu_precision": "bf16"} if self.cpu_precision == "bf16" else {})
+
+    @property
+    def neighbours(self) -> float:
+        """The paper describes each frame alone, so that is the default with its boxes."""
+        given = self.decoding.neighbours
+        return float(self.reads_patches) if given is None else given

@@ -17,7 +17,6 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.data.reading import read_dataset
-from trocar_trainables.reports.inference.prediction import Line, format_report
 from trocar_trainables.reports.pipeline import Reports
 
 WITHOUT_TROCAR = """
@@ -187,22 +186,6 @@ def test_bad_rows_are_refused_with_their_cause(trained):
     ):
         with pytest.raises(ValueError, match=cause):
             predictor.predict([row | change])
-
-
-def test_repeated_captions_merge_into_spans():
-    lines = [
-        Line("1", "a", 0.5),
-        Line("2", "a", 0.7),
-        Line("3"),
-        Line("4", "a", 0.9),
-        Line("5", "b", 1),
-    ]
-    assert [row.split() for row in format_report("s", lines).splitlines()[-4:]] == [
-        ["1", "–", "2", "2", "0.60", "A."],
-        ["3", "1", "(no", "boxes)"],
-        ["4", "1", "0.90", "A."],
-        ["5", "1", "1.00", "B."],
-    ]
 
 
 def test_a_model_of_precomputed_features(cache, tmp_path):

@@ -1,8 +1,7 @@
-"""Training a captioner on region features that stay on the device."""
+"""Training a captioner, on regions that stay on the device or on patches that are sent there."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -13,18 +12,11 @@ from trocar_trainables.common.precision import Precision, fused_adam
 from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.captioner.adversary import FRAMES_PER_DOMAIN, Adversary
-from trocar_trainables.reports.data.settings import Frame
+from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.params import ReportsParams
 from trocar_trainables.reports.portable.generator import CaptionGenerator
 from trocar_trainables.reports.portable.smoothing import set_sigma
-from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
-
-
-@dataclass(frozen=True)
-class Example:
-    frame: Frame
-    regions: Tensor
-    """Regions × features."""
+from trocar_trainables.reports.portable.vocabulary import EOS, PAD, tokenize
 
 
 def cover_words(captions: Sequence[str]) -> list[int]:
@@ -43,8 +35,16 @@ def warmup_rate(step: int, peak: float, warmup: int) -> float:
 
 
 def feature_width(state: dict[str, Any]) -> int:
-    """The number of features of a region, from the state of a `CaptionTraining`."""
-    return int(state["networks"]["0.input.linear.weight"].shape[1])
+    """The number of features of a region or patch, from the state of a `CaptionTraining`."""
+    weights = state["networks"]
+    return int(weights.get("0.pooling.words.weight", weights["0.input.linear.weight"]).shape[1])
+
+
+def _word_loss(logits: Tensor, words: Tensor) -> Tensor:
+    """Of telling which words of the vocabulary are in each caption, summed over the words."""
+    is_in = torch.zeros_like(logits).scatter_(1, words, 1.0)
+    losses = F.binary_cross_entropy_with_logits(logits, is_in, reduction="none")
+    return losses[:, EOS + 1 :].sum(1).mean()
 
 
 class CaptionTraining:
@@ -66,7 +66,8 @@ class CaptionTraining:
         self.epoch = self._steps = 0
         self.generator = generator
         self._domain, self._settings, self._context = domain, params.captioner, context
-        self._regions = regions
+        self._regions = cache(regions)
+        self._word_weight = params.regions.word_weight
         words = generator.pad_words([frame.caption for frame in frames])
         self._words = words.to(context.device)
         # Lengths stay on the host, so that trimming a batch's padding needs no sync.
@@ -76,7 +77,7 @@ class CaptionTraining:
         self._source, self._target = in_source.nonzero()[:, 0], (~in_source).nonzero()[:, 0]
         self._schedule = params.captioner if domain == "source" else params.adaptation
         self._label_smoothing = params.captioner.label_smoothing
-        self._own = self._source
+        self._own, self._replayed = self._source, 0
         self._adversary = None
         trained = nn.ModuleList([generator.captioner])
         if domain == "target":
@@ -87,7 +88,7 @@ class CaptionTraining:
             trained.append(self._adversary.to(context.device))
 
         self._trained = trained
-        self._precision = Precision(torch.device(context.device))
+        self._precision = Precision(torch.device(context.device), params.cpu_precision)
         self._optimizer = fused_adam(trained.parameters(), betas=(0.9, 0.98))
 
     @cached_property
@@ -102,6 +103,7 @@ class CaptionTraining:
         if adaptation.shots == "one":
             captions = [frames[row].caption for row in self._target.tolist()]
             self._own = self._target[cover_words(captions)]
+        self._replayed = round(adaptation.replay * len(self._own))
         if adaptation.label_smoothing is not None:
             self._label_smoothing = adaptation.label_smoothing
         elif params.captioner.adversary == "xu":
@@ -110,44 +112,66 @@ class CaptionTraining:
     def train_epoch(self) -> float:
         """Returns the mean caption loss."""
         # Before seeding, because building the features draws random numbers.
-        features, masks, _ = self._padded
+        self._regions()
         seed_everything(self._context.seed, "captioner", self._domain, self.epoch)
         set_sigma(self._trained, self._settings.cbs.sigma_at(self.epoch))
         self._trained.train()
         rows = self._own[torch.randperm(len(self._own))]
+        if self._replayed:
+            rows = torch.cat(
+                [rows, self._source[torch.randperm(len(self._source))[: self._replayed]]]
+            )
+            rows = rows[torch.randperm(len(rows))]
         size, device = self._schedule.batch_size, self._words.device
         batches = rows.split(size)
         rivals = torch.cat(
             [
                 pool[torch.randint(len(pool), (len(batches), FRAMES_PER_DOMAIN))]
                 for pool in (self._source, self._target)
+                if len(pool)
             ],
             1,
-        ).to(device)
+        )
+        sent = zip(rows.to(device).split(size), rivals.to(device), strict=True)
 
         total = torch.zeros((), device=device)
-        for on_host, batch, both in zip(batches, rows.to(device).split(size), rivals, strict=True):
+        for on_host, both_on_host, (batch, both) in zip(batches, rivals, sent, strict=True):
             self._steps += 1
             self._optimizer.param_groups[0]["lr"] = warmup_rate(
                 self._steps, self._schedule.learning_rate, self._schedule.warmup
             )
             with self._precision.autocast():
-                loss = self._caption_loss(batch, on_host)
+                features, mask, word_logits = self._read(batch, on_host, trim=True)
+                words = self._words[batch, : int(self._lengths[on_host].max())]
+                loss = self._caption_loss(features, mask, words)
                 total += loss.detach() * len(batch)
+                if word_logits is not None:
+                    loss = loss + self._word_weight * _word_loss(word_logits, words)
                 if self._adversary is not None:
-                    mask = masks[both]
-                    encoded = self.generator.captioner.encode(features[both], mask)[0]
+                    features, mask, _ = self._read(both, both_on_host, trim=False)
+                    encoded = self.generator.captioner.encode(features, mask)[0]
                     loss = loss + self._adversary(encoded, mask)
             self._precision.optimizer_step(loss, self._optimizer)
             self._context.heartbeat()
         self.epoch += 1
         return total.item() / len(rows)
 
-    def _caption_loss(self, batch: Tensor, on_host: Tensor) -> Tensor:
-        features, mask, counts = self._padded
-        regions, length = int(counts[on_host].max()), int(self._lengths[on_host].max())
-        features, mask = features[batch, :regions], mask[batch, :regions]
-        words = self._words[batch, :length]
+    def _read(
+        self, batch: Tensor, on_host: Tensor, trim: bool
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """These frames' regions, their mask, and the words' logits if they come from patches."""
+        if (pooling := self.generator.captioner.pooling) is None:
+            features, mask, counts = self._padded
+            kept = slice(int(counts[on_host].max()) if trim else None)
+            return features[batch, kept], mask[batch, kept], None
+        chosen = [self._regions()[row] for row in on_host.tolist()]
+        shape = len(chosen), *chosen[0].shape
+        patches = torch.empty(shape, dtype=chosen[0].dtype, pin_memory=batch.is_cuda)
+        patches = torch.stack(chosen, out=patches).to(batch.device, non_blocking=True)
+        features, logits = pooling(patches.to(self._precision.dtype))
+        return features, features.new_ones(features.shape[:2], dtype=torch.bool), logits
+
+    def _caption_loss(self, features: Tensor, mask: Tensor, words: Tensor) -> Tensor:
         features = F.dropout(features, self._settings.feature_dropout)
         logits = self.generator.captioner(features, mask, words[:, :-1])
         return F.cross_entropy(

@@ -1,7 +1,6 @@
 """One frame's XML file: its boxes and its caption."""
 
 import math
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -9,6 +8,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from trocar_trainables.errors import InputError
+from trocar_trainables.reports.data.instruments import class_name
 from trocar_trainables.reports.portable.vocabulary import tokenize
 
 MOST_BYTES = 1_000_000
@@ -25,7 +25,7 @@ class Annotation:
     boxes: list[list[float]]
 
 
-def read_annotation(path: Path) -> Annotation:
+def read_annotation(path: Path, with_boxes: bool = True) -> Annotation:
     root = _parse(path)
     problems = []
     captions = [text for found in _children(root, "caption") if (text := _text(found))]
@@ -43,9 +43,10 @@ def read_annotation(path: Path) -> Annotation:
             name = _text(_only(region, "name"))
             if not name:
                 raise ValueError("<name> is empty")
-            corners = _only(region, "bndbox")
-            boxes.append([_number(corners, corner) for corner in _CORNERS])
-            classes.append(re.sub(r"[\s_-]+", "_", name.casefold()))
+            if with_boxes:
+                corners = _only(region, "bndbox")
+                boxes.append([_number(corners, corner) for corner in _CORNERS])
+            classes.append(class_name(name))
         except ValueError as error:
             problems.append(f"{path}: object {number}: {error}. Correct or remove the object.")
     if problems:

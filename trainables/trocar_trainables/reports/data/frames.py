@@ -9,11 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trocar_trainables.common.folders import natural_order
-from trocar_trainables.common.images import hash_pixels, is_blank, list_images, read_frame
+from trocar_trainables.common.images import (
+    hash_pixels,
+    is_blank,
+    list_images,
+    read_frame,
+    read_upright,
+)
 from trocar_trainables.errors import InputError
-from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.data.annotations import Annotation, read_annotation
-from trocar_trainables.reports.data.settings import DOMAINS, ReportsData
+from trocar_trainables.reports.data.settings import ReportsData
 from trocar_trainables.reports.portable.boxes import fit_box
 
 FRAMES_FOLDER = "left_frames"
@@ -42,7 +47,7 @@ def load_frame(files: FrameFiles, annotation: Annotation) -> NDArray[np.uint8]:
     if len(files.images) != 1:
         found = " and ".join(image.name for image in files.images) or "no image"
         raise InputError(f"{files.xml}: {FRAMES_FOLDER}/ has {found} of this name. Keep one there.")
-    pixels = read_frame(files.images[0])
+    pixels = (read_frame if annotation.boxes else read_upright)(files.images[0])
     problems = []
     for number, box in enumerate(annotation.boxes, 1):
         try:
@@ -57,12 +62,10 @@ def load_frame(files: FrameFiles, annotation: Annotation) -> NDArray[np.uint8]:
     return pixels
 
 
-def check_frame(files: FrameFiles) -> tuple[Annotation, str | None] | None:
+def check_frame(files: FrameFiles, with_boxes: bool) -> tuple[Annotation, str | None] | None:
     """A frame's annotation and, unless it is blank, its hash; None if it has no caption."""
-    if files.xml is None or not (annotation := read_annotation(files.xml)).caption:
+    if files.xml is None or not (annotation := read_annotation(files.xml, with_boxes)).caption:
         return None
-    if not annotation.boxes:
-        raise InputError(f"{files.xml}: a caption but no <objects>. Add its boxes, or remove it.")
     pixels = load_frame(files, annotation)
     return annotation, None if is_blank(pixels) else hash_pixels(pixels)
 
@@ -71,26 +74,21 @@ def find_sequences(data: ReportsData, problems: list[str]) -> Iterator[tuple[str
     """The domain, split, name and folder of each sequence that the space lists."""
     assert data.root is not None
     listed: dict[Path, str] = {}
-    for domain in DOMAINS:
-        parent = data.root / data.folder(domain)
+    for domain, split, name in data.listed():
+        parent, key = data.root / data.folder(domain), f"data.{domain}.{split}"
+        found = [each for each in (name, f"seq_{name}") if (parent / each).is_dir()]
         if not parent.is_dir():
             problems.append(f"{parent}: no such folder. Correct data.root or data.{domain}.folder.")
-            continue
-        for split in SPLITS:
-            key = f"data.{domain}.{split}"
-            for name in getattr(getattr(data, domain), split):
-                found = [f for f in (parent / name, parent / f"seq_{name}") if f.is_dir()]
-                if len(found) != 1:
-                    problems.append(
-                        f"{parent}: holds {'both' if found else 'neither'} of the folders {name} "
-                        f"and seq_{name}. Name one sequence's folder in {key}."
-                    )
-                elif (folder := found[0].resolve()) in listed:
-                    problems.append(
-                        f"{found[0]}: listed in {listed[folder]} and in {key}. A sequence belongs "
-                        "to one split: remove it from the other."
-                    )
-                else:
-                    listed[folder] = key
-                    sequence = PurePosixPath(data.folder(domain), found[0].name)
-                    yield domain, split, str(sequence), found[0]
+        elif len(found) != 1:
+            problems.append(
+                f"{parent}: holds {'both' if found else 'neither'} of the folders {name} "
+                f"and seq_{name}. Name one sequence's folder in {key}."
+            )
+        elif (folder := parent / found[0]).resolve() in listed:
+            problems.append(
+                f"{folder}: listed in {listed[folder.resolve()]} and in {key}. A sequence belongs "
+                "to one split: remove it from the other."
+            )
+        else:
+            listed[folder.resolve()] = key
+            yield domain, split, str(PurePosixPath(data.folder(domain), found[0])), folder

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.data.annotations import caption_fault
-from trocar_trainables.reports.data.settings import DOMAINS, Frame, ReportsData
+from trocar_trainables.reports.data.dataset import Frame
+from trocar_trainables.reports.data.settings import DOMAINS, ReportsData
 
 MOST_BYTES = 100_000_000
 """The largest accepted captions file, or file of one frame's features."""
@@ -39,6 +40,8 @@ def list_precomputed(data: ReportsData, problems: list[str]) -> Iterator[Frame]:
     splits: dict[str, tuple[str, str]] = {}
     for domain in DOMAINS:
         folder = data.root / data.folder(domain)
+        if domain == "target" and not (data.target.folder or folder.exists()):
+            continue
         for split in SPLITS:
             listing = folder / f"captions_{split}.json"
             if split == "test" and not listing.exists():

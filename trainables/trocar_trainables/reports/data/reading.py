@@ -7,34 +7,50 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trocar_trainables.common.images import MOST_BYTES, hash_pixels
+from trocar_trainables.common.images import (
+    MOST_BYTES,
+    hash_pixels,
+    is_blank,
+    read_frame,
+    read_upright,
+)
 from trocar_trainables.errors import InputError
+from trocar_trainables.reports.data.cholect50 import list_cholect50
+from trocar_trainables.reports.data.dataset import Dataset, Frame, by_sequence
 from trocar_trainables.reports.data.frames import (
     FRAMES_FOLDER,
     check_frame,
     find_sequences,
     pair_files,
 )
+from trocar_trainables.reports.data.instruments import class_name
 from trocar_trainables.reports.data.precomputed import list_precomputed, read_features
-from trocar_trainables.reports.data.settings import Dataset, Frame, ReportsData
+from trocar_trainables.reports.data.settings import ReportsData
 from trocar_trainables.reports.data.synthetic import draw_dataset
+from trocar_trainables.reports.data.table import list_table
+from trocar_trainables.reports.data.timing import frame_times
+from trocar_trainables.reports.portable.boxes import fit_box
 from trocar_trainables.stages import stage
 from trocar_trainables.support.hashing import digest, hash_files
+from trocar_trainables.support.progress import progress
 
 Heartbeat = Callable[[], None]
 
 _FORMAT = 3
+_DRAWN = ("format", "root", "source", "target")
 
 
 def read_dataset(data: ReportsData, cache: Path, heartbeat: Heartbeat = lambda: None) -> Dataset:
     """Read and check all the data. Raises one `InputError` with every fault."""
     if data.format == "synthetic":
-        data = draw_dataset(data.synthetic_frames, cache, heartbeat)
-    read = _read_precomputed if data.format == "precomputed" else _read_frames
+        drawn = draw_dataset(data.synthetic_frames, cache, heartbeat)
+        data = data.model_copy(update={key: getattr(drawn, key) for key in _DRAWN})
+    readers = {"frames": _read_frames, "precomputed": _read_precomputed}
     try:
-        return read(data, cache, heartbeat)
+        dataset = readers.get(data.format, _read_videos)(data, cache, heartbeat)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"{error.filename}: {error.strerror}. Restore or remove it.") from None
+    return replace(dataset, listed_instruments=tuple(map(class_name, data.instruments)))
 
 
 def _checked(
@@ -89,24 +105,32 @@ def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
                 [*row[:3], [(path.name, hashes[path]) for path in group]]
                 for row, group in zip(listed, groups, strict=True)
             ],
+            *([] if data.boxes else ["without boxes"]),
         ]
     )
 
     def check() -> Any:
-        kept, contents, used = [], [], set()
+        kept, contents, used, bare = [], [], set(), []
         for i, (_, split, sequence, files) in enumerate(listed):
             heartbeat()
             try:
-                if not (found := check_frame(files)):
+                if not (found := check_frame(files, data.boxes)):
                     continue
                 annotation, picture = found
                 kept.append([i, annotation.caption, annotation.classes, annotation.boxes, picture])
+                if not annotation.boxes:
+                    bare.append(files.xml)
                 if picture:
                     contents.append((files.images[0], split, picture))
             except InputError as error:
                 problems.extend(error.problems)
             used.add(sequence)
         problems.extend(_shared_content(contents))
+        problems.extend(
+            f"{xml}: a caption but no <objects>. Add its boxes, remove it, or set data.boxes=false."
+            for xml in bare
+            if len(bare) < len(kept)
+        )
         problems.extend(
             f"{folder}: no frame with a caption. It needs images in {FRAMES_FOLDER}/, and for each "
             "an XML file of the same name, with a <caption>, in xml_new/ or xml/."
@@ -125,7 +149,69 @@ def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
         notes.append(f"Frames without a caption, which are left out: {skipped}.")
     if findings["blank"]:
         notes.append(f"Blank frames: {findings['blank']}.")
+    return Dataset(fingerprint, _timed(frames, data.fps), notes, precomputed=False)
+
+
+def _timed(frames: list[Frame], fps: float) -> list[Frame]:
+    """The frames with the times that their names give."""
+    timed = list(frames)
+    for rows in by_sequence(frames).values():
+        times = frame_times([frames[row].path.stem for row in rows], fps)
+        for row, seconds in zip(rows, times, strict=True):
+            timed[row] = replace(frames[row], seconds=seconds)
+    return timed
+
+
+def _read_videos(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Dataset:
+    """CholecT50, or a table."""
+    problems: list[str] = []
+    notes: list[str] = []
+    frames = list((list_table if data.format == "table" else list_cholect50)(data, problems, notes))
+    hashes = _hash_contents([frame.path for frame in frames], cache)
+    fingerprint = digest(
+        [
+            [f.domain, f.split, f.name, f.caption, f.classes, f.boxes, f.seconds, hashes[f.path]]
+            for f in frames
+        ]
+    )
+
+    def check() -> Any:
+        found, contents = [], []
+        for frame in progress(frames, "Checking frames"):
+            heartbeat()
+            try:
+                found.append(_check_image(frame))
+                if picture := found[-1][1]:
+                    contents.append((frame.path, frame.split, picture))
+            except InputError as error:
+                problems.extend(error.problems)
+        problems.extend(_shared_content(contents))
+        return found
+
+    findings = _checked(check, fingerprint, problems, cache, heartbeat)
+    frames = [
+        replace(frame, boxes=boxes, digest=picture)
+        for frame, (boxes, picture) in zip(frames, findings, strict=True)
+    ]
+    if blank := sum(frame.digest is None for frame in frames):
+        notes.append(f"Blank frames: {blank}.")
     return Dataset(fingerprint, frames, notes, precomputed=False)
+
+
+def _check_image(frame: Frame) -> tuple[list[list[float]], str | None]:
+    """A frame's boxes, from fractions into pixels, and its hash unless it is blank."""
+    pixels = (read_frame if frame.boxes else read_upright)(frame.path)
+    height, width = pixels.shape[:2]
+    boxes = [
+        [left * width, top * height, right * width - 1, bottom * height - 1]
+        for left, top, right, bottom in frame.boxes
+    ]
+    try:
+        for box in boxes:
+            fit_box(box, width, height)
+    except ValueError as error:
+        raise InputError(f"{frame.path}: {error}. Correct it, or set data.boxes=false.") from None
+    return boxes, None if is_blank(pixels) else hash_pixels(pixels)
 
 
 def _read_precomputed(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Dataset:
@@ -158,4 +244,4 @@ def _read_precomputed(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> D
 
     digests = _checked(check, fingerprint, problems, cache, heartbeat)
     frames = [replace(frame, digest=found) for frame, found in zip(frames, digests, strict=True)]
-    return Dataset(fingerprint, frames, [], precomputed=True)
+    return Dataset(fingerprint, _timed(frames, data.fps), [], precomputed=True)

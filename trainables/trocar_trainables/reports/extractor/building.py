@@ -12,7 +12,7 @@ from trocar_trainables.common.pretrained import load_weights
 from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context
-from trocar_trainables.reports.data.settings import Dataset
+from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.extractor.incremental import (
     IncrementalTraining,
     region_labels,

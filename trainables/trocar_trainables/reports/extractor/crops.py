@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from trocar_trainables.common.images import read_frame
-from trocar_trainables.reports.data.settings import Frame
+from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.portable.boxes import cut_crops
 
 _FILE = "crops.npy"

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from trocar_trainables.common.precision import Precision
 from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.pipeline import Context
-from trocar_trainables.reports.data.settings import Dataset
+from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.extractor.losses import contrastive_loss, incremental_loss
 from trocar_trainables.reports.extractor.views import random_view
 from trocar_trainables.reports.params import Extractor

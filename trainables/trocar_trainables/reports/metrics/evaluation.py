@@ -1,46 +1,26 @@
 """Scoring an export on a split."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import torch
-
-from trocar_trainables.common.images import read_frame
+from trocar_trainables.common.images import read_frame, read_upright
 from trocar_trainables.errors import InputError
-from trocar_trainables.pipeline import Context, Evaluation, Row, Split
-from trocar_trainables.reports.captioner.training import Example
-from trocar_trainables.reports.data.precomputed import read_features
+from trocar_trainables.pipeline import Context, Evaluation, Row, Split, Table
+from trocar_trainables.reports.data.dataset import Dataset, Frame, list_digests
 from trocar_trainables.reports.data.reading import read_dataset
-from trocar_trainables.reports.data.settings import DOMAINS, Frame, list_digests
-from trocar_trainables.reports.inference.loading import load_captioning_predictor
+from trocar_trainables.reports.inference.loading import Model
 from trocar_trainables.reports.metrics.captions import score_captions
 from trocar_trainables.reports.metrics.meteor import wants_meteor
-from trocar_trainables.reports.metrics.validation import Outcome, run_captioner, score_outcomes
+from trocar_trainables.reports.metrics.validation import (
+    Example,
+    Outcome,
+    run_captioner,
+    score_outcomes,
+)
 
-_HIGHEST = {"cider": 10, "loss": math.inf, "brier": 2}
+_HIGHEST = {"cider": 10, "loss": math.inf, "brier": 2, "span_ratio": math.inf}
 """Every other metric is at most 1."""
-
-
-def _frame_row(outcome: Outcome) -> Row:
-    frame = outcome.frame
-    return {
-        "video": frame.sequence,
-        "frame": frame.path.stem,
-        "prediction": outcome.prediction,
-        "reference": frame.caption,
-        "rouge_l": score_captions([outcome.prediction], [frame.caption])["rouge_l"],
-    }
-
-
-def precomputed_regions(predictor: Any, path: Path) -> torch.Tensor:
-    features = read_features(path)
-    if features.shape[1] != predictor.sizes.features:
-        raise InputError(
-            f"{path}: {features.shape[1]} features for each region, where the model takes "
-            f"{predictor.sizes.features}. Use the extractor whose features it was trained on."
-        )
-    return torch.from_numpy(features).to(predictor.device)
 
 
 def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation | None:
@@ -48,43 +28,88 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
     scored = [frame for frame in dataset.select(split) if frame.sequence not in context.left_out]
     if not scored:
         return None
-    predictor = load_captioning_predictor(export)
-    predictor.move_to(context.device)
-    if dataset.precomputed != (predictor.encoder is None):
+    model = Model(export, context.device)
+    if dataset.precomputed != (model.reads == "features"):
         wanted = "frames" if dataset.precomputed else "precomputed"
         raise InputError(f"this model needs data in the {wanted} format, as it was trained on.")
+    if model.reads == "boxes":
+        dataset.require_boxes(scored)
+    if dataset.instruments.names:
+        # An instrument that only the model knows is a hallucination wherever it is named.
+        both = {*dataset.instruments.names, *model.report.instruments}
+        dataset = replace(dataset, listed_instruments=tuple(both))
+
+    persistence, meteor = model.report.persistence, wants_meteor(context)
 
     def example(frame: Frame) -> Example:
         context.heartbeat()
-        if dataset.precomputed:
-            return Example(frame, precomputed_regions(predictor, frame.path))
-        return Example(frame, predictor.embed(read_frame(frame.path), frame.boxes))
+        if model.reads == "features":
+            return Example(frame, model.precomputed_regions(frame.path))
+        if model.reads == "patches":
+            return Example(frame, model.predictor.embed(read_upright(frame.path)))
+        return Example(frame, model.predictor.embed(read_frame(frame.path), frame.boxes))
 
-    by_video: dict[str, dict[str, float]] = {}
-    by_frame: list[Row] = []
-    bounds: dict[str, tuple[float, float]] = {}
-    evaluation = Evaluation({}, bounds=bounds, by_video=by_video, by_frame=by_frame)
-    meteor = wants_meteor(context)
-    for domain in DOMAINS:
-        if not (frames := [frame for frame in scored if frame.domain == domain]):
-            continue
-        outcomes = run_captioner(predictor.generator, list(map(example, frames)), context.heartbeat)
-        commonest = dataset.commonest_caption(domain)
+    def score(outcomes: list[Outcome]) -> dict[str, float]:
+        if not outcomes:  # Without a domain's only sequence there is nothing to score.
+            return {}
+        scores = score_outcomes(outcomes, dataset, meteor, persistence.weight > 0)
+        return {f"{split}/{outcomes[0].frame.domain}/{name}": x for name, x in scores.items()}
+
+    metrics: dict[str, float] = {}
+    without_video, by_video, digests, by_frame = {}, {}, {}, list[Row]()
+    for domain in dataset.domains:
+        examples = [example(frame) for frame in scored if frame.domain == domain]
+        outcomes = run_captioner(model.generator, examples, persistence, context.heartbeat)
         without = {}
-        for sequence in dict.fromkeys(frame.sequence for frame in frames):
-            rest = [outcome for outcome in outcomes if outcome.frame.sequence != sequence]
-            without[sequence] = score_outcomes(rest, commonest, meteor) if rest else {}
+        for sequence in dict.fromkeys(outcome.frame.sequence for outcome in outcomes):
             own = [outcome for outcome in outcomes if outcome.frame.sequence == sequence]
-            alone = score_outcomes(own, commonest, meteor)
-            by_video[sequence] = {f"{split}/{domain}/{key}": alone[key] for key in alone}
-            by_frame += map(_frame_row, own)
-            evaluation.frames[sequence] = list_digests(f for f in frames if f.sequence == sequence)
-        for name, value in score_outcomes(outcomes, commonest, meteor).items():
-            metric = f"{split}/{domain}/{name}"
-            evaluation.metrics[metric] = value
-            bounds[metric] = (0, _HIGHEST.get(name.removesuffix("/floor"), 1))
-            # Without a domain's only sequence there is nothing to score.
-            evaluation.without_video[metric] = {
-                sequence: scores.get(name, math.nan) for sequence, scores in without.items()
+            without[sequence] = score([o for o in outcomes if o.frame.sequence != sequence])
+            by_video[sequence] = score(own)
+            digests[sequence] = list_digests(outcome.frame for outcome in own)
+            by_frame += (_frame_row(outcome, dataset) for outcome in own)
+        metrics |= (scores := score(outcomes))
+        for name in scores:
+            without_video[name] = {
+                video: rest.get(name, math.nan) for video, rest in without.items()
             }
-    return evaluation
+
+    by_instrument = _instrument_scores(metrics, context)
+    table = Table("Instruments", ("instrument", "F1"), list(by_instrument.items()))
+    return Evaluation(
+        metrics,
+        without_video,
+        by_instrument,
+        digests,
+        class_score="Instrument F1",
+        bounds={name: (0, _HIGHEST.get(name.split("/")[2], 1)) for name in metrics},
+        by_video=by_video,
+        by_frame=by_frame,
+        tables=[table] if by_instrument else [],
+    )
+
+
+def _instrument_scores(metrics: dict[str, float], context: Context) -> dict[str, float]:
+    """Each instrument's F1 in the objective's domain, or else in the last one that was scored."""
+    scored = [name.split("/")[1] for name in metrics]
+    asked = [name.split("/")[1] for name in context.objectives if name.startswith("val/")]
+    domain = next((each for each in asked if each in scored), scored[-1])
+    found = (name.partition(f"/{domain}/instrument_f1/")[2] for name in metrics)
+    return {
+        name: value
+        for name, value in zip(found, metrics.values(), strict=True)
+        if name not in ("", "floor", "frame_by_frame")
+    }
+
+
+def _frame_row(outcome: Outcome, dataset: Dataset) -> Row:
+    frame, prediction = outcome.frame, outcome.said.caption
+    return {
+        "video": frame.sequence,
+        "frame": frame.path.stem,
+        "prediction": prediction,
+        "reference": frame.caption,
+        "rouge_l": score_captions([prediction], [frame.caption])["rouge_l"],
+        "hallucinated": " ".join(
+            sorted(dataset.instruments.named_in(prediction) - dataset.shown(frame))
+        ),
+    }

@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from trocar_trainables.common.images import read_frame
-from trocar_trainables.reports.data.settings import DOMAINS
+from trocar_trainables.common.images import read_upright
 from trocar_trainables.reports.metrics.calibration import bin_totals
 from trocar_trainables.reports.metrics.captions import score_captions
 from trocar_trainables.reports.metrics.validation import Outcome, pool_tokens
@@ -34,22 +33,25 @@ def write_illustrations(
         {
             "domain": each.frame.domain,
             "frame": each.frame.name,
-            "prediction": each.prediction,
+            "prediction": each.said.caption,
             "reference": each.frame.caption,
-            "ROUGE-L": score_captions([each.prediction], [each.frame.caption])["rouge_l"],
+            "ROUGE-L": score_captions([each.said.caption], [each.frame.caption])["rouge_l"],
             "picture": _thumbnail_name(row),
         }
         for row, each in enumerate(shown)
     ]
     (directory / "captions.json").write_text(json.dumps(captions, indent=1))
     _draw_reliability(outcomes, directory)
-    stages = [
-        chain.stage("feature-space", chain.features_key, lambda folder: _draw_tsne(chain, folder))
-    ]
+    stages = []
+    if not chain.params.reads_patches:
+        key = chain.features.key
+        stages.append(chain.cache.stage("feature-space", key, lambda new: _draw_tsne(chain, new)))
     if not chain.dataset.precomputed:
         stages += [
-            chain.stage("histograms", None, lambda folder: _draw_histograms(chain, folder)),
-            chain.stage("thumbnails", len(shown), lambda folder: _write_thumbnails(shown, folder)),
+            chain.cache.stage("histograms", None, lambda folder: _draw_histograms(chain, folder)),
+            chain.cache.stage(
+                "thumbnails", len(shown), lambda folder: _write_thumbnails(shown, folder)
+            ),
         ]
     for folder in stages:
         for picture in folder.iterdir():
@@ -67,7 +69,7 @@ def _thumbnail_name(row: int) -> str:
 
 def _write_thumbnails(shown: Sequence[Outcome], folder: Path) -> None:
     for row, outcome in enumerate(shown):
-        picture = Image.fromarray(read_frame(outcome.frame.path))
+        picture = Image.fromarray(read_upright(outcome.frame.path))
         picture.thumbnail(_THUMBNAIL_SIZE)
         picture.save(folder / _thumbnail_name(row))
 
@@ -91,7 +93,7 @@ def _draw_tsne(chain: Chain, folder: Path) -> None:
     from sklearn.manifold import TSNE  # slow to import, and needed once for each extractor
 
     rows, names, domains = [], [], []
-    for domain in DOMAINS:
+    for domain in chain.dataset.domains:
         regions = [
             (features, example.frame.classes[i] if example.frame.classes else domain)
             for example in chain.examples("val", domain)
@@ -110,7 +112,8 @@ def _draw_tsne(chain: Chain, folder: Path) -> None:
     colors = {name: palette[i % len(palette)] for i, name in enumerate(sorted(set(names)))}
     figure = Figure((7, 4.4), layout="constrained")
     axes = figure.subplots()
-    for domain, marker in _MARKERS.items():
+    markers = {domain: _MARKERS[domain] for domain in chain.dataset.domains}
+    for domain, marker in markers.items():
         own = np.flatnonzero(np.array(domains) == domain)
         axes.scatter(
             points[own, 0],
@@ -123,7 +126,7 @@ def _draw_tsne(chain: Chain, folder: Path) -> None:
     axes.set(xticks=[], yticks=[], title="Validation regions with similar features lie close")
     axes.set(xlabel="t-SNE dimension 1", ylabel="t-SNE dimension 2")
     keys = [(name, color, "s") for name, color in colors.items()]
-    keys += [(f"{domain} domain", (0.4, 0.4, 0.4, 1), mark) for domain, mark in _MARKERS.items()]
+    keys += [(f"{domain} domain", (0.4, 0.4, 0.4, 1), mark) for domain, mark in markers.items()]
     handles = [Line2D([], [], color=color, marker=mark, linestyle="") for _, color, mark in keys]
     legend = figure.legend(handles, [key[0] for key in keys], loc="outside right center")
     for text in legend.get_texts():
@@ -133,12 +136,12 @@ def _draw_tsne(chain: Chain, folder: Path) -> None:
 
 def _draw_histograms(chain: Chain, folder: Path) -> None:
     figure = Figure((8, 3.2), layout="constrained")
-    panels = figure.subplots(1, len(DOMAINS), sharey=True)
-    for domain, axes in zip(DOMAINS, panels, strict=True):
+    panels = figure.subplots(1, len(chain.dataset.domains), sharey=True, squeeze=False)[0]
+    for domain, axes in zip(chain.dataset.domains, panels, strict=True):
         frames = chain.dataset.select("train", domain)
         counts = np.zeros((3, 64))
         for i in _spread(len(frames), _HISTOGRAM_FRAMES):
-            channels = read_frame(frames[i].path)[::2, ::2].reshape(-1, 3).T
+            channels = read_upright(frames[i].path)[::2, ::2].reshape(-1, 3).T
             counts += [np.bincount(channel // 4, minlength=64) for channel in channels]
             chain.context.heartbeat()
         for count, color in zip(counts, ("red", "green", "blue"), strict=True):

@@ -19,6 +19,31 @@ class Sizes:
     memory_slots: int
     dropout: float
     cbs: bool
+    top_patches: int = 0
+    """0 for a captioner that is given regions. Otherwise `features` are those of a patch."""
+
+    @property
+    def region_features(self) -> int:
+        return self.words if self.top_patches else self.features
+
+
+class PatchPooling(nn.Module):
+    """Looks for each word of the vocabulary in every patch, and pools its best patches.
+
+    So a small instrument counts as much as a large organ, and no box is needed to find it.
+    """
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.top = sizes.top_patches
+        self.words = nn.Linear(sizes.features, sizes.words)
+        nn.init.constant_(self.words.bias, -3)  # Most words are not in a caption.
+
+    def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Frames × regions × features, and the logit that each word is in each frame's caption."""
+        scores = self.words(patches).float()
+        logits = scores.topk(min(self.top, scores.shape[1]), 1).values.mean(1)
+        return logits.sigmoid()[:, None], logits
 
 
 class RegionInput(nn.Module):
@@ -26,7 +51,7 @@ class RegionInput(nn.Module):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.linear = nn.Linear(sizes.features, sizes.width)
+        self.linear = nn.Linear(sizes.region_features, sizes.width)
         self.blur = Blur() if sizes.cbs else None
         self.dropout = nn.Dropout(sizes.dropout)
         self.norm = nn.LayerNorm(sizes.width)
@@ -44,6 +69,10 @@ class Captioner(nn.Module, ABC):
 
     levels: int
     """How many encodings of each region the decoder reads."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.pooling = PatchPooling(sizes) if sizes.top_patches else None
 
     @abstractmethod
     def encode(self, features: Tensor, mask: Tensor) -> list[Tensor]:

@@ -26,6 +26,15 @@ class CaptionGenerator:
     beam_size: int
     max_length: int
 
+    @torch.no_grad()
+    def pool(self, features: Tensor) -> Tensor:
+        """One frame's regions, from its patches if the captioner reads those."""
+        if (pooling := self.captioner.pooling) is None:
+            return features
+        self.captioner.eval()
+        regions: Tensor = pooling(features.to(next(pooling.parameters()))[None])[0][0]
+        return regions
+
     def pad_regions(self, frames: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Frames × regions × features, and the mask of the real regions."""
         kept = [frame[: self.max_regions] for frame in frames]

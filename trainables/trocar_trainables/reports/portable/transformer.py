@@ -122,7 +122,7 @@ class MeshedMemory(Captioner):
     frequencies: Tensor
 
     def __init__(self, sizes: Sizes) -> None:
-        super().__init__()
+        super().__init__(sizes)
         self.levels = sizes.layers
         self.sizes = sizes
         self.input = RegionInput(sizes)

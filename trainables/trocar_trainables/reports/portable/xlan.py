@@ -71,7 +71,7 @@ class XLan(Captioner):
     levels = 1
 
     def __init__(self, sizes: Sizes) -> None:
-        super().__init__()
+        super().__init__(sizes)
         width = sizes.width
         self.input = RegionInput(sizes)
         self.encoder = nn.ModuleList(_EncoderLayer(sizes) for _ in range(sizes.layers))

@@ -5,44 +5,50 @@ import functools
 import torch
 from torch import nn
 
-from trocar_trainables.pipeline import Context, DiskUse
+from trocar_trainables.pipeline import DiskUse
 from trocar_trainables.reports.captioner.adversary import Adversary
+from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.data.precomputed import read_features
-from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.params import ReportsParams
 from trocar_trainables.reports.portable.encoder import Encoder
 from trocar_trainables.reports.portable.generator import ARCHITECTURES
-from trocar_trainables.reports.stages.chain import captioner_sizes
+from trocar_trainables.reports.stages.chain import captioner_sizes, require_fit
+from trocar_trainables.reports.stages.patch_features import plan_encoder
 from trocar_trainables.support.hashing import digest
 
-_FLOAT_BYTES = 4
+_FLOAT_BYTES, _HALF_BYTES = 4, 2
 _ADAM_COPIES = 3
 """The weights, and two moments of each."""
 
 
-def estimate_disk_use(params: ReportsParams, context: Context, domain: str) -> DiskUse:
+def estimate_disk_use(params: ReportsParams, dataset: Dataset, seed: int, domain: str) -> DiskUse:
     """`domain` is the one that the trial's own epochs train on."""
-    dataset = read_dataset(context.data, context.cache, context.heartbeat)
+    require_fit(params, dataset)
     frames, settings, cache = dataset.searched, params.captioner, {}
-    if dataset.precomputed:
+    # Checkpoints hold hard links to a backbone or an extractor, so those count only in the cache.
+    if params.reads_patches:
+        plan = plan_encoder(params.regions.backbone, params.regions.resolution)
+        extractor, (patches, width) = digest([plan, str(params.regions.weights)]), plan["shape"]
+        cache[f"backbone {extractor}"] = plan["bytes"]
+        cache[f"patches {extractor}"] = len(frames) * patches * width * _HALF_BYTES
+    elif dataset.precomputed:
         extractor = "precomputed"
-        first = read_features(frames[0].path)
-        regions, width = len(frames) * len(first), first.shape[1]
+        regions, width = read_features(frames[0].path).shape
+        cache[f"features {extractor}"] = len(frames) * regions * width * _FLOAT_BYTES
     else:
-        extractor = digest([params.extractor.in_effect(), context.seed])
+        extractor = digest([params.extractor.in_effect(), seed])
         regions, size = sum(len(frame.boxes) for frame in frames), params.extractor.crop_size
         cache[f"crops {size}"] = regions * 3 * size**2
-        # Checkpoints hold hard links to the extractor, so it counts only here.
         cache[f"extractor {extractor}"], width = _measure_encoder(**params.extractor.architecture)
-    cache[f"features {extractor}"] = regions * width * _FLOAT_BYTES
+        cache[f"features {extractor}"] = regions * width * _FLOAT_BYTES
 
     with torch.device("meta"):
-        captioner = ARCHITECTURES[settings.architecture](captioner_sizes(settings, dataset, width))
+        captioner = ARCHITECTURES[settings.architecture](captioner_sizes(params, dataset, width))
         trained = _bytes(captioner)
         if domain == "source" and settings.adversary != "none":
             trained += _bytes(Adversary(settings, captioner.levels))
     if domain == "target" and params.adaptation.method == "fine_tune":
-        key = digest([extractor, settings.in_effect(), context.seed])
+        key = digest([extractor, params.captioner_in_effect(), seed])
         cache[f"captioner {key}"] = _bytes(captioner)
     return DiskUse(_ADAM_COPIES * trained, cache)
 

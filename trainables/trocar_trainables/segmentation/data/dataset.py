@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trocar_trainables.common.dealing import deal_folds, deal_videos
+from trocar_trainables.common.dealing import deal_folds, deal_videos, default_sizes
 from trocar_trainables.common.images import read_frame
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Fold, Video
@@ -18,7 +18,6 @@ from trocar_trainables.segmentation.data.formats.synthetic import draw_scenes
 from trocar_trainables.segmentation.data.listing import Catalogue, Frame, SemanticClass
 from trocar_trainables.segmentation.data.masks import read_mask
 from trocar_trainables.segmentation.data.settings import SegmentationData
-from trocar_trainables.segmentation.data.splits import default_sizes
 from trocar_trainables.segmentation.data.survey import Encoding, Facts, Sample, survey
 from trocar_trainables.support.hashing import digest
 from trocar_trainables.support.wording import counted

@@ -6,17 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trocar_trainables.common.dealing import deal_videos
+from trocar_trainables.common.dealing import GATE_VIDEOS, deal_videos, split_sizes
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry
 from trocar_trainables.segmentation.data.listing import folded
-from trocar_trainables.segmentation.data.splits import default_sizes
 from trocar_trainables.support.wording import counted
-
-_GATE_VIDEOS = 3
-"""The test videos that promotion's gate needs."""
-_FEWEST_TRAINING = 2
-"""No test videos are taken if that would leave fewer than these to train on."""
 
 
 def deal(entries: Sequence[Entry], shown: Sequence[frozenset[int]], keep_train: bool) -> list[str]:
@@ -38,23 +32,12 @@ def deal(entries: Sequence[Entry], shown: Sequence[frozenset[int]], keep_train: 
     known = sorted(frozenset().union(*shown), key=str)
     flags = functools.cache(lambda classes: np.isin(known, list(classes)))
     shows = {video: flags(classes) for video, classes in free.items()}
-    sizes = _sizes(len(free), len(free) + len(held_out), named | {"test"} if keep_train else named)
+    settled = named | {"test"} if keep_train else named
+    sizes = split_sizes(len(free), len(free) + len(held_out), settled)
     splits = deal_videos(shows, sizes, seed=0) if shows else {}
     for entry in entries:
         entry.split = splits.get(folded(entry.video), entry.split)
     return _describe(entries, named)
-
-
-def _sizes(free: int, videos: int, named: set[str]) -> dict[str, int]:
-    """How many of the `free` videos each split gets, out of `videos` in all."""
-    val = 0 if "val" in named else min(max(round(0.2 * free), 1), free)
-    test = 0 if "test" in named else max(round(0.15 * videos), _GATE_VIDEOS)
-    test = min(test, max(free // 3, _GATE_VIDEOS))
-    if test and free - val - test < _FEWEST_TRAINING:
-        if free == videos:
-            return default_sizes(videos)
-        test = 0
-    return {"train": free - val - test, "val": val, "test": test}
 
 
 def _describe(entries: Sequence[Entry], named: set[str]) -> list[str]:
@@ -71,9 +54,9 @@ def _describe(entries: Sequence[Entry], named: set[str]) -> list[str]:
         how = "Kept the given splits of videos"
     sizes = ", ".join(f"{count:,} {split}" for split, count in videos.items())
     notes = [f"{how}: {sizes}. The `split` column of frames.csv lists them."]
-    if videos["test"] < _GATE_VIDEOS:
+    if videos["test"] < GATE_VIDEOS:
         notes.append(
-            f"Promotion's gate needs {_GATE_VIDEOS} test videos to replace a champion, and this "
+            f"Promotion's gate needs {GATE_VIDEOS} test videos to replace a champion, and this "
             f"data has {counted(videos['test'], 'test video')}. Add videos with `test` as their "
             "split."
         )

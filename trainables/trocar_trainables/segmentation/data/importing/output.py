@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from trocar_trainables.common.folders import name_for_space
 from trocar_trainables.common.tables import FORMULA, write_table
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.manifest import read_classes
@@ -141,7 +142,7 @@ class Output:
         write_table(self._draft / "classes.csv", list(filled), zip(*filled.values(), strict=True))
 
     def _space(self, entries: Sequence[Entry], legend: Legend, size: tuple[int, int]) -> str:
-        name = "-".join(re.findall(r"[^\W_]+", self._source.name))[:60] or "mine"
+        name = name_for_space(self._source)
         training = sum(entry.split == "train" for entry in entries)
         ignore = json.dumps([each if each[0] == "#" else int(each) for each in legend.ignore])
         data = (

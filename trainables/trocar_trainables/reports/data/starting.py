@@ -1,0 +1,176 @@
+"""`trocar init` for captioned frames: recognising the format, and writing a space for it."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from trocar_trainables.common.dealing import deal_videos, split_sizes
+from trocar_trainables.common.folders import name_for_space, natural_order
+from trocar_trainables.common.tables import NoHeaderError, read_text
+from trocar_trainables.errors import InputError
+from trocar_trainables.pipeline import SPLITS
+from trocar_trainables.reports.data import cholect50, table
+from trocar_trainables.reports.data.instruments import TISSUES, Instruments
+from trocar_trainables.support.files import write_atomically
+from trocar_trainables.support.wording import counted, suggest
+
+_USUAL_INSTRUMENTS = Instruments(
+    (
+        *("bipolar", "bipolar forceps", "cannula", "cautery", "clip applier", "clipper"),
+        *("dissector", "forceps", "grasper", "hook", "irrigator", "knife", "needle driver"),
+        *("needle holder", "probe", "prograsp forceps", "retractor", "scalpel", "scissors"),
+        *("stapler", "suction"),
+    )
+)
+_SPLIT_NAMES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+
+_log = logging.getLogger("trocar")
+
+
+@dataclass(frozen=True)
+class Captions:
+    """A folder's captioned frames."""
+
+    title: str
+    data: dict[str, Any]
+    """The keys of a space's `data` that the format needs."""
+    videos: dict[str, list[str]]
+    """Each video's captions."""
+    instruments: list[str]
+    splits: dict[str, set[str]] = field(default_factory=dict)
+    """For each video, the splits that its rows name."""
+
+
+def find_captions(folder: Path) -> Captions | None:
+    """None unless the folder is CholecT50, or holds a table of captions."""
+    if files := cholect50.label_files(folder):
+        labels = {name: cholect50.read_labels(path).values() for name, path in files.items()}
+        classes = {name for own in labels.values() for _, names, _ in own for name in names}
+        videos = {
+            cholect50.video_number(name): [caption for caption, _, _ in own]
+            for name, own in labels.items()
+            if (folder / "videos" / name).is_dir()
+        }
+        data = {"format": "cholect50", "boxes": False}
+        return Captions("CholecT50", data, videos, sorted(classes - TISSUES))
+    tables = {}
+    for path in sorted(folder.glob("[!.]*.[cCtT][sS][vV]")):
+        # Other tables are for the segmentation readers, which name their faults themselves.
+        if b"caption" in path.read_bytes()[:10_000].replace(b"\0", b"").lower():
+            with suppress(NoHeaderError):
+                tables[path.name] = table.read_videos(path)
+    if len(tables) > 1:
+        raise InputError(f"{folder}: {' and '.join(tables)} each list captions. Join them.")
+    for name, rows in tables.items():
+        videos = {video: [row["caption"] for row in own] for video, own in rows.items()}
+        named = (_USUAL_INSTRUMENTS.named_in(text) for own in videos.values() for text in own)
+        splits = {video: {row["split"].lower() for row in own} for video, own in rows.items()}
+        data = {"format": "table", "table": name}
+        return Captions(f"the table {name}", data, videos, sorted(set().union(*named)), splits)
+    return None
+
+
+def write_space(
+    found: Captions,
+    source: Path,
+    target: Path,
+    template: str,
+    lists: Mapping[str, Sequence[str]],
+    resplit: bool,
+    names_file: Path | None,
+) -> Path:
+    """Write a space with all videos as one domain, and return its path.
+
+    Args:
+        found: What `find_captions` found in `source`.
+        source: The data folder, as an absolute path.
+        target: The folder to write to, as an absolute path.
+        template: The text of a space for two domains.
+        lists: The videos that the user has chosen for any of the splits.
+        resplit: Disregard the table's own splits.
+        names_file: Lists the instruments, one on each line.
+    """
+    if os.path.lexists(space := target / "space.yaml"):
+        raise InputError(f"{target} already has space.yaml. Move it, or give --out.")
+    names = found.instruments
+    if names_file:
+        names = [line.strip() for line in read_text(names_file).splitlines() if line.strip()]
+    splits = _deal(found, Instruments(names), _given_splits(found, lists, resplit))
+    data = {"root": os.path.relpath(source, target), "instruments": names, "source": splits}
+    head = {"name": name_for_space(source), "data": found.data | data}
+    text = yaml.safe_dump(head, default_flow_style=None, sort_keys=False, allow_unicode=True)
+    # Without a target there is no adaptation, and the template's hours suit its own data only.
+    rest = re.sub(r"(?m)^(#.*|name: .*|data:(\n  .*)*|  adaptation:(\n    .*)*)\n", "", template)
+    rest = re.sub(r", hours: [\d.]+", "", rest).replace("val/target/", "val/source/")
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        write_atomically(space, (text + rest).encode())
+    except OSError as error:
+        raise InputError(f"cannot write to {target}: {error.strerror}. Give --out.") from None
+    frames = counted(sum(map(len, found.videos.values())), "captioned frame")
+    sizes = ", ".join(f"{len(videos):,} {split}" for split, videos in splits.items())
+    _log.info(f"Recognised {found.title}, with {frames}. Its videos are split: {sizes}.")
+    _log.info(
+        f"Instruments: {', '.join(names) or 'none found'}. Correct data.instruments if need be."
+    )
+    return space
+
+
+def _given_splits(
+    found: Captions, lists: Mapping[str, Sequence[str]], resplit: bool
+) -> dict[str, str]:
+    """The split of each video that has one."""
+    given: dict[str, str] = {}
+    for video, named in ({} if resplit or lists else found.splits).items():
+        own = {_SPLIT_NAMES.get(name, name) for name in named if name}
+        if len(own) > 1 or not own <= set(SPLITS):
+            raise InputError(
+                f"the video {video} has the split {' and '.join(sorted(own))}. Give all its rows "
+                "one of train, val and test, or add --resplit."
+            )
+        if own:
+            given[video] = own.pop()
+    key = table.video_key if found.data["format"] == "table" else cholect50.video_number
+    known = {key(video): video for video in found.videos}
+    for split, names in lists.items():
+        for name in names:
+            if key(name) not in known:
+                raise InputError(f"--{split}: no video {name!r}: {suggest(name, found.videos)}")
+            if given.setdefault(known[key(name)], split) != split:
+                raise InputError(f"the video {name} is given for two splits. Keep it in one.")
+    if "train" in lists:
+        given = dict.fromkeys(found.videos, "unused") | given
+    return given
+
+
+def _deal(found: Captions, instruments: Instruments, given: dict[str, str]) -> dict[str, list[str]]:
+    """Validation and test, where they are not given, get videos that would otherwise train."""
+    shows = {
+        video: np.isin(instruments.names, list(set().union(*map(instruments.named_in, own))))
+        for video, own in found.videos.items()
+        if given.get(video, "train") == "train"
+    }
+    named = set(given.values())
+    if "train" in named:
+        named.add("test")  # An official training set stays as large as it can.
+    held_out = sum(split in ("val", "test") for split in given.values())
+    sizes = split_sizes(len(shows), len(shows) + held_out, named)
+    dealt = given | (deal_videos(shows, sizes, seed=0) if shows else {})
+    splits = {
+        split: sorted((video for video in dealt if dealt[video] == split), key=natural_order)
+        for split in SPLITS
+    }
+    if not (splits["train"] and splits["val"]):
+        raise InputError(
+            f"found captioned frames of {counted(len(found.videos), 'video')}. It takes one to "
+            "train on and another to validate on."
+        )
+    return splits

@@ -1,0 +1,27 @@
+"""The times of a sequence's frames, from the numbers in their names."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median
+
+_SHORTEST_BREAK = 10
+"""In seconds, and in multiples of the sequence's usual gap."""
+
+
+def frame_times(names: Sequence[str], fps: float) -> list[float]:
+    """In seconds. A frame's number is the last one in its name that tells all the frames apart.
+
+    Without such a number, the frames are numbered in the order given.
+    """
+    found = [re.findall(r"\d+", name)[::-1] for name in names]
+    for digits in zip(*found, strict=False):
+        if len(numbers := [int(each[-15:]) for each in digits]) == len(set(numbers)):
+            return [number / fps for number in numbers]
+    return [number / fps for number in range(len(names))]
+
+
+def longest_gap(seconds: Sequence[float]) -> float:
+    """Frames that are further apart than this have a break between them. `seconds` is in order."""
+    gaps = [after - before for before, after in pairwise(seconds)]
+    return _SHORTEST_BREAK * max(1, median(gaps or [1]))

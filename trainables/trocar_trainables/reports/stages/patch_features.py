@@ -1,0 +1,143 @@
+"""A frozen backbone's patches for every frame, computed once for all trials, folds and sweeps."""
+
+import functools
+import json
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from trocar_trainables.common.images import read_upright
+from trocar_trainables.common.pretrained import load_weights, with_weights_tag
+from trocar_trainables.common.seeds import seed_everything
+from trocar_trainables.errors import InputError
+from trocar_trainables.reports.data.dataset import by_sequence
+from trocar_trainables.reports.extractor.building import ENCODER_FILE, save_weights
+from trocar_trainables.reports.params import Regions
+from trocar_trainables.reports.portable.patches import PatchEncoder
+from trocar_trainables.reports.stages.cache import DataCache
+from trocar_trainables.stages import stage, stages
+from trocar_trainables.support.files import link_files
+from trocar_trainables.support.hashing import hash_file, hash_files
+
+_FORMAT = 1
+_FACTS, _PATCHES = "encoder.json", "patches.fp16"
+_BATCH = 4
+_FRAMES_PER_FILE = 64
+"""Workers that start together divide the files among them, and a killed one loses only one."""
+
+
+@functools.cache
+def plan_encoder(backbone: str, resolution: tuple[int, int]) -> dict[str, Any]:
+    """The `arguments` of `PatchEncoder`, the `shape` of a frame's patches, and its `bytes`."""
+    name = with_weights_tag(backbone)
+    is_fixed = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
+
+    def arguments(size: Sequence[int]) -> dict[str, Any]:
+        options = {"features_only": True} | ({"img_size": size[::-1]} if is_fixed else {})
+        return {"backbone": name, "size": size, "options": options}
+
+    try:
+        model: Any = PatchEncoder(**arguments(resolution)).backbone
+        # A transformer would drop the pixels beyond its last whole patch.
+        stride = model.feature_info.reduction()[-1]
+        chosen = arguments([max(round(side / stride), 1) * stride for side in resolution])
+        encoder = PatchEncoder(**chosen)
+        shape = encoder.embed([np.zeros((1, 1, 3), np.uint8)]).shape[1:]
+    except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"regions.backbone: {backbone} gives no grid of patches at {list(resolution)} pixels "
+            f"({error!r}). Choose another, or another regions.resolution."
+        ) from error
+    size = sum(tensor.nbytes for tensor in encoder.state_dict().values())
+    return {"arguments": chosen, "shape": list(shape), "bytes": size}
+
+
+class PatchFeatures:
+    """The patches stay in memory-mapped files, at any size of data. See `Features`."""
+
+    def __init__(self, settings: Regions, cache: DataCache) -> None:
+        self._settings, self._cache, self._context = settings, cache, cache.context
+        self.scores: dict[str, float] = {}
+
+    @cached_property
+    def key(self) -> Any:
+        return json.loads((self._backbone / _FACTS).read_bytes())
+
+    @cached_property
+    def frames(self) -> list[Tensor]:
+        searched, context = self._cache.dataset.searched, self._context
+        network = functools.cache(lambda: self.encoder()[0])
+        hashes = hash_files([frame.path for frame in searched], context.cache)
+        groups = [
+            rows[start : start + _FRAMES_PER_FILE]
+            for rows in by_sequence(searched).values()
+            for start in range(0, len(rows), _FRAMES_PER_FILE)
+        ]
+
+        def build(rows: list[int], folder: Path) -> None:
+            patches = []
+            for start in range(0, len(rows), _BATCH):
+                images = [read_upright(searched[row].path) for row in rows[start : start + _BATCH]]
+                patches.append(network().embed(images).cpu())
+                context.heartbeat()
+            (folder / _PATCHES).write_bytes(torch.cat(patches).numpy().data)
+
+        wanted = [
+            ([_FORMAT, self.key, [hashes[row] for row in rows]], functools.partial(build, rows))
+            for rows in groups
+        ]
+        folders = stages(context.cache, "reports-patches", wanted, context.heartbeat)
+        found: dict[int, Tensor] = {}
+        for rows, folder in zip(groups, folders, strict=True):
+            shape = len(rows), *self.key["shape"]
+            stored = torch.from_file(
+                str(folder / _PATCHES), False, math.prod(shape), dtype=torch.half
+            )
+            found.update(zip(rows, stored.view(shape), strict=True))
+        return [found[row] for row in range(len(searched))]
+
+    def keep(self, folder: Path) -> None:
+        link_files(self._backbone, folder)
+
+    def restored(self, folder: Path) -> "PatchFeatures":
+        features = PatchFeatures(self._settings, self._cache)
+        key = ["restored", (folder / _FACTS).read_text()]
+        features._backbone = stage(
+            self._context.cache, "reports-backbone", key, lambda new: link_files(folder, new)
+        )
+        return features
+
+    def encoder(self) -> tuple[PatchEncoder, dict[str, Any]]:
+        network = PatchEncoder(**self.key["arguments"])
+        network.load_state_dict(load_file(self._backbone / ENCODER_FILE))
+        return network.to(self._context.device), {"patch_encoder": self.key["arguments"]}
+
+    @cached_property
+    def _backbone(self) -> Path:
+        settings, context = self._settings, self._context
+
+        def build(folder: Path) -> None:
+            plan = plan_encoder(settings.backbone, settings.resolution)
+            arguments = plan["arguments"]
+            seed_everything(0, "frozen backbone")  # With `weights: none`, they stay random.
+            network = PatchEncoder(**arguments)
+            name, options = arguments["backbone"], arguments["options"]
+            load_weights(network.backbone, name, settings.weights, **options)
+            save_weights(network, folder / ENCODER_FILE)
+            facts = plan | {"weights": hash_file(folder / ENCODER_FILE)}
+            (folder / _FACTS).write_text(json.dumps(facts))
+
+        key = settings.model_dump(mode="json", include={"backbone", "weights", "resolution"})
+        if isinstance(settings.weights, Path):
+            if not settings.weights.is_file():
+                raise InputError(f"{settings.weights}: no such file. Correct regions.weights.")
+            key["weights"] = hash_files([settings.weights], context.cache)
+        return stage(context.cache, "reports-backbone", [_FORMAT, key], build, context.heartbeat)
