@@ -231,6 +231,24 @@ def test_an_ensemble_takes_the_mean_of_softmaxes(context, ensemble):
     assert not torch.equal(predictor.segment(frame), second.argmax(0))
 
 
+def test_members_on_one_frozen_backbone_run_it_once(context, export, tmp_path):
+    flips = {"blur": 0, "brightness": 1, "contrast": 1, "saturation": 1, "hue": 0}
+    for seed in (1, 2):
+        frozen = {"freeze": True, "augmentation": flips, "resolution": [64, 40]}
+        member = pipeline_of(replace(context, seed=seed), **frozen)
+        member.export(tmp_path / str(seed))
+    members = [tmp_path / "1", export, tmp_path / "2"]
+    Segmentation.ensemble(members, tmp_path / "all")
+    predictor, calls = load_predictor(tmp_path / "all"), []
+    for backbone in {each.network.backbone for each in predictor.networks}:
+        backbone.register_forward_hook(lambda *_: calls.append(1))
+    frame = np.array(Image.open(context.data.root / "images/c0.png").resize(predictor.sizes[0]))
+    alone = (load_predictor(each).networks[0](torch.from_numpy(frame)[None]) for each in members)
+    expected = sum(logits[0].softmax(0) for logits in alone).argmax(0)
+    assert torch.equal(predictor.segment(frame), expected)
+    assert len(calls) == 2
+
+
 def test_onnx_gives_pytorchs_labels(context, ensemble, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     Segmentation.to_onnx(ensemble, tmp_path / "model.onnx")

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from trocar_trainables.segmentation.models.backbones import Backbone
-from trocar_trainables.segmentation.models.network import Network, to_images
+from trocar_trainables.segmentation.models.network import Network, encode, to_images
 
 ARCHITECTURE = "network.json"
 """Gives the `backbone`, the `neck`, the `head`, the number of `classes` and the `size`."""
@@ -29,8 +29,26 @@ class FromFrames(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, frames: Tensor) -> Tensor:
-        logits: Tensor = self.network(to_images(frames))[0]
+        return self.decode(self.encode(frames))
+
+    def encode(self, frames: Tensor) -> list[Tensor]:
+        assert self.network.backbone is not None
+        return encode(self.network.backbone, to_images(frames))
+
+    def decode(self, features: list[Tensor]) -> Tensor:
+        logits: Tensor = self.network(features)[0]
         return logits
+
+    def encodes_as(self, other: "FromFrames") -> bool:
+        """Whether both give the same features, as networks on one frozen backbone do."""
+        ours, theirs = (
+            each.network.get_submodule("backbone").state_dict() for each in (self, other)
+        )
+        # Each network has its own copy of the class `Layout`.
+        shapes = [(vars(each.network.layout), each.network.size) for each in (self, other)]
+        return (shapes[0], ours.keys()) == (shapes[1], theirs.keys()) and all(
+            torch.equal(ours[name], theirs[name]) for name in ours
+        )
 
 
 def load_network(folder: Path, package: str) -> FromFrames:

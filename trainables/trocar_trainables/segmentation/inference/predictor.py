@@ -8,7 +8,7 @@ import re
 import sys
 import types
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps
-from torch import Tensor, nn
+from torch import Tensor
 
 DESCRIPTION = "segmentation.json"
 """Lists the `classes` (id, name, color) and the `networks` (folder, loader, size).
@@ -104,7 +104,7 @@ def _low_byte_tiles(image: ImageFile.ImageFile) -> list[Any]:
     return tiles
 
 
-def _load_network(folder: Path, loader: str) -> nn.Module:
+def _load_network(folder: Path, loader: str) -> Any:
     """Import a network's modules under a name of their own, so that models load side by side."""
     package = types.ModuleType(f"trocar_network_{uuid.uuid4().hex}")
     package.__path__ = [str(folder.resolve())]
@@ -113,7 +113,7 @@ def _load_network(folder: Path, loader: str) -> nn.Module:
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         module = importlib.import_module(f".{loader}", package.__name__)
-        network: nn.Module = module.load_network(folder, package.__name__)
+        network = module.load_network(folder, package.__name__)
     finally:
         sys.dont_write_bytecode = before
     return network
@@ -134,6 +134,15 @@ class Predictor:
             for each in description["networks"]
         ]
         self._device = "cpu"
+        # Folds on one frozen backbone need its features only once.
+        self._groups: list[list[int]] = []
+        for member, network in enumerate(self.networks):
+            alike = (each for each in self._groups if network.encodes_as(self.networks[each[0]]))
+            if group := next(alike, None):
+                network.network.backbone = self.networks[group[0]].network.backbone
+                group.append(member)
+            else:
+                self._groups.append([member])
 
     def move_to(self, device: str) -> None:
         self.networks = [network.to(device) for network in self.networks]
@@ -142,19 +151,22 @@ class Predictor:
     @torch.no_grad()
     def segment(self, frame: NDArray[np.uint8]) -> Tensor:
         """Each pixel's position in `classes`, for a frame of height × width × RGB."""
-        members = (
-            scale_logits(
-                network(torch.from_numpy(scale_frame(frame, size))[None].to(self._device))[0],
-                frame.shape[:2],
-            )
-            for network, size in zip(self.networks, self.sizes, strict=True)
-        )
+        members = self._logits(frame)
         if len(self.networks) == 1:
             return likeliest(next(members))
         total = next(members).softmax(dim=0)
         for logits in members:
             total += logits.softmax(dim=0)
         return likeliest(total)
+
+    def _logits(self, frame: NDArray[np.uint8]) -> Iterator[Tensor]:
+        for group in self._groups:
+            scaled = torch.from_numpy(scale_frame(frame, self.sizes[group[0]]))[None]
+            features = self.networks[group[0]].encode(scaled.to(self._device))
+            for member in group:
+                # A user's head may change its inputs in place.
+                own = [each.clone() for each in features] if group[1:] else features
+                yield scale_logits(self.networks[member].decode(own)[0], frame.shape[:2])
 
     def predict(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """From `image`, a file in base64, to `mask`, a PNG of class ids in base64."""
