@@ -49,7 +49,8 @@ class Regions(Settings):
     backbone: BackboneName = "vit_small_patch14_dinov2.lvd142m"
     weights: Weights = "imagenet"
     resolution: tuple[Side, Side] = (392, 224)
-    top_patches: PositiveInt = 4
+    top_patches: PositiveInt = 8
+    dropout: Rate = 0.3
     word_weight: NonNegativeFloat = 1.0
 
     @model_validator(mode="before")
@@ -210,7 +211,7 @@ class ReportsParams(Settings):
 
     def captioner_in_effect(self) -> dict[str, Any]:
         """All values that shape the source captioner, given its features."""
-        pooling = {"top_patches", "word_weight"} if self.reads_patches else set()
+        pooling = {"top_patches", "dropout", "word_weight"} if self.reads_patches else set()
         values = self.captioner.in_effect() | self.regions.model_dump(include=pooling)
         # Stages that were cached before this parameter existed were all trained in fp32.
         return values | ({"cpu_precision": "bf16"} if self.cpu_precision == "bf16" else {})
@@ -219,4 +220,4 @@ class ReportsParams(Settings):
     def neighbours(self) -> float:
         """The paper describes each frame alone, so that is the default with its boxes."""
         given = self.decoding.neighbours
-        return float(self.reads_patches) if given is None else given
+        return 0.5 * self.reads_patches if given is None else given

@@ -67,7 +67,7 @@ class CaptionTraining:
         self.generator = generator
         self._domain, self._settings, self._context = domain, params.captioner, context
         self._regions = cache(regions)
-        self._word_weight = params.regions.word_weight
+        self._pooling = params.regions
         words = generator.pad_words([frame.caption for frame in frames])
         self._words = words.to(context.device)
         # Lengths stay on the host, so that trimming a batch's padding needs no sync.
@@ -146,7 +146,7 @@ class CaptionTraining:
                 loss = self._caption_loss(features, mask, words)
                 total += loss.detach() * len(batch)
                 if word_logits is not None:
-                    loss = loss + self._word_weight * _word_loss(word_logits, words)
+                    loss = loss + self._pooling.word_weight * _word_loss(word_logits, words)
                 if self._adversary is not None:
                     features, mask, _ = self._read(both, both_on_host, trim=False)
                     encoded = self.generator.captioner.encode(features, mask)[0]
@@ -162,13 +162,17 @@ class CaptionTraining:
         """These frames' regions, their mask, and the words' logits if they come from patches."""
         if (pooling := self.generator.captioner.pooling) is None:
             features, mask, counts = self._padded
-            kept = slice(int(counts[on_host].max()) if trim else None)
-            return features[batch, kept], mask[batch, kept], None
+            used = slice(int(counts[on_host].max()) if trim else None)
+            return features[batch, used], mask[batch, used], None
         chosen = [self._regions()[row] for row in on_host.tolist()]
         shape = len(chosen), *chosen[0].shape
         patches = torch.empty(shape, dtype=chosen[0].dtype, pin_memory=batch.is_cuda)
         patches = torch.stack(chosen, out=patches).to(batch.device, non_blocking=True)
-        features, logits = pooling(patches.to(self._precision.dtype))
+        # A frame lacks the same features in all its patches, or pooling would undo the dropout.
+        kept = torch.ones(
+            (len(chosen), 1, shape[2]), dtype=self._precision.dtype, device=batch.device
+        )
+        features, logits = pooling(patches.to(kept.dtype) * F.dropout(kept, self._pooling.dropout))
         return features, features.new_ones(features.shape[:2], dtype=torch.bool), logits
 
     def _caption_loss(self, features: Tensor, mask: Tensor, words: Tensor) -> Tensor:

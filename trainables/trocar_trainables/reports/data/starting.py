@@ -107,8 +107,9 @@ def write_space(
     data = {"root": os.path.relpath(source, target), "instruments": names, "source": splits}
     head = {"name": name_for_space(source), "data": found.data | data}
     text = yaml.safe_dump(head, default_flow_style=None, sort_keys=False, allow_unicode=True)
-    # Without a target there is no adaptation, and the template's hours suit its own data only.
-    rest = re.sub(r"(?m)^(#.*|name: .*|data:(\n  .*)*|  adaptation:(\n    .*)*)\n", "", template)
+    rest = re.sub(r"(?m)^(#.*|name: .*|data:(\n  .*)*)\n", "", template)
+    # Without a target there is no stage before the last, and the hours suit the template's data.
+    rest = re.sub(r"(?m)^(  adaptation:(\n    .*)*|    epochs: .*)\n", "", rest)
     rest = re.sub(r", hours: [\d.]+", "", rest).replace("val/target/", "val/source/")
     try:
         target.mkdir(parents=True, exist_ok=True)

@@ -33,15 +33,19 @@ class PatchPooling(nn.Module):
     So a small instrument counts as much as a large organ, and no box is needed to find it.
     """
 
+    _GAIN = 10
+    """Makes this layer learn faster than the transformer, at the learning rate of both."""
+
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         self.top = sizes.top_patches
         self.words = nn.Linear(sizes.features, sizes.words)
-        nn.init.constant_(self.words.bias, -3)  # Most words are not in a caption.
+        self.words.weight.data /= self._GAIN
+        nn.init.constant_(self.words.bias, -3 / self._GAIN)  # Most words are not in a caption.
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """Frames × regions × features, and the logit that each word is in each frame's caption."""
-        scores = self.words(patches).float()
+        scores = self._GAIN * self.words(patches).float()
         logits = scores.topk(min(self.top, scores.shape[1]), 1).values.mean(1)
         return logits.sigmoid()[:, None], logits
 
