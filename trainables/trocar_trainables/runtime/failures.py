@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import re
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,14 @@ from trocar_trainables.errors import InputError
 FULL = 1 << 16
 """A disk with fewer free bytes than this is full."""
 _DISK_FULL = ("No space left on device", "Disk quota exceeded", "database or disk is full")
+_GPU_FULL = re.compile(
+    r"^OutOfMemoryError|CUDA.*out of memory|CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED"
+    r"|CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"
+    # PyTorch passes over each way to convolve whose workspace does not fit, and then says this.
+    r"|unable to find an engine to execute|Unable to find a valid cuDNN algorithm",
+    re.DOTALL,
+)
+"""cuBLAS and cuDNN also allocate outside PyTorch's allocator, and fail in their own words."""
 
 
 class DivergedError(Exception):
@@ -46,7 +55,7 @@ class Failure:
         )
         if is_disk_full(error, directory):
             return Failure("disk_full", *details)
-        if name == "OutOfMemoryError" or ("CUDA" in cause and "out of memory" in cause):
+        if _GPU_FULL.search(cause):
             return Failure("gpu_memory", *details)
         return Failure("error", *details)
 
