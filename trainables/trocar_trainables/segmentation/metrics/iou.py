@@ -6,16 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trocar_trainables.common.counting import histogram
+
 
 def confusion_matrix(predicted: Tensor, truth: Tensor, classes: int) -> Tensor:
     """Pixel counts, true class × predicted class, without ignored pixels."""
     # Ignored pixels fall into an extra row.
-    cells = (truth.clamp_max(classes).long() * classes + predicted).flatten()
-    size = (classes + 1) * classes
-    if cells.is_cuda:  # There, bincount makes the host wait.
-        counts = cells.new_zeros(size).index_add_(0, cells, cells.new_ones(1).expand_as(cells))
-    else:
-        counts = cells.bincount(minlength=size)
+    cells = truth.clamp_max(classes).long() * classes + predicted
+    counts = histogram(cells, (classes + 1) * classes)
     return counts.view(classes + 1, classes)[:classes]
 
 

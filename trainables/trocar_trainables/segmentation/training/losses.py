@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
+from trocar_trainables.common.counting import histogram
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.support.settings import Component, Fraction, Settings
@@ -134,8 +135,7 @@ class Lovasz(nn.Module):
         slots += torch.arange(0, spare, 2 * bins, dtype=torch.int32, device=device).view(-1, 1, 1)
         own = labels.unsqueeze(1).masked_fill(ignored, 0)
         slots.scatter_(1, own, slots.gather(1, own) + bins)
-        slots = slots.masked_fill_(ignored, spare).flatten()
-        counts = slots.new_zeros(spare + 1).index_add_(0, slots, slots.new_ones(1).expand_as(slots))
+        counts = histogram(slots.masked_fill_(ignored, spare), spare + 1)
         negatives, positives = counts[:spare].view(classes, 2, bins).double().unbind(1)
 
         # Worst first: high probabilities on other classes' pixels, low ones on the class's own.
@@ -149,7 +149,7 @@ class Lovasz(nn.Module):
         on_positive = share * (1 / union_before + 1 / union_after) / 2
         on_negative = share * intersection / (union_before * union_after)
         table = F.pad(torch.stack([on_negative.flip(1), -on_positive], dim=1).flatten(), (0, 1))
-        slopes = table.float().index_select(0, slots).view_as(probabilities)
+        slopes = table.float().index_select(0, slots.flatten()).view_as(probabilities)
         return slopes, (on_positive * positives).sum().float()
 
 
