@@ -7,6 +7,7 @@ fault applies while a file of its name is there.
 import json
 import logging
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -84,6 +85,7 @@ class Toy:
             "epoch": self.epoch,
             "fold": self.context.fold,
             "pid": os.getpid(),
+            "thread": threading.get_native_id(),
             "time": time.time(),
             "home": os.environ["HOME"],
             "device": self.context.device,

@@ -11,6 +11,7 @@ class Sweepable:
     def save(self, directory): ...
     def load(self, directory): ...
     def predict_batch(self): ...
+    def save_state(self): ...
 
 
 class Misspelt(Sweepable):
@@ -43,6 +44,13 @@ def test_a_misspelt_member_is_named():
     )
     with pytest.raises(InputError, match=r"it has no evaluate\. Is `evalaute` meant to be"):
         found.require("mine:Misspelt", "export", "evaluate")
+
+
+def test_a_subclass_with_its_own_save_does_not_inherit_save_later():
+    later = type("Later", (Sweepable,), {"save_later": lambda self, directory: None})
+    heir, own = type("Heir", (later,), {}), type("Own", (later,), {"save": Sweepable.save})
+    assert Capabilities.of(heir).save_later is later.save_later
+    assert Capabilities.of(own).save_later is None
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -34,6 +34,8 @@ _ABILITIES = {
 """Each with the optional members that it needs."""
 _ALIKE = 0.8
 """The `difflib` ratio from which one name is taken for a misspelling of another."""
+_ORDINARY = ("report", "save_state", "save_latest")
+"""Names that are no misspellings, although they are so like `export` and `save_later`."""
 
 SPLITS = ("train", "val", "test")
 Split = Literal["val", "test", "all"]
@@ -206,6 +208,11 @@ class Capabilities:
     """`(data, cache)`: reads all the data, and raises one `InputError` with every fault."""
     illustrate: Callable[[Any, Path], None] | None = None
     """`(self, directory)`: writes pictures and tables about the trial's best epoch so far."""
+    save_later: Callable[[Any, Path], Callable[[], None]] | None = None
+    """`(self, directory)`: copies the state, and returns a function that writes what `save` would.
+
+    That function runs in another thread, while the next epoch trains.
+    """
     disk_use: Callable[[Any, Context], DiskUse] | None = None
     """`(params, context)`: estimates what a configuration writes, without training."""
     stage_params: Sequence[Sequence[str]] = ()
@@ -248,9 +255,8 @@ class Capabilities:
         optional = [each.name for each in fields(Capabilities) if each.name != "misspelt"]
         own = [name for name in dir(pipeline) if not name.startswith("_")]
         found = {name: getattr(pipeline, name) for name in optional if name in own}
-        # `report` is an ordinary name, although it is so like `export`.
         unknown = {
-            name.lower(): name for name in own if name not in (*optional, *REQUIRED, "report")
+            name.lower(): name for name in own if name not in (*optional, *REQUIRED, *_ORDINARY)
         }
         misspelt = {
             name: unknown[close[0]]
@@ -258,6 +264,10 @@ class Capabilities:
             if name not in found
             and (close := difflib.get_close_matches(name.lower(), unknown, 1, _ALIKE))
         }
+        # An inherited `save_later` would leave out what a subclass's own `save` adds.
+        savers = (vars(base) for base in pipeline.__mro__ if {"save", "save_later"} & {*vars(base)})
+        if "save_later" not in next(savers, ()):
+            found.pop("save_later", None)
         return Capabilities(**found, misspelt=misspelt)
 
     def abilities(self) -> list[str]:

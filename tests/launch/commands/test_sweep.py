@@ -123,6 +123,11 @@ def test_what_a_trial_prints_goes_to_its_own_log(small_grid):
         ]
 
 
+def test_a_workers_legs_share_one_thread_and_so_cudnns_tuning(small_grid):
+    workers, threads = ({line[key] for line in small_grid.trained()} for key in ("pid", "thread"))
+    assert len(threads) == len(workers) < 4
+
+
 def test_constraints_and_several_objectives(small_grid):
     status = small_grid.status()
     assert status["best"]["trial"] == 1

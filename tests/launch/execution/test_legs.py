@@ -1,9 +1,12 @@
 """A leg's use of its checkpoints, without Ray."""
 
+import errno
 import json
+import threading
 
 import pytest
 
+from tests.toy import Toy
 from trocar_spaces import load_space
 from trocar_trainables.runtime.checkpoints import Checkpoints
 from trocar_trainables.runtime.leg import Leg
@@ -61,3 +64,43 @@ def test_a_newer_checkpoint_is_left_alone(lab, run):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     assert "newer trocar" in run(2)[-1].failure.cause
     assert manifest.exists()
+
+
+class Deferring(Toy):
+    """Its first checkpoint can be written only once its second epoch has begun."""
+
+    def __init__(self, params, context):
+        super().__init__(params, context)
+        self.moved_on = threading.Event()
+
+    def step(self):
+        metrics = super().step()
+        if self.epoch == 2:
+            self.moved_on.set()
+        return metrics
+
+    def save_later(self, directory):
+        epoch = self.epoch
+
+        def write():
+            assert self.moved_on.wait(60)
+            if self.params.shape == "fills":
+                raise OSError(errno.ENOSPC, "No space left on device")
+            (directory / "epoch").write_text(str(epoch))
+
+        return write
+
+
+def test_a_checkpoint_is_written_during_the_next_epoch_and_then_committed(lab, run):
+    lab.define(pipeline=f"{__name__}:Deferring")
+    reports = run(2)
+    assert [number for progress in reports for number in progress.epochs] == [1, 2]
+    assert "state/epoch" in (lab.folder / "trial/epoch-0002/checkpoint.json").read_text()
+
+
+def test_an_epoch_whose_late_write_fails_is_not_reported(lab, run):
+    lab.define(pipeline=f"{__name__}:Deferring")
+    reports = run(3, shape="fills")
+    assert reports[-1].failure.kind == "disk_full"
+    assert not any(progress.epochs for progress in reports)
+    assert not [*lab.folder.glob("trial/epoch-*"), *lab.folder.glob("trial/.draft-*")]

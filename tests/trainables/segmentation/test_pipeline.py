@@ -101,6 +101,18 @@ def test_the_adaptive_sampler_is_told_of_every_batch(context, tmp_path):
     assert all(0.125 <= each < 0.875 and each != 0.5 for each in iou)
 
 
+def test_a_checkpoint_that_is_written_later_holds_the_state_of_its_own_epoch(context, tmp_path):
+    pipeline = pipeline_of(context, ema=0.5, sampler="adaptive")
+    now, later = tmp_path / "now", tmp_path / "later"
+    now.mkdir(), later.mkdir()
+    pipeline.step()
+    pipeline.save(now)
+    write = pipeline.save_later(later)
+    pipeline.step()
+    write()
+    assert (later / "checkpoint.pt").read_bytes() == (now / "checkpoint.pt").read_bytes()
+
+
 def test_divergence_gives_nan(context):
     pipeline = pipeline_of(context, learning_rate=1e30, sampler="adaptive")
     assert math.isnan(pipeline.step()["val/miou"])

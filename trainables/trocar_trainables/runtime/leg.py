@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from filelock import FileLock
 
@@ -15,6 +16,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Pipeline
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints, Epoch
 from trocar_trainables.runtime.failures import DivergedError, Failure
+from trocar_trainables.runtime.gpu_memory import MemoryGauge
 from trocar_trainables.runtime.recipe import Recipe
 from trocar_trainables.runtime.watchdog import watchdog
 from trocar_trainables.support.scripts import read_metrics
@@ -68,14 +70,21 @@ class Leg:
         report(Progress(dict(enumerate(history, 1)), damaged))
         if len(history) >= self.until:
             return
-        pipeline = self.recipe.build(device, heartbeat, latest.state if latest else None)
+        memory = MemoryGauge()
+
+        def beat() -> None:
+            heartbeat()
+            memory.sample()
+
+        pipeline = self.recipe.build(device, beat, latest.state if latest else None)
         report(Progress(setup_seconds=time.monotonic() - started))
 
-        def commit(draft: Checkpoint, gpu_memory: float) -> None:
+        def commit(draft: Checkpoint, write: Callable[[], None], gpu_memory: float) -> None:
+            write()
             self.checkpoints.commit(draft)
             report(Progress({len(draft.history): draft.history[-1]}, gpu_memory=gpu_memory))
 
-        # A checkpoint is checksummed and flushed while the next epoch trains.
+        # A checkpoint is written, checksummed and flushed while the next epoch trains.
         with ThreadPoolExecutor(1) as writer:
             writing: Future[None] = writer.submit(lambda: None)
             try:
@@ -84,7 +93,10 @@ class Leg:
                     history.append(self._step(pipeline, len(history) + 1))
                     heartbeat()
                     writing.result()
-                    writing = writer.submit(commit, self._save(pipeline, history), _gpu_memory())
+                    draft = self.checkpoints.draft(history)
+                    writing = writer.submit(
+                        commit, draft, self._save(pipeline, draft), memory.read()
+                    )
                     if time.monotonic() - started + history[-1].seconds > self.seconds_left:
                         break
             finally:
@@ -108,25 +120,18 @@ class Leg:
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         return Epoch(finite, time.monotonic() - started, time.time())
 
-    def _save(self, pipeline: Pipeline, history: list[Epoch]) -> Checkpoint:
-        draft = self.checkpoints.draft(history)
-        best = self.recipe.goal.best_epoch([epoch.metrics for epoch in history])
+    def _save(self, pipeline: Pipeline, draft: Checkpoint) -> Callable[[], None]:
+        """Fill a draft as far as training must wait for, and return what writes the rest."""
+        can = Capabilities.of(type(pipeline))
+        best = self.recipe.goal.best_epoch([epoch.metrics for epoch in draft.history])
         with self.recipe.running():
-            pipeline.save(draft.state)
-            if best == len(history) and (illustrate := Capabilities.of(type(pipeline)).illustrate):
+            write = (can.save_later or _save_now)(pipeline, draft.state)
+            if best == len(draft.history) and can.illustrate:
                 draft.pictures.mkdir()
-                illustrate(pipeline, draft.pictures)
-        return draft
+                can.illustrate(pipeline, draft.pictures)
+        return write
 
 
-def uses_cuda() -> bool:
-    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
-
-
-def _gpu_memory() -> float:
-    if not uses_cuda():
-        return 0
-    cuda = sys.modules["torch"].cuda
-    # The CUDA context takes about this much, outside PyTorch's allocator.
-    context = 600 << 20
-    return float((cuda.max_memory_reserved() + context) / cuda.mem_get_info()[1])
+def _save_now(pipeline: Pipeline, directory: Path) -> Callable[[], None]:
+    pipeline.save(directory)
+    return lambda: None

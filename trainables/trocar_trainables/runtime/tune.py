@@ -1,17 +1,21 @@
 """The Ray Tune trainable. Each Tune trial runs one leg, and its actor is reused for the next."""
 
+import functools
 import gc
 import os
 import queue
 import sys
 import threading
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 
-from trocar_trainables.runtime.leg import Leg, Progress, uses_cuda
+from trocar_trainables.runtime.gpu_memory import uses_cuda
+from trocar_trainables.runtime.leg import Leg, Progress
 
 USER_HOME = "TROCAR_USER_HOME"
 """The variable that holds the user's `HOME` when Ray's daemons have been given a private one."""
@@ -26,7 +30,7 @@ class LegTrainable(tune.Trainable):
         self._reports: queue.SimpleQueue[Progress | None] = queue.SimpleQueue()
         self._failed = self._unusable = False
         device = "cuda" if config["gpus"] else "cpu"
-        self._thread = threading.Thread(target=self._run, args=(config["leg"], device), daemon=True)
+        self._unstarted = [functools.partial(self._run, config["leg"], device)]
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.setup(new_config)
@@ -36,8 +40,8 @@ class LegTrainable(tune.Trainable):
         if self._unusable:
             raise RuntimeError("This worker is not reused, because a CUDA error may be permanent.")
         # Not in `setup`: until now, Tune may give the leg to a freed actor and kill this one.
-        if self._thread.ident is None:
-            self._thread.start()
+        if self._unstarted:
+            _training_thread().put(self._unstarted.pop())
         reports = []
         # Returning every second or so lets the driver stop this actor promptly.
         with suppress(queue.Empty):
@@ -59,9 +63,31 @@ class LegTrainable(tune.Trainable):
             if uses_cuda():
                 gc.collect()
                 sys.modules["torch"].cuda.empty_cache()
-                sys.modules["torch"].cuda.reset_peak_memory_stats()
         finally:
             self._reports.put(None)
+
+
+@functools.cache
+def _training_thread() -> queue.SimpleQueue[Callable[[], None]]:
+    """The queue of the one thread that runs all of a worker's legs.
+
+    PyTorch keeps cuDNN's choice of algorithms for each thread, so a new one would tune them again.
+    """
+    legs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            try:
+                legs.get()()
+            except BaseException:
+                traceback.print_exc()
+            # This setting is the thread's too, and a leg that failed may have left it off.
+            if torch := sys.modules.get("torch"):
+                torch.set_grad_enabled(True)
+
+    # Not an executor's thread, which would keep a stopped worker alive until its leg ended.
+    threading.Thread(target=serve, daemon=True).start()
+    return legs
 
 
 def _send_output_to(directory: Path) -> None:

@@ -3,15 +3,17 @@
 import copy
 import math
 import sys
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from trocar_trainables.common.precision import Precision
 from trocar_trainables.common.seeds import seed_everything
+from trocar_trainables.common.snapshots import snapshot
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split, Video
 from trocar_trainables.segmentation.data.dataset import load_dataset, recall_dataset
@@ -147,15 +149,10 @@ class Segmentation:
         return {"train/loss": loss, "val/loss": validation.loss, **scores}
 
     def save(self, directory: Path) -> None:
-        state = self._trainer.state_dict() | {
-            "network": self.network.state_dict(),
-            "inherited": self._inherited,
-            "latency": self._latency,
-            "metrics_version": self._metrics_version,
-        }
-        torch.save(state, directory / _CHECKPOINT)
-        if self._frozen:
-            self._frozen.keep(directory / _FROZEN)
+        self._write(self._state(), directory)
+
+    def save_later(self, directory: Path) -> Callable[[], None]:
+        return partial(self._write, snapshot(self._state()), directory)
 
     def load(self, directory: Path) -> None:
         state = torch.load(directory / _CHECKPOINT, map_location="cpu", weights_only=True)
@@ -216,6 +213,19 @@ class Segmentation:
         if self._frozen:
             return FeatureBatches(*common, self._frozen, self._precision)
         return FrameBatches(*common)
+
+    def _state(self) -> dict[str, Any]:
+        return self._trainer.state_dict() | {
+            "network": self.network.state_dict(),
+            "inherited": self._inherited,
+            "latency": self._latency,
+            "metrics_version": self._metrics_version,
+        }
+
+    def _write(self, state: dict[str, Any], directory: Path) -> None:
+        torch.save(state, directory / _CHECKPOINT)
+        if self._frozen:
+            self._frozen.keep(directory / _FROZEN)
 
     def _new_trainer(self) -> Trainer:
         pixels = self._dataset.pixels("train")
