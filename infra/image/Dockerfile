@@ -19,7 +19,9 @@ WORKDIR /home/trocar
 # Only this file stops Ray from probing cloud metadata addresses.
 RUN echo '{}' > ray_bootstrap_config.yaml
 
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+# GKE mounts the driver's libraries in /usr/local/nvidia, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled:// \

@@ -59,9 +59,10 @@ setup_commands:
   - grep -q trocar-venv ~/.bashrc || echo '. ~/trocar-venv/environment' >> ~/.bashrc
 
 # `ray stop` ends every Ray process of this account on the machine.
+# `ray up` sets OMP_NUM_THREADS to 1. Without it, each trial gets a thread for each of its cores.
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+  - unset OMP_NUM_THREADS; ray start --head --port=6379 --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ray start --address="$RAY_HEAD_IP:6379"
+  - unset OMP_NUM_THREADS; ray start --address="$RAY_HEAD_IP:6379"

@@ -2,16 +2,19 @@
 
 import functools
 import re
+import shlex
 import shutil
 
 import pytest
+import yaml
 from botocore.exceptions import ParamValidationError
 from click import UsageError
 from jsonschema import ValidationError
+from ray.autoscaler._private.command_runner import _with_interactive
 
 from tests.infra import validators
 from tests.infra.compose import SECRETS, services
-from tests.programs import INFRA, REPOSITORY
+from tests.programs import INFRA, REPOSITORY, succeed
 
 # Each file, its validator, and typos as (right, wrong).
 FILES = {
@@ -92,3 +95,26 @@ def test_kuberay_is_told_the_version_of_ray_that_the_image_installs():
 
 def test_the_installer_passes_shellcheck():
     validators.shell(REPOSITORY / ".ci/install-services")
+
+
+@pytest.mark.parametrize("name", ["aws.yaml", "on-premises.yaml"])
+@pytest.mark.parametrize("role", ["head", "worker"])
+def test_ray_up_does_not_hold_trials_to_one_thread(name, role, tmp_path):
+    """The commands run as the launcher wraps them, with a `ray` that only shows the variable."""
+
+    def threads(command):
+        script = shlex.split(_with_interactive(command)[-1])[0]
+        stand_in = 'ray() { echo "threads: ${OMP_NUM_THREADS-unset}"; }; '
+        (tmp_path / ".bashrc").touch()
+        return succeed(
+            "/bin/bash", "-c", stand_in + script, env={"HOME": str(tmp_path), "PATH": ""}
+        )
+
+    config = yaml.safe_load((INFRA / "launcher" / name).read_text())
+    assert threads("ray start") == "threads: 1\n"
+    assert threads(config[f"{role}_start_ray_commands"][-1]) == "threads: unset\n"
+
+
+def test_the_image_finds_the_driver_that_gke_mounts():
+    (variables,) = (v for k, v in validators.instructions(INFRA / "image/Dockerfile") if k == "ENV")
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in variables.split()

@@ -107,7 +107,8 @@ def launcher(path):
 
     commands = [line for key in config if key.endswith("_commands") for line in config[key]]
     shellcheck("\n".join(commands))
-    for words in (shlex.split(line) for line in commands if line.startswith("ray ")):
+    parts = (part for line in commands for part in line.split("; "))
+    for words in (shlex.split(part) for part in parts if part.startswith("ray ")):
         parse_ray_command(words[1:])
 
     # Ray's schema takes any `node_config`, and hands it to EC2.
@@ -124,22 +125,22 @@ def _holds_the_project(sources):
     assert set(sources) == needed | {package.split("/")[0] for package in packages}
 
 
-def _instructions(path):
+def instructions(path):
     structure = DockerfileParser(fileobj=io.BytesIO(path.read_bytes())).structure
     return [(line["instruction"], line["value"]) for line in structure]
 
 
 def _copied(path):
-    copies = [value for name, value in _instructions(path) if name == "COPY"]
+    copies = [value for name, value in instructions(path) if name == "COPY"]
     return {source for value in copies for source in value.split()[:-1]}
 
 
 def dockerfile(path):
-    instructions = _instructions(path)
-    assert {name for name, _ in instructions} <= INSTRUCTIONS
-    assert dict(instructions)["USER"] == "1000"
-    assert json.loads(dict(instructions)["CMD"])
-    shellcheck("\n".join(value for name, value in instructions if name == "RUN"))
+    lines = instructions(path)
+    assert {name for name, _ in lines} <= INSTRUCTIONS
+    assert dict(lines)["USER"] == "1000"
+    assert json.loads(dict(lines)["CMD"])
+    shellcheck("\n".join(value for name, value in lines if name == "RUN"))
     assert not [source for source in _copied(path) if not (REPOSITORY / source).exists()]
     if "pyproject.toml" in _copied(path):
         _holds_the_project(_copied(path))
