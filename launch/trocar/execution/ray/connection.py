@@ -119,6 +119,7 @@ def _private_cluster() -> Iterator[None]:
                 try:
                     ray.init(
                         "local",
+                        num_cpus=_usable_cpus(),
                         include_dashboard=False,
                         object_store_memory=100 << 20,
                         logging_level=logging.CRITICAL,
@@ -134,6 +135,13 @@ def _private_cluster() -> Iterator[None]:
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
+
+
+def _usable_cpus() -> int | None:
+    """Ray alone would count the cores that Slurm or `taskset` keeps this process from."""
+    if not hasattr(os, "sched_getaffinity"):
+        return None
+    return min(len(os.sched_getaffinity(0)), internals.detected_cpus())
 
 
 @functools.cache

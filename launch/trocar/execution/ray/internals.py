@@ -24,6 +24,13 @@ def infeasible_bundles() -> list[dict[str, float]]:
     return [dict(request.resources_bundle) for group in groups for request in group.requests]
 
 
+def detected_cpus() -> int:
+    """The cores that Ray would give a node: the machine's, or its container's quota."""
+    from ray._private.utils import get_num_cpus
+
+    return int(get_num_cpus(override_docker_cpu_warning=True))
+
+
 def without_uv_upload() -> AbstractContextManager[None]:
     """Under `uv run`, keep `ray.init` from uploading the working folder, frames included."""
     return _constant("RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)

@@ -75,3 +75,8 @@ def test_ray_init_reads_the_private_options(option):
 def test_the_job_clients_loggers_exist(name):
     module = importlib.import_module(name)
     assert name in {each.name for each in vars(module).values() if isinstance(each, logging.Logger)}
+
+
+def test_a_containers_quota_limits_the_cpus(monkeypatch):
+    monkeypatch.setattr("ray._private.utils._get_docker_cpus", lambda: 7.5)
+    assert internals.detected_cpus() == 7
