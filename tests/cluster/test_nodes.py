@@ -1,5 +1,6 @@
 """GPUs are shared out, and nodes come and go."""
 
+import ctypes.util
 from collections import Counter
 from contextlib import ExitStack
 
@@ -69,3 +70,16 @@ def test_a_node_that_cannot_see_the_home_or_the_data_is_named(cluster, sweep):
         assert f"(127.0.0.1) cannot see the data {shared / 'data'}." in output
         assert output.count("cannot see") == 2
     assert "failed" not in sweep.states()
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a driver")
+def test_check_names_the_nodes_whose_gpus_have_no_driver(sweep):
+    missing = "NVIDIA's driver library, libcuda.so.1, is missing."
+    # The toy pipeline does not use PyTorch, so PyTorch's trouble need not be its own.
+    (note,) = (line for line in sweep.run("check", "space.yaml").splitlines() if missing in line)
+    assert note.startswith("Note: the GPU of")
+    assert note.count("(127.0.0.1)") == 2
+
+    module = sweep.lab / "my_lab.py"
+    module.write_text(f"{module.read_text()}\nimport torch\n")
+    assert missing in sweep.run("check", "space.yaml", code=2).splitlines()[-1]

@@ -13,6 +13,7 @@ from trocar.execution.disk_estimate import describe_disk
 from trocar.execution.plan import plan
 from trocar.execution.preflight import inspect_data, require_files
 from trocar.execution.ray.connection import connect
+from trocar.execution.ray.gpus import check_gpus
 from trocar.execution.splitting import plan_splitting
 from trocar.search.samplers import find_sampler
 from trocar.store.home import Home, HomePath
@@ -29,6 +30,8 @@ def check(
     space: str | Path, overrides: Overrides = (), *, home: HomePath = None
 ) -> DataSummary | None:
     """Validate a space, its data and its resources, and estimate its disk use. Nothing trains.
+
+    If trials get GPUs, each node that can hold one runs a kernel.
 
     Args:
         space: A YAML file, or the name of a shipped space.
@@ -70,6 +73,11 @@ def check(
     with _collecting(problems), connect():
         allocation = Allocation(loaded, place)
         say(f"Resources: {allocation.describe()}.")
+        if allocation.base.gpus and allocation.hosts():
+            lines, faults = check_gpus(allocation.hosts(), loaded)
+            problems += faults
+            for line in lines:
+                say(line)
     if problems:
         raise InputError(*problems)
     workers = min(max(allocation.slots(), 1), loaded.resources.concurrency or math.inf)
