@@ -1,5 +1,6 @@
-# Every target sets up what it needs. VENV and PYTHON can be overridden.
+# Every target but gpu-check sets up what it needs. VENV and PYTHON can be overridden.
 VENV ?= .venv
+GPU_PYTHON := $(or $(PYTHON),$(wildcard $(VENV)/bin/python),python3)
 PYTHON ?= python3
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
@@ -10,7 +11,7 @@ QUICK := tests/search_spaces tests/test_docs.py tests/launch/store/test_folds.py
 	tests/trainables/segmentation/training tests/trainables/segmentation/metrics \
 	tests/trainables/reports/extractor tests/trainables/reports/metrics
 
-.PHONY: setup demo test-quick test test-slow lint format
+.PHONY: setup demo gpu-check test-quick test test-slow lint format
 
 setup: $(VENV)/installed
 
@@ -24,6 +25,10 @@ demo: setup
 	$(BIN)/trocar promote demo --name demo
 	$(BIN)/trocar predict demo "$${TROCAR_HOME:-trocar-home}"/cache/synthetic/*/images/synthetic-24_0.png --out predictions
 	$(BIN)/trocar report demo
+
+# Installs nothing, since a GPU machine often comes with its own PyTorch and without a network.
+gpu-check:
+	@PYTHONPATH=trainables$${PYTHONPATH:+:$$PYTHONPATH} $(GPU_PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 test-quick: setup
 	$(PYTEST) -m 'not slow' $(QUICK)

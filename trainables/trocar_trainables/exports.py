@@ -19,6 +19,14 @@ from trocar_trainables.support.settings import Settings
 
 FORMAT = 2
 
+CPU_TOLERANCE = (0.002, 0.0005)
+"""How far an export's score may be from its trial's, relative and absolute.
+
+Rounding differs by batch size and processor, which can flip near ties.
+"""
+GPU_TOLERANCE = (0.03, 0.002)
+"""Larger, since a GPU validates in 16 bits and an export runs in 32."""
+
 
 class ModelInfo(Settings):
     """The export's `model.json`."""

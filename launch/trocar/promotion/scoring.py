@@ -10,13 +10,9 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.values import number
 from trocar_trainables import Evaluation, InputError
+from trocar_trainables.exports import CPU_TOLERANCE, GPU_TOLERANCE
 from trocar_trainables.pipeline import Fold, Split, Video
 from trocar_trainables.runtime.recipe import best_device, read_data
-
-_CPU_TOLERANCE = (0.002, 0.0005)
-"""Relative and absolute. Rounding differs by batch size and processor, which can flip near ties."""
-_GPU_TOLERANCE = (0.03, 0.002)
-"""Larger, since a GPU validates in 16 bits and an export runs in 32."""
 
 
 def on_test(metric: str) -> str:
@@ -89,7 +85,7 @@ class Scorer:
         # A time is measured anew, and never repeats.
         timed = self.record.space.capabilities.exclusive_metrics
         on_gpu = best_device() == "cuda" or any(trial.gpu_memory for trial in trials)
-        relative, absolute = _GPU_TOLERANCE if on_gpu else _CPU_TOLERANCE
+        relative, absolute = GPU_TOLERANCE if on_gpu else CPU_TOLERANCE
         for name in [name for name in deciding if name in shared] or shared:
             allowed = relative * abs(expected[name]) + absolute
             if name not in timed and not abs(validation.metrics[name] - expected[name]) <= allowed:
