@@ -13,17 +13,19 @@ from benchmarks.gpu_check.table import run_checks
 def main() -> None:
     parser = argparse.ArgumentParser("gpu-check", description=__doc__)
     parser.add_argument("only", nargs="*", help="run only the rows whose names hold such a text")
-    parser.add_argument("--size", choices=["paper", "tiny"], default="paper")
+    parser.add_argument(
+        "--size", choices=["paper", "tiny"], default="paper", help="tiny is for the tests"
+    )
     parser.add_argument("--minutes", type=float, default=9.5, help="the limit for all rows")
     options = parser.parse_args()
     checks = {
         name: check
         for name, check in all_checks(options.size).items()
-        if any(text in name for text in options.only or [""])
+        if any(text in name for text in ["kernel", *(options.only or [""])])
     }
-    if not checks:
-        parser.error("no row has such a name")
-    sys.exit(not run_checks(checks, 60 * options.minutes))
+    if unknown := [text for text in options.only if not any(text in name for name in checks)]:
+        parser.error(f"no row's name holds {unknown[0]!r}")
+    sys.exit(not run_checks(checks, 60 * options.minutes, essential="kernel"))
 
 
 main()

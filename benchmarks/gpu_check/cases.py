@@ -26,9 +26,13 @@ class Case:
     fold: Fold | None = None
 
 
-def segmenter(size: str, head: str = "upernet", also: tuple[str, ...] = (), **changes: Any) -> Case:
+def segmenter(
+    size: str, head: str = "segformer", also: tuple[str, ...] = (), **changes: Any
+) -> Case:
     """Four steps an epoch, on the drawn scenes. `also` names further metrics to measure."""
-    params: dict[str, Any] = {"weights": "none", "head": head, "learning_rate": 1e-3}
+    # A small backbone leaves the time to the speed benchmark, which has the papers' sizes.
+    params: dict[str, Any] = {"backbone": "resnet18", "weights": "none", "head": head}
+    params["learning_rate"] = 1e-3
     if size == "tiny":
         params |= {"backbone": "test_resnet", "head": {"name": head, "width": 8}}
         # Frames of this size need padding.
@@ -41,7 +45,7 @@ def segmenter(size: str, head: str = "upernet", also: tuple[str, ...] = (), **ch
 
 
 def frozen_segmenter(size: str) -> Case:
-    return segmenter(size, "segformer", backbone=_vit(size), freeze=True, augmentation=_ONLY_FLIPS)
+    return segmenter(size, backbone=_vit(size), freeze=True, augmentation=_ONLY_FLIPS)
 
 
 def captioner(size: str, **changes: dict[str, Any]) -> Case:
@@ -52,13 +56,24 @@ def captioner(size: str, **changes: dict[str, Any]) -> Case:
         "captioner": {"epochs": 1, **schedule},
         "adaptation": dict(schedule),
     }
+    params["extractor"] |= {"crop_size": 64, "memory": 4}
     if size == "tiny":
-        params["extractor"] |= {"backbone": "test_resnet", "crop_size": 16, "memory": 4}
+        params["extractor"] |= {"backbone": "test_resnet", "crop_size": 16}
         params["captioner"] |= {"width": 16, "layers": 1, "heads": 2, "feed_forward": 16}
         params["decoding"] = {"beam_size": 2, "max_length": 6}
+    if "regions" in changes:
+        del params["extractor"]
     params |= {stage: params.get(stage, {}) | values for stage, values in changes.items()}
     data = {"format": "synthetic", "synthetic_frames": 4}
     return Case("reports", params, data, ("val/target/loss",))
+
+
+def patch_captioner(size: str) -> Case:
+    regions = {"name": "patches", "backbone": _vit(size), "weights": "none"}
+    if size == "tiny":
+        regions["resolution"] = [48, 32]
+    changes = {"captioner": {"adversary": "dann"}, "adaptation": {"replay": 0.5}}
+    return captioner(size, regions=regions, **changes)
 
 
 def trainings(size: str) -> dict[str, Case]:
@@ -86,6 +101,7 @@ def trainings(size: str) -> dict[str, Case]:
             extractor=plain | {"distillation": "binary"},
             captioner={"architecture": "xlan", "adversary": "xu"},
         ),
+        "patches, replay": patch_captioner(size),
     }
 
 

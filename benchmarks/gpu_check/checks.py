@@ -10,7 +10,14 @@ from unittest import mock
 import numpy as np
 import torch
 
-from benchmarks.gpu_check.cases import Case, captioner, frozen_segmenter, segmenter, trainings
+from benchmarks.gpu_check.cases import (
+    Case,
+    captioner,
+    frozen_segmenter,
+    patch_captioner,
+    segmenter,
+    trainings,
+)
 from benchmarks.gpu_check.table import Check, CheckError
 from benchmarks.gpu_check.trials import Trial
 from benchmarks.gpu_check.waits import Waits
@@ -32,14 +39,17 @@ _SAMPLES = {
 
 def all_checks(size: str) -> dict[str, Check]:
     pipelines = {"segmentation": segmenter(size, ema=0.5), "reports": captioner(size)}
-    exported = pipelines | {"frozen features": frozen_segmenter(size)}
+    exported = pipelines | {
+        "frozen features": frozen_segmenter(size),
+        "patches": patch_captioner(size),
+    }
     return {
         "kernel": kernel,
         **{name: partial(train, case) for name, case in trainings(size).items()},
         **{f"fp16: {name}": partial(train_in_fp16, case) for name, case in pipelines.items()},
         **{f"resume: {name}": partial(resume, case) for name, case in pipelines.items()},
         **{f"export: {name}": partial(export, case) for name, case in exported.items()},
-        "ensemble": partial(ensemble, [segmenter(size, head) for head in ("upernet", "ocr")]),
+        "ensemble": partial(ensemble, [segmenter(size, head) for head in ("segformer", "hrnetv2")]),
         "out of memory": partial(run_out_of_memory, segmenter(size)),
         "speed": partial(speed, size),
     }
@@ -148,6 +158,7 @@ def speed(size: str, scratch: Path) -> str:
     # Imported late, so that a library that only one pipeline needs does not stop every row.
     from benchmarks.train_speed import measure
 
+    _release_memory()
     results = measure("cuda", size, epochs=1 if size == "tiny" else 2)
     rows = {**results["segmentation"], "captioner": results["captioner"]}
     return ", ".join(

@@ -5,13 +5,16 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 Check = Callable[[Path], str]
-"""Given a folder that all checks share, it returns what it found, or raises an error."""
+"""Given an empty folder, it returns what it found, or raises an error.
+
+The folder is then removed. Its parent lasts, for what the checks share.
+"""
 Outcome = tuple[bool, str]
 
 _LARGEST_SHARE = 0.25
@@ -22,22 +25,29 @@ class CheckError(Exception):
     """A check has failed, and its message says all."""
 
 
-def run_checks(checks: Mapping[str, Check], seconds: float) -> bool:
-    """Print the table, and return whether all passed. Tracebacks go to standard error."""
+def run_checks(checks: Mapping[str, Check], seconds: float, essential: str = "") -> bool:
+    """Print the table, and return whether all passed. Tracebacks go to standard error.
+
+    Only a failure of the check that is named `essential` stops the others.
+    """
     began = last = time.monotonic()
     width, failed = max(map(len, checks)), 0
-    with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
-        outcomes = _outcomes(list(checks.values()), Path(scratch), seconds)
+    with (
+        tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch,
+        closing(_outcomes(list(checks.values()), Path(scratch), seconds)) as outcomes,
+    ):
         for name, (passed, found) in zip(checks, outcomes, strict=True):
             taken, last = time.monotonic() - last, time.monotonic()
             verdict = "ok" if passed else "FAILED"
             print(f"{name:{width}}  {verdict:6} {taken:4.0f} s  {found}", flush=True)
+            if not passed and name == essential:
+                return False
             failed += not passed
     print(f"{len(checks) - failed} of {len(checks)} passed in {last - began:.0f} s.", flush=True)
     return not failed
 
 
-def _outcomes(checks: list[Check], scratch: Path, seconds: float) -> Iterator[Outcome]:
+def _outcomes(checks: list[Check], scratch: Path, seconds: float) -> Generator[Outcome]:
     """A failure can leave CUDA unusable, so the checks after one get a new process."""
     # This process never starts CUDA, so it may fork, which saves importing PyTorch again.
     forks, deadline = multiprocessing.get_context("fork"), time.monotonic() + seconds
@@ -71,7 +81,9 @@ def _receive(reading: Connection, seconds: float) -> Outcome:
 def _work(checks: Sequence[Check], scratch: Path, writing: Connection) -> None:
     for check in checks:
         try:
-            writing.send((True, check(scratch)))
+            with tempfile.TemporaryDirectory(dir=scratch) as own:
+                found = check(Path(own))
+            writing.send((True, found))
         except Exception as error:
             is_explained = isinstance(error, CheckError)
             if not is_explained:

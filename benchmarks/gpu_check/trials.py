@@ -14,7 +14,7 @@ from trocar_trainables.runtime.recipe import Recipe
 
 
 class Trial:
-    """A new trial of a case. Trials in one `scratch` folder share their cached stages."""
+    """A new trial of a case. All trials share their cached stages."""
 
     def __init__(self, case: Case, scratch: Path, seed: int = 0) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -26,7 +26,7 @@ class Trial:
             seed,
             50,
             goal,
-            scratch / "cache",
+            scratch.parent / "cache",
             [],
             fold=case.fold,
         )
@@ -44,7 +44,7 @@ class Trial:
     def train(self, until: int, device: str = "cuda") -> dict[str, float]:
         """Carry on from the last checkpoint, and return the last epoch's metrics."""
         if failure := self.attempt(until, device):
-            print(failure.traceback, file=sys.stderr)
+            sys.stderr.write(failure.traceback)
             raise CheckError(failure.cause)
         return self.history[-1]
 

@@ -10,10 +10,12 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.gpu_check.cases import segmenter
+from benchmarks.gpu_check.cases import captioner, segmenter
 from benchmarks.gpu_check.checks import kernel, train
 from benchmarks.gpu_check.table import run_checks
+from benchmarks.gpu_check.trials import Trial
 from tests.gpu.emulation.card import MEMORY
+from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.runtime.gpu_memory import MemoryGauge
 from trocar_trainables.segmentation.metrics.iou import confusion_matrix
 from trocar_trainables.segmentation.training.losses import Lovasz
@@ -82,6 +84,15 @@ def memory(scratch):
     return " ".join(f"{(each - before) * MEMORY / 2**20:.0f}" for each in (first, gauge.read()))
 
 
+def probe(scratch):
+    """Returns how far the outputs that an export stores are from those that a CPU computes."""
+    trial = Trial(captioner("tiny", extractor={"method": "frozen"}), scratch)
+    trial.train(1)
+    export = trial.export()
+    stored = torch.tensor(ModelInfo.read(export).probe)
+    return str((torch.tensor(load_predictor(export).probe()) - stored).abs().max().item())
+
+
 def old_card(scratch):
     with (
         mock.patch("torch.cuda.get_device_capability", return_value=(7, 0)),
@@ -102,5 +113,5 @@ if __name__ == "__main__":
     losses = {name: {"name": "tests.gpu.planted:Faulty", "fault": name} for name in FAULTS}
     checks = {name: partial(train, segmenter("tiny", loss=loss)) for name, loss in losses.items()}
     checks |= {"crash": lambda scratch: os._exit(1), "old card": old_card, "full card": full_card}
-    run_checks(checks | {"histograms": histograms, "memory": memory}, 2400)
-    run_checks({"hang": lambda scratch: time.sleep(600), "after a hang": lambda scratch: "ran"}, 8)
+    run_checks(checks | {"histograms": histograms, "memory": memory, "probe": probe}, 2400)
+    run_checks({"hang": lambda scratch: time.sleep(600), "after a hang": lambda scratch: "ran"}, 16)

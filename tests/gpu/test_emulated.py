@@ -1,5 +1,6 @@
 """The CUDA branches of both pipelines, on an emulated device."""
 
+import ctypes.util
 import re
 import sys
 
@@ -68,7 +69,7 @@ WAITED = r"the host waited 3 times in 3 steps: planted\.py:\d+$"
         ("a blocking upload", WAITED),
         ("a read before its copy", "train/loss is nan"),
         ("crash", "its process crashed"),
-        ("hang", "stopped after 2 s"),
+        ("hang", "stopped after 4 s"),
         ("old card", r"\(sm_70\) is too old for PyTorch .*, which needs sm_75 or later"),
         ("full card", "cannot run a kernel: CUDA out of memory"),
     ],
@@ -90,3 +91,15 @@ def test_histograms_spread_their_additions_and_give_the_cpus_numbers(planted):
 
 def test_measured_memory_leaves_out_spikes_only_in_the_first_epoch(planted):
     assert planted["memory"] == ("ok", "100 200")
+
+
+def test_an_export_from_a_gpu_stores_the_outputs_of_a_cpu(planted):
+    assert planted["probe"] == ("ok", "0.0")
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a driver")
+def test_without_a_driver_the_first_row_says_so_and_is_the_last():
+    done = run(sys.executable, "-m", "benchmarks.gpu_check", cwd=REPOSITORY)
+    assert done.returncode == 1
+    (row,) = done.stdout.splitlines()
+    assert re.search("^kernel +FAILED.*(libcuda.so.1, is missing|built without CUDA)", row)

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import warnings
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from tests.gpu.emulation.card import DEVICE, MEMORY, card
 from tests.gpu.emulation.tensors import OnCard, Rules
 
 PROPERTIES = SimpleNamespace(name="emulated GPU", major=8, minor=0, total_memory=MEMORY)
+_KERNELS = torch.library.Library("aten", "IMPL")
 
 
 class Event:
@@ -74,9 +76,20 @@ def install(library):
     optimizer._foreach_supported_types.append(OnCard)
     _foreach_utils._foreach_supported_types.append(OnCard)
 
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns of any kernel that is replaced.
+        _KERNELS.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradCUDA")
+
     start = threading.Thread._bootstrap_inner
     threading.Thread._bootstrap_inner = lambda thread: (_enter_thread(), start(thread))
     _enter_thread()
+
+
+def _lstm_cell(from_input, from_hidden, cell, input_bias, hidden_bias):
+    """This operator has only a CUDA kernel."""
+    gates = from_input + from_hidden + input_bias + hidden_bias
+    admit, keep, candidate, emit = gates.chunk(4, dim=1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell, gates
 
 
 def _enter_thread():

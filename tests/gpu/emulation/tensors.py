@@ -12,6 +12,7 @@ aten = torch.ops.aten
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _TAKES_HOST_SCALARS = {aten.fill_, aten.masked_fill, aten.masked_fill_, *_INDEXING}
 """Besides the pointwise operators, these take a CPU tensor without dimensions as a number."""
+_CONVOLUTIONS = {aten.convolution.default, aten.convolution_backward.default}
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -77,7 +78,10 @@ def run(operator, args, kwargs):
         crosses = blocking = False
         if from_card:
             _check(operator, args, given)
-    result = operator(*plain_args, **plain_kwargs)
+    if operator in _CONVOLUTIONS:
+        result = _convolve(operator, plain_args)
+    else:
+        result = operator(*plain_args, **plain_kwargs)
     if crosses and blocking:
         card.wait()
     elif crosses and not to_card:
@@ -118,6 +122,22 @@ def _takes_host_scalars(operator):
         or operator.overloadpacket in _TAKES_HOST_SCALARS
         or operator.__name__.startswith("_foreach_")
     )
+
+
+def _convolve(operator, args):
+    """As cuDNN does: the sums are in fp32, and by default fp32 factors are rounded to TF32.
+
+    The CPU's own bf16 kernel would leave part of the gradient unwritten on maps of one pixel.
+    """
+    dtype = args[0].dtype
+    if dtype == torch.float32 and torch.backends.cudnn.allow_tf32:
+        # TF32 keeps 10 of the mantissa's 23 bits.
+        args[:2] = (((x.view(torch.int32) + 0x1000) & ~0x1FFF).view(dtype) for x in args[:2])
+    assert {each.dtype for each in args[:3] if each is not None} == {dtype}
+    result = operator(*(None if each is None else each.float() for each in args[:3]), *args[3:])
+    if isinstance(result, torch.Tensor):
+        return result.to(dtype)
+    return tuple(None if each is None else each.to(dtype) for each in result)
 
 
 def _unwrap(value, found):
