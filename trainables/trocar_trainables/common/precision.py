@@ -51,3 +51,11 @@ class Precision:
 
 def fused_adam(parameters: Iterable[nn.Parameter], **settings: Any) -> torch.optim.Adam:
     return torch.optim.Adam(parameters, fused=True, **settings)
+
+
+def start_momentum(optimizer: torch.optim.SGD) -> None:
+    """If fp16 overflows in the first step, fused SGD leaves its own new buffers uninitialised."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if group["momentum"] and parameter.requires_grad:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)

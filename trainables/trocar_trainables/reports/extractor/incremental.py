@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trocar_trainables.common.precision import Precision
+from trocar_trainables.common.precision import Precision, start_momentum
 from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.data.dataset import Dataset
@@ -107,8 +107,13 @@ class IncrementalTraining:
         phases = plan_phases(settings, dataset, context.seed)
         self.epochs = [(phase, index) for phase in phases for index in range(phase.epochs)]
         self._precision = Precision(torch.device(context.device))
+        # Unless the optimiser is fused, loss scaling makes the host wait at every step.
+        self._fused = self._precision.dtype == torch.float16 or None
         self._optimizer = torch.optim.SGD(
-            network.parameters(), momentum=settings.momentum, weight_decay=settings.weight_decay
+            network.parameters(),
+            momentum=settings.momentum,
+            weight_decay=settings.weight_decay,
+            fused=self._fused,
         )
         self._kept: dict[str, Any] = {
             "network": network,
@@ -121,7 +126,7 @@ class IncrementalTraining:
         phase, index = self.epochs[self.epoch]
         if index == 0:
             self._teacher.load_state_dict(self.network.state_dict())
-            self._optimizer.state.clear()
+            start_momentum(self._optimizer)
         if phase.first_cbs_epoch is not None:
             set_sigma(self.network, self._settings.cbs.sigma_at(phase.first_cbs_epoch + index))
         rate = phase.learning_rate * _RATE_DECAY ** (index // _RATE_INTERVAL)
@@ -163,3 +168,5 @@ class IncrementalTraining:
         self.epoch = state["epoch"]
         for name, part in self._kept.items():
             part.load_state_dict(state[name])
+        # The state may come from another kind of device.
+        self._optimizer.param_groups[0]["fused"] = self._fused

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from trocar_trainables.common.precision import start_momentum
 from trocar_trainables.support.settings import Component
 
 Groups = list[dict[str, Any]]
@@ -29,10 +30,7 @@ class AdamW(torch.optim.AdamW):
 class SGD(torch.optim.SGD):
     def __init__(self, params: Groups, momentum: Momentum = 0.9) -> None:
         super().__init__(params, momentum=momentum, fused=True)
-        # If fp16 overflows in the first step, the fused kernel leaves new buffers uninitialised.
-        for group in self.param_groups if momentum else ():
-            for parameter in (each for each in group["params"] if each.requires_grad):
-                self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        start_momentum(self)
 
 
 class Optimizer(Component):
