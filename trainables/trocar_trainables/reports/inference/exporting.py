@@ -1,10 +1,11 @@
 """Writing a trained chain as an export."""
 
 import base64
+import copy
 import io
 import json
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from PIL import Image
@@ -24,7 +25,10 @@ from trocar_trainables.reports.stages.chain import Chain, captioner_sizes
 def write_export(
     directory: Path, chain: Chain, training: CaptionTraining, calibration: Calibration | None
 ) -> None:
-    params, dataset, generator = chain.params, chain.dataset, training.generator
+    params, dataset = chain.params, chain.dataset
+    # The probe is checked on a CPU, and a GPU's convolutions round their inputs to TF32.
+    captioner = copy.deepcopy(training.generator.captioner).cpu()
+    generator = replace(training.generator, captioner=captioner)
     width = feature_width(training.state_dict())
     directory.mkdir(parents=True, exist_ok=True)
     for module in Path(predictor.__file__).parent.glob("[!_]*.py"):
@@ -33,7 +37,7 @@ def write_export(
     encoder, recipe = chain.features.encoder()
     example: Row = {"features": str([[1.0] * width])}
     if encoder:
-        save_weights(encoder, directory / ENCODER_FILE)
+        save_weights(encoder.cpu(), directory / ENCODER_FILE)
         example = {"image": _drawn_image()}
         if not params.reads_patches:
             example["boxes"] = "[[0, 0, 47, 31], [8, 8, 23, 23]]"
