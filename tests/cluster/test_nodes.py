@@ -76,7 +76,9 @@ def test_a_node_that_cannot_see_the_home_or_the_data_is_named(cluster, sweep):
 def test_check_names_the_nodes_whose_gpus_have_no_driver(sweep):
     missing = "NVIDIA's driver library, libcuda.so.1, is missing."
     # The toy pipeline does not use PyTorch, so PyTorch's trouble need not be its own.
-    (note,) = (line for line in sweep.run("check", "space.yaml").splitlines() if missing in line)
+    output = sweep.run("check", "space.yaml")
+    assert output.count(missing) == 1, output
+    (note,) = (line for line in output.splitlines() if missing in line)
     assert note.startswith("Note: the GPU of")
     assert note.count("(127.0.0.1)") == 2
 

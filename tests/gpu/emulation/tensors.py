@@ -13,7 +13,6 @@ _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _TAKES_HOST_SCALARS = {aten.fill_, aten.masked_fill, aten.masked_fill_, *_INDEXING}
 """Besides the pointwise operators, these take a CPU tensor without dimensions as a number."""
 _CONVOLUTIONS = {aten.convolution.default, aten.convolution_backward.default}
-_READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 class OnCard(torch.Tensor):
@@ -52,6 +51,11 @@ class OnCard(torch.Tensor):
 
 class Rules(TorchDispatchMode):
     """Also sees the operators that make a tensor on the card from nothing, or from the host's."""
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Nothing is compiled here, and hiding from the compiler slows every operator."""
+        return False
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         return run(operator, args, kwargs or {})
@@ -98,7 +102,7 @@ def run(operator, args, kwargs):
 def _check(operator, args, given):
     """Refuse what CUDA refuses, and wait where it waits."""
     on_host = [each for each in given if not isinstance(each, OnCard)]
-    waits = bool(_READS_VALUES & set(operator.tags))
+    waits = _reads_values(operator)
     if operator.overloadpacket in _INDEXING and isinstance(args[0], OnCard):
         # Indices may come from the host, by a copy that waits. A mask is first counted.
         indices = [each for each in args[1] if each is not None]
@@ -113,6 +117,13 @@ def _check(operator, args, given):
             )
     if waits:
         card.wait()
+
+
+@functools.cache
+def _reads_values(operator):
+    return bool(
+        {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}
+    )
 
 
 @functools.cache
