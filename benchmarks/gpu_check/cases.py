@@ -44,8 +44,8 @@ def segmenter(
     )
 
 
-def frozen_segmenter(size: str) -> Case:
-    return segmenter(size, backbone=_vit(size), freeze=True, augmentation=_ONLY_FLIPS)
+def frozen_segmenter(size: str, head: str = "segformer") -> Case:
+    return segmenter(size, head, backbone=_vit(size), freeze=True, augmentation=_ONLY_FLIPS)
 
 
 def captioner(size: str, **changes: dict[str, Any]) -> Case:

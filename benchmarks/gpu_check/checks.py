@@ -43,13 +43,15 @@ def all_checks(size: str) -> dict[str, Check]:
         "frozen features": frozen_segmenter(size),
         "patches": patch_captioner(size),
     }
+    # Two of these share their backbone, which an ensemble runs only once.
+    members = [segmenter(size), frozen_segmenter(size), frozen_segmenter(size, "hrnetv2")]
     return {
         "kernel": kernel,
         **{name: partial(train, case) for name, case in trainings(size).items()},
         **{f"fp16: {name}": partial(train_in_fp16, case) for name, case in pipelines.items()},
         **{f"resume: {name}": partial(resume, case) for name, case in pipelines.items()},
         **{f"export: {name}": partial(export, case) for name, case in exported.items()},
-        "ensemble": partial(ensemble, [segmenter(size, head) for head in ("segformer", "hrnetv2")]),
+        "ensemble": partial(ensemble, members),
         "out of memory": partial(run_out_of_memory, segmenter(size)),
         "speed": partial(speed, size),
     }
