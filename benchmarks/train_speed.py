@@ -47,7 +47,7 @@ class Size:
 SIZES = {
     "paper": Size((960, 540), (256, 40), (1560, 447)),
     "cpu": Size((160, 96), (40, 6), (400, 115)),
-    "tiny": Size((64, 32), (8, 2), (20, 6), "test_resnet", 16),
+    "tiny": Size((64, 32), (8, 2), (50, 6), "test_resnet", 16),
 }
 
 

@@ -58,6 +58,15 @@ def test_exporting_does_not_need_the_file_of_initial_weights(cache, tmp_path):
     assert exported(loaded, tmp_path / "loaded") == exported(trial, tmp_path / "expected")
 
 
+def test_a_checkpoint_that_is_written_later_holds_its_own_epoch(cache, tmp_path):
+    trial = tiny(cache)
+    trial.step()
+    write = trial.save_later(tmp_path)
+    expected = trial.step()
+    write()
+    assert restored(cache, tmp_path).step() == expected
+
+
 def test_a_new_trial_builds_its_stages_in_the_constructor(tmp_path):
     tiny(tmp_path)
     assert stages(tmp_path) == {"crops", "extractor", "features", "captioner"}

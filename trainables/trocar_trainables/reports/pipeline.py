@@ -2,9 +2,11 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import astuple
 from pathlib import Path
 
+from trocar_trainables.common.snapshots import snapshot
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
 from trocar_trainables.reports.captioner.training import CaptionTraining, feature_width
 from trocar_trainables.reports.data.dataset import Dataset
@@ -127,11 +129,19 @@ class Reports:
         return metrics
 
     def save(self, directory: Path) -> None:
-        # The platform makes a checkpoint atomic, so it is written in place.
-        (directory / "training.pt").write_bytes(dump_state(self._training))
+        self.save_later(directory)()
+
+    def save_later(self, directory: Path) -> Callable[[], None]:
+        state = snapshot(self._training.state_dict())
         self._chain.features.keep(directory / "extractor")
         if self._calibration:
             (directory / _CALIBRATION).write_text(json.dumps(astuple(self._calibration)))
+
+        def write() -> None:
+            # The platform makes a checkpoint atomic, so it is written in place.
+            (directory / "training.pt").write_bytes(dump_state(state))
+
+        return write
 
     def load(self, directory: Path) -> None:
         self._chain.features = self._chain.features.restored(directory / "extractor")

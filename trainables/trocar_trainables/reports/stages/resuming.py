@@ -22,10 +22,10 @@ class Training(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-def dump_state(training: Training) -> bytes:
+def dump_state(state: dict[str, Any]) -> bytes:
     """A training's state as bytes. PyTorch's own file writer would not report a full disk."""
     content = io.BytesIO()
-    torch.save(training.state_dict(), content)
+    torch.save(state, content)
     return content.getvalue()
 
 
@@ -46,7 +46,7 @@ def train_resumably(training: Training, name: str, epochs: int, folder: Path) ->
         training.load_state_dict(read_state(progress))
     while training.epoch < epochs:
         train_or_diverge(training, name)
-        write_atomically(progress, dump_state(training))
+        write_atomically(progress, dump_state(training.state_dict()))
 
 
 def forget_progress(folder: Path) -> None:
