@@ -35,7 +35,8 @@ def test_trials_share_the_features_and_check_knows_their_size(root, tmp_path):
 
 
 @pytest.mark.parametrize("backbone", ["test_vit", "test_resnet"])
-def test_cached_features_are_those_of_the_flipped_frames(context, backbone):
+def test_cached_features_are_those_of_the_flipped_frames(context, backbone, monkeypatch):
+    monkeypatch.setattr("trocar_trainables.segmentation.training.features._FEWEST_FRAMES", 4)
     flipped = {"augmentation": FROZEN["augmentation"] | {"flip": 1}, "cpu_precision": "fp32"}
     pipeline = pipeline_of(context, **FROZEN | flipped | {"backbone": backbone})
     batches, rows = pipeline._batches, [[5, 2]]

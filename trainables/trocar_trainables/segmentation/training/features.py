@@ -25,6 +25,8 @@ from trocar_trainables.stages import stages
 _FEATURES, _SHAPES = "features.fp16", "shapes.json"
 _FORMAT = 1
 _BATCH = 4
+_FEWEST_FRAMES, _MOST_FILES = 16, 16
+"""A view is divided into files, so that workers which need it together can share the work."""
 _LARGEST = torch.finfo(torch.float16).max
 
 
@@ -65,7 +67,7 @@ def bytes_per_frame(layout: Layout, size: tuple[int, int]) -> int:
 
 
 class FeatureStore:
-    """Each view is one file, with a row for each frame that holds all its maps in fp16."""
+    """Files with a row for each frame, which holds all its maps in fp16."""
 
     def __init__(
         self,
@@ -78,10 +80,9 @@ class FeatureStore:
         self._device = device = torch.device(context.device)
         network = functools.cache(lambda: backbone.build().to(device))
 
-        def build(view: View, folder: Path) -> None:
+        def build(view: View, rows: range, folder: Path) -> None:
             frames = FrameStore(view.dataset, view.split, size, context.cache, context.heartbeat)
-            count = len(view.images)
-            draws = (range(i, min(i + _BATCH, count)) for i in range(0, count, _BATCH))
+            draws = (rows[i : i + _BATCH] for i in range(0, len(rows), _BATCH))
             try:
                 with (folder / _FEATURES).open("wb") as file:
                     for batch in frames.batches(draws, device):
@@ -93,19 +94,22 @@ class FeatureStore:
                 raise
             (folder / _SHAPES).write_text(json.dumps([each.shape[1:] for each in maps]))
 
-        def key(view: View) -> list[object]:
+        def key(view: View, rows: range) -> list[object]:
             arithmetic = str(torch.float32 if view.is_scored else precision.dtype)
-            return [_FORMAT, backbone.identity, view.images, size, view.flipped, arithmetic]
+            images = view.images[rows.start : rows.stop]
+            return [_FORMAT, backbone.identity, images, size, view.flipped, arithmetic]
 
-        wanted = [(key(view), functools.partial(build, view)) for view in needed]
+        parts = [(view, rows) for view in needed for rows in _divide(len(view.images))]
+        wanted = [(key(*part), functools.partial(build, *part)) for part in parts]
         folders = stages(context.cache, "features", wanted, context.heartbeat)
         self._shapes = json.loads((folders[0] / _SHAPES).read_bytes())
         self._lengths = [math.prod(shape) for shape in self._shapes]
         # Where two views hold a frame, the later one counts, which is the one for validation.
         self._rows: dict[tuple[str, bool], tuple[NDArray[np.float16], int]] = {}
-        for view, folder in zip(needed, folders, strict=True):
+        for (view, rows), folder in zip(parts, folders, strict=True):
             table = np.memmap(folder / _FEATURES, np.float16, "r").reshape(-1, sum(self._lengths))
-            self._rows |= {(image, view.flipped): (table, i) for i, image in enumerate(view.images)}
+            images = view.images[rows.start : rows.stop]
+            self._rows |= {(image, view.flipped): (table, i) for i, image in enumerate(images)}
 
     def read(self, frames: Sequence[tuple[str, bool]], dtype: torch.dtype) -> list[Tensor]:
         """The maps of frames, given by hash and flip, each as N × channels × height × width."""
@@ -118,6 +122,11 @@ class FeatureStore:
             level.to(dtype).view(-1, *shape).permute(0, 3, 1, 2)
             for level, shape in zip(levels, self._shapes, strict=True)
         ]
+
+
+def _divide(frames: int) -> list[range]:
+    length = max(_FEWEST_FRAMES, _BATCH * math.ceil(frames / (_BATCH * _MOST_FILES)))
+    return [range(frames)[start : start + length] for start in range(0, frames, length)]
 
 
 @torch.no_grad()
