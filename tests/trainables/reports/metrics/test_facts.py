@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from trocar_trainables.reports.data.dataset import Dataset, Frame
-from trocar_trainables.reports.data.instruments import Instruments
+from trocar_trainables.reports.data.instruments import Instruments, class_name
 from trocar_trainables.reports.metrics.facts import score_facts
 
 
@@ -20,10 +20,12 @@ def dataset(*rows, listed=()):
         ("two Hooks, and bipolar-forceps.", {"hook", "bipolar_forceps"}),
         ("the hook is irrigating, or hooking", {"hook"}),
         ("unhook", set()),
+        ("a scissor and the Gefäßklemme", {"scissors", "gefässklemme"}),
     ],
 )
 def test_instruments_are_found_as_whole_words(caption, named):
-    names = Instruments(["forceps", "bipolar_forceps", "hook", "irrigator", "c++"])
+    others = map(class_name, ["scissors", "Gefäßklemme"])
+    names = Instruments(["forceps", "bipolar_forceps", "hook", "irrigator", "c++", *others])
     assert names.named_in(caption) == named
 
 

@@ -19,7 +19,7 @@ def class_name(text: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    return tokenize(re.sub(r"[_/-]", " ", text))
+    return tokenize(re.sub(r"[_/-]", " ", text.casefold()))
 
 
 class Instruments:
@@ -27,7 +27,8 @@ class Instruments:
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = sorted({name for name in names if _words(name)})
-        self._spelt = sorted((" ".join(_words(name)), name) for name in self.names)[::-1]
+        singulars = (re.sub(r"(?<=\w\w)s$", "", " ".join(_words(name))) for name in self.names)
+        self._spelt = sorted(zip(singulars, self.names, strict=True))[::-1]
         choices = "|".join(f"({re.escape(spelling)})" for spelling, _ in self._spelt)
         self._pattern = re.compile(rf"(?<!\S)(?:{choices or '(?!)'})(?:e?s)?(?!\S)")
         self._clauses = cache(self._split)
