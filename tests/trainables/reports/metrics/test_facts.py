@@ -57,3 +57,13 @@ def test_the_annotation_counts_before_the_caption_and_prose_has_no_triplets():
     scores = score_facts(["a grasper rests"] * 2, data.frames, data)
     assert (scores["hallucination"], scores["instrument_recall"]) == (0, pytest.approx(2 / 3))
     assert "triplet_f1" not in scores
+
+
+def test_listed_instruments_need_not_be_spelt_as_the_classes():
+    data = dataset(
+        ("scissors are cutting", ["monopolar_curved_scissors"]),
+        ("the needle is idle", ["tissue", "tool_7"]),
+        ("nothing happens", ["monopolar_curved_scissors"]),
+        listed=("scissors", "needle"),
+    )
+    assert list(map(data.shown, data.frames)) == [{"scissors"}, {"needle"}, {"scissors"}]

@@ -97,10 +97,17 @@ class Dataset:
         return any(map(self.instruments.named_in, captions)) and all(map(is_list, captions))
 
     def shown(self, frame: Frame) -> frozenset[str]:
-        """The instruments among a frame's regions or, if none is annotated, in its caption."""
-        if frame.classes:
-            return frozenset(frame.classes).intersection(self.instruments.names)
-        return self.instruments.named_in(frame.caption)
+        """The instruments among a frame's regions. Where those cannot tell, its caption does."""
+        named = self.instruments.named_in(frame.caption)
+        if not frame.classes:
+            return named
+        return (named - self._annotated).union(*map(self.instruments.named_in, frame.classes))
+
+    @cached_property
+    def _annotated(self) -> set[str]:
+        """The instruments that a class names, as `monopolar_curved_scissors` names `scissors`."""
+        classes = {name for frame in self.frames for name in frame.classes}
+        return set().union(*map(self.instruments.named_in, classes))
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
