@@ -67,3 +67,10 @@ def test_listed_instruments_need_not_be_spelt_as_the_classes():
         listed=("scissors", "needle"),
     )
     assert list(map(data.shown, data.frames)) == [{"scissors"}, {"needle"}, {"scissors"}]
+
+
+def test_a_model_s_own_instruments_do_not_change_what_frames_show():
+    data = dataset(("bipolar forceps and hook are idle", []), listed=("forceps",))
+    data = data.with_absent(["bipolar_forceps", "hook", "stapler"])
+    assert data.shown(data.frames[0]) == {"forceps"}
+    assert score_facts(["stapler is idle"], data.frames, data)["hallucination"] == 1

@@ -90,6 +90,16 @@ class Dataset:
         annotated = {name for frame in self.frames for name in frame.classes}
         return Instruments(self.listed_instruments or annotated - TISSUES)
 
+    def with_absent(self, instruments: Iterable[str]) -> "Dataset":
+        """The data, listing also those of a model's instruments that it never shows.
+
+        To name one is then a hallucination, and the frames show the same for every model.
+        """
+        texts = {text for frame in self.frames for text in (frame.caption, *frame.classes)}
+        absent = [name for name in instruments if not any(map(Instruments([name]).named_in, texts))]
+        names = self.instruments.names
+        return replace(self, listed_instruments=(*names, *absent)) if names else self
+
     @cached_property
     def has_triplets(self) -> bool:
         captions = {frame.caption for frame in self.searched}

@@ -1,7 +1,6 @@
 """Scoring an export on a split."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 
 from trocar_trainables.common.images import read_frame, read_upright
@@ -34,10 +33,7 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
         raise InputError(f"this model needs data in the {wanted} format, as it was trained on.")
     if model.reads == "boxes":
         dataset.require_boxes(scored)
-    if dataset.instruments.names:
-        # An instrument that only the model knows is a hallucination wherever it is named.
-        both = {*dataset.instruments.names, *model.report.instruments}
-        dataset = replace(dataset, listed_instruments=tuple(both))
+    dataset = dataset.with_absent(model.report.instruments)
 
     persistence, meteor = model.report.persistence, wants_meteor(context)
 
