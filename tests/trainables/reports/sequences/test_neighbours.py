@@ -17,6 +17,8 @@ from trocar_trainables.reports.sequences.spans import find_spans
         (["000013", "000038"], [6.5, 19]),
         (["12_100_cam1", "12_104_cam1"], [50, 52]),
         (["first", "second3"], [0, 0.5]),
+        (["00m59s", "01m00s", "01m10s"], [0, 0.5, 1]),
+        (["a3f-frame_8", "c1d-frame_2"], [4, 1]),
     ],
 )
 def test_a_frame_has_the_time_of_its_number(names, seconds):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
+from trocar_trainables.common.folders import natural_order
+
 _SHORTEST_BREAK = 10
 """In seconds, and in multiples of the sequence's usual gap."""
 
@@ -12,11 +14,16 @@ _SHORTEST_BREAK = 10
 def frame_times(names: Sequence[str], fps: float) -> list[float]:
     """In seconds. A frame's number is the last one in its name that tells all the frames apart.
 
-    Without such a number, the frames are numbered in the order given.
+    Among names that differ only in their numbers, it must also rise with them, as a clock's
+    seconds do not. Without such a number, the frames are numbered in the order given.
     """
     found = [re.findall(r"\d+", name)[::-1] for name in names]
+    is_regular = len({re.sub(r"\d+", "", name) for name in names}) == 1
+    order = sorted(range(len(names)), key=lambda row: natural_order(names[row]))
     for digits in zip(*found, strict=False):
-        if len(numbers := [int(each[-15:]) for each in digits]) == len(set(numbers)):
+        numbers = [int(each[-15:]) for each in digits]
+        rises = all(numbers[a] < numbers[b] for a, b in pairwise(order))
+        if rises or (not is_regular and len(set(numbers)) == len(numbers)):
             return [number / fps for number in numbers]
     return [number / fps for number in range(len(names))]
 
