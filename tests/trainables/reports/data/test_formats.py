@@ -156,3 +156,10 @@ def test_a_faulty_row_is_named(row, cause, table, cache):
         file.write(row)
     with pytest.raises(InputError, match=f"line 34: .*{cause}"):
         read_dataset(data, cache)
+
+
+def test_check_says_how_far_apart_sparse_frames_are_taken_to_be(cholect50, cache):
+    for fps, said in ((1, ["20"]), (25, [])):
+        lists = {"train": [1], "val": [2]}
+        data = Reports.Data(format="cholect50", root=cholect50, source=lists, fps=fps)
+        assert re.findall(r"(\d+) seconds apart", str(Reports.inspect(data, cache).notes)) == said

@@ -91,8 +91,8 @@ def list_cholect50(data: ReportsData, problems: list[str], notes: list[str]) -> 
         if not labels:
             problems.append(f"{files[video]}: labels no frame. Leave the video out.")
         for number, (caption, classes, boxes) in labels.items():
-            kept = boxes if data.boxes else []
-            yield Frame(domain, split, video, images[number], caption, classes, kept, None, number)
+            kept, seconds = boxes if data.boxes else [], number / data.fps
+            yield Frame(domain, split, video, images[number], caption, classes, kept, None, seconds)
     if unlabelled:
         notes.append(f"Frames without labels, which are left out: {unlabelled}.")
 

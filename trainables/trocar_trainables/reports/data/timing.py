@@ -28,7 +28,11 @@ def frame_times(names: Sequence[str], fps: float) -> list[float]:
     return [number / fps for number in range(len(names))]
 
 
+def usual_gap(seconds: Sequence[float]) -> float:
+    """`seconds` is in order."""
+    return median([after - before for before, after in pairwise(seconds)] or [1])
+
+
 def longest_gap(seconds: Sequence[float]) -> float:
-    """Frames that are further apart than this have a break between them. `seconds` is in order."""
-    gaps = [after - before for before, after in pairwise(seconds)]
-    return _SHORTEST_BREAK * max(1, median(gaps or [1]))
+    """Frames that are further apart than this have a break between them."""
+    return _SHORTEST_BREAK * max(1, usual_gap(seconds))
