@@ -132,7 +132,8 @@ def test_one_domain_trains_on_folds_that_share_their_patches(cache, tmp_path):
     data = Reports.Data(format="table", root=root, source=videos, instruments=NAMES)
     params, context = arguments(tmp_path, data, "val/source/instrument_f1", regions=PATCHES)
     folds = Reports.deal_folds(context, 2)
-    for fold in (None, {"train": folds[0], "val": folds[1]}):
+    refit = {"train": folds[0] + folds[1], "val": folds[0]}
+    for fold in (None, refit, {"train": folds[0], "val": folds[1]}):
         trial = Reports(params, replace(context, fold=fold))
         metrics = trial.step()
         assert all(map(math.isfinite, metrics.values()))

@@ -74,18 +74,21 @@ class PatchFeatures:
     @cached_property
     def frames(self) -> list[Tensor]:
         searched, context = self._cache.dataset.searched, self._context
+        # A refit holds its validation frames twice, as it trains on them too.
+        distinct = list({frame.path: frame for frame in searched}.values())
+        paths = [frame.path for frame in distinct]
         network = functools.cache(lambda: self.encoder()[0])
-        hashes = hash_files([frame.path for frame in searched], context.cache)
+        hashes = hash_files(paths, context.cache)
         groups = [
             rows[start : start + _FRAMES_PER_FILE]
-            for rows in by_sequence(searched).values()
+            for rows in by_sequence(distinct).values()
             for start in range(0, len(rows), _FRAMES_PER_FILE)
         ]
 
         def build(rows: list[int], folder: Path) -> None:
             patches = []
             for start in range(0, len(rows), _BATCH):
-                images = [read_upright(searched[row].path) for row in rows[start : start + _BATCH]]
+                images = [read_upright(paths[row]) for row in rows[start : start + _BATCH]]
                 patches.append(network().embed(images).cpu())
                 context.heartbeat()
             (folder / _PATCHES).write_bytes(torch.cat(patches).numpy().data)
@@ -95,14 +98,14 @@ class PatchFeatures:
             for rows in groups
         ]
         folders = stages(context.cache, "reports-patches", wanted, context.heartbeat)
-        found: dict[int, Tensor] = {}
+        found: dict[Path, Tensor] = {}
         for rows, folder in zip(groups, folders, strict=True):
             shape = len(rows), *self.key["shape"]
             stored = torch.from_file(
                 str(folder / _PATCHES), False, math.prod(shape), dtype=torch.half
             )
-            found.update(zip(rows, stored.view(shape), strict=True))
-        return [found[row] for row in range(len(searched))]
+            found.update(zip((paths[row] for row in rows), stored.view(shape), strict=True))
+        return [found[frame.path] for frame in searched]
 
     def keep(self, folder: Path) -> None:
         link_files(self._backbone, folder)
