@@ -147,6 +147,8 @@ def test_a_table_gives_its_own_splits_and_times(table, cache):
         ("source-1/frame000.png,again,source-1", "is also in .*line 2"),
         ("gone.png,hook is idle,source-1", "gone.png does not exist"),
         ("a.png,hook is idle,", "no video"),
+        ('frame000,"hook, then grasper",source-1', "frame000 does not exist"),
+        ('a.png,"hook\tsource-1\nb.png\tidle",source-1', "unclosed quote"),
         ('a.png,"hook,source-1\nb.png,idle",source-1', "unclosed quote"),
     ],
 )

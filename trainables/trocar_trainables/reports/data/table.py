@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trocar_trainables.common.folders import natural_order
+from trocar_trainables.common.images import is_image
 from trocar_trainables.common.tables import TableRow, read_table
 from trocar_trainables.errors import InputError
 from trocar_trainables.reports.data.annotations import caption_fault
@@ -56,7 +57,7 @@ def list_table(data: ReportsData, problems: list[str], notes: list[str]) -> Iter
         for row, path, seconds in zip(rows, paths, times, strict=True):
             if (first := places.setdefault(path, row.place)) != row.place:
                 problems.append(f"{row.place}: {row['image']} is also in {first}. Keep one row.")
-            elif any(f"{path.suffix}{mark}" in row["caption"] for mark in ",;"):
+            elif is_image(path) and path.suffix in row["caption"]:
                 problems.append(f"{row.place}: the caption holds rows. Look for an unclosed quote.")
             elif fault := caption_fault(row["caption"]):
                 problems.append(f"{row.place}: {fault}")
