@@ -165,3 +165,15 @@ def test_check_says_how_far_apart_sparse_frames_are_taken_to_be(cholect50, cache
         lists = {"train": [1], "val": [2]}
         data = Reports.Data(format="cholect50", root=cholect50, source=lists, fps=fps)
         assert re.findall(r"(\d+) seconds apart", str(Reports.inspect(data, cache).notes)) == said
+
+
+def write_rows(folder, *rows):
+    (folder / "captions.csv").write_text("\n".join(["image,caption,video,split", *rows]))
+    return folder
+
+
+def test_a_list_of_videos_replaces_only_its_own_split(tmp_path):
+    splits = {"a": "train", "b": "train", "c": "val", "d": "test"}
+    write_rows(tmp_path, *(f"{video}.png,hook,{video},{split}" for video, split in splits.items()))
+    videos = data_of(trocar.init(tmp_path, val="a")).source
+    assert (videos.train, videos.val, videos.test) == (["b", "c"], ["a"], ["d"])

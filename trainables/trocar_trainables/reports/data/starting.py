@@ -129,16 +129,18 @@ def _given_splits(
     found: Captions, lists: Mapping[str, Sequence[str]], resplit: bool
 ) -> dict[str, str]:
     """The split of each video that has one."""
-    given: dict[str, str] = {}
-    for video, named in ({} if resplit or lists else found.splits).items():
+    kept: dict[str, str] = {}
+    for video, named in ({} if resplit else found.splits).items():
         own = {_SPLIT_NAMES.get(name, name) for name in named if name}
         if len(own) > 1 or not own <= set(SPLITS):
             raise InputError(
                 f"the video {video} has the split {' and '.join(sorted(own))}. Give all its rows "
                 "one of train, val and test, or add --resplit."
             )
-        if own:
-            given[video] = own.pop()
+        # A list replaces the table's split of the same name, and leaves the others as they are.
+        if own.difference(lists):
+            kept[video] = own.pop()
+    given: dict[str, str] = {}
     key = table.video_key if found.data["format"] == "table" else cholect50.video_number
     known = {key(video): video for video in found.videos}
     for split, names in lists.items():
@@ -147,9 +149,7 @@ def _given_splits(
                 raise InputError(f"--{split}: no video {name!r}: {suggest(name, found.videos)}")
             if given.setdefault(known[key(name)], split) != split:
                 raise InputError(f"the video {name} is given for two splits. Keep it in one.")
-    if "train" in lists:
-        given = dict.fromkeys(found.videos, "unused") | given
-    return given
+    return dict.fromkeys(found.videos if "train" in lists else (), "unused") | kept | given
 
 
 def _deal(found: Captions, instruments: Instruments, given: dict[str, str]) -> dict[str, list[str]]:
