@@ -177,3 +177,9 @@ def test_a_list_of_videos_replaces_only_its_own_split(tmp_path):
     write_rows(tmp_path, *(f"{video}.png,hook,{video},{split}" for video, split in splits.items()))
     videos = data_of(trocar.init(tmp_path, val="a")).source
     assert (videos.train, videos.val, videos.test) == (["b", "c"], ["a"], ["d"])
+
+
+def test_init_keeps_names_that_look_like_numbers(tmp_path):
+    names = ["008", "1.10", "12e4", "Müller: 2"]
+    write_rows(tmp_path, *(f"{row}.png,hook,{name}," for row, name in enumerate(names)))
+    assert sorted(name for *_, name in data_of(trocar.init(tmp_path)).listed()) == names

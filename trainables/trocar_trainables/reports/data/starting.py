@@ -1,5 +1,6 @@
 """`trocar init` for captioned frames: recognising the format, and writing a space for it."""
 
+import json
 import logging
 import os
 import re
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from trocar_trainables.common.dealing import deal_videos, split_sizes
 from trocar_trainables.common.folders import name_for_space, natural_order
@@ -104,9 +104,9 @@ def write_space(
     if names_file:
         names = [line.strip() for line in read_text(names_file).splitlines() if line.strip()]
     splits = _deal(found, Instruments(names), _given_splits(found, lists, resplit))
-    data = {"root": os.path.relpath(source, target), "instruments": names, "source": splits}
-    head = {"name": name_for_space(source), "data": found.data | data}
-    text = yaml.safe_dump(head, default_flow_style=None, sort_keys=False, allow_unicode=True)
+    data = found.data | {"root": os.path.relpath(source, target), "instruments": names}
+    text = _entries({"name": name_for_space(source)}, 0)
+    text += f"data:\n{_entries(data, 2)}  source:\n{_entries(splits, 4)}"
     rest = re.sub(r"(?m)^(#.*|name: .*|data:(\n  .*)*)\n", "", template)
     # Without a target there is no stage before the last, and the hours suit the template's data.
     rest = re.sub(r"(?m)^(  adaptation:(\n    .*)*|    epochs: .*)\n", "", rest)
@@ -123,6 +123,14 @@ def write_space(
         f"Instruments: {', '.join(names) or 'none found'}. Correct data.instruments if need be."
     )
     return space
+
+
+def _entries(values: Mapping[str, Any], indent: int) -> str:
+    """Lines of YAML. All text is quoted, since a name such as `12e4` would be read as a number."""
+    return "".join(
+        f"{' ' * indent}{key}: {json.dumps(value, ensure_ascii=False)}\n"
+        for key, value in values.items()
+    )
 
 
 def _given_splits(
