@@ -183,3 +183,8 @@ def test_init_keeps_names_that_look_like_numbers(tmp_path):
     names = ["008", "1.10", "12e4", "Müller: 2"]
     write_rows(tmp_path, *(f"{row}.png,hook,{name}," for row, name in enumerate(names)))
     assert sorted(name for *_, name in data_of(trocar.init(tmp_path)).listed()) == names
+
+
+def test_init_leaves_room_for_the_longest_training_caption(tmp_path):
+    write_rows(tmp_path, f"a.png,{'word ' * 40},a,train", "b.png,hook,b,val")
+    assert "max_length: 41\n" in trocar.init(tmp_path).read_text()

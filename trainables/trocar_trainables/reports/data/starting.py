@@ -19,6 +19,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.data import cholect50, table
 from trocar_trainables.reports.data.instruments import TISSUES, Instruments
+from trocar_trainables.reports.portable.vocabulary import tokenize
 from trocar_trainables.support.files import write_atomically
 from trocar_trainables.support.wording import counted, suggest
 
@@ -111,6 +112,9 @@ def write_space(
     # Without a target there is no stage before the last, and the hours suit the template's data.
     rest = re.sub(r"(?m)^(  adaptation:(\n    .*)*|    epochs: .*)\n", "", rest)
     rest = re.sub(r", hours: [\d.]+", "", rest).replace("val/target/", "val/source/")
+    captions = {caption for video in splits["train"] for caption in found.videos[video]}
+    longest = max(map(len, map(tokenize, captions)), default=0)
+    rest = re.sub(r"(?<=max_length: )\d+", lambda own: str(max(int(own[0]), longest + 1)), rest)
     try:
         target.mkdir(parents=True, exist_ok=True)
         write_atomically(space, (text + rest).encode())
