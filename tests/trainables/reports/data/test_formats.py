@@ -13,6 +13,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.reports.data.annotations import read_annotation
 from trocar_trainables.reports.data.cholect50 import NO_INSTRUMENT, read_labels
 from trocar_trainables.reports.data.reading import read_dataset
+from trocar_trainables.reports.data.starting import find_captions
 from trocar_trainables.reports.pipeline import Reports
 
 CATEGORIES = {
@@ -188,3 +189,12 @@ def test_init_keeps_names_that_look_like_numbers(tmp_path):
 def test_init_leaves_room_for_the_longest_training_caption(tmp_path):
     write_rows(tmp_path, f"a.png,{'word ' * 40},a,train", "b.png,hook,b,val")
     assert "max_length: 41\n" in trocar.init(tmp_path).read_text()
+
+
+def test_other_files_are_left_to_the_segmentation_readers(tmp_path, caplog):
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/VID01_000123.json").write_text('{"shapes": []}')
+    (tmp_path / "export.csv").mkdir()
+    (tmp_path / "notes.csv").write_text("file,caption\na.png,hook")
+    assert find_captions(tmp_path) is None
+    assert "notes.csv: no header row with the columns image, caption, video" in caplog.text

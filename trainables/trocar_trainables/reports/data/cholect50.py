@@ -39,7 +39,8 @@ class _Labels(BaseModel):
 
 def label_files(root: Path) -> dict[str, Path]:
     """By the video's name."""
-    return {path.stem: path for path in sorted(root.glob("labels/VID[0-9]*.json"))}
+    files = sorted(root.glob("labels/VID*.json"))
+    return {path.stem: path for path in files if re.fullmatch(r"VID\d+", path.stem)}
 
 
 def video_number(name: str) -> str:

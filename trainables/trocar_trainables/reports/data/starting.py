@@ -65,9 +65,11 @@ def find_captions(folder: Path) -> Captions | None:
     tables = {}
     for path in sorted(folder.glob("[!.]*.[cCtT][sS][vV]")):
         # Other tables are for the segmentation readers, which name their faults themselves.
-        if b"caption" in path.read_bytes()[:10_000].replace(b"\0", b"").lower():
-            with suppress(NoHeaderError):
+        if _mentions_captions(path):
+            try:
                 tables[path.name] = table.read_videos(path)
+            except NoHeaderError as error:
+                _log.warning(f"Not read as captions: {error}")
     if len(tables) > 1:
         raise InputError(f"{folder}: {' and '.join(tables)} each list captions. Join them.")
     for name, rows in tables.items():
@@ -77,6 +79,12 @@ def find_captions(folder: Path) -> Captions | None:
         data = {"format": "table", "table": name}
         return Captions(f"the table {name}", data, videos, sorted(set().union(*named)), splits)
     return None
+
+
+def _mentions_captions(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return b"caption" in file.read(10_000).replace(b"\0", b"").lower()
+    return False
 
 
 def write_space(
