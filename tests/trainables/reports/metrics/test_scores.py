@@ -70,3 +70,8 @@ def test_the_vocabulary_drops_rare_words_and_restores_commas():
     assert (ids[0], ids[1], ids[-1]) == (BOS, UNK, EOS)
     said = vocabulary.encode("grasper is is idle grasper is idle")
     assert vocabulary.decode(said) == "grasper is idle, grasper is idle"
+
+
+def test_a_possessive_is_joined_to_its_word():
+    vocabulary = Vocabulary.learn(["The hook's tip."] * 2)
+    assert vocabulary.decode(vocabulary.encode("the hook's tip")) == "the hook's tip"

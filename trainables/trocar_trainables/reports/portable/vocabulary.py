@@ -50,4 +50,4 @@ class Vocabulary:
         """A readable caption, in which a word said twice in a row stands once."""
         words = (self.words[i] for i, _ in itertools.groupby(ids) if i > EOS)
         text = "".join(f", {word}" if word in self.after_comma else f" {word}" for word in words)
-        return text.lstrip(", ")
+        return text.lstrip(", ").replace(" 's", "'s")
