@@ -14,6 +14,7 @@ from trocar_trainables.reports.data.annotations import read_annotation
 from trocar_trainables.reports.data.cholect50 import NO_INSTRUMENT, read_labels
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.data.starting import find_captions
+from trocar_trainables.reports.data.table import read_videos
 from trocar_trainables.reports.pipeline import Reports
 
 CATEGORIES = {
@@ -169,7 +170,7 @@ def test_check_says_how_far_apart_sparse_frames_are_taken_to_be(cholect50, cache
 
 
 def write_rows(folder, *rows):
-    (folder / "captions.csv").write_text("\n".join(["image,caption,video,split", *rows]))
+    (folder / "captions.csv").write_text("\n".join(["image,caption,video,split", *rows]), "utf-8")
     return folder
 
 
@@ -198,3 +199,9 @@ def test_other_files_are_left_to_the_segmentation_readers(tmp_path, caplog):
     (tmp_path / "notes.csv").write_text("file,caption\na.png,hook")
     assert find_captions(tmp_path) is None
     assert "notes.csv: no header row with the columns image, caption, video" in caplog.text
+
+
+def test_accents_are_alike_however_they_are_stored(tmp_path):
+    write_rows(tmp_path, "a.png,très,é,", "b.png,tre\u0300s,e\u0301,")
+    (rows,) = read_videos(tmp_path / "captions.csv").values()
+    assert [row["caption"] for row in rows] == ["très", "très"]

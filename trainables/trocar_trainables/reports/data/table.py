@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from unicodedata import normalize
 
 from trocar_trainables.common.folders import natural_order
 from trocar_trainables.common.images import is_image
@@ -20,7 +21,7 @@ COLUMNS = ("image", "caption", "video")
 
 def video_key(name: str) -> str:
     """A spreadsheet or YAML drops the zeros of `007`, and people vary case and spacing."""
-    name = " ".join(name.casefold().split())
+    name = " ".join(normalize("NFC", name).casefold().split())
     return name.lstrip("0") or "0" if name.isdecimal() else name
 
 
@@ -37,6 +38,8 @@ def read_videos(path: Path) -> dict[str, list[TableRow]]:
         raise InputError(*problems)
     videos = defaultdict(list)
     for row in rows:
+        # An accent that is stored apart from its letter would cut the word in two.
+        row.cells["caption"] = normalize("NFC", row["caption"])
         videos[video_key(row["video"])].append(row)
     return {own[0]["video"]: own for own in videos.values()}
 
