@@ -205,3 +205,10 @@ def test_accents_are_alike_however_they_are_stored(tmp_path):
     write_rows(tmp_path, "a.png,très,é,", "b.png,tre\u0300s,e\u0301,")
     (rows,) = read_videos(tmp_path / "captions.csv").values()
     assert [row["caption"] for row in rows] == ["très", "très"]
+
+
+def test_a_thin_box_survives_small_frames(cholect50, cache):
+    path = cholect50 / "labels/VID01.json"
+    path.write_text(path.read_text().replace("0.5, 0.25", "0.5, 0.01"))
+    data = Reports.Data(format="cholect50", root=cholect50, source={"train": [1], "val": [2]})
+    assert read_dataset(data, cache).frames[1].boxes[1] == [10, 10, 29, 11]

@@ -202,10 +202,9 @@ def _check_image(frame: Frame) -> tuple[list[list[float]], str | None]:
     """A frame's boxes, from fractions into pixels, and its hash unless it is blank."""
     pixels = (read_frame if frame.boxes else read_upright)(frame.path)
     height, width = pixels.shape[:2]
-    boxes = [
-        [left * width, top * height, right * width - 1, bottom * height - 1]
-        for left, top, right, bottom in frame.boxes
-    ]
+    scaled = ((a * width, b * height, c * width, d * height) for a, b, c, d in frame.boxes)
+    # On frames that were scaled down, a thin box keeps two pixels.
+    boxes = [[x, y, max(x2 - 1, x + 1), max(y2 - 1, y + 1)] for x, y, x2, y2 in scaled]
     try:
         for box in boxes:
             fit_box(box, width, height)
