@@ -104,7 +104,7 @@ def _time_notes(dataset: Dataset) -> list[str]:
         f"Frames are taken to be about {gap:.0f} seconds apart. If they are not, set data.fps to "
         "how much the number in their names rises in a second."
     )
-    return [note] if gap >= 2 else []
+    return [note] if gap >= 5 else []
 
 
 def _validation_metrics(dataset: Dataset) -> list[str]:
