@@ -204,7 +204,10 @@ def _check_image(frame: Frame) -> tuple[list[list[float]], str | None]:
     height, width = pixels.shape[:2]
     scaled = ((a * width, b * height, c * width, d * height) for a, b, c, d in frame.boxes)
     # On frames that were scaled down, a thin box keeps two pixels.
-    boxes = [[x, y, max(x2 - 1, x + 1), max(y2 - 1, y + 1)] for x, y, x2, y2 in scaled]
+    boxes = [
+        [left, top, max(right - 1, round(left) + 1), max(bottom - 1, round(top) + 1)]
+        for left, top, right, bottom in scaled
+    ]
     try:
         for box in boxes:
             fit_box(box, width, height)
