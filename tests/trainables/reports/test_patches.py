@@ -58,7 +58,7 @@ def test_evaluate_scores_what_predict_writes_and_what_the_epoch_scored(trained, 
     evaluation = Reports.evaluate(export, arguments(cache, LONGER)[1], "val")
     expected = {name: value for name, value in metrics.items() if name.startswith("val/")}
     assert evaluation.metrics == pytest.approx(expected, abs=1e-4)
-    assert evaluation.by_class == {n: metrics[f"val/target/instrument_f1/{n}"] for n in NAMES}
+    assert evaluation.by_class == {n: metrics[f"val/target/f1/{n}"] for n in NAMES}
 
     frames = [f for f in read_dataset(LONGER, cache).frames if f.sequence == "target/synthetic_7"]
     Reports.predict(export, frames[0].path.parents[1], tmp_path)
@@ -89,6 +89,14 @@ def test_a_video_gets_a_timed_report_and_subtitles(trained, cache, tmp_path):
     starts, ends = zip(*times, strict=True)
     assert (starts[0], starts[1:], ends[-1]) == ("00.000", ends[:-1], "05.500")
     assert re.search("Instrument.*Time.*the chance that", report.read_text("utf-8"), re.DOTALL)
+
+
+def test_a_subfolder_may_have_the_name_of_its_folder(trained, cache, tmp_path):
+    (tmp_path / "case/case").mkdir(parents=True)
+    for folder in ("case", "case/case"):
+        shutil.copy(read_dataset(DATA, cache).frames[0].path, tmp_path / folder)
+    written = Reports.predict(trained[0], tmp_path / "case", tmp_path / "out")
+    assert sorted(row["sequence"] for row in table(written[0])) == ["case", "case/case"]
 
 
 def test_predict_leaves_a_table_of_labels_alone(trained, cache, tmp_path):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +42,16 @@ class Picture:
     number: int
     """Counts from 0, and counts the frames that could not be decoded too."""
     seconds: float
-    pixels: NDArray[np.uint8]
-    """Height × width × RGB, as stored."""
     shown_size: tuple[int, int]
     """The width and height at which a player shows it, since its pixels may not be square."""
+    _frame: Any
+    _turns: int
+
+    @cached_property
+    def pixels(self) -> NDArray[np.uint8]:
+        """Height × width × RGB, as stored. They are converted only if they are asked for."""
+        turned = np.rot90(self._frame.to_ndarray(format="rgb24"), self._turns)
+        return np.ascontiguousarray(turned, np.uint8)
 
 
 @dataclass
@@ -124,8 +131,9 @@ class VideoReader:
             yield Picture(
                 number,
                 self._clock.time(stamp, float(1 / self.rate)),
-                np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), turns), np.uint8),
                 shown[::-1] if turns % 2 else shown,
+                frame,
+                turns,
             )
             number += 1
         self._skipped += range(number, number + len(self._lost))

@@ -44,8 +44,8 @@ def test_scores_worked_by_hand():
             "instrument_f1": 4 / 7,
             "hallucination": 1 / 4,
             "triplet_f1": 2 / 7,
-            "instrument_f1/grasper": 0,
-            "instrument_f1/hook": 4 / 5,
+            "f1/grasper": 0,
+            "f1/hook": 4 / 5,
         }
     )
 

@@ -45,10 +45,14 @@ def write_predictions(export: Path, source: Path, out: Path) -> list[Path]:
         raise InputError(f"{table}: this table is no prediction. Write to another folder.")
     problems: list[str] = []
     reports = {}
-    for folder, frames in find_sequences(source, model.reads).items():
+    sequences = find_sequences(source, model.reads)
+    for folder, frames in sequences.items():
         # Names keep the folders below the input, where `source/1` and `target/1` may both be.
-        name = folder.relative_to(source).as_posix() if source in folder.parents else None
-        reports[name or folder.resolve().name] = _describe(model, _read(model, frames, problems))
+        name = folder.resolve().name
+        if source in folder.parents:
+            top = Path(source.resolve().name if source in sequences else "")
+            name = (top / folder.relative_to(source)).as_posix()
+        reports[name] = _describe(model, _read(model, frames, problems))
     if problems:
         raise InputError(*problems)
     if all(line.confidence is None for lines in reports.values() for line in lines):

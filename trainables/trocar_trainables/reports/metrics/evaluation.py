@@ -89,12 +89,8 @@ def _instrument_scores(metrics: dict[str, float], context: Context) -> dict[str,
     scored = [name.split("/")[1] for name in metrics]
     asked = [name.split("/")[1] for name in context.objectives if name.startswith("val/")]
     domain = next((each for each in asked if each in scored), scored[-1])
-    found = (name.partition(f"/{domain}/instrument_f1/")[2] for name in metrics)
-    return {
-        name: value
-        for name, value in zip(found, metrics.values(), strict=True)
-        if name not in ("", "floor", "frame_by_frame")
-    }
+    found = {name.partition(f"/{domain}/f1/")[2]: value for name, value in metrics.items()}
+    return {name: value for name, value in found.items() if name}
 
 
 def _frame_row(outcome: Outcome, dataset: Dataset) -> Row:

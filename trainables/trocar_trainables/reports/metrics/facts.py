@@ -33,7 +33,7 @@ def score_facts(
         both = zip(predictions, (frame.caption for frame in frames), strict=True)
         scores["triplet_f1"] = _f1([tuple(map(instruments.triplets, pair)) for pair in both])[0]
     for name in sorted(set().union(*(shown for _, shown in pairs))):
-        scores[f"instrument_f1/{name}"] = _f1([(a & {name}, b & {name}) for a, b in pairs])[0]
+        scores[f"f1/{name}"] = _f1([(a & {name}, b & {name}) for a, b in pairs])[0]
     return scores
 
 

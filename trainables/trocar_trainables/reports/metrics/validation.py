@@ -33,7 +33,7 @@ ALWAYS_SCORED = dict.fromkeys((*CAPTION_SCORES, "meteor"), "max") | dict.fromkey
 METRICS = {
     f"val/{domain}/{name}": direction
     for domain in DOMAINS[::-1]
-    for name, direction in (ALWAYS_SCORED | FACT_SCORES | {"instrument_f1/*": "max"}).items()
+    for name, direction in (ALWAYS_SCORED | FACT_SCORES | {"f1/*": "max"}).items()
 }
 
 _BATCH = 512
