@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trocar_trainables.common.allocator import keep_freed_memory
 from trocar_trainables.common.precision import Precision
 from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.common.snapshots import snapshot
@@ -37,13 +38,13 @@ from trocar_trainables.segmentation.metrics.iou import iou_metrics, scored_iou
 from trocar_trainables.segmentation.metrics.latency import shared_latency, version_1_latency
 from trocar_trainables.segmentation.metrics.validation import Validation, infer, validate
 from trocar_trainables.segmentation.models.assembly import build_network
-from trocar_trainables.segmentation.models.convolutions import speed_up_convolutions
 from trocar_trainables.segmentation.models.frozen import FrozenBackbone
 from trocar_trainables.segmentation.models.initial_weights import load_backbone
 from trocar_trainables.segmentation.models.network import Inputs, Network
 from trocar_trainables.segmentation.models.parent import Parent, Seen
 from trocar_trainables.segmentation.params import SegmentationParams
 from trocar_trainables.segmentation.training.batches import FeatureBatches, FrameBatches
+from trocar_trainables.segmentation.training.convolutions import speed_up_convolutions
 from trocar_trainables.segmentation.training.disk import estimate_disk_use
 from trocar_trainables.segmentation.training.trainer import Trainer
 
@@ -84,6 +85,8 @@ class Segmentation:
             )
         if self._device.type == "cuda":
             torch.backends.cudnn.benchmark = True
+        else:
+            keep_freed_memory()
         self._size = params.input_size((self._dataset.unfolded or self._dataset).commonest_size())
         self._precision = Precision(self._device, params.cpu_precision)
         # A CPU validates in fp32 even if it trains in bf16, so that an export gives the same score.

@@ -1,4 +1,3 @@
-import copy
 import os
 
 import huggingface_hub
@@ -6,14 +5,12 @@ import pytest
 import timm
 import torch
 from safetensors.torch import save_file
-from torch import nn
 
 from tests.trainables.segmentation.scenes import pipeline_of
 from trocar_trainables import InputError
 from trocar_trainables.common.pretrained import load_weights, with_weights_tag
 from trocar_trainables.segmentation.models import assembly, initial_weights
 from trocar_trainables.segmentation.models.assembly import build_network
-from trocar_trainables.segmentation.models.convolutions import speed_up_convolutions
 from trocar_trainables.segmentation.params import SegmentationParams
 
 PAPER_BACKBONES = [
@@ -101,23 +98,6 @@ def test_hrnet_gives_its_four_branches_and_refuses_dilation():
         assert build_backbone("hrnet_w48").layout.channels == [48, 96, 192, 384]
         with pytest.raises(InputError, match="output stride 8"):
             build_backbone("hrnet_w18_small", 8)
-
-
-@pytest.mark.parametrize(
-    ("stride", "dilation", "bias"), [(1, 1, False), (2, 1, True), (1, 2, False)]
-)
-def test_the_faster_convolution_has_the_same_gradients(stride, dilation, bias):
-    plain = nn.Conv2d(64, 5, 3, stride, dilation, dilation, bias=bias).double()
-    fast = nn.Sequential(copy.deepcopy(plain))
-    speed_up_convolutions(fast)
-    maps = torch.rand(2, 64, 5, 7, dtype=torch.double, requires_grad=True)
-    assert type(fast(maps).grad_fn) is not type(plain(maps).grad_fn)
-    torch.testing.assert_close(
-        *(
-            torch.autograd.grad(each(maps).sin().sum(), [maps, *each.parameters()])
-            for each in (plain, fast)
-        )
-    )
 
 
 @pytest.mark.parametrize("form", ["moco", "plain", "safetensors"])

@@ -19,11 +19,12 @@ def _block(
     inputs: int, outputs: int, kernel: int, dilation: int = 1, bias: bool = False
 ) -> nn.Sequential:
     padding = dilation * (kernel // 2)
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )
+    layer = nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias)
+    return _activated(layer)
+
+
+def _activated(layer: nn.Conv2d) -> nn.Sequential:
+    return nn.Sequential(layer, nn.BatchNorm2d(layer.out_channels), nn.ReLU(inplace=True))
 
 
 def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
@@ -42,6 +43,19 @@ def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Te
     return scaled.to(maps.dtype)
 
 
+class Fusion(nn.Conv2d):
+    """A 3×3 convolution of several levels, which are upsampled to the finest and concatenated."""
+
+    def __init__(self, inputs: int, outputs: int, align_corners: bool = False) -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+        self.align_corners = align_corners
+
+    def forward(self, levels: list[Tensor]) -> Tensor:  # type: ignore[override]
+        size = max(level.shape[2:] for level in levels)
+        upsampled = [resize(level, size, self.align_corners) for level in levels]
+        return super().forward(torch.cat(upsampled, dim=1))
+
+
 class UPerNet(nn.Module):
     """Xiao et al. (2018): pyramid pooling on the coarsest level, then a feature pyramid."""
 
@@ -53,7 +67,7 @@ class UPerNet(nn.Module):
         self.top = _block(channels[-1] + len(self._POOLS) * width, width, 3)
         self.laterals = nn.ModuleList(_block(count, width, 1) for count in channels[-2::-1])
         self.smooths = nn.ModuleList(_block(width, width, 3) for _ in channels[:-1])
-        self.fuse = _block(len(channels) * width, width, 3)
+        self.fuse = _activated(Fusion(len(channels) * width, width))
         self.classifier = nn.Conv2d(width, classes, 1)
 
     def forward(self, features: list[Tensor]) -> Tensor:
@@ -69,8 +83,7 @@ class UPerNet(nn.Module):
         ):
             running = lateral(finer) + resize(running, finer.shape[2:])
             levels.append(smooth(running))
-        stacked = torch.cat([resize(level, running.shape[2:]) for level in levels[::-1]], dim=1)
-        logits: Tensor = self.classifier(self.fuse(stacked))
+        logits: Tensor = self.classifier(self.fuse(levels[::-1]))
         return logits
 
 
@@ -132,17 +145,20 @@ class DeepLabV3Plus(nn.Module):
         self.pooled = _block(channels[-1], width, 1)
         self.project = _block(5 * width, width, 1)
         self.detail = _block(channels[0], 48, 1)
-        self.refine = nn.Sequential(_block(width + 48, width, 3), _block(width, width, 3))
+        fusion = Fusion(width + 48, width, align_corners=True)
+        self.refine = nn.Sequential(_activated(fusion), _block(width, width, 3))
         self.classifier = nn.Conv2d(width, classes, 1)
 
     def forward(self, features: list[Tensor]) -> Tensor:
         finest, coarsest = features[0], features[-1]
         scales = [branch(coarsest) for branch in self.branches]
-        whole = self.pooled(coarsest.mean(dim=(2, 3), keepdim=True)).expand_as(scales[0])
+        # With the channels last, or the gradient would come back in the other layout.
+        mean = coarsest.movedim(1, -1).mean(dim=(1, 2))
+        whole = self.pooled(mean[..., None, None]).expand_as(scales[0])
         # One input in another layout would take the whole concatenation out of channels-last.
         scales.append(torch.empty_like(scales[0]).copy_(whole))
-        context = resize(self.project(torch.cat(scales, dim=1)), finest.shape[2:], True)
-        logits: Tensor = self.classifier(self.refine(torch.cat([context, self.detail(finest)], 1)))
+        context = self.project(torch.cat(scales, dim=1))
+        logits: Tensor = self.classifier(self.refine([context, self.detail(finest)]))
         return logits
 
 
