@@ -91,6 +91,10 @@ class PlainCaptioner:
             words = words[:, : (words != PAD).sum(1).max()]
             yield features.to(self.device), mask.to(self.device), words.to(self.device)
 
+    def follow(self, features: torch.Tensor, mask: torch.Tensor, words: torch.Tensor):
+        """The logits at every place of the batch, its padding too."""
+        return self.captioner.decode(words[:, :-1], self.captioner.prepare(features, mask), [])[0]
+
     def step(self) -> dict[str, float]:
         settings, losses = self.params.captioner, []
         set_sigma(self.captioner, settings.cbs.sigma_at(self.epoch))
@@ -99,7 +103,7 @@ class PlainCaptioner:
             self.steps += 1
             rate = warmup_rate(self.steps, settings.learning_rate, settings.warmup)
             self.optimizer.param_groups[0]["lr"] = rate
-            logits = self.captioner(features, mask, words[:, :-1])
+            logits = self.follow(features, mask, words)
             loss = F.cross_entropy(
                 logits.flatten(0, 1),
                 words[:, 1:].flatten(),
@@ -122,9 +126,7 @@ class PlainCaptioner:
         decoding, said, probabilities, tokens = self.params.decoding, [], [], []
         for features, mask, words in self.batches("val", domain):
             real = words[:, 1:] != PAD
-            probabilities.append(
-                self.captioner(features, mask, words[:, :-1]).softmax(-1)[real].cpu()
-            )
+            probabilities.append(self.follow(features, mask, words).softmax(-1)[real].cpu())
             tokens.append(words[:, 1:][real].cpu())
             found = plain_beam_search(
                 self.captioner, features, mask, decoding.beam_size, decoding.max_length

@@ -4,7 +4,9 @@ from dataclasses import replace
 import pytest
 import timm
 import torch
+import torch.nn.functional as F
 
+from benchmarks.plain_recipe.captioner import plain_beam_search
 from trocar_trainables.reports.extractor.building import undo_zero_init_last
 from trocar_trainables.reports.params import Extractor, Smoothing
 from trocar_trainables.reports.portable.beam import beam_search
@@ -122,6 +124,31 @@ def test_a_batch_of_frames_decodes_as_each_does_alone(captioner):
         caption, total = beam_search(captioner, features[[i]], mask[[i]], 2, 6)
         assert captions[i].tolist() == caption[0].tolist()
         assert totals[i].item() == pytest.approx(total.item(), abs=1e-4)
+
+
+@pytest.mark.parametrize("beams", [1, 2, 5])
+@torch.no_grad()
+def test_dropping_hopeless_beams_changes_no_caption(captioner, beams):
+    lengths = set()
+    for _ in range(10):
+        torch.nn.init.normal_(captioner.output.weight, std=0.7)
+        features, mask = regions(20)
+        expected = plain_beam_search(captioner, features, mask, beams, 8)
+        found = beam_search(captioner, features, mask, beams, 8)[0]
+        assert found.tolist() == F.pad(expected, (0, 8 - expected.shape[1]), value=PAD).tolist()
+        lengths.update((found != PAD).sum(1).tolist())
+    assert len(lengths) > 2
+
+
+def test_leaving_out_the_padding_changes_no_logit_and_no_gradient(captioner):
+    features, mask = regions(3)
+    words = torch.tensor([[BOS, 4, 5, 6, EOS], [BOS, 5, EOS, PAD, PAD], [BOS, 0, 4, EOS, PAD]])
+    packed = captioner(features, mask, words[:, :-1])
+    whole, _ = captioner.decode(words[:, :-1], captioner.prepare(features, mask), [])
+    real = [logits[words[:, 1:] != PAD] for logits in (packed, whole)]
+    torch.testing.assert_close(*real)
+    gradients = (torch.autograd.grad(x.sin().sum(), list(captioner.parameters())) for x in real)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
 
 def test_padded_regions_change_nothing(captioner):

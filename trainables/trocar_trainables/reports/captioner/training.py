@@ -1,12 +1,14 @@
 """Training a captioner, on regions that stay on the device or on patches that are sent there."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trocar_trainables.common.precision import Precision, fused_adam
 from trocar_trainables.common.seeds import seed_everything
@@ -140,7 +142,7 @@ class CaptionTraining:
             self._optimizer.param_groups[0]["lr"] = warmup_rate(
                 self._steps, self._schedule.learning_rate, self._schedule.warmup
             )
-            with self._precision.autocast():
+            with self._precision.autocast(), self._attention():
                 features, mask, word_logits = self._read(batch, on_host, trim=True)
                 words = self._words[batch, : int(self._lengths[on_host].max())]
                 loss = self._caption_loss(features, mask, words)
@@ -155,6 +157,10 @@ class CaptionTraining:
             self._context.heartbeat()
         self.epoch += 1
         return total.item() / len(rows)
+
+    def _attention(self) -> AbstractContextManager[None]:
+        """On a CPU, the fused kernel's gradient is slower for a few words: in bf16, five times."""
+        return sdpa_kernel(SDPBackend.MATH) if self._words.is_cpu else nullcontext()
 
     def _read(
         self, batch: Tensor, on_host: Tensor, trim: bool

@@ -21,8 +21,9 @@ def beam_search(
     open_frames = torch.arange(frames, device=device)
     words = torch.full((frames, 1), BOS, device=device)  # (open frames · beams) × length
     scores = torch.zeros(frames, 1, device=device)  # open frames × beams
+    hopeful = torch.ones_like(words, dtype=torch.bool)
     for length in range(1, max_length + 1):
-        logits, state = captioner.decode(words[:, -1:], context, state)
+        logits, state = captioner.decode(words[:, -1:], context, state, hopeful)
         gains = logits[:, 0].log_softmax(-1)
         vocabulary = gains.shape[1]
         gains[:, :EOS] = -torch.inf  # <unk>, <pad> and <bos> are never said
@@ -30,9 +31,9 @@ def beam_search(
             # There is no length penalty, so an unsure model would favour the empty caption.
             gains[:, EOS] = -torch.inf
         else:
-            ended = words[:, -1] <= EOS  # such a beam can only be padded, at no cost
-            gains.masked_fill_(ended[:, None], -torch.inf)
-            gains[:, PAD].masked_fill_(ended, 0)
+            gains.masked_fill_(~hopeful, -torch.inf)
+            # A beam that has ended can only be padded, at no cost.
+            gains[:, PAD].masked_fill_(words[:, -1] <= EOS, 0)
 
         candidates = (scores.reshape(-1, 1) + gains).view(len(scores), -1)
         first_rows = torch.arange(len(scores), device=device)[:, None] * scores.shape[1]
@@ -49,5 +50,7 @@ def beam_search(
         if len(going) < len(open_frames):
             open_frames, context = open_frames[going], [tensor[going] for tensor in context]
         scores, words, rows = scores[going], beams[going].flatten(0, 1), parents[going].flatten()
-        state = [tensor[rows] for tensor in state]
+        state = [tensor.index_select(0, rows) for tensor in state]
+        # Nor can a beam overtake one that has ended above it, so it need not be extended.
+        hopeful = ((added[going] <= EOS).cumsum(1) == 0).view(-1, 1)
     return captions, totals

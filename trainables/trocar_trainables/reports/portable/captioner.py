@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from .smoothing import Blur
+from .vocabulary import EOS, PAD
 
 
 @dataclass(frozen=True)
@@ -88,13 +89,20 @@ class Captioner(nn.Module, ABC):
 
     @abstractmethod
     def decode(
-        self, words: Tensor, context: list[Tensor], state: list[Tensor]
+        self,
+        words: Tensor,
+        context: list[Tensor],
+        state: list[Tensor],
+        wanted: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
         """The logits that follow each word, and the state after the last.
 
         `words` is (frames · beams) × length, and each tensor of the state has as many rows. Pass
-        an empty state with whole captions, or the last state with one further word.
+        an empty state with whole captions, or the last state with one further word. Where
+        `wanted` is false for a word, the logits of its row are arbitrary from there on.
         """
 
     def forward(self, features: Tensor, mask: Tensor, words: Tensor) -> Tensor:
-        return self.decode(words, self.prepare(features, mask), [])[0]
+        """The logits that follow each word. Those after a caption's end are arbitrary."""
+        wanted = (words != EOS) & (words != PAD)
+        return self.decode(words, self.prepare(features, mask), [], wanted)[0]

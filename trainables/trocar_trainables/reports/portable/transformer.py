@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .captioner import Captioner, RegionInput, Sizes
+from .packing import Packing
 
 
 def _linear(inputs: int, width: int, parts: int = 1, bias: bool = True) -> nn.Linear:
@@ -95,27 +96,34 @@ class _DecoderLayer(nn.Module):
         self.feed_forward = _FeedForward(sizes)
 
     def forward(
-        self, x: Tensor, regions: list[Tensor], visible: Tensor, past: list[Tensor]
+        self,
+        x: Tensor,
+        packing: Packing,
+        regions: list[Tensor],
+        visible: Tensor,
+        past: list[Tensor],
     ) -> tuple[Tensor, list[Tensor]]:
-        queries, keys, values = (_split_heads(t, self.heads) for t in self.project(x).chunk(3, -1))
+        """`x` is packed words × width. Only the attentions see them padded."""
+        projected = packing.unpack(self.project(x)).chunk(3, -1)
+        queries, keys, values = (_split_heads(t, self.heads) for t in projected)
         if past:
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
         attended = F.scaled_dot_product_attention(queries, keys, values, is_causal=not past)
-        x = self.self_residual(x, _join_heads(attended))
-        return self.feed_forward(self._mesh(x, regions, visible)), [keys, values]
+        x = self.self_residual(x, packing.pack(_join_heads(attended)))
+        return self.feed_forward(self._mesh(x, packing, regions, visible)), [keys, values]
 
-    def _mesh(self, x: Tensor, regions: list[Tensor], visible: Tensor) -> Tensor:
+    def _mesh(self, x: Tensor, packing: Packing, regions: list[Tensor], visible: Tensor) -> Tensor:
         """Attend to every encoder layer's output, and add the results through their gates."""
         levels, width = len(self.gate_weights), x.shape[-1]
         # A frame's beams become further queries, and the levels further heads, of one attention.
-        words = x.reshape(len(visible), -1, width)
-        queries = _split_heads(self.cross_query(words), self.heads).repeat(1, levels, 1, 1)
+        queries = packing.unpack(self.cross_query(x)).view(len(visible), -1, width)
+        queries = _split_heads(queries, self.heads).repeat(1, levels, 1, 1)
         attended = F.scaled_dot_product_attention(queries, regions[0], regions[1], visible)
-        attended = _join_heads(attended.unflatten(1, (levels, -1)).transpose(0, 1)).flatten(1, 2)
-        words = words.flatten(0, 1).expand(levels, -1, -1)
+        attended = packing.pack(_join_heads(attended.unflatten(1, (levels, -1)).transpose(0, 1)))
+        words = x.expand(levels, -1, -1)
         results: Tensor = self.cross_residual(words, attended)
         gates = torch.baddbmm(self.gate_biases, torch.cat([words, results], -1), self.gate_weights)
-        return (gates.sigmoid() * results).sum(0).div(levels**0.5).view_as(x)
+        return (gates.sigmoid() * results).sum(0).div(levels**0.5)
 
 
 class MeshedMemory(Captioner):
@@ -153,16 +161,21 @@ class MeshedMemory(Captioner):
         return context
 
     def decode(
-        self, words: Tensor, context: list[Tensor], state: list[Tensor]
+        self,
+        words: Tensor,
+        context: list[Tensor],
+        state: list[Tensor],
+        wanted: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
         first = 1 + (state[0].shape[2] if state else 0)
         positions = torch.arange(first, first + words.shape[1], device=words.device)
         angles = positions[:, None] * self.frequencies
         x = self.embedding(words) + torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
         visible, *regions = context
-        following = []
+        packing = Packing(words, wanted)
+        x, following = packing.pack(x), []
         for i, layer in enumerate(self.decoder):
             own = slice(2 * i, 2 * i + 2)
-            x, cached = layer(x, regions[own], visible, state[own])
+            x, cached = layer(x, packing, regions[own], visible, state[own])
             following += cached
-        return self.output(x), following
+        return packing.unpack(self.output(x)), following

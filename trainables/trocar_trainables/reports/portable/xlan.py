@@ -99,7 +99,11 @@ class XLan(Captioner):
         return [summary, self.attention.key(levels[:, 0]), self.attention.value(levels[:, 0]), mask]
 
     def decode(
-        self, words: Tensor, context: list[Tensor], state: list[Tensor]
+        self,
+        words: Tensor,
+        context: list[Tensor],
+        state: list[Tensor],
+        wanted: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
         summary, keys, values, mask = context
         summary = summary.repeat_interleave(len(words) // len(summary), 0)
