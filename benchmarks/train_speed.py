@@ -51,37 +51,42 @@ SIZES = {
 }
 
 
-def time_epochs(recipe: type, params: object, context: Context, untimed: int, timed: int) -> dict:
-    """The untimed epochs pay for what happens once: filling the cache, and choosing kernels."""
-    on_gpu = context.device == "cuda"
+@dataclass(frozen=True)
+class Case:
+    plain: type
+    pipeline: type
+    params: Any
+    context: Context
+    untimed: int
+    """Epochs that pay for what happens once: caches, choosing kernels, forking the loaders."""
+
+
+def time_epochs(recipe: type, case: Case, timed: int, **changes: str) -> dict:
+    on_gpu = case.context.device == "cuda"
     gc.collect()
-    torch.backends.cudnn.benchmark = False
     if on_gpu:
         torch.cuda.empty_cache()
-    pipeline, seconds = recipe(params, context), []
-    for epoch in range(untimed + timed):
-        if on_gpu and epoch == untimed:
+    pipeline, seconds = recipe(case.params.model_copy(update=changes), case.context), []
+    for epoch in range(case.untimed + timed):
+        if on_gpu and epoch == case.untimed:
             torch.cuda.reset_peak_memory_stats()
         started = time.perf_counter()
         metrics = pipeline.step()
         seconds.append(time.perf_counter() - started)
     return {
-        "seconds": statistics.median(seconds[untimed:]),
+        "seconds": statistics.median(seconds[case.untimed :]),
         "first_epoch_seconds": seconds[0],
         "peak_bytes": torch.cuda.max_memory_allocated() if on_gpu else None,
         "train_loss": metrics["train/loss"],
     }
 
 
-def compare(
-    recipes: tuple[type, type], params: Any, context: Context, untimed: int, timed: int
-) -> dict:
+def compare(case: Case, plain: dict, timed: int) -> dict:
     """Where a CPU trains in bf16, trocar is timed in fp32 as well."""
-    plain, fast = (time_epochs(recipe, params, context, untimed, timed) for recipe in recipes)
-    in_fp32 = fast if context.device == "cpu" else None
-    if in_fp32 and params.cpu_precision != "fp32":
-        params = params.model_copy(update={"cpu_precision": "fp32"})
-        in_fp32 = time_epochs(recipes[1], params, context, untimed, timed)
+    fast = time_epochs(case.pipeline, case, timed)
+    in_fp32 = fast if case.context.device == "cpu" else None
+    if in_fp32 and case.params.cpu_precision != "fp32":
+        in_fp32 = time_epochs(case.pipeline, case, timed, cpu_precision="fp32")
     return {
         "speedup": plain["seconds"] / fast["seconds"],
         "speedup_fp32": in_fp32 and plain["seconds"] / in_fp32["seconds"],
@@ -91,21 +96,21 @@ def compare(
     }
 
 
-def segmentation(scratch: Path, device: str, size: Size, timed: int) -> dict[str, dict]:
+def segmenters(scratch: Path, device: str, size: Size) -> dict[str, Case]:
     counts = dict(zip(("train", "val"), size.frames, strict=True))
     draw_frames(scratch / "frames", size.frame, counts)
     context = Context(Segmentation.Data(root=scratch / "frames"), device, 0, 50, scratch / "cache")
-    results = {}
+    cases = {}
     for name in HEADS:
         head = {"name": name, "width": size.width} if size.width else name
         params = Segmentation.Params(
             backbone=size.backbone, head=head, weights="none", sampler="uniform"
         )
-        results[name] = compare((PlainSegmentation, Segmentation), params, context, 1, timed)
-    return results
+        cases[name] = Case(PlainSegmentation, Segmentation, params, context, 1 if size.width else 2)
+    return cases
 
 
-def captioner(scratch: Path, device: str, size: Size, timed: int) -> dict:
+def captioner(scratch: Path, device: str, size: Size) -> Case:
     counts = {
         ("source", "train"): size.captions[0],
         ("source", "val"): size.captions[1],
@@ -118,15 +123,19 @@ def captioner(scratch: Path, device: str, size: Size, timed: int) -> dict:
     # A short warm-up and some epochs first, since an untrained model never ends its captions.
     params = Reports.Params(captioner={"warmup": 10, "learning_rate": 4e-4, **widths})
     context = Context(data, device, 0, 50, scratch / "cache", objectives=("val/source/cider",))
-    return compare((PlainCaptioner, Reports), params, context, 1 if size.width else 3, timed)
+    return Case(PlainCaptioner, Reports, params, context, 1 if size.width else 3)
 
 
 def measure(device: str, size: str, epochs: int = 2) -> dict:
     """What `--json` prints. `size` is a key of `SIZES`, and `epochs` are timed."""
     with tempfile.TemporaryDirectory() as scratch:
-        heads = segmentation(Path(scratch), device, SIZES[size], epochs)
-        captions = captioner(Path(scratch), device, SIZES[size], epochs)
-    on_cpu = device == "cpu"
+        cases = segmenters(Path(scratch), device, SIZES[size])
+        cases["captioner"] = captioner(Path(scratch), device, SIZES[size])
+        # The plain recipes go first, as trocar's settings of cuDNN and malloc outlast a pipeline.
+        torch.backends.cudnn.benchmark = False
+        plain = {name: time_epochs(case.plain, case, epochs) for name, case in cases.items()}
+        heads = {name: compare(case, plain[name], epochs) for name, case in cases.items()}
+    captions, on_cpu = heads.pop("captioner"), device == "cpu"
     return {
         "device": f"{torch.get_num_threads()} CPU threads, in {fastest_cpu_precision()}"
         if on_cpu
@@ -149,7 +158,7 @@ def main() -> None:
         "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
     )
     parser.add_argument(
-        "--epochs", type=int, default=2, help="timed epochs, of which the median counts"
+        "--epochs", type=int, default=3, help="timed epochs, of which the median counts"
     )
     options = parser.parse_args()
     size = "cpu" if options.device == "cpu" else "paper"
