@@ -9,12 +9,16 @@ from trocar_trainables.common.seeds import derive_seed
 from trocar_trainables.pipeline import Fold
 
 
-def next_repeat(record: Record, busy: Collection[int]) -> Trial | None:
-    """A repeat that has epochs to train and is not `busy`. A new one is added to the record."""
+def next_repeat(record: Record, busy: Collection[int], finishing: int) -> Trial | None:
+    """A repeat that has epochs to train and is not `busy`. A new one is added to the record.
+
+    Each of the `finishing` trials, which are in their last leg, may yet displace one finalist. The
+    other finalists need not wait for them.
+    """
     if not record.space.confirm:
         return None
     known = {(trial.confirms, trial.setting): trial for trial in record.repeats}
-    finalists = chosen_finalists(record)
+    finalists = chosen_finalists(record)[: max(record.space.finalists - finishing, 0)]
     # All finalists get the same seeds or folds, so that their scores can be compared in pairs.
     for seed, fold in _settings(record):
         for finalist in finalists:

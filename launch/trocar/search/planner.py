@@ -48,14 +48,13 @@ class Planner:
         idle = ~scores.failed
         idle[scores.numbers.searchsorted(searching)] = False
         # The time set aside for confirmation is not given back to the search once it has begun.
-        if len(searching) == len(busy):
-            if trial := self._search(idle, seconds_left):
-                return trial
-            # Until the shorter legs are over, the leaders may still change.
-            settled = all(self._record.trials[number].target >= self._full for number in searching)
-            if settled and (trial := self._finish_leader(idle)):
-                return trial
-        return None if searching else next_repeat(self._record, busy)
+        may_search = len(searching) == len(busy) or seconds_left == math.inf
+        if may_search and (trial := self._search(idle, seconds_left)):
+            return trial
+        # Until the shorter legs are over, the leaders may still change.
+        if any(self._record.trials[number].target < self._full for number in searching):
+            return None
+        return self._finish_leader(idle) or next_repeat(self._record, busy, len(searching))
 
     def must_finish(self, trial: Trial) -> bool:
         """Whether a leg runs to its end even when the hours are up."""

@@ -247,14 +247,29 @@ def test_lower_is_better_for_a_loss():
 def test_finalists_are_finished_and_then_repeated():
     confirm = {"finalists": 3, "seeds": 2}
     record = make_record(budget={"trials": 10, "epochs": 9}, search=RANDOM, confirm=confirm)
-    legs = run(record, noisy, workers=3)
+    run(record, noisy, workers=3)
     assert [trial.epochs for trial in ranked(record.searched, record.goal)[:3]] == [9] * 3
-    assert [trial.confirms is not None for _, trial, _ in legs[-7:]] == [False] + [True] * 6
+    assert len(record.repeats) == 6
     assert len(finalists(record)) == 3
     extend(record, trials=13)
     run(record, noisy, workers=3)
     assert len(record.searched) == 13
     assert len(finalists(record)) == 3
+
+
+def test_a_finalist_that_cannot_be_displaced_is_repeated_while_another_finishes():
+    confirm = {"finalists": 2, "seeds": 2}
+    record = make_record(budget={"trials": 3, "epochs": 3}, search=RANDOM, confirm=confirm)
+    first, _, last = (
+        paused(record, 0.1, 0.1, 0.9),
+        paused(record, 0.1, 0.1, 0.2),
+        paused(record, 0.3),
+    )
+    planner, busy = Planner(record), []
+    while trial := planner.next_leg(busy):
+        busy.append(trial.number)
+    assert busy[0] == last.number
+    assert [repeat.confirms for repeat in record.repeats] == [first.number] * 2
 
 
 def test_the_ends_and_the_middle_of_a_front_are_trained_in_full():
