@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.support.wording import counted
 
@@ -33,6 +34,14 @@ _MOST_READ_ERRORS = 100
 _MOST_NAMED = 5
 _SLACK = 0.1
 """A sound file may claim to be this many seconds and one frame longer than its pictures."""
+
+
+def images_among(files: list[Path], warn: Callable[[str], None]) -> list[Path]:
+    """`warn` is told of the videos, which are only read when they are given one at a time."""
+    if videos := [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES]:
+        left_out = counted(len(videos), "video")
+        warn(f"Left out {left_out}, such as {videos[0]}. Give each one on its own.")
+    return list(filter(is_image, files))
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,10 @@ from trocar_spaces import Space
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import find_pipeline
 from trocar_trainables.runtime.recipe import add_code
-from trocar_trainables.support.wording import counted
+from trocar_trainables.support.wording import counted, some
 
 _SECONDS = 90
 """Enough to import PyTorch from a network file system."""
-_NAMED = 3
 
 Outcome = tuple[Literal["works", "note", "fault"], str]
 
@@ -37,9 +36,7 @@ def check_gpus(nodes: list[Node], space: Space) -> tuple[list[str], list[str]]:
         alike[_outcome(task)].append(node.name)
     lines, faults = [], []
     for (kind, text), names in alike.items():
-        where = ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (
-            len(names) > _NAMED
-        )
+        where = some(names, 3)
         if kind == "works":
             lines.append(f"GPUs: {text} ran a kernel on {counted(len(names), 'node')}.")
         elif kind == "note":

@@ -60,7 +60,7 @@ class Dataset:
     notes: list[str]
     precomputed: bool
     listed_instruments: tuple[str, ...] = ()
-    """Those that the space or the data's own files list."""
+    """Those that the space lists."""
 
     def select(self, split: str, domain: str | None = None) -> list[Frame]:
         return [f for f in self.frames if f.split == split and domain in (None, f.domain)]

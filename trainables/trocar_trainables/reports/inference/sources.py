@@ -5,9 +5,8 @@ from pathlib import Path
 
 from trocar_trainables.common.folders import natural_order, walk
 from trocar_trainables.common.images import is_image
-from trocar_trainables.common.video import VIDEO_SUFFIXES
+from trocar_trainables.common.video import images_among
 from trocar_trainables.reports.data.frames import FRAMES_FOLDER, FrameFiles, pair_files
-from trocar_trainables.support.wording import counted
 
 Source = FrameFiles | Path
 """A frame with its XML file, a frame alone, or a file of precomputed features."""
@@ -32,10 +31,7 @@ def find_sequences(source: Path, reads: str) -> dict[Path, list[Source]]:
     if reads == "features":
         files = [path for path in files if path.suffix.lower() == ".npy"]
     else:
-        if videos := [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES]:
-            left_out = counted(len(videos), "video")
-            _log.warning(f"Left out {left_out}, such as {videos[0]}. Give each one on its own.")
-        files = list(filter(is_image, files))
+        files = images_among(files, _log.warning)
         # In the paper's layout, other folders of a sequence hold masks and the right camera's view.
         files = [path for path in files if path.parent.name == FRAMES_FOLDER] or files
     sequences: dict[Path, list[Source]] = {}

@@ -99,12 +99,13 @@ def score_outcomes(
     if with_neighbours:
         answers["/frame_by_frame"] = [outcome.said.alone for outcome in outcomes]
     scores: dict[str, float] = {}
+    true_spans = _count_spans(references, frames)
     for suffix, said in answers.items():
         found = score_captions(said, references) | score_facts(said, frames, dataset)
         if meteor:
             found["meteor"] = official_meteor(said, references)
         if suffix != "/floor":
-            found["span_ratio"] = _count_spans(said, frames) / _count_spans(references, frames)
+            found["span_ratio"] = _count_spans(said, frames) / true_spans
         # A single instrument's score stands only once.
         scores |= {name + suffix: x for name, x in found.items() if not (suffix and "/" in name)}
     log_probabilities, tokens = pool_tokens(outcomes)

@@ -15,14 +15,13 @@ from PIL import Image
 from trocar_trainables.common.folders import walk
 from trocar_trainables.common.images import IMAGE_SUFFIXES, is_image, read_upright
 from trocar_trainables.common.tables import write_table
-from trocar_trainables.common.video import VIDEO_SUFFIXES, open_video, write_video
+from trocar_trainables.common.video import VIDEO_SUFFIXES, images_among, open_video, write_video
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import load_predictor
 from trocar_trainables.segmentation.data.listing import SemanticClass
 from trocar_trainables.segmentation.inference.overlays import class_colors, legend, overlay, stack
 from trocar_trainables.support.files import publish
 from trocar_trainables.support.progress import progress
-from trocar_trainables.support.wording import counted
 
 _log = logging.getLogger("trocar")
 
@@ -97,7 +96,8 @@ def _plan(source: Path, out: Path) -> dict[Path, list[Path]]:
     if source.is_dir():
         if out.resolve() == source.resolve():
             raise InputError(f"{out}: this is the folder of the frames. Write to another.")
-        root, images = source, _images_in(source)
+        files = [source / path for path in walk(source, _log.warning)]
+        root, images = source, images_among(files, _log.warning)
         if out.resolve().is_relative_to(source.resolve()):
             images = [each for each in images if not each.resolve().is_relative_to(out.resolve())]
     else:
@@ -118,16 +118,6 @@ def _plan(source: Path, out: Path) -> dict[Path, list[Path]]:
     if taken := [file for files in targets.values() for file in files if file.resolve() in inputs]:
         raise InputError(f"{taken[0]}: an input would be overwritten. Write to another folder.")
     return targets
-
-
-def _images_in(folder: Path) -> list[Path]:
-    files = walk(folder, _log.warning)
-    if videos := [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES]:
-        _log.warning(
-            f"Left out {counted(len(videos), 'video')}, such as {folder / videos[0]}. Give each "
-            "one on its own."
-        )
-    return [folder / path for path in files if is_image(path)]
 
 
 def _predict_video(model: _Model, source: Path, out: Path, masks: bool) -> list[Path]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,7 @@ class View:
     split: str
     flipped: bool
 
-    @property
+    @cached_property
     def images(self) -> list[str]:
         """Each frame's hash."""
         return [facts.image_hash for facts in self.dataset.facts(self.split)]

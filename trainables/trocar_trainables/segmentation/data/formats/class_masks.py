@@ -18,7 +18,7 @@ from trocar_trainables.segmentation.data.formats.shared.black_and_white import (
 )
 from trocar_trainables.segmentation.data.formats.shared.class_lists import find_class_lists
 from trocar_trainables.segmentation.data.formats.shared.class_table import ClassTable, Label
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.names import (
     ROLE_WORDS,
     named_splits,
@@ -28,6 +28,7 @@ from trocar_trainables.segmentation.data.formats.shared.names import (
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.listing import folded, is_background
 from trocar_trainables.segmentation.data.masks import BLACK
+from trocar_trainables.support.wording import some
 
 _KINDS = re.compile(
     r"\b(colou?r\w*|watershed|instances?|objects?|binary|parts?|types?|semantic|ids?|viz|vis"

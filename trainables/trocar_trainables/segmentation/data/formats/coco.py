@@ -18,7 +18,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.class_lists import read_color
 from trocar_trainables.segmentation.data.formats.shared.class_table import Label
 from trocar_trainables.segmentation.data.formats.shared.finding import FrameFinder
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.names import folder_splits, named_splits
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.formats.shared.shapes import (
@@ -30,6 +30,7 @@ from trocar_trainables.segmentation.data.formats.shared.shapes import (
     fill_box,
     read_shapes,
 )
+from trocar_trainables.support.wording import some
 
 _ENDOSCAPES = re.compile(r"(.*/)?(train|val|test)_seg/annotation_coco\.json")
 """Endoscapes outlines its frames in these files. Its other ones are for other tasks."""

@@ -14,7 +14,7 @@ from trocar_trainables.segmentation.data.formats import coco
 from trocar_trainables.segmentation.data.formats.shared.class_lists import read_color
 from trocar_trainables.segmentation.data.formats.shared.class_table import Label
 from trocar_trainables.segmentation.data.formats.shared.finding import FrameFinder
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.names import named_splits
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.formats.shared.shapes import (
@@ -26,6 +26,7 @@ from trocar_trainables.segmentation.data.formats.shared.shapes import (
     fill_patch,
     read_shapes,
 )
+from trocar_trainables.support.wording import some
 
 _OUTLINES = ("polygon", "mask", "ellipse")
 _ELLIPSE_CORNERS = 360

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.class_masks import find_layers, read_layers
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.listed_classes import with_listed_classes
 from trocar_trainables.segmentation.data.formats.shared.organ_folders import refuse_organ_folders
 from trocar_trainables.segmentation.data.formats.shared.pairing import (
@@ -20,6 +20,7 @@ from trocar_trainables.segmentation.data.formats.shared.pairing import (
     group_loosely,
 )
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
+from trocar_trainables.support.wording import some
 
 
 def read(folder: Folder) -> Reading:

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.class_lists import find_class_lists
 from trocar_trainables.segmentation.data.formats.shared.finding import FrameFinder
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.listed_classes import with_listed_classes
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.formats.shared.shapes import (
@@ -28,6 +28,7 @@ from trocar_trainables.segmentation.data.formats.shared.shapes import (
     fill_polygon,
     read_shapes,
 )
+from trocar_trainables.support.wording import some
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _PER_FRAME_LISTS = ("label_names.txt", "info.yaml")

@@ -8,9 +8,10 @@ from pydantic import TypeAdapter
 
 from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.listed_classes import with_listed_classes
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
+from trocar_trainables.support.wording import some
 
 _SPLITS = {"tr": "train", "val": "val", "ts": "test"}
 _FOLDS = TypeAdapter(list[dict[str, list[str]]])

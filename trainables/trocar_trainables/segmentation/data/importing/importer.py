@@ -17,7 +17,7 @@ from trocar_trainables.segmentation.data.formats import (
     voc,
     yolo,
 )
-from trocar_trainables.segmentation.data.formats.shared.folder import PREVIEW, Folder, Options, some
+from trocar_trainables.segmentation.data.formats.shared.folder import PREVIEW, Folder, Options
 from trocar_trainables.segmentation.data.formats.shared.names import named_splits
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reader, Reading
 from trocar_trainables.segmentation.data.importing.dealing import deal
@@ -26,7 +26,7 @@ from trocar_trainables.segmentation.data.importing.official_splits import assign
 from trocar_trainables.segmentation.data.importing.output import Output
 from trocar_trainables.segmentation.data.importing.preview import draw_preview
 from trocar_trainables.segmentation.data.importing.videos import name_videos
-from trocar_trainables.support.wording import counted
+from trocar_trainables.support.wording import counted, some
 
 READERS: tuple[Reader, ...] = (
     coco.read,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from trocar_trainables.common.images import open_image
 from trocar_trainables.errors import InputError
-from trocar_trainables.segmentation.data.formats.shared.folder import DRAWN, Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import DRAWN, Folder
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.importing.legend import (
     Legend,
@@ -29,6 +29,7 @@ from trocar_trainables.segmentation.data.masks import (
     usual_readings,
 )
 from trocar_trainables.support.progress import progress
+from trocar_trainables.support.wording import some
 
 
 @dataclass(frozen=True)

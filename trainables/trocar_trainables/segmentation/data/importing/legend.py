@@ -8,7 +8,7 @@ from pathlib import Path
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.manifest import label_classes
 from trocar_trainables.segmentation.data.formats.shared.class_table import marks_unlabelled
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.reading import Reading
 from trocar_trainables.segmentation.data.importing.scanning import Scan, too_many_values
 from trocar_trainables.segmentation.data.listing import SemanticClass, is_background
@@ -21,6 +21,7 @@ from trocar_trainables.segmentation.data.masks import (
     label_of,
     usual_readings,
 )
+from trocar_trainables.support.wording import some
 
 _MOST_UNNAMED = 100
 

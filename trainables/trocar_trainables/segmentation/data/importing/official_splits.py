@@ -10,11 +10,11 @@ from pathlib import Path
 from trocar_trainables.common.tables import read_text
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.finding import Finder
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.names import folder_splits, named_splits
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.listing import folded
-from trocar_trainables.support.wording import counted, suggest
+from trocar_trainables.support.wording import counted, some, suggest
 
 _REMEDY = "Give --resplit to deal whole videos anew, or list them with --train, --val and --test."
 

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from trocar_trainables.common.images import IMAGE_SUFFIXES
 from trocar_trainables.errors import InputError
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.names import (
     named_splits,
     names_masks,
@@ -15,7 +15,7 @@ from trocar_trainables.segmentation.data.formats.shared.names import (
     words,
 )
 from trocar_trainables.segmentation.data.listing import folded
-from trocar_trainables.support.wording import counted
+from trocar_trainables.support.wording import counted, some
 
 
 class Finder:

@@ -2,7 +2,7 @@
 
 import fnmatch
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -14,7 +14,7 @@ from trocar_trainables.common.folders import walk
 from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.support.progress import progress
-from trocar_trainables.support.wording import counted
+from trocar_trainables.support.wording import counted, some
 
 PREVIEW, DRAWN = "trocar-preview.png", "trocar-drawn"
 """What `trocar init` writes besides the manifest. It never reads them as data."""
@@ -142,12 +142,6 @@ class Folder:
             f"{flag} {glob} matches no file in {self.root}, which holds files such as "
             f"{some(paths[:: max(len(paths) // 3, 1)], 3) or 'none'}. Put the glob in quotes."
         )
-
-
-def some(names: Collection[object], most: int = 5) -> str:
-    """The first few names, and how many more there are."""
-    more = f" and {len(names) - most:,} more" * (len(names) > most)
-    return ", ".join(str(name) for name, _ in zip(names, range(most), strict=False)) + more
 
 
 def _ends_with(parts: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -13,9 +13,10 @@ from trocar_trainables.segmentation.data.formats.shared.class_lists import (
     find_class_lists,
 )
 from trocar_trainables.segmentation.data.formats.shared.class_table import ClassTable
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.reading import Reading
 from trocar_trainables.segmentation.data.masks import BLACK, WHITE, open_mask
+from trocar_trainables.support.wording import some
 
 
 def with_listed_classes(folder: Folder, reading: Reading) -> Reading:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.black_and_white import open_restored
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.names import (
     ROLE_WORDS,
     named_splits,
@@ -19,6 +19,7 @@ from trocar_trainables.segmentation.data.formats.shared.names import (
     words,
 )
 from trocar_trainables.segmentation.data.masks import BLACK
+from trocar_trainables.support.wording import some
 
 _SOURCES = re.compile(
     r"\b(cent(er|re)|hospital|site|clinic|batch|part|set|dataset|fold|day|release|camera|right"

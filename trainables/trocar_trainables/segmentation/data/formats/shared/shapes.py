@@ -13,9 +13,10 @@ from PIL import Image, ImageDraw
 from trocar_trainables.common.images import MOST_PIXELS, open_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.formats.shared.class_table import ClassTable, Label
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, some
+from trocar_trainables.segmentation.data.formats.shared.folder import Folder
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry, Reading
 from trocar_trainables.segmentation.data.listing import folded
+from trocar_trainables.support.wording import some
 
 Size = tuple[int, int]
 """Width and height."""
