@@ -42,6 +42,14 @@ def test_winograd_gives_the_plain_result_and_gradients(size, dilation):
     )
 
 
+def test_winograds_output_can_be_changed_in_place():
+    maps, weight = maps_of(3, 4, 4), maps_of(3, 3, 3)
+    torch.testing.assert_close(
+        with_gradients(winograd.convolve(maps, weight, 1).sub_(5).relu_(), maps),
+        with_gradients(F.conv2d(maps, weight, padding=1).sub_(5).relu_(), maps),
+    )
+
+
 @pytest.mark.parametrize(
     ("size", "stride", "dilation"), [((12, 20), 1, 1), ((12, 20), 1, 2), ((1, 1), 2, 1)]
 )

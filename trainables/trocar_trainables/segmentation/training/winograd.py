@@ -36,7 +36,8 @@ def pays(maps: Tensor, weight: Tensor, dilation: int) -> bool:
 def convolve(maps: Tensor, weight: Tensor, dilation: int) -> Tensor:
     """With a stride of 1, and as much padding as dilation."""
     output: Tensor = _Convolve.apply(maps.movedim(1, -1), weight.movedim(1, -1), dilation)
-    return output.movedim(-1, 1)
+    # Out here, since a view that an autograd function returns cannot be changed in place.
+    return output.view(len(maps), *maps.shape[2:], -1).movedim(-1, 1)
 
 
 class _Sparse:
@@ -65,8 +66,9 @@ class _Transform:
     def to_points(self, values: Tensor) -> Tensor:
         return (self._matrix @ values).view(_POINTS, -1, values.shape[-1])
 
-    def from_points(self, points: Tensor, shape: torch.Size) -> Tensor:
-        return (self._transposed @ points).view(*shape[:-1], -1)
+    def from_points(self, points: Tensor) -> Tensor:
+        """A row for each pixel or tap."""
+        return self._transposed @ points
 
 
 class _Convolve(torch.autograd.Function):
@@ -76,7 +78,7 @@ class _Convolve(torch.autograd.Function):
         of_weight = _of_taps(len(weight))
         ctx.save_for_backward(maps, filters := of_weight.to_points(weight))
         ctx.transforms, ctx.weight_shape = (of_maps, of_weight, of_output), weight.shape
-        return of_output.from_points(of_maps.to_points(maps) @ filters.mT, maps.shape)
+        return of_output.from_points(of_maps.to_points(maps) @ filters.mT)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
@@ -84,11 +86,11 @@ class _Convolve(torch.autograd.Function):
         points = of_output.to_points(gradient)
         for_maps = for_weight = None
         if ctx.needs_input_grad[0]:
-            for_maps = of_maps.from_points(points @ filters, maps.shape)
+            for_maps = of_maps.from_points(points @ filters).view(maps.shape)
         if ctx.needs_input_grad[1]:
             # The maps are transformed again, since keeping their points takes four times as much.
             product = points.mT @ of_maps.to_points(maps)
-            for_weight = of_weight.from_points(product, ctx.weight_shape)
+            for_weight = of_weight.from_points(product).view(ctx.weight_shape)
         return for_maps, for_weight, None
 
 
