@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote, urlsplit
@@ -16,6 +16,7 @@ from trocar.text.safety import redact
 from trocar.tracking import internals
 from trocar_trainables import InputError
 from trocar_trainables.support.environment import environment
+from trocar_trainables.support.scripts import users_tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -48,6 +49,8 @@ class Server:
     """The MLflow that a home uses: `MLFLOW_TRACKING_URI`, or else the home's own database."""
 
     home: Home
+    _given: str | None = field(default_factory=users_tracking_uri, init=False, repr=False)
+    """Read once, since importing a user's code changes the variable while the mirror runs."""
 
     @property
     def database(self) -> Path:
@@ -60,13 +63,12 @@ class Server:
     @property
     def is_own(self) -> bool:
         """Whether it is the home's own database."""
-        given = os.environ.get("MLFLOW_TRACKING_URI")
-        path = sqlite_path(given) if given else self.database
+        path = sqlite_path(self._given) if self._given else self.database
         return path is not None and path.resolve() == self.database.resolve()
 
     @property
     def uri(self) -> str:
-        return sqlite_uri(self.database) if self.is_own else os.environ["MLFLOW_TRACKING_URI"]
+        return self._given if self._given and not self.is_own else sqlite_uri(self.database)
 
     @property
     def name(self) -> str:

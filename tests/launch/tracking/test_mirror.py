@@ -1,6 +1,7 @@
 """What reaches MLflow, and how the mirror recovers from losses and refusals."""
 
 import math
+import os
 import shutil
 import threading
 
@@ -16,8 +17,10 @@ from trocar.tracking.mirror import thread as mirror
 from trocar.tracking.mirror.descriptions import DESCRIPTION
 from trocar.tracking.mirror.runs import Runs
 from trocar.tracking.mirror.thread import mirroring
+from trocar.tracking.server import Server
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
+from trocar_trainables.support.scripts import as_script
 
 WHOLE = {"checkpoint.json", "state/weights", "pictures/1.png"}
 LEADING = [0.5 + number / 100 for number in range(LEADERS)]
@@ -25,6 +28,17 @@ LEADING = [0.5 + number / 100 for number in range(LEADERS)]
 
 def held(sweep):
     return mirrored_checkpoints(sweep.home, sweep.record)
+
+
+def test_importing_a_users_code_meanwhile_does_not_redirect_the_mirror(lab):
+    sweep = Mirrored(lab.home, 0.1, 0.2)
+    with as_script("users_module"):
+        assert Server(sweep.home).is_own
+        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{lab.folder}/scripts-own.db"
+        with mirroring(sweep.server, sweep.record, sweep.folder):
+            pass
+    assert mirror.goes_to(Server(sweep.home), sweep.folder)
+    assert sweep.run(1).data.metrics["val/score"] == 0.2
 
 
 def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):

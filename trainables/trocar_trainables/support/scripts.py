@@ -49,6 +49,12 @@ def as_script(name: str) -> Iterator[None]:
         raise InputError(f"{name}: {_MLFLOW_REMEDY}")
 
 
+def users_tracking_uri() -> str | None:
+    """`MLFLOW_TRACKING_URI` as the user set it, even while another thread is in `as_script`."""
+    uri = os.environ.get(_TRACKING_URI)
+    return None if uri == _NO_TRACKING else uri
+
+
 def _active_run() -> Any:
     # MLflow may be halfway through its import, in another thread.
     return getattr(sys.modules.get("mlflow"), "active_run", lambda: None)()
