@@ -51,6 +51,8 @@ def report(
     if not names:
         raise InputError("name at least one sweep to report on.")
     records = [Record.read(place.existing_sweep(name)) for name in names]
+    if (reference is not None or metrics) and not any(each.space.is_grid for each in records):
+        warn("--reference and --metric are for ablation tables, which only a grid has.")
     title = "+".join(names) if len("+".join(names)) < 80 else f"{names[0]}+{digest(names)[:6]}"
     folder = Path(out) if out else place.root / "reports" / title
     if folder.is_file():

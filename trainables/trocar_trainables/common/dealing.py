@@ -24,6 +24,15 @@ def default_sizes(videos: int) -> dict[str, int]:
     return {"train": videos - val - test, "val": val, "test": test}
 
 
+def gate_notes(test_videos: int) -> list[str]:
+    """What `trocar init` says of a test split that is too small."""
+    note = (
+        f"Promotion's gate needs {GATE_VIDEOS} test videos to replace a champion, and this data "
+        f"has {counted(test_videos, 'test video')}. Add videos to the split `test`."
+    )
+    return [note] if test_videos < GATE_VIDEOS else []
+
+
 def split_sizes(free: int, videos: int, settled: set[str]) -> dict[str, int]:
     """How many of the `free` videos, out of `videos` in all, `init` gives to each split.
 

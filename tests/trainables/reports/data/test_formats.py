@@ -100,8 +100,9 @@ def test_the_published_labels_give_the_reference_captions(reference):
         assert (caption, set(classes)) == (expected.caption, set(expected.classes))
 
 
-def test_init_recognises_cholect50(cholect50, cache, tmp_path):
+def test_init_recognises_cholect50(cholect50, cache, tmp_path, capsys):
     data = data_of(trocar.init(cholect50, val="VID02", out=tmp_path / "study"))
+    assert "gate needs 3 test videos" in "".join(capsys.readouterr())
     assert (data.source.train, data.source.val) == (["1", "110"], ["2"])
     assert data.instruments == ["clipper", "grasper"]
     assert len(read_dataset(data, cache).frames) == 9

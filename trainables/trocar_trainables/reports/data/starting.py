@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from trocar_trainables.common.dealing import deal_videos, split_sizes
+from trocar_trainables.common.dealing import deal_videos, gate_notes, split_sizes
 from trocar_trainables.common.folders import name_for_space, natural_order
 from trocar_trainables.common.tables import NoHeaderError, read_text
 from trocar_trainables.errors import InputError
@@ -131,6 +131,8 @@ def write_space(
     frames = counted(sum(map(len, found.videos.values())), "captioned frame")
     sizes = ", ".join(f"{len(videos):,} {split}" for split, videos in splits.items())
     _log.info(f"Recognised {found.title}, with {frames}. Its videos are split: {sizes}.")
+    for note in gate_notes(len(splits["test"])):
+        _log.info(note)
     _log.info(
         f"Instruments: {', '.join(names) or 'none found'}. Correct data.instruments if need be."
     )

@@ -69,7 +69,8 @@ def summarize(data: ReportsData, cache: Path) -> DataSummary:
         )
     if dataset.domains == ["source"]:
         notes.append("There is no target domain, and so no adaptation.")
-    if not dataset.precomputed and (bare := sum(not frame.boxes for frame in dataset.frames)):
+    bare = sum(not frame.boxes for frame in dataset.frames)
+    if bare and data.boxes and not dataset.precomputed:
         notes.append(f"Frames without boxes, which need params.regions=patches: {bare}.")
     notes += _instrument_notes(dataset) + _time_notes(dataset)
     metrics = _validation_metrics(dataset)

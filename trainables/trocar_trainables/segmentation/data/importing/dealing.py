@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trocar_trainables.common.dealing import GATE_VIDEOS, deal_videos, split_sizes
+from trocar_trainables.common.dealing import deal_videos, gate_notes, split_sizes
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.segmentation.data.formats.shared.reading import Entry
 from trocar_trainables.segmentation.data.listing import folded
-from trocar_trainables.support.wording import counted
 
 
 def deal(entries: Sequence[Entry], shown: Sequence[frozenset[int]], keep_train: bool) -> list[str]:
@@ -53,11 +52,5 @@ def _describe(entries: Sequence[Entry], named: set[str]) -> list[str]:
     else:
         how = "Kept the given splits of videos"
     sizes = ", ".join(f"{count:,} {split}" for split, count in videos.items())
-    notes = [f"{how}: {sizes}. The `split` column of frames.csv lists them."]
-    if videos["test"] < GATE_VIDEOS:
-        notes.append(
-            f"Promotion's gate needs {GATE_VIDEOS} test videos to replace a champion, and this "
-            f"data has {counted(videos['test'], 'test video')}. Add videos with `test` as their "
-            "split."
-        )
-    return notes
+    listed = f"{how}: {sizes}. The `split` column of frames.csv lists them."
+    return [listed, *gate_notes(videos["test"])]
