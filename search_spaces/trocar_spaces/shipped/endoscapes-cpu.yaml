@@ -1,4 +1,4 @@
-# Which head, loss and sampler suit a ResNet-18 on Endoscapes, within half an hour on two cores?
+# Which head, loss and sampler suit a ResNet-18 on Endoscapes, within minutes on two cores?
 name: endoscapes-cpu
 pipeline: segmentation
 data: {format: manifest, ignore: [7, 255]}
