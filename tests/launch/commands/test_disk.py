@@ -1,6 +1,7 @@
 """A sweep's use of the disk: estimating it, pruning, cleaning, deleting, and running out."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -172,7 +173,9 @@ def test_check_estimates_the_disk(copy, capsys):
         return capsys.readouterr().out
 
     assert "108 checkpoints at the peak and 36 at the end" in estimate("name=new")
-    assert "10.9 MB at the peak and 3.6 MB at the end, in checkpoints of 100 kB" in estimate()
+    # The digits of its timings make a checkpoint a few bytes more or less than 100.5 kB.
+    measured = r"10\.[89] MB at the peak and 3\.6 MB at the end, in checkpoints of 10[01] kB"
+    assert re.search(measured, estimate())
     copy.define(pipeline="awkward:Sized", code=AWKWARD, params=HEAVY | {"ballast": 10**13})
     output = estimate()
     assert "checkpoints of 10.0 TB, and up to 1.2 GB of cache" in output

@@ -23,7 +23,7 @@ SCORES = {0.1: [0.20, 0.50, 0.80], 0.2: [0.31, 0.60, 0.89], 0.3: [0.30, 0.61, 0.
 
 
 def confirm(record, scores):
-    while trial := next_repeat(record, ()):
+    while trial := next_repeat(record, (), finishing=0):
         fold = record.header.folds.index(trial.fold["val"])
         if (score := scores[trial.choices["x"]][fold]) is None:
             record.set_failure(trial, Failure("error", "no good"))
