@@ -68,7 +68,8 @@ def test_a_sweep_starts_from_the_champion_and_keeps_that_version(demos, segmente
     finally:
         demos.mlflow().set_registered_model_alias("segmenter", "champion", "2")
     for trial in child["trials"]:
-        assert trial["value"] == pytest.approx(parent["value"], abs=0.05)
+        # The weights stand still, but batch norm's statistics go on settling, which may gain.
+        assert trial["value"] > parent["value"] - 0.05
         assert (
             trial["environments"][0]["models"][still["weights"]]["version"] == "models:/segmenter/2"
         )

@@ -38,11 +38,16 @@ class Mirrored:
 
     def __init__(self, home, *scores, name="toy"):
         self.home, self.name = Home.at(home), name
-        self.folder, self.server = self.home.sweep(name), Server(self.home)
+        self.folder = self.home.sweep(name)
         self.folder.trials.mkdir(parents=True, exist_ok=True)
         self.record = Record.open(open_storage(self.folder), False) or self._start()
         for score in scores:
             self.add(score)
+
+    @property
+    def server(self):
+        """From the environment as it is now, as a new command would have it."""
+        return Server(self.home)
 
     def _start(self):
         file = self.folder.root / "space.yaml"

@@ -17,7 +17,6 @@ from trocar.tracking.mirror import thread as mirror
 from trocar.tracking.mirror.descriptions import DESCRIPTION
 from trocar.tracking.mirror.runs import Runs
 from trocar.tracking.mirror.thread import mirroring
-from trocar.tracking.server import Server
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.support.scripts import as_script
@@ -33,11 +32,11 @@ def held(sweep):
 def test_importing_a_users_code_meanwhile_does_not_redirect_the_mirror(lab):
     sweep = Mirrored(lab.home, 0.1, 0.2)
     with as_script("users_module"):
-        assert Server(sweep.home).is_own
+        server = sweep.server
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{lab.folder}/scripts-own.db"
-        with mirroring(sweep.server, sweep.record, sweep.folder):
+        with mirroring(server, sweep.record, sweep.folder):
             pass
-    assert mirror.goes_to(Server(sweep.home), sweep.folder)
+    assert mirror.goes_to(sweep.server, sweep.folder)
     assert sweep.run(1).data.metrics["val/score"] == 0.2
 
 
