@@ -20,10 +20,10 @@ def _block(
 ) -> nn.Sequential:
     padding = dilation * (kernel // 2)
     layer = nn.Conv2d(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias)
-    return _activated(layer)
+    return activated(layer)
 
 
-def _activated(layer: nn.Conv2d) -> nn.Sequential:
+def activated(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
     return nn.Sequential(layer, nn.BatchNorm2d(layer.out_channels), nn.ReLU(inplace=True))
 
 
@@ -67,7 +67,7 @@ class UPerNet(nn.Module):
         self.top = _block(channels[-1] + len(self._POOLS) * width, width, 3)
         self.laterals = nn.ModuleList(_block(count, width, 1) for count in channels[-2::-1])
         self.smooths = nn.ModuleList(_block(width, width, 3) for _ in channels[:-1])
-        self.fuse = _activated(Fusion(len(channels) * width, width))
+        self.fuse = activated(Fusion(len(channels) * width, width))
         self.classifier = nn.Conv2d(width, classes, 1)
 
     def forward(self, features: list[Tensor]) -> Tensor:
@@ -146,7 +146,7 @@ class DeepLabV3Plus(nn.Module):
         self.project = _block(5 * width, width, 1)
         self.detail = _block(channels[0], 48, 1)
         fusion = Fusion(width + 48, width, align_corners=True)
-        self.refine = nn.Sequential(_activated(fusion), _block(width, width, 3))
+        self.refine = nn.Sequential(activated(fusion), _block(width, width, 3))
         self.classifier = nn.Conv2d(width, classes, 1)
 
     def forward(self, features: list[Tensor]) -> Tensor:

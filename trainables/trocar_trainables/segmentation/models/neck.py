@@ -4,9 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-def _activated(layer: nn.Module, width: int) -> nn.Sequential:
-    return nn.Sequential(layer, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
+from trocar_trainables.segmentation.models.heads import activated
 
 
 class Pyramid(nn.Module):
@@ -20,10 +18,10 @@ class Pyramid(nn.Module):
         super().__init__()
         half, quarter = max(width // 2, 1), max(width // 4, 1)
         self.dropout = nn.Dropout2d(dropout)
-        self.mix = _activated(nn.Conv2d(sum(channels), width, 1, bias=False), width)
-        self.context = _activated(nn.Conv2d(width, width, 3, padding=1, bias=False), width)
-        self.twice = _activated(nn.ConvTranspose2d(width, half, 2, 2, bias=False), half)
-        self.four_times = _activated(nn.ConvTranspose2d(half, quarter, 2, 2, bias=False), quarter)
+        self.mix = activated(nn.Conv2d(sum(channels), width, 1, bias=False))
+        self.context = activated(nn.Conv2d(width, width, 3, padding=1, bias=False))
+        self.twice = activated(nn.ConvTranspose2d(width, half, 2, 2, bias=False))
+        self.four_times = activated(nn.ConvTranspose2d(half, quarter, 2, 2, bias=False))
         self.channels = [quarter, half, width, width]
         self.strides = [max(round(stride / factor), 1) for factor in (4, 2, 1, 0.5)]
 
