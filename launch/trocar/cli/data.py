@@ -14,6 +14,12 @@ from trocar.cli.base import home_option, json_option, main, space_arguments
 
 @main.command()
 @click.argument("folder", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    metavar="NAME",
+    help="coco, cvat, labelme, supervisely, yolo, labelme-folders, voc, nnunet, cholecseg8k, "
+    "endovis2017 or masks.",
+)
 @click.option("--images", metavar="GLOB", help="Which files are the frames, as in 'photos/*'.")
 @click.option(
     "--masks",
@@ -41,15 +47,13 @@ from trocar.cli.base import home_option, json_option, main, space_arguments
     type=click.Choice(["skip", "background"]),
     help="What to do with frames that have no labels.",
 )
-@click.option(
-    "--same-class", is_flag=True, help="Masks that seem to mark different classes mark one."
-)
+@click.option("--same-class", is_flag=True, help="All that is marked is one class.")
 @click.option("--out", type=click.Path(path_type=Path), help="Where to write. [default: FOLDER]")
 def init(folder: Path, **options: Any) -> None:
     """Write a manifest, a space and a preview for a folder of labelled frames.
 
-    It reads COCO, VOC, CVAT, labelme, nnU-Net, Roboflow, YOLO, EndoVis, CholecSeg8k, and plain
-    folders of frames and masks. For reports, it reads CholecT50 and a table of
+    It reads COCO, VOC, CVAT, labelme, Supervisely, nnU-Net, Roboflow, YOLO, EndoVis, CholecSeg8k,
+    and plain folders of frames and masks. For reports, it reads CholecT50 and a table of
     image,caption,video. It says when it needs an option.
     """
     trocar.init(folder, **options)

@@ -14,7 +14,7 @@ from trocar_spaces import shipped_spaces
 from trocar_trainables import InputError
 from trocar_trainables.common.tables import read_text
 from trocar_trainables.reports.data.starting import find_captions, write_space
-from trocar_trainables.segmentation.data.formats.shared.folder import Options
+from trocar_trainables.segmentation.data.importing.folder import Options
 from trocar_trainables.segmentation.data.importing.importer import import_folder
 
 Videos = str | Path | Sequence[str | int] | None
@@ -26,6 +26,7 @@ _CAPTIONS_TEMPLATE = "cholec-frames-cpu"
 def init(
     folder: str | Path,
     *,
+    format: str | None = None,
     images: str | None = None,
     masks: str | None = None,
     classes: str | Path | None = None,
@@ -46,6 +47,7 @@ def init(
 
     Args:
         folder: The data, as it was published or exported.
+        format: The data's format, where the folder holds several or its files do not tell.
         images: A glob that picks the frames.
         masks: A glob that picks the masks, or the annotation files.
         classes: A file that lists the classes, in place of any in the folder. For captions, it
@@ -57,8 +59,7 @@ def init(
         test: The test videos.
         resplit: Disregard the data's own splits, and deal out whole videos.
         unlabelled: Whether frames without labels are left out, or show only background.
-        same_class: Masks all mark the same class, though they lie in differently named folders,
-            or hold 1 in some files and 255 in others.
+        same_class: All that is marked is one class, whatever its value, folder or name.
         out: The folder to write to. By default, `folder` itself.
 
     Returns:
@@ -81,6 +82,7 @@ def init(
         raise InputError(f"--video-pattern {video_pattern}: {error}.") from None
     lists = {"train": train, "val": val, "test": test}
     options = Options(
+        format=format,
         images=images,
         masks=masks,
         classes=Path(classes).absolute() if classes else None,
@@ -91,7 +93,7 @@ def init(
         resplit=resplit,
         videos={split: _names(given) for split, given in lists.items() if given},
     )
-    if not (masks or images) and (captions := find_captions(source)):
+    if not (format or masks or images) and (captions := find_captions(source)):
         if stills or video_pattern or unlabelled or same_class:
             raise InputError(
                 f"{captions.title} names its own videos and labels. Of the options, only --train, "

@@ -86,18 +86,19 @@ def test_the_users_splits_are_kept(tmp_path):
     [
         ({"all": 2}, [1, 1, 0]),
         ({"all": 5}, [3, 1, 1]),
-        ({"all": 6}, [2, 1, 3]),
+        ({"all": 6}, [4, 1, 1]),
+        ({"all": 9}, [6, 2, 1]),
         ({"all": 10}, [5, 2, 3]),
         ({"all": 40}, [26, 8, 6]),
         ({"train": 4, "val": 2}, [4, 2, 0]),
-        ({"train": 5, "val": 2}, [2, 2, 3]),
-        ({"train": 6, "val": 30}, [3, 30, 3]),
+        ({"train": 5, "val": 2}, [5, 2, 0]),
+        ({"train": 10, "val": 30}, [7, 30, 3]),
         ({"train": 10, "test": 4}, [8, 2, 4]),
         ({"train": 9, "val": 1, "test": 2}, [9, 1, 2]),
     ],
     ids=str,
 )
-def test_three_videos_go_to_test_wherever_the_data_allows(tmp_path, capsys, folders, expected):
+def test_three_videos_go_to_test_where_half_still_train(tmp_path, capsys, folders, expected):
     for name in folders:
         video = f"case{len(name)}0{{v}}"
         draw(tmp_path / name, f"{video}/{{n}}.png", f"{video}/{{n}}_mask.png", videos=folders[name])
@@ -135,7 +136,7 @@ def test_it_asks_for_a_pattern_and_never_splits_by_frame(tmp_path):
 def test_a_missing_mask_is_named(tmp_path):
     draw(tmp_path, "images/video{v}_{n}.png", "masks/video{v}_{n}.png")
     (tmp_path / "masks/video2_1.png").unlink()
-    with pytest.raises(InputError, match=r"video2_1\.png: has no mask"):
+    with pytest.raises(InputError, match=r"without labels \(images/video2_1\.png\)"):
         trocar.init(tmp_path)
 
 
@@ -154,7 +155,7 @@ def test_several_kinds_of_mask_and_unlabelled_folders(tmp_path):
 
 def test_folders_that_are_not_videos_are_not_taken_for_them(tmp_path):
     for kind in ("smoke", "clear"):
-        draw(tmp_path, f"images/{kind}/op{{v}}_{{n}}.png", f"masks/{kind}/op{{v}}_{{n}}.png")
+        draw(tmp_path, f"images/{kind}/A{{v}}_{{n}}.png", f"masks/{kind}/A{{v}}_{{n}}.png")
     with pytest.raises(InputError, match="give --video-pattern"):
         trocar.init(tmp_path)
 

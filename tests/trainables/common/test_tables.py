@@ -30,7 +30,7 @@ def read(tmp_path, content):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_saved_forms_read_alike(tmp_path, form):
-    assert [row.cells for row in read(tmp_path, FORMS[form])] == ROWS
+    assert [{key: row[key] for key in ROWS[0]} for row in read(tmp_path, FORMS[form])] == ROWS
 
 
 def test_rows_know_their_line(tmp_path):

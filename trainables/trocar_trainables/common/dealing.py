@@ -14,8 +14,8 @@ Shows = Mapping[str, NDArray[np.bool_]]
 
 GATE_VIDEOS = 3
 """The test videos that promotion's gate needs."""
-_FEWEST_TRAINING = 2
-"""No test videos are taken if that would leave fewer than these to train on."""
+_SPARING_THEM = 10
+"""From this many videos on, half still train once validation and the gate have theirs."""
 
 
 def default_sizes(videos: int) -> dict[str, int]:
@@ -39,12 +39,11 @@ def split_sizes(free: int, videos: int, settled: set[str]) -> dict[str, int]:
     The `settled` ones of validation and test get none.
     """
     val = 0 if "val" in settled else min(max(round(0.2 * free), 1), free)
-    test = 0 if "test" in settled else max(round(0.15 * videos), GATE_VIDEOS)
-    test = min(test, max(free // 3, GATE_VIDEOS))
-    if test and free - val - test < _FEWEST_TRAINING:
-        if free == videos:
-            return default_sizes(videos)
-        test = 0
+    test = 0
+    if "test" not in settled and free >= _SPARING_THEM:
+        test = max(min(round(0.15 * videos), free // 3), GATE_VIDEOS)
+    elif "test" not in settled and free == videos:
+        test = round(0.15 * videos)
     return {"train": free - val - test, "val": val, "test": test}
 
 

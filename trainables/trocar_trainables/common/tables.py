@@ -23,7 +23,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 @dataclass(frozen=True)
 class TableRow:
-    """A row's trimmed cells by column name. A column that the table lacks is empty."""
+    """A row's trimmed cells by column name. A wanted column that the table lacks is empty."""
 
     place: str
     """The file and line, to start a message with."""
@@ -133,13 +133,13 @@ def _named_rows(
         place = f"{path}, line {line}"
         named = dict(zip(header, cells, strict=False))
         named |= {column: " ".join(named.get(column, "").split()) for column in prose}
-        row = TableRow(place, {column: named.get(column, "") for column in columns})
+        row = TableRow(place, dict.fromkeys(columns, "") | named)
         if any(cells[len(header) :]):
             problems.append(
                 f"{place}: more cells than the header has. Put quotes around a value that "
                 "holds the separator."
             )
-        elif odd := next(filter(_CONTROL.search, row.cells.values()), None):
+        elif odd := next(filter(_CONTROL.search, (row[each] for each in columns)), None):
             problems.append(
                 f"{place}: {odd[:60]!r} holds a line break or control character. Remove it, or "
                 "look for an unclosed quote."

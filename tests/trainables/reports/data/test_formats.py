@@ -117,7 +117,7 @@ def test_init_recognises_a_table(table, cache):
     space = trocar.init(table)
     assert load_space(space).objective == ["val/source/cider"]
     figures = Reports.inspect(data_of(space), cache).figures
-    assert (figures["frames"], figures["videos"], figures["splits"]["test"]) == (32, 8, 12)
+    assert (figures["frames"], figures["videos"], figures["splits"]["test"]) == (32, 8, 4)
     assert figures["instruments"] == ["forceps", "scissors", "suction"]
     with pytest.raises(InputError, match=r"already has space\.yaml"):
         trocar.init(table)

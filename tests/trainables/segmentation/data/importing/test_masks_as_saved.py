@@ -88,9 +88,11 @@ def test_a_white_border_is_ignored_even_where_white_is_a_class(study, said, pain
 
 def test_a_class_that_is_1_in_some_masks_and_255_in_others(study):
     made = study.lay_out(shots(), paint=lambda s: s.white if s.video < 3 else s.white // 255)
-    with pytest.raises(InputError, match=r"only 0 and 1.*only 0 and 255.*--same-class"):
+    with pytest.raises(InputError, match=r"hold 0, 1, 255.*--same-class"):
         study.init()
-    assert_reads(study.init(same_class=True), [numbered(shot.white) for shot in made])
+    assert_reads(
+        study.init(same_class=True), [np.where(s.labels, "foreground", "class 0") for s in made]
+    )
 
 
 def test_a_white_background_is_no_border(study):

@@ -106,11 +106,12 @@ def test_a_link_beside_its_own_folder_is_no_second_kind_of_mask(study):
 def test_frames_without_masks_need_a_decision(study):
     study.lay_out(shots(frames=3))
     (study.root / "masks/video2_1.png").unlink()
-    with pytest.raises(InputError, match=r"video2_1\.png: has no mask.*--unlabelled skip"):
+    with pytest.raises(InputError, match=r"labels \(images/video2_1\.png\).*--unlabelled skip"):
         study.init()
     assert len(study.init(unlabelled="skip").samples) == 11
     dataset = study.init(unlabelled="background", out=study.root / "again")
-    assert dataset.samples[4][1].pixels == [40 * 32, 0, 0, 0]
+    pixels = {frame.image.name: facts.pixels for frame, facts in dataset.samples}
+    assert pixels["video2_1.png"] == [40 * 32, 0, 0, 0]
 
 
 def test_names_that_look_like_formulas_stay_text(study):

@@ -1,5 +1,1 @@
-"""One reader for each format of data.
-
-Training reads `manifest`, `cadis` and `synthetic`. Each other module recognises one layout for
-`trocar init`, which turns it into a manifest. `shared.reading` defines their interface.
-"""
+"""The formats that training reads. `trocar init` turns every other layout into a manifest."""

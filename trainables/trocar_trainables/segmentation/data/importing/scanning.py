@@ -1,36 +1,29 @@
-"""Looking through all mask files for their values, and for the traces that tools leave in them."""
+"""Looking through mask files for their values, and for the traces that tools leave in them."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
+from scipy.ndimage import maximum_filter, minimum_filter
 
 from trocar_trainables.common.images import open_image
 from trocar_trainables.errors import InputError
-from trocar_trainables.segmentation.data.formats.shared.black_and_white import (
-    are_black_and_white,
-    find_border,
-    may_be_blurred,
-    thresholded,
-)
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder
-from trocar_trainables.segmentation.data.masks import (
-    WHITE,
-    MaskValues,
-    StoredMask,
-    is_jpeg,
-    open_mask,
-)
+from trocar_trainables.segmentation.data import masks
+from trocar_trainables.segmentation.data.masks import WHITE, MaskValues, StoredMask
 from trocar_trainables.segmentation.data.survey import merge_alike
 from trocar_trainables.support.progress import progress
 
 Opener = Callable[[Path], StoredMask]
 
-MOST_VALUES = 256
-_MANY_SPECKS = 8
+_MOST_VALUES = 256
+_NOISE = 12
+"""How far from black or white compression moves the level of a wide area, at most."""
+_EVEN = 32
+"""The most that the levels within a few pixels of one class differ after compression."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,90 +31,92 @@ class Scan:
     """What one mask holds."""
 
     values: MaskValues
-    white: int | None = None
-    """The position of white, or of the id 255, among the values."""
-    white_inside: bool = False
-    """Whether any white pixel is off the outermost rows and columns."""
-    white_edge: bool = False
-    """Whether those rows and columns are all white."""
-    thin_edge: bool = False
-    """Whether that white edge is one pixel wide anywhere."""
-    speckled: bool = False
-    """Whether many values occur only as specks, as after compression or smooth scaling."""
+    white_inside: bool
+    """Whether any pixel off the outermost rows and columns is white, or has the id 255."""
+    border: tuple[bool, bool]
+    """See `find_border`."""
 
 
-class _BlurredError(Exception):
-    """A mask may be black and white under noise, which only all masks together can show."""
-
-
-def scan_masks(folder: Folder, files: Sequence[Path]) -> tuple[list[Scan], Opener]:
+def scan_masks(files: Sequence[Path]) -> tuple[list[Scan], Opener]:
     """Scan every mask. Also returns how they were opened, which is `open_mask` if as they are."""
-    opener: Opener = open_mask
-    try:
-        scans = _scan_all(files, _open_if_sharp)
-    except _BlurredError:
-        if are_black_and_white(_images(files)):
-            opener = thresholded
-            folder.notes.append(
-                "The masks are black and white, with noise from JPEG compression or scaling. "
-                "Levels from 128 up are taken as white, and the others as black."
-            )
-        return _scan_all(files, opener), opener
-    if not folder.options.classes and (examples := _ones_and_whites(files, scans)):
-        if not folder.options.same_class:
-            raise InputError(
-                f"some masks hold only 0 and 1, such as {examples[0]}, and others only 0 and 255, "
-                f"such as {examples[1]}. If both mark the same class, give --same-class. "
-                "Otherwise list the classes with --classes FILE; 255 is ignored if it is not there."
-            )
-        return _scan_all(files, _open_as_white), _open_as_white
-    return scans, opener
-
-
-def _ones_and_whites(files: Sequence[Path], scans: Sequence[Scan]) -> list[Path]:
-    """A mask of 0 and 1, and one of 0 and 255, if all masks are of these two kinds."""
-    examples = {}
-    for file, scan in zip(files, scans, strict=True):
-        marks = tuple(each for each in scan.values.ids or scan.values.colors if each != "0")
-        if marks != ("255",) or scan.white_inside:
-            examples[marks] = file
-    examples.pop((), None)
-    return [examples["1",], examples["255",]] if set(examples) == {("1",), ("255",)} else []
-
-
-def _open_as_white(file: Path) -> StoredMask:
-    mask = open_mask(file)
-    levels = np.array([0 if each == "0" else 255 for each in mask.values.ids], np.uint8)
-    return open_mask(file, Image.fromarray(levels.take(mask.places)))
-
-
-def _images(files: Sequence[Path]) -> Iterator[Image.Image]:
-    return map(open_image, progress(files, "Looking for black-and-white masks"))
-
-
-def _open_if_sharp(file: Path) -> StoredMask:
-    image = open_image(file)
-    if is_jpeg(image) or may_be_blurred((mask := open_mask(file, image)).values):
-        raise _BlurredError
-    return mask
-
-
-def _scan_all(files: Sequence[Path], opener: Opener) -> list[Scan]:
     shared = functools.cache(lambda scan: scan)  # Most scans are equal, so keep one of each.
-    scans = []
+    # Only all masks together can show that they are black and white under noise.
+    are_blurred = functools.cache(lambda: _are_black_and_white(files))
+    scans: list[Scan] = []
     problems: list[str] = []
     for file in progress(files, "Reading masks"):
         try:
-            mask = opener(file)
+            mask = (
+                None if masks.is_jpeg(image := open_image(file)) else masks.open_mask(file, image)
+            )
+            if (not mask or _may_be_blurred(mask.values)) and are_blurred():
+                restored = map(_thresholded, progress(files, "Restoring masks"))
+                return [shared(_scan(each)) for each in restored], _thresholded
+            scans.append(shared(_scan(mask or masks.open_mask(file, image))))
         except InputError as error:
             problems += error.problems
-            continue
-        if len(mask.values.ids or mask.values.colors) > MOST_VALUES:
-            raise too_many_values(file)
-        scans.append(shared(_scan(mask)))
     if problems:
         raise InputError(*merge_alike(problems))
-    return scans
+    return scans, masks.open_mask
+
+
+def open_restored(path: Path) -> StoredMask:
+    """Open a mask that is known to show one class, and undo any blurring."""
+    image = open_image(path)
+    if not masks.is_jpeg(image) and not _may_be_blurred(
+        (mask := masks.open_mask(path, image)).values
+    ):
+        return mask
+    if masks.is_jpeg(image) and 2 * _NOISE < np.asarray(image.convert("L")).max() < 128:
+        raise InputError(f"{path}: a JPEG mask that is not black and white. Export it as PNG.")
+    return _thresholded(path)
+
+
+def find_border(white: NDArray[np.bool_]) -> tuple[bool, bool]:
+    """Whether a mask's outermost pixels are all white, and if so only one deep anywhere."""
+    outer, inner = (
+        each.size > 0 and bool(each[[0, -1]].all() and each[:, [0, -1]].all())
+        for each in (white, white[1:-1, 1:-1])
+    )
+    return outer, outer and not inner
+
+
+def _thresholded(path: Path) -> StoredMask:
+    levels = np.asarray(open_image(path).convert("L"))
+    return masks.open_mask(path, Image.fromarray(np.where(levels < 128, 0, 255).astype(np.uint8)))
+
+
+def _may_be_blurred(values: MaskValues) -> bool:
+    """Whether a lossless mask has the levels just below white that blurring leaves."""
+    darkest = (min(bytes.fromhex(color[1:])) for color in values.colors)
+    return len(values.colors) > 3 and any(255 - _EVEN < level < 255 for level in darkest)
+
+
+def _are_black_and_white(files: Iterable[Path]) -> bool:
+    """Noise changes from pixel to pixel. An even area of another level is a third class."""
+    dark = bright = other = between = 0
+    for image in map(open_image, files):
+        levels = np.asarray(image.convert("L"))
+        bright += int((levels >= 128).sum())
+        dark += int((levels < 128).sum())
+        between += int(((levels >= _EVEN) & (levels <= 255 - _EVEN)).sum())
+        low, high = minimum_filter(levels, 3), maximum_filter(levels, 3)
+        other += int(((low >= _NOISE) & (high <= 255 - _NOISE) & (high - low <= _EVEN)).sum())
+        # Ids such as 1 and 2 are as dark as noise, but exactly even. Black itself may have moved.
+        exact = np.bincount(low[low == high], minlength=256)
+        other += sum(int(end.sum() - max(end)) for end in (exact[:_NOISE], exact[-_NOISE:]))
+        if image.mode != "L":
+            other += int((np.asarray(image.convert("HSV"))[..., 1:].min(axis=2) > 2 * _EVEN).sum())
+    return other < 0.02 * min(dark, bright) and between < 0.2 * (dark + bright)
+
+
+def _scan(mask: StoredMask) -> Scan:
+    values = mask.values
+    own, white = (values.colors, WHITE) if WHITE in values.colors else (values.ids, "255")
+    is_white = mask.places == own.index(white) if white in own else np.zeros((1, 1), np.bool_)
+    if len(values.ids or values.colors) > _MOST_VALUES:
+        raise too_many_values(mask.path)
+    return Scan(values, bool(is_white[1:-1, 1:-1].any()), find_border(is_white))
 
 
 def too_many_values(file: Path) -> InputError:
@@ -131,30 +126,3 @@ def too_many_values(file: Path) -> InputError:
         "the masks, say which are with --masks GLOB. If each value is a class, list them all "
         "with --classes FILE."
     )
-
-
-def _scan(mask: StoredMask) -> Scan:
-    values, places, speckled = mask.values, mask.places, _is_speckled(mask)
-    if WHITE in values.colors:
-        white = values.colors.index(WHITE)
-    elif "255" in values.ids:
-        white = values.ids.index("255")
-    else:
-        return Scan(values, speckled=speckled)
-    is_white = places == white
-    inside = bool(is_white[1:-1, 1:-1].any())
-    return Scan(values, white, inside, *find_border(is_white), speckled)
-
-
-def _is_speckled(mask: StoredMask) -> bool:
-    count, places = len(mask.values.ids or mask.values.colors), mask.places
-    # Small consecutive ids are classes, however thin.
-    if count <= _MANY_SPECKS or (
-        mask.values.ids and int(mask.values.ids[-1 - ("255" in mask.values.ids)]) < 40
-    ):
-        return False
-    corner = places[1:, 1:]
-    even = (corner == places[:-1, 1:]) & (corner == places[1:, :-1]) & (corner == places[:-1, :-1])
-    pixels, solid = (np.bincount(each.ravel(), minlength=count) for each in (places, corner[even]))
-    specks = solid < 0.1 * pixels
-    return bool(specks.sum() >= _MANY_SPECKS and pixels[specks].sum() < pixels.sum() / 2)

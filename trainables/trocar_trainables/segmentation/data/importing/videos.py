@@ -1,101 +1,107 @@
-"""Finding the video that each frame is from, so that no video is divided between splits."""
+"""Finding the video that each frame is from, so that no operation is divided between splits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder
-from trocar_trainables.segmentation.data.formats.shared.names import (
-    FRAME_WORDS,
-    named_splits,
-    shared_depth,
-    video_in,
-    words,
-)
-from trocar_trainables.segmentation.data.formats.shared.reading import Entry
+from trocar_trainables.segmentation.data.importing import naming
+from trocar_trainables.segmentation.data.importing.folder import Entry, Folder
 from trocar_trainables.support.wording import counted
 
-_NAMED = re.compile(r"(?i)(?<![a-z])((?:video|vid|seq|sequence|case|patient|surgery)[ _-]?\d+)")
+_PERSON = "patient|pat|pt|subject|case|surgery|operation|procedure|op"
+_RECORDING = "video|vid|sequence|seq|recording"
+NAMED = re.compile(rf"(?i)(?<![a-z])(?:{_PERSON}|{_RECORDING})[ _-]?\d+")
+PERSON = re.compile(rf"(?i)(?<![a-z])(?:{_PERSON})[ _-]?\d+")
 _ROBOFLOW_HASH = re.compile(r"(_[A-Za-z]{3,4})?\.rf\.\w+$")
 """What Roboflow adds to a name. The augmented copies of a frame differ only in this."""
-_ROBOFLOW_VIDEO = re.compile(r"(?i)([^/]+)_(?:mp4|mov|avi|mkv|webm)-(?:t-)?\d+")
+_ROBOFLOW_VIDEO = re.compile(r"(?i)[^/]+(?=_(?:mp4|mov|avi|mkv|webm)-(?:t-)?\d+)")
+_PART = re.compile(r"(?i)[ _-]+(part|clip|segment|chunk)[ _-]?\d+$")
+_TO_FIRST_NUMBER, _BEFORE_LAST_NUMBER = re.compile(r"\D*\d+"), re.compile(r".*\D(?=\d)")
+_REMEDY = (
+    "Frames of one video or patient must stay in one split, so give --video-pattern, a regular "
+    "expression whose group names that: '([^/_]+)_[^/]*$' takes a file's name up to its first "
+    "underscore. If no two frames are from one video or patient, give --stills."
+)
+
+Grouping = list[str]
+"""A name for each frame."""
 
 
-def name_videos(folder: Folder, entries: Sequence[Entry]) -> None:
-    """Fill in each entry's video. Raises `InputError` if the names do not tell."""
-    paths = [
-        e.name.with_name(_ROBOFLOW_HASH.sub("", e.name.stem) + e.name.suffix)
-        if ".rf." in e.name.name
-        else e.name
-        for e in entries
-    ]
+def name_videos(folder: Folder, entries: Sequence[Entry], frames: int) -> None:
+    """Fill in each entry's video. `frames` counts those without labels too."""
+    paths = [e.name.with_stem(_ROBOFLOW_HASH.sub("", e.name.stem)) for e in entries]
     if pattern := folder.options.video_pattern:
-        videos = _by_pattern(paths, pattern)
+        videos = [naming.video_in(path, pattern) for path in paths]
+        if not all(videos):
+            raise InputError(f"--video-pattern {pattern} does not match {paths[videos.index('')]}.")
+        if not 1 < len(set(videos)) < frames:
+            found = f"{counted(len(set(videos)), 'video')} in {counted(frames, 'frame')}"
+            raise InputError(f"--video-pattern {pattern} finds {found}. {_REMEDY}")
     elif folder.options.stills:
         # Without its folder, so that Roboflow's copies of a frame stay together.
-        videos = [
-            path.stem if path != entry.name else path.with_suffix("").as_posix()
-            for path, entry in zip(paths, entries, strict=True)
-        ]
-        if _are_videos(named := _by_name(paths, _NAMED)):
-            folder.notes.append(
-                f"The frames' names suggest videos, such as {named[0]}. If they are, --stills "
-                "puts similar frames into different splits, and the scores will be too high."
-            )
+        pairs = zip(paths, entries, strict=True)
+        videos = [p.stem if p != e.name else p.with_suffix("").as_posix() for p, e in pairs]
     else:
-        videos = _guess(paths, [entry.video for entry in entries])
+        videos = _settled(paths, [entry.video for entry in entries], frames)
     for entry, video in zip(entries, videos, strict=True):
         entry.video = video
 
 
-def _guess(paths: Sequence[Path], declared: list[str]) -> list[str]:
-    for videos in (_by_name(paths, _NAMED), declared, _by_name(paths, _ROBOFLOW_VIDEO)):
-        if _are_videos(videos):
-            return videos
-    if _are_videos(videos := _by_folder(paths)):
-        return videos
-    raise InputError(
-        f"cannot tell which video each frame is from, such as {paths[0]} and {paths[-1]}. Frames "
-        "of one video must stay in one split, so give --video-pattern, a regular expression whose "
-        "group names the video: '([^/_]+)_[^/]*$' takes a file's name up to its first underscore. "
-        "If no two frames are from one video or patient, give --stills."
-    )
+def _settled(paths: Sequence[Path], declared: Grouping, frames: int) -> Grouping:
+    """What the files declare, else a name such as `video01`, else a numbered folder."""
 
+    def usable(*groupings: Grouping) -> Iterator[Grouping]:
+        return (g for g in groupings if all(g) and 1 < len(set(g)) < frames + (g is declared))
 
-def _are_videos(videos: Sequence[str]) -> bool:
-    """Whether these group all the frames, into more than one group and fewer than one each."""
-    return all(videos) and 1 < len(set(videos)) < len(videos)
-
-
-def _by_name(paths: Sequence[Path], pattern: re.Pattern[str]) -> list[str]:
-    found = (pattern.search(path.as_posix()) for path in paths)
-    return [each[1].lower() if each else "" for each in found]
-
-
-def _by_pattern(paths: Sequence[Path], pattern: str) -> list[str]:
-    videos = [video_in(path, pattern) for path in paths]
-    if not all(videos):
-        raise InputError(f"--video-pattern {pattern} does not match {paths[videos.index('')]}.")
-    if not _are_videos(videos):
+    stems, folders = [path.stem for path in paths], _first_folders(paths)
+    texts = [f"{video}/{path.as_posix()}" for video, path in zip(declared, paths, strict=True)]
+    people, named = _found(PERSON, texts), _found(NAMED, texts)
+    in_names = [_found(NAMED, stems), _found(_ROBOFLOW_VIDEO, stems)]
+    numbered = [name if re.search(r"\d", name) else "" for name in folders]
+    own = ["" if naming.DELIVERY.search(name) else name for name in numbered]
+    sources = [declared] if all(declared) else [people, named, *in_names, own]
+    if not (first := next(usable(*sources), None)):
+        examples = f"{paths[0]} and {paths[-1]}"
+        raise InputError(f"cannot tell the video of frames such as {examples}. {_REMEDY}")
+    wider = usable(people, named, [_PART.sub("", video) for video in first])
+    chosen = min([first, *(g for g in wider if _nests(first, g))], key=lambda g: len(set(g)))
+    if first is declared:
+        return chosen
+    # Another grouping is a rival if it joins videos, or if it cuts across those of one split.
+    prefixes = _found(_BEFORE_LAST_NUMBER, stems)
+    cut = [_found(cut, chosen) for cut in (_TO_FIRST_NUMBER, _BEFORE_LAST_NUMBER) if first is own]
+    rivals = [g for g in usable(own, prefixes, *cut) if _nests(chosen, g) and not _nests(g, chosen)]
+    videos = list(zip(chosen, naming.folder_splits(paths), strict=True))
+    # Folders without numbers count if they hold different frames under one name.
+    places = folders if not _nests(list(zip(videos, stems, strict=True)), folders) else numbered
+    across = usable(places, *([] if first is people else in_names))
+    rivals += [g for g in across if not (_nests(videos, g) or _nests(g, chosen))]
+    rivals += [g for g in usable(prefixes) if first is own and not _nests(chosen, g)]
+    if rivals:
         raise InputError(
-            f"--video-pattern {pattern} finds {counted(len(set(videos)), 'video')} in "
-            f"{counted(len(videos), 'frame')}. Its group must match what the frames of one video "
-            "share, and differ between videos. For frames from no video, give --stills instead."
+            f"the names and the folders group the frames in two ways: {paths[0]} may be from the "
+            f"video {chosen[0]!r} or {rivals[0][0]!r}. {_REMEDY}"
         )
-    return videos
+    return chosen
 
 
-def _by_folder(paths: Sequence[Path]) -> list[str]:
-    """The first folder in which paths differ, if it is numbered: `smoke/` is hardly a video."""
-    folders = [
-        [
-            part
-            for part in path.parts[:-1]
-            if not (named_splits(part) or FRAME_WORDS.issuperset(words(part)))
-        ]
-        for path in paths
-    ]
-    shared = shared_depth(folders)
-    names = ("".join(parts[shared : shared + 1]) for parts in folders)
-    return [name if re.search(r"\d", name) else "" for name in names]
+def _found(pattern: re.Pattern[str], texts: Sequence[str]) -> Grouping:
+    """The first match in each text. `Video_01` and `video1` get the spelling that comes first."""
+    spelt: dict[str, str] = {}
+    found = (match[0].lower() if (match := pattern.search(text)) else "" for text in texts)
+    return [spelt.setdefault(re.sub(r"(?<=[a-z])[ _-]?0*(?=\d)", "", e), e) for e in found]
+
+
+def _nests(inner: Sequence[object], outer: Grouping) -> bool:
+    """Whether each of the inner groups lies within one of the outer."""
+    return len(set(zip(inner, outer, strict=True))) == len(set(inner))
+
+
+def _first_folders(paths: Sequence[Path]) -> Grouping:
+    """The first folder in which the paths differ, apart from those of splits."""
+    places = {path.parent for path in paths}
+    kept = {place: list(filterfalse(naming.is_plain, place.parts)) for place in places}
+    shared = naming.shared_depth(kept.values())
+    return ["".join(kept[path.parent][shared : shared + 1]) for path in paths]

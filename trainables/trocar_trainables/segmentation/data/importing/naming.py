@@ -1,9 +1,9 @@
 """What the words in a path say about a file: whether it is a mask, and its split and video."""
 
 import functools
+import os
 import re
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 from pathlib import Path
 
 from trocar_trainables.segmentation.data.formats.manifest import SPLIT_NAMES
@@ -14,6 +14,11 @@ MASK_WORDS = frozenset(
 )
 FRAME_WORDS = frozenset("image img frame rgb raw left ground jpegimage".split())  # noqa: SIM905
 ROLE_WORDS = MASK_WORDS | FRAME_WORDS
+DELIVERY = re.compile(
+    r"(?i)(?<![a-z])(cent(er|re)|hospital|site|clinic|batch|part|(data|sub)?set|ds|fold|release"
+    r"|round|delivery|export|chunk|annotator|cam(era)?)(?![a-z])"
+)
+"""Words of folders that say how frames were delivered, and so name neither a video nor a class."""
 
 _JOINED = re.compile(f"({'|'.join(SPLIT_NAMES)})({'|'.join(sorted(ROLE_WORDS))})s?")
 """A split and a role without a gap, as in CamVid's `trainannot`."""
@@ -46,6 +51,11 @@ def named_splits(name: str) -> list[str]:
     return list(dict.fromkeys(SPLIT_NAMES[word] for word in words(name) if word in SPLIT_NAMES))
 
 
+def is_plain(name: str) -> bool:
+    """Whether a folder's name tells only its split or role, as `train` and `left_frames` do."""
+    return bool(named_splits(name)) or ROLE_WORDS.issuperset(words(name))
+
+
 def folder_splits(paths: Sequence[Path]) -> list[str]:
     """The split that each path's folders name, or "". Folders that all paths share do not count."""
     shared = shared_depth({path.parts[:-1] for path in paths})
@@ -65,4 +75,4 @@ def video_in(path: Path, pattern: str) -> str:
 
 def shared_depth(paths: Iterable[Sequence[str]]) -> int:
     """How many leading folders all the paths have in common."""
-    return len(list(takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))))
+    return len(os.path.commonprefix([tuple(each) for each in paths]))  # noqa: RUF071

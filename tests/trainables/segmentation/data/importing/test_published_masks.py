@@ -1,5 +1,6 @@
 """The layouts of mask files that tools and public data sets use."""
 
+import csv
 import re
 
 import numpy as np
@@ -66,7 +67,7 @@ def test_nnunet(study, labels):
     assert_reads(dataset, made)
     assert (ids_of(dataset), dataset.videos("test")) == (NUMBERED, ["video9"])
     study.save("D1/imagesTr/video1_0_0001.png", made[0].rgb)
-    with pytest.raises(InputError, match=r"channels of one frame.*--images"):
+    with pytest.raises(InputError, match=r"video1_0_0000.png, .*video1_0_0001.png.*--images"):
         study.init()
     assert_reads(study.init(images="*_0000.*"), made)
 
@@ -87,13 +88,16 @@ def test_roboflows_masks_keep_the_copies_of_a_still_together(study):
     }
 
 
-def test_cholecseg8k(study, said):
+@pytest.mark.parametrize("blank", [False, True])
+def test_cholecseg8k(study, said, blank):
     made, expected = shots(), []
     names = np.array(["black background", "abdominal wall", "fat", "liver ligament", None], object)
     for shot in made:
         labels = np.pad(shot.labels[1:-1, 1:-1], 1, constant_values=4)
         greys = np.array([50, 11, 12, 5, 255], np.uint8)[labels]
         greys[1, 1], labels[1, 1] = 0, 4
+        if blank and shot is made[0]:  # Its black must not be taken for the class with id 0.
+            greys[:], labels[:] = 0, 4
         stem = f"video0{shot.video}/video0{shot.video}_00080/frame_{shot.number}_endo"
         study.save(f"{stem}.png", shot.rgb)
         study.save(f"{stem}_watershed_mask.png", np.dstack([greys] * 3))
@@ -127,7 +131,11 @@ def test_endovis_2017_joins_left_and_right_and_keeps_its_test_set(study, said):
     names = np.array(["background", "Prograsp Forceps", "Prograsp Forceps", "Bipolar Forceps"])
     assert_reads(dataset, [names[shot.labels] for shot in made])
     assert dataset.videos("test") == ["test/instrument_dataset_1"]
-    assert "continue the training recordings" in said()
+    rows = csv.DictReader((study.root / "frames.csv").read_text().splitlines())
+    continued = {row["video"]: row["continues"] for row in rows if row["continues"]}
+    assert continued == {"test/instrument_dataset_1": "instrument_dataset_1"}
+    assert "continue a training video" in said()
+    assert len(videos_of(study.init(resplit=True, out=study.root / "again"))["train"]) == 2
 
 
 def test_endovis_2018_has_other_recordings_under_the_same_names(study):

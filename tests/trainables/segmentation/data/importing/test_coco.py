@@ -121,9 +121,9 @@ def test_overlaps_boxes_and_frames_without_shapes(study, said):
     first, bare = np.full((2, HEIGHT, WIDTH), "background", object)
     first[:20, :20], first[4:8, 4:8], first[15:25, 15:25] = "liver", "hook", "fat"
     first[:5, 30:35] = None
-    assert_reads(study.init(), [first, bare, *made[3:]])
+    assert_reads(study.init(unlabelled="background"), [first, bare, *made[3:]])
     told = said()
-    for part in ("only boxes: gauze", "overlap", "Took 1 frame without labels", "no outlines"):
+    for part in ("lines: gauze", "Kept 1 frame without labels", "lines: images/video1_1.png"):
         assert part in told
     assert_reads(study.init(unlabelled="skip", out=study.root / "again"), [first, *made[3:]])
 
@@ -207,4 +207,5 @@ def test_endoscapes_as_coco_and_as_voc_gives_the_manifests_pixels(study, referen
     root = study.root
     expected = load_dataset(SegmentationData(root=root / "own", ignore=[7, 255]), tmp_path / "c")
     for study.root in (root / "coco", root / "voc"):
-        assert contents(study.init(video_pattern=r"(\d+)_")) == contents(expected)
+        found = study.init(video_pattern=r"(\d+)_", unlabelled="background")
+        assert contents(found) == contents(expected)

@@ -3,11 +3,11 @@ import pytest
 
 from tests.trainables.segmentation.data.studies import COLORS, NAMES, assert_reads, ids_of, shots
 from trocar import InputError
-from trocar_trainables.segmentation.data.formats.shared.class_lists import find_class_lists
-from trocar_trainables.segmentation.data.formats.shared.folder import Folder, Options
+from trocar_trainables.segmentation.data.importing.class_lists import find_class_lists
+from trocar_trainables.segmentation.data.importing.folder import Folder, Options
 
 IDS = [("wall", 4, ""), ("L-hook 2", 9, "")]
-COLORED = [("wall", 0, "#0a0b0c"), ("L-hook 2", 1, "#ff0000")]
+COLORED = [("wall", None, "#0a0b0c"), ("L-hook 2", None, "#ff0000")]
 BOTH = [("wall", 4, "#0a0b0c"), ("L-hook 2", 9, "#ff0000")]
 
 
@@ -26,18 +26,18 @@ BOTH = [("wall", 4, "#0a0b0c"), ("L-hook 2", 9, "#ff0000")]
         (
             "label_colors.txt",
             "10 11 12\twall\n255 0 0\tL-hook",
-            [COLORED[0], ("L-hook", 1, "#ff0000")],
+            [COLORED[0], ("L-hook", None, "#ff0000")],
         ),
         ("labelmap.txt", "# x\nwall:10,11,12::\nL-hook 2:255,0,0:tip,shaft:", COLORED),
-        ("seg_label_map.txt", "wall\n\nL-hook 2\n", [("wall", 0, ""), ("L-hook 2", 1, "")]),
+        ("seg_label_map.txt", "wall\n\nL-hook 2\n", [("wall", None, ""), ("L-hook 2", None, "")]),
         ("classes.txt", "4: wall\n9: L-hook 2", IDS),
-        ("classes.txt", "tool 1\ntool 2", [("tool 1", 0, ""), ("tool 2", 1, "")]),
+        ("classes.txt", "tool 1\ntool 2", [("tool 1", None, ""), ("tool 2", None, "")]),
     ],
 )
 def test_forms(study, name, content, expected):
     study.save(name, content)
-    [found] = find_class_lists(Folder(study.root, Options()))
-    assert [(each.name, each.id, each.color) for each in found.labels] == expected
+    [found] = find_class_lists(Folder(study.root, Options())).values()
+    assert [(each.name, each.id, each.color) for each in found] == expected
 
 
 @pytest.mark.parametrize(
@@ -96,9 +96,9 @@ def test_a_list_of_something_else_is_not_used(study, said):
     study.save("labels.csv", "frame,phase\na,1\n")
     assert study.init().names == [f"class {number}" for number in range(4)]
     told = said()
-    assert "its names are not used" in told
+    assert "none of the masks' values: labels.json" in told
     assert "Did not use labels.csv" in told
-    with pytest.raises(InputError, match=r"--classes .* lacks most"):
+    with pytest.raises(InputError, match=r"--classes .* lacks the masks"):
         study.init(classes=study.root / "labels.json", out=study.root / "b")
     own = study.save("../mine.txt", "\n".join(NAMES))
     assert_reads(study.init(classes=own, out=study.root / "b"), made)

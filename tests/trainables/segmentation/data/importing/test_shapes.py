@@ -26,14 +26,10 @@ def labelme(shot, **changes):
     shapes = [
         {
             "label": NAMES[label],
-            "points": np.reshape(outline(left, top, right - 1, bottom - 1), (4, 2)).tolist()[
-                ::step
-            ],
-            "shape_type": kind,
+            "points": np.reshape(outline(left, top, right - 1, bottom - 1), (4, 2)).tolist(),
+            "shape_type": "polygon",
         }
-        for (label, left, top, right, bottom), kind, step in zip(
-            shot.boxes, ("polygon", "rectangle"), (1, 2), strict=True
-        )
+        for label, left, top, right, bottom in shot.boxes
     ]
     return {"shapes": shapes, "imagePath": f"..\\frames\\{shot.name}.png"} | changes
 
@@ -51,7 +47,7 @@ def test_labelme_finds_frames_elsewhere_or_inside_its_files(study, said):
     assert ids_of(dataset) == {"_background_": 0, "fat": 1, "liver": 2, "hook": 3}
     assert_reads(dataset, [np.where(s.labels, s.names, "_background_") for s in made[1:]])
     assert np.array_equal(dataset.read_frame(dataset.samples[1][0]), made[2].rgb)
-    assert "Left out 1 image in frames, such as frames/video1_0.png" in said()
+    assert "Left out 1 frame without labels (frames/video1_0.png)" in said()
 
 
 def test_labelmes_other_shapes(study, said):
@@ -80,7 +76,7 @@ def test_labelmes_other_shapes(study, said):
     ]
     assert set(first[30:, 30:].ravel()) == {None}
     assert set(second.ravel()) == {"background"}
-    assert "Left out points and lines" in said()
+    assert "only boxes or lines: tip" in said()
 
 
 @pytest.mark.parametrize("list_name", ["label_names.txt", "info.yaml"])
@@ -98,7 +94,7 @@ def test_labelmes_exported_ids_are_matched_by_name(study, list_name):
     assert_reads(dataset, made)
     assert sorted(ids_of(dataset).values()) == [0, 1, 2, 3]
     last.unlink()
-    with pytest.raises(InputError, match=r"no label_names\.txt lies beside out/video4_1_json"):
+    with pytest.raises(InputError, match=r"No label_names\.txt lies beside out/video4_1_json"):
         study.init()
 
 
@@ -155,7 +151,7 @@ def test_yolo_polygons(study):
         )
         last = study.save(f"{split}/labels/{shot.name}.txt", "\n".join(lines))
     study.save("data.yaml", "train: ../train/images\nnc: 3\nnames: ['liver', hook, fat]\n")
-    dataset = study.init(out=study.root.parent / "work")
+    dataset = study.init(format="yolo", out=study.root.parent / "work")
     assert_reads(dataset, made)
     assert ids_of(dataset) == {"liver": 0, "hook": 1, "fat": 2, "background": 3}
     assert videos_of(dataset)["val"] == ["video2"]

@@ -1,0 +1,149 @@
+"""Which class each value in mask files stands for."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from trocar_trainables.errors import InputError
+from trocar_trainables.segmentation.data import masks
+from trocar_trainables.segmentation.data.importing.class_lists import by_place
+from trocar_trainables.segmentation.data.importing.class_table import BACKGROUND, UNLABELLED, Label
+from trocar_trainables.segmentation.data.importing.folder import Folder
+from trocar_trainables.segmentation.data.importing.naming import words
+from trocar_trainables.segmentation.data.importing.scanning import Scan, too_many_values
+from trocar_trainables.segmentation.data.listing import IGNORED, folded, is_background
+from trocar_trainables.segmentation.data.masks import BLACK, VOC_VOID, WHITE, MaskValues
+from trocar_trainables.support.wording import some
+
+Meaning = dict[str, Label]
+"""The class of each id, in decimal, and of each colour."""
+Found = dict[MaskValues, tuple[Label | None, ...]]
+"""The class of each value of each mask. None for a value that a list lacks."""
+
+_MOST_UNNAMED, _SMALL_IDS = 12, 40
+"""More values than the first in one mask are taken for classes only if they are small ids."""
+_PLAIN = {"0", BLACK, "255", WHITE}
+
+
+def find_meaning(
+    folder: Folder, scans: Mapping[Path, Scan], lists: Mapping[Path, Sequence[Label]]
+) -> tuple[list[Label], Found]:
+    """The classes of some masks, by the list that fits them best or else one for each value."""
+    held = Counter(scan.values for scan in scans.values())
+    ways = [
+        (is_declared, -sum(None in each for each in found.values()), path, meaning, found)
+        for path, labels in lists.items()
+        for is_declared, meaning in _meanings(folder, path, labels, held)
+        if (found := _read(held, meaning))
+    ]
+    top = max((way[:2] for way in ways), default=None)
+    best = [way[2:] for way in ways if way[:2] == top]
+    names = [[e and folded(e.name) for own in found.values() for e in own] for *_, found in best]
+    if any(each != names[0] for each in names):
+        raise InputError(
+            f"{folder.root}: {some(dict.fromkeys(path for path, *_ in best))} can name the values "
+            f"of {next(iter(scans))} in more than one way. Give --classes FILE, with a line such "
+            "as `1 liver` for each value. In a list of names only, put `background` first."
+        )
+    if best:
+        folder.remarks["Took the classes from"] += [path for path, *_ in best]
+        return [label for _, meaning, _ in best for label in meaning.values()], best[0][2]
+    if folder.options.classes:
+        raise InputError(f"--classes {folder.options.classes} lacks the masks' values. Add them.")
+    folder.remarks["Did not use lists that have none of the masks' values"] += lists
+    meaning = _unnamed(folder, scans)
+    return list(meaning.values()), _read(held, meaning)
+
+
+def _read(held: Mapping[MaskValues, int], meaning: Meaning) -> Found:
+    """Grey levels and palettes can hold ids or colours, which is decided as training does."""
+    order = {label: IGNORED if label.is_ignored else n for n, label in enumerate(meaning.values())}
+    labels = {value: order[label] for value, label in meaning.items()}
+    usual = masks.usual_readings(held, labels)
+    return {values: tuple(map(meaning.get, values.read(labels, usual))) for values in held}
+
+
+def _meanings(
+    folder: Folder, path: Path, labels: Sequence[Label], held: Collection[MaskValues]
+) -> list[tuple[bool, Meaning]]:
+    """The ways in which a list can fit the masks, and whether the list declares each."""
+    values = {value for each in held for own in each.readings().values() for value in own}
+    declared: Meaning = {}
+    for label, key in itertools.product(labels, ("id", "color")):
+        value = str(getattr(label, key))
+        if value not in ("None", "") and declared.setdefault(value, label).name != label.name:
+            raise folder.fault(path, f"{value} stands for two classes. Give each its own.")
+    things = [label for label in labels if label.is_thing]
+    is_black_and_white = {color for each in held for color in each.colors} == {BLACK, WHITE}
+    if is_black_and_white and len(things) == 1 and things[0].color != BLACK:
+        return [(True, _completed({WHITE: things[0]}, labels))]
+    marks = (values - _PLAIN) or values
+    if not marks.isdisjoint(declared):
+        return [(True, _completed(declared, labels))]
+    if any(label.id is not None for label in labels):
+        return []
+    # A name's place is its value only where the list declares none that the masks hold.
+    from_zero = any(is_background(each.name) or each.color == BLACK for each in labels)
+    numbered = (by_place(labels, first) for first in ([0] if from_zero else [0, 1]))
+    ways = [{str(label.id): label for label in each} for each in numbered]
+    return [(False, _completed(way, ())) for way in ways if not marks.isdisjoint(way)]
+
+
+def _completed(meaning: Meaning, labels: Sequence[Label]) -> Meaning:
+    """With what lists leave unsaid: black is the background, and white is unlabelled."""
+    named = next((e for e in (*labels, *meaning.values()) if is_background(e.name)), None)
+    in_color = any(value.startswith("#") for value in meaning)
+    added = replace(BACKGROUND, color=BLACK if in_color else "")
+    background = named or meaning.get(added.color or "0", added)
+    unsaid = {VOC_VOID: UNLABELLED}
+    if not named or not (named.id or named.color) or named.color == BLACK:
+        unsaid |= dict.fromkeys(("0", BLACK), background)
+    if meaning.keys().isdisjoint(("255", WHITE)):
+        unsaid |= dict.fromkeys(("255", WHITE), UNLABELLED)
+    return meaning | {value: label for value, label in unsaid.items() if value not in meaning}
+
+
+def _unnamed(folder: Folder, scans: Mapping[Path, Scan]) -> Meaning:
+    held, same_class = {scan.values for scan in scans.values()}, folder.options.same_class
+    for file, own in ((file, scan.values) for file, scan in scans.items() if not same_class):
+        is_crowded = len(own.ids or own.colors) > _MOST_UNNAMED
+        if is_crowded and not (own.ids and int(own.ids[-2]) < _SMALL_IDS):
+            raise too_many_values(folder.root / file)
+    colors = sorted({color for each in held for color in each.colors})
+    by_color = not all(each.ids for each in held) or _palettes_are_renumbered(held)
+    ids = sorted({int(value) for each in held for value in each.ids})
+    if by_color:  # A palette's greys are the ids.
+        ids = [int(color[1:3], 16) for color in colors if all(map(masks.is_grey, colors))]
+        numbered = zip(ids or range(len(colors)), colors, strict=True)
+        meaning = {color: Label(f"class {n}", n, color) for n, color in numbered}
+    else:
+        meaning = {str(n): Label(f"class {n}", n) for n in ids}
+    # What the masks that have white inside them hold, besides black.
+    marked = {frozenset(s.values.ids) - {"0"} for s in scans.values() if s.white_inside}
+    ones_or_whites = ids == [0, 1, 255] and marked == {frozenset({"255"})}
+    are_counted = any({"instance", "instances"} & set(words(str(path))) for path in scans)
+    if not same_class and (ones_or_whites or (are_counted and len(ids) > 2)):
+        raise InputError(
+            f"{folder.root}: masks such as {next(iter(scans))} hold {some(ids)}, which may all "
+            "mark one class. If so, give --same-class. Otherwise list the classes with --classes "
+            "FILE; 255 is ignored if it is not there."
+        )
+    # Beside small ids, 255 marks unlabelled pixels. In 0/255 or 0/127/255, it is a class.
+    is_void = len(ids) > 2 and ids[-1] == 255 and ids[-2] < 3 * len(ids) + 50 and not ones_or_whites
+    # White that never leaves the masks' outermost pixels is a line that a tool drew.
+    if is_void or not marked:
+        meaning |= dict.fromkeys(("255", WHITE), UNLABELLED)
+    return meaning | {VOC_VOID: UNLABELLED}
+
+
+def _palettes_are_renumbered(held: set[MaskValues]) -> bool:
+    """Image optimisers number each palette anew from 0, and then only the colours mean anything."""
+    shown = defaultdict(set)
+    for values in (each for each in held if each.storage == "palette"):
+        if not values.colors or int(values.ids[-1]) >= len(values.ids):
+            return False
+        for index, color in zip(values.ids, values.colors, strict=True):
+            shown[index].add(color)
+    return any(len(colors) > 1 for colors in shown.values())

@@ -1,0 +1,1 @@
+"""The readers. Each returns None for a folder in another format."""

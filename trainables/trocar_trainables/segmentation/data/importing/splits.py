@@ -1,0 +1,171 @@
+"""Putting each video into a split: as the user says, else as the data does, else by dealing."""
+
+import filecmp
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from trocar_trainables.common.dealing import deal_videos, gate_notes, split_sizes
+from trocar_trainables.common.tables import read_text
+from trocar_trainables.errors import InputError
+from trocar_trainables.pipeline import SPLITS
+from trocar_trainables.segmentation.data.importing.finding import Finder
+from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
+from trocar_trainables.segmentation.data.importing.naming import folder_splits, named_splits
+from trocar_trainables.segmentation.data.importing.videos import PERSON
+from trocar_trainables.segmentation.data.listing import folded
+from trocar_trainables.support.wording import counted, some, suggest
+
+_REMEDY = "Give --resplit to deal whole videos anew, or list them with --train, --val and --test."
+
+
+def assign_given_splits(folder: Folder, reading: Reading) -> None:
+    """Fill in the splits that are given, and drop the frames that an official list leaves out."""
+    entries, options = reading.entries, folder.options
+    for entry, split in zip(entries, folder_splits([e.name for e in entries]), strict=True):
+        entry.split = entry.split or split
+        entry.continues = "" if options.resplit else entry.continues
+    _separate_namesakes(folder, entries)
+    _clear_splits(entries, options.resplit)
+    listed = not (options.resplit or "train" in options.videos) and _from_files(folder, entries)
+    _clear_splits(entries, False)
+    _from_user(folder, entries)
+    named = {entry.split for entry in entries}
+    if "train" in named and (loose := [entry.name for entry in entries if not entry.split]):
+        if "train" not in options.videos and not (listed and named & {"val", "test"}):
+            cause = "in no split, though other frames are. Move it, or pick with --images GLOB."
+            raise folder.fault(loose[0], f"{cause} {_REMEDY}")
+        frames = counted(len(loose), "frame")
+        folder.notes.append(f"Left out {frames} that no split lists: {some(loose, 3)}.")
+        reading.entries = [entry for entry in entries if entry.split]
+    reading.official_splits |= listed or "train" in options.videos
+    reading.official_splits &= "train" in named
+    splits = [{e.split or "train": e for e in own} for own in _by_video(reading.entries).values()]
+    if divided := [each for each in splits if len(each) > 1]:
+        places = " and ".join(f"{split} ({entry.name})" for split, entry in divided[0].items())
+        names = [next(iter(each.values())).video for each in divided]
+        raise InputError(
+            f"{folder.root}: the given splits divide {counted(len(names), 'video')} "
+            f"({some(names)}), which would inflate the scores. {names[0]} is in {places}. "
+            f"{_REMEDY} If these are different recordings, tell them apart with --video-pattern."
+        )
+
+
+def deal(folder: Folder, reading: Reading) -> None:
+    """Validation and test, where they are not given, get videos that would otherwise train."""
+    videos = _by_video(reading.entries)
+    named = {entry.split for entry in reading.entries}
+    known = sorted(frozenset[int]().union(*{entry.shows for entry in reading.entries}))
+    shows = {
+        video: np.array([any(number in entry.shows for entry in own) for number in known])
+        for video, own in videos.items()
+        if own[0].split in ("", "train")
+    }
+    settled = named | {"test"} if reading.official_splits else named
+    dealt = deal_videos(shows, split_sizes(len(shows), len(videos), settled), 0) if shows else {}
+    for entry in reading.entries:
+        entry.split = dealt.get(folded(entry.video), entry.split)
+    counts = {split: sum(own[0].split == split for own in videos.values()) for split in SPLITS}
+    sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
+    how = f"keeping the given {some(sorted(named - {''}))}" if any(named) else "dealt out"
+    folder.notes += [f"The videos, {how}: {sizes}.", *gate_notes(counts["test"])]
+
+
+def _by_video(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    videos = defaultdict(list)
+    for entry in entries:
+        videos[folded(entry.video)].append(entry)
+    return videos
+
+
+def _clear_splits(entries: Sequence[Entry], always: bool) -> None:
+    """One split for all frames is only a name."""
+    if always or len({entry.split for entry in entries}) < 2:
+        for entry in entries:
+            entry.split = ""
+
+
+def _separate_namesakes(folder: Folder, entries: Sequence[Entry]) -> None:
+    """`test/seq_1` is not `train/seq_1` if each has its own picture under one frame's name."""
+    for video, own in _by_video(entries).items():
+        first: dict[tuple[str, ...], Entry] = {}
+        distinct = False
+        # A patient keeps the number in every split, however the frames are counted.
+        for entry in () if PERSON.fullmatch(video) else own:
+            # Clips of one video may each count their frames from 0, so folders below it count too.
+            parts = entry.name.parts
+            name = parts[next((i for i, part in enumerate(parts) if video in folded(part)), -1) :]
+            if (other := first.setdefault(name, entry)).split != entry.split and not distinct:
+                with suppress(OSError):
+                    files = folder.root / other.image, folder.root / entry.image
+                    distinct = not filecmp.cmp(*files, shallow=False)
+        for entry in own:
+            if entry.continues or (distinct and entry.split not in ("", "train")):
+                entry.video = f"{entry.split}/{entry.video}"
+                how = "continue a training video" if entry.continues else "only share a name"
+                folder.remarks[f"Told apart the videos that {how}"].append(entry.video)
+
+
+def _from_files(folder: Folder, entries: Sequence[Entry]) -> bool:
+    """Use lists of frames or videos, such as `train.txt`, for splits that the frames lack."""
+    given = {entry.split for entry in entries}
+    texts = (path for path in folder.files if path.suffix.lower() == ".txt")
+    files = {path: own[0] for path in texts if len(own := named_splits(path.stem)) == 1}
+    # VOC also has lists for its other tasks.
+    files = {p: split for p, split in files.items() if p.parent.name == "Segmentation"} or files
+    if not (files := {path: split for path, split in files.items() if split not in given}):
+        return False
+    frames = {entry.name: entry for entry in entries}
+    finder, videos, sources = Finder(frames), _with_numbers(entries), dict[Path, Path]()
+    for file, split in files.items():
+        lines = list(filter(None, map(str.strip, read_text(folder.root / file).splitlines())))
+        # A line may go on with the mask's path.
+        paths = (finder.find(e, file) or finder.find(re.split(r"[\s,]", e)[0], file) for e in lines)
+        found = (
+            [entry for line in lines for entry in videos.get(folded(line), ())]
+            or [frames[each[0]] for each in paths if len(each) == 1]
+            or [entry for line in lines for entry in videos.get(_number(line), ())]
+        )
+        folder.remarks["Took splits from" if found else "Found no frame or video in"].append(file)
+        for entry in found:
+            if files[first := sources.setdefault(entry.name, file)] != split:
+                raise folder.fault(file, f"{first} lists {entry.name} too. {_REMEDY}")
+            entry.split = split
+    return bool(sources)
+
+
+def _from_user(folder: Folder, entries: Sequence[Entry]) -> None:
+    """The user's lists replace the data's own for the splits that they give."""
+    given, videos = folder.options.videos, _with_numbers(entries)
+    has_train = "train" not in given and any(entry.split == "train" for entry in entries)
+    for entry in entries:
+        if entry.split in given:
+            entry.split = "train" if has_train else ""
+    taken: dict[str, str] = {}
+    for split, name in ((split, name) for split, names in given.items() for name in names):
+        if not (found := videos.get(folded(name)) or videos.get(_number(name))):
+            known = list(dict.fromkeys(entry.video for entry in entries))
+            hint = suggest(name, known) if len(known) < 100 else f"they are like {known[0]!r}."
+            raise InputError(f"--{split}: there is no video {name!r}: {hint}")
+        if taken.setdefault(found[0].video, split) != split:
+            raise InputError(f"--{taken[found[0].video]} and --{split} both list {name}.")
+        for entry in found:
+            entry.split = split
+
+
+def _with_numbers(entries: Iterable[Entry]) -> dict[str | float, list[Entry]]:
+    """Each video's frames by its folded name, and by its number if no other video has that."""
+    videos, numbered = _by_video(entries), defaultdict(list)
+    for name, own in videos.items():
+        if len(numbers := re.findall(r"\d+", name)) == 1:
+            numbered[float(numbers[0])].append(own)
+    return dict([*videos.items(), *((n, own[0]) for n, own in numbered.items() if len(own) == 1)])
+
+
+def _number(text: str) -> float | str:
+    """Endoscapes lists video 7 as `7.0e+00`."""
+    return float(text) if re.fullmatch(r"\d+(\.\d*)?(e\+\d+)?", text) else ""
