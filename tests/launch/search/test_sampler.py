@@ -1,4 +1,3 @@
-import itertools
 import math
 import random
 import statistics
@@ -6,6 +5,7 @@ import statistics
 import numpy as np
 import optuna
 import pytest
+from scipy.spatial.distance import pdist
 from scipy.stats import norm
 
 from tests.launch.search.simulation import UNIT, make_record, make_space, run
@@ -49,15 +49,16 @@ def mean_quality(trials):
     return statistics.fmean(quality(trial.params) for trial in trials)
 
 
-@pytest.fixture(scope="module")
-def by_chance():
-    return sweep(80, sampler="random")
+def least_distance(trials):
+    return pdist([list(trial.choices.values()) for trial in trials]).min()
 
 
-def test_it_beats_random_search():
-    found = [winner(sweep(40, seed=seed)) for seed in range(6)]
-    drawn = [winner(sweep(40, seed=seed, sampler="random")) for seed in range(6)]
-    assert mean_quality(found) > max(0.9, mean_quality(drawn))
+def test_it_beats_random_search_with_twice_the_trials():
+    # Random search's result varies by 0.08 from seed to seed, so a few seeds would show only luck.
+    found = [winner(sweep(40, seed=seed)) for seed in range(16)]
+    drawn = [winner(sweep(80, seed=seed, sampler="random")) for seed in range(16)]
+    assert mean_quality(found) > max(0.9, mean_quality(drawn) + 0.05)
+    assert {trial.choices["loss"] for trial in found} == {"ohem"}
 
 
 def test_a_promotion_alone_does_not_make_a_region_look_good():
@@ -80,9 +81,12 @@ def test_it_steers_away_from_trials_that_start_well_and_then_diverge():
     def treacherous(params, epoch):
         return None if params["x"] > 0.6 and epoch > 1 else params["x"]
 
-    records = [sweep(40, treacherous, seed=seed) for seed in range(3)]
+    records = [sweep(40, treacherous, seed=seed) for seed in range(8)]
     assert 0.5 < statistics.median(winner(record).choices["x"] for record in records) <= 0.6
-    assert sum(t.choices["x"] > 0.6 for record in records for t in record.trials[15:]) <= 20
+    wasted = [sum(t.choices["x"] > 0.6 for t in record.trials[15:]) for record in records]
+    # Random draws waste 10 of these 25 trials.
+    assert max(wasted) <= 10
+    assert statistics.fmean(wasted) <= 5
 
 
 def test_it_closes_in_on_a_constraint():
@@ -119,14 +123,18 @@ def test_parallel_proposals_keep_apart():
     planner, busy = Planner(record), []
     for _ in range(4):
         busy.append(planner.next_leg(busy).number)
-    points = [list(record.trials[number].choices.values()) for number in busy]
-    assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) > 0.05
+    assert least_distance(record.trials[number] for number in busy) > 0.05
 
 
 def test_no_trial_all_but_repeats_another():
-    record = sweep(24, lambda p, epoch: -abs(p["x"] - 0.3) - p["y"], {"x": UNIT, "y": UNIT})
-    points = [list(trial.choices.values()) for trial in record.trials]
-    assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) >= 0.012
+    def peak(params, epoch):
+        return -abs(params["x"] - 0.3) - params["y"]
+
+    records = [sweep(24, peak, {"x": UNIT, "y": UNIT}, seed=seed) for seed in range(10)]
+    gaps = [least_distance(record.trials) for record in records]
+    assert statistics.fmean(gaps) >= 1 / 24
+    # The distance that a proposal keeps is drawn at random. This is its least, at 24 trials.
+    assert min(gaps) >= math.sqrt(0.3**3 / 24) / 2
 
 
 def test_a_warm_start_knows_which_parameters_matter():
@@ -136,9 +144,10 @@ def test_a_warm_start_knows_which_parameters_matter():
     assert prior.relevance[2] > 2 * prior.relevance[:2].max()
 
 
-def test_a_warm_start_begins_where_the_earlier_sweep_did_well(by_chance):
-    record = sweep(4, earlier=[by_chance], seed=1)
-    assert mean_quality(record.trials) > 0.65 > 0.35 > mean_quality(by_chance.trials)
+def test_a_warm_start_begins_where_the_earlier_sweep_did_well():
+    earlier = sweep(80, sampler="random")
+    first = [trial for seed in range(16) for trial in sweep(4, earlier=[earlier], seed=seed).trials]
+    assert mean_quality(first) > 0.7 > 0.35 > mean_quality(earlier.trials)
 
 
 def test_a_warm_start_reads_an_overlapping_space_and_its_own_direction():
