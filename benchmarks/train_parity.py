@@ -21,6 +21,10 @@ PARAMS = Segmentation.Params(
     sampler="uniform",
     learning_rate=5e-4,
 )
+RECIPES = {
+    "plain": (PlainSegmentation, PARAMS.model_copy(update={"cpu_precision": "fp32"})),
+    "trocar": (Segmentation, PARAMS),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -31,8 +35,8 @@ if __name__ == "__main__":
     best = {"plain": [], "trocar": []}
     with tempfile.TemporaryDirectory() as cache:
         for seed in range(3):
-            for name, recipe in (("plain", PlainSegmentation), ("trocar", Segmentation)):
-                pipeline = recipe(PARAMS, Context(data, options.device, seed, EPOCHS, Path(cache)))
+            for name, (recipe, params) in RECIPES.items():
+                pipeline = recipe(params, Context(data, options.device, seed, EPOCHS, Path(cache)))
                 best[name].append(max(pipeline.step()["val/miou"] for _ in range(EPOCHS)))
                 print(f"seed {seed}, {name}: {best[name][-1]:.4f}", flush=True)
     print(json.dumps({name: statistics.fmean(values) for name, values in best.items()}))

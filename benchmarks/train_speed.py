@@ -1,6 +1,6 @@
 """Whole epochs (loading, training, validation) of the plain recipe and of trocar's, side by side.
 
-The networks are the papers'. On a GPU the frames are too, and on a CPU they are smaller and fewer.
+The networks are the papers'. On a GPU the frames are too; on a CPU they are 480×270, and fewer.
 Needs neither Ray nor MLflow, and downloads nothing.
 """
 
@@ -25,6 +25,7 @@ from benchmarks.plain_recipe.captioner import PlainCaptioner  # noqa: E402
 from benchmarks.plain_recipe.segmentation import PlainSegmentation  # noqa: E402
 from benchmarks.speed_data import draw_features, draw_frames  # noqa: E402
 from trocar_trainables import Context  # noqa: E402
+from trocar_trainables.common.allocator import keep_freed_memory  # noqa: E402
 from trocar_trainables.common.precision import fastest_cpu_precision  # noqa: E402
 from trocar_trainables.reports.pipeline import Reports  # noqa: E402
 from trocar_trainables.segmentation.pipeline import Segmentation  # noqa: E402
@@ -39,15 +40,17 @@ class Size:
     """For training and validation, in about CaDIS's proportion."""
     captions: tuple[int, int]
     """The same, in the proportion of the report paper's source domain."""
+    untimed: tuple[int, int]
+    """The segmenters' epochs and the captioner's that pay for caches, kernels and loaders."""
     backbone: str = "resnet50"
     width: int | None = None
     """Of the heads and the captioner, in place of the papers'."""
 
 
 SIZES = {
-    "paper": Size((960, 540), (256, 40), (1560, 447)),
-    "cpu": Size((160, 96), (40, 6), (400, 115)),
-    "tiny": Size((64, 32), (8, 2), (50, 6), "test_resnet", 16),
+    "paper": Size((960, 540), (256, 40), (1560, 447), (2, 3)),
+    "cpu": Size((480, 270), (16, 3), (400, 115), (1, 3)),
+    "tiny": Size((64, 32), (8, 2), (50, 6), (1, 1), "test_resnet", 16),
 }
 
 
@@ -58,15 +61,17 @@ class Case:
     params: Any
     context: Context
     untimed: int
-    """Epochs that pay for what happens once: caches, choosing kernels, forking the loaders."""
 
 
-def time_epochs(recipe: type, case: Case, timed: int, **changes: str) -> dict:
+def time_epochs(recipe: type, case: Case, timed: int, precision: str) -> dict:
     on_gpu = case.context.device == "cuda"
+    params = case.params.model_copy(update={"cpu_precision": precision})
+    # Each recipe chooses this for itself.
+    torch.backends.cudnn.benchmark = False
     gc.collect()
     if on_gpu:
         torch.cuda.empty_cache()
-    pipeline, seconds = recipe(case.params.model_copy(update=changes), case.context), []
+    pipeline, seconds = recipe(params, case.context), []
     for epoch in range(case.untimed + timed):
         if on_gpu and epoch == case.untimed:
             torch.cuda.reset_peak_memory_stats()
@@ -81,15 +86,9 @@ def time_epochs(recipe: type, case: Case, timed: int, **changes: str) -> dict:
     }
 
 
-def compare(case: Case, plain: dict, timed: int) -> dict:
-    """Where a CPU trains in bf16, trocar is timed in fp32 as well."""
-    fast = time_epochs(case.pipeline, case, timed)
-    in_fp32 = fast if case.context.device == "cpu" else None
-    if in_fp32 and case.params.cpu_precision != "fp32":
-        in_fp32 = time_epochs(case.pipeline, case, timed, cpu_precision="fp32")
+def compare(plain: dict, fast: dict) -> dict:
     return {
         "speedup": plain["seconds"] / fast["seconds"],
-        "speedup_fp32": in_fp32 and plain["seconds"] / in_fp32["seconds"],
         "memory_ratio": fast["peak_bytes"] and fast["peak_bytes"] / plain["peak_bytes"],
         "plain": plain,
         "trocar": fast,
@@ -106,7 +105,7 @@ def segmenters(scratch: Path, device: str, size: Size) -> dict[str, Case]:
         params = Segmentation.Params(
             backbone=size.backbone, head=head, weights="none", sampler="uniform"
         )
-        cases[name] = Case(PlainSegmentation, Segmentation, params, context, 1 if size.width else 2)
+        cases[name] = Case(PlainSegmentation, Segmentation, params, context, size.untimed[0])
     return cases
 
 
@@ -123,29 +122,27 @@ def captioner(scratch: Path, device: str, size: Size) -> Case:
     # A short warm-up and some epochs first, since an untrained model never ends its captions.
     params = Reports.Params(captioner={"warmup": 10, "learning_rate": 4e-4, **widths})
     context = Context(data, device, 0, 50, scratch / "cache", objectives=("val/source/cider",))
-    return Case(PlainCaptioner, Reports, params, context, 1 if size.width else 3)
+    return Case(PlainCaptioner, Reports, params, context, size.untimed[1])
 
 
-def measure(device: str, size: str, epochs: int = 2) -> dict:
-    """What `--json` prints. `size` is a key of `SIZES`, and `epochs` are timed."""
+def measure(device: str, size: str, epochs: int = 2, precision: str = "fp32") -> dict:
+    """What `--json` prints. `size` is a key of `SIZES`, and `precision` is for a CPU."""
     with tempfile.TemporaryDirectory() as scratch:
         cases = segmenters(Path(scratch), device, SIZES[size])
         cases["captioner"] = captioner(Path(scratch), device, SIZES[size])
-        # The plain recipes go first, as trocar's settings of cuDNN and malloc outlast a pipeline.
-        torch.backends.cudnn.benchmark = False
-        plain = {name: time_epochs(case.plain, case, epochs) for name, case in cases.items()}
-        heads = {name: compare(case, plain[name], epochs) for name, case in cases.items()}
-    captions, on_cpu = heads.pop("captioner"), device == "cpu"
+        plain = [time_epochs(case.plain, case, epochs, precision) for case in cases.values()]
+        # As in trocar's workers. It cannot be undone, so the plain recipes have gone first.
+        if device == "cpu":
+            keep_freed_memory()
+        fast = [time_epochs(case.pipeline, case, epochs, precision) for case in cases.values()]
+    heads = dict(zip(cases, map(compare, plain, fast), strict=True))
+    captions = heads.pop("captioner")
     return {
-        "device": f"{torch.get_num_threads()} CPU threads, in {fastest_cpu_precision()}"
-        if on_cpu
+        "device": f"{torch.get_num_threads()} CPU threads, in {precision}"
+        if device == "cpu"
         else torch.cuda.get_device_name(),
         "segmentation_speedup": min(head["speedup"] for head in heads.values()),
         "captioner_speedup": captions["speedup"],
-        "segmentation_speedup_fp32": min(h["speedup_fp32"] for h in heads.values())
-        if on_cpu
-        else None,
-        "captioner_speedup_fp32": captions["speedup_fp32"],
         "segmentation": heads,
         "captioner": captions,
     }
@@ -160,16 +157,18 @@ def main() -> None:
     parser.add_argument(
         "--epochs", type=int, default=3, help="timed epochs, of which the median counts"
     )
+    parser.add_argument(
+        "--cpu-precision", choices=["fp32", "bf16"], default=fastest_cpu_precision(), help="of both"
+    )
     options = parser.parse_args()
     size = "cpu" if options.device == "cpu" else "paper"
-    results = measure(options.device, size, options.epochs)
+    results = measure(options.device, size, options.epochs, options.cpu_precision)
     if options.json:
         print(json.dumps(results, indent=2))
         return
     print(f"Seconds per epoch on {results['device']}")
     for name, row in {**results["segmentation"], "captioner": results["captioner"]}.items():
         more = f", {row['memory_ratio']:.0%} of the memory" if row["memory_ratio"] else ""
-        more += f" ({row['speedup_fp32']:.2f}× in fp32)" if row["speedup_fp32"] else ""
         plain, fast = row["plain"]["seconds"], row["trocar"]["seconds"]
         print(f"{name:14}plain {plain:6.2f}   trocar {fast:6.2f}   {row['speedup']:.2f}×{more}")
 

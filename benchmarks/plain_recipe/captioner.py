@@ -1,4 +1,4 @@
-"""fp32, features read by a DataLoader, and a beam search that keeps all frames to the end."""
+"""Autocast, features read by a DataLoader, and a beam search that keeps all frames to the end."""
 
 import numpy as np
 import torch
@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from benchmarks.plain_recipe.segmentation import loader
 from trocar_trainables import Context
+from trocar_trainables.common.precision import Precision
 from trocar_trainables.reports.captioner.training import warmup_rate
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.reading import read_dataset
@@ -71,6 +72,8 @@ class PlainCaptioner:
         self.params, self.device, self.dataset = params, context.device, chain.dataset
         self.captioner = chain.new_training("source", chain.feature_width).generator.captioner
         self.optimizer = torch.optim.Adam(self.captioner.parameters(), betas=(0.9, 0.98))
+        self.precision = Precision(torch.device(self.device), params.cpu_precision)
+        torch.backends.cudnn.benchmark = True
         self.epoch = self.steps = 0
         self.loaders = {
             (split, domain): loader(
@@ -103,16 +106,14 @@ class PlainCaptioner:
             self.steps += 1
             rate = warmup_rate(self.steps, settings.learning_rate, settings.warmup)
             self.optimizer.param_groups[0]["lr"] = rate
-            logits = self.follow(features, mask, words)
-            loss = F.cross_entropy(
-                logits.flatten(0, 1),
-                words[:, 1:].flatten(),
-                ignore_index=PAD,
-                label_smoothing=settings.label_smoothing,
-            )
-            self.optimizer.zero_grad()
-            loss.backward()
-            self.optimizer.step()
+            with self.precision.autocast():
+                loss = F.cross_entropy(
+                    self.follow(features, mask, words).flatten(0, 1),
+                    words[:, 1:].flatten(),
+                    ignore_index=PAD,
+                    label_smoothing=settings.label_smoothing,
+                )
+            self.precision.optimizer_step(loss, self.optimizer)
             losses.append(loss.item())
         self.epoch += 1
         scores = {

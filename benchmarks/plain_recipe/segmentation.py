@@ -1,4 +1,4 @@
-"""fp32, the default layout, a sorted Lovász, and decoding and augmentation in a DataLoader."""
+"""Autocast, channels-last, a sorted Lovász, and decoding and augmentation in a DataLoader."""
 
 import os
 
@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from trocar_trainables import Context
+from trocar_trainables.common.precision import Precision
 from trocar_trainables.segmentation.data.dataset import Dataset, load_dataset
 from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.segmentation.models.assembly import build_network
@@ -82,10 +83,13 @@ class PlainSegmentation:
         dataset = load_dataset(context.data, context.cache)
         self.device, self.classes = context.device, len(dataset.classes)
         size = params.resolution or dataset.commonest_size()
-        self.network = build_network(params, self.classes, size).to(self.device)
+        self.network = build_network(params, self.classes, size)
         load_backbone(self.network.backbone, params)
-        # `Network` hands its backbone channels-last images, from which every layer would follow.
-        self.network.backbone.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+        self.network.to(self.device, memory_format=torch.channels_last)
+        torch.backends.cudnn.benchmark = True
+        # As in trocar, a CPU validates in fp32.
+        self.precision = Precision(torch.device(self.device), params.cpu_precision)
+        self.scoring_precision = Precision(torch.device(self.device))
         self.optimizer = torch.optim.Adam(self.network.parameters(), params.learning_rate)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
             self.optimizer, params.schedule.build(epochs=context.epochs)
@@ -100,12 +104,11 @@ class PlainSegmentation:
         losses = []
         for images, labels in self.training:
             labels = labels.to(self.device)
-            logits, *auxiliary = self.network(images.to(self.device))
+            with self.precision.autocast():
+                logits, *auxiliary = self.network(images.to(self.device))
             loss = sorted_lovasz(logits, labels)
             loss = loss + 0.4 * sum(sorted_lovasz(each, labels) for each in auxiliary)
-            self.optimizer.zero_grad()
-            loss.backward()
-            self.optimizer.step()
+            self.precision.optimizer_step(loss, self.optimizer)
             losses.append(loss.item())
         self.schedule.step()
         return {"train/loss": float(np.mean(losses)), **self.validate()}
@@ -116,7 +119,8 @@ class PlainSegmentation:
         losses, counts = [], torch.zeros(self.classes**2, dtype=torch.int64)
         for batch in self.validation:
             images, labels, truth = (tensor.to(self.device) for tensor in batch)
-            logits = self.network(images)[0]
+            with self.scoring_precision.autocast():
+                logits = self.network(images)[0]
             losses.append(sorted_lovasz(logits, labels).item())
             if logits.shape[2:] != truth.shape[1:]:
                 logits = F.interpolate(logits, truth.shape[1:], mode="bilinear")
