@@ -25,13 +25,16 @@ VARIANTS = {
     "noisy": Variant(noise=0.1),
     "delayed-1": Variant(delay=1),
     "delayed-4": Variant(delay=4),
+    "unfolded": Variant(folded=False),
 }
 PROMOTING, STOCK, TROCAR, CQR = "Random + pause-and-promote", "Stock: TPE + ASHA", "trocar", "CQR"
+CORNERS = "Random corners"
 _STYLES = {
     PROMOTING: ("#555555", "-"),
     STOCK: ("#D55E00", "-"),
     TROCAR: ("#0072B2", "-"),
     CQR: ("#CC79A7", "--"),
+    CORNERS: ("#009E73", "--"),
 }
 
 
@@ -42,7 +45,7 @@ def measure(
     """Regrets as [tasks, seeds, epochs]. Runs are stored in the folder `keep`, and read from it."""
 
     def run(task: Surrogate, seed: int) -> Floats:
-        path = keep / f"{search.__name__} {variant} {task.code} {seed}.npy" if keep else None
+        path = keep and keep / f"{search.__name__} {VARIANTS[variant]} {task.code} {seed}.npy"
         if path and path.exists():
             return np.asarray(np.load(path))
         curves = Curves(task, VARIANTS[variant], seed)
@@ -105,6 +108,10 @@ def main(
         better = min(regrets, key=lambda name: regrets[name][:, :, -1].mean())
         if cqr_seeds and variant == "ordinary":
             regrets[CQR] = measure(continuous.cqr, tasks, variant, cqr_seeds, keep)
+        if variant == "unfolded":
+            regrets[CORNERS] = measure(continuous.corners, tasks, variant, 2 * seeds, keep)
+            at_end = np.array([abs(task.best_point - 0.5) > 0.49 for task in tasks])
+            click.echo(f"\n{at_end.sum()} of {at_end.size} best values lie within 1% of an end.")
         regrets[TROCAR] = measure(continuous.trocar, tasks, variant, seeds)
         summary = Summary(regrets, [], np.mean)
         click.echo(f"\n{variant}\n{summary.table(better)}")

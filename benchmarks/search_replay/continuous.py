@@ -1,4 +1,4 @@
-"""Search strategies for LCBench. Each takes the curves, a seed and the epochs to spend."""
+"""Searches of LCBench's unit cube. Each takes the curves, a seed and the epochs to spend."""
 
 import itertools
 from collections import Counter, deque
@@ -10,9 +10,8 @@ import numpy as np
 import optuna
 
 from trocar.search import simulate
-from trocar.store.record import distribution
 
-from .lcbench import PARAMS, RANGES, Curves, at
+from .lcbench import PARAMS, Curves
 from .replay import WORKERS, Strategy
 from .stock import Asha, PauseAndPromote
 from .tasks import FULL_LENGTH
@@ -22,16 +21,22 @@ def trocar(
     curves: Curves, seed: int, epochs: int, sampler: str = "gp", trials: int | None = None
 ) -> None:
     space = {
-        "params": PARAMS,
+        "params": {name: {"uniform": [0, 1]} for name in PARAMS},
         "budget": {"epochs": FULL_LENGTH, "trials": trials},
         "search": {"seed": seed, "sampler": sampler},
     }
     simulate(space, curves, workers=WORKERS, epochs=epochs)
 
 
-def pause_and_promote(curves: Curves, seed: int, epochs: int) -> None:
-    points = np.random.default_rng(seed).random((epochs + WORKERS, len(PARAMS)))
-    run(PauseAndPromote(itertools.count()), lambda number: at(points[number]), curves, epochs)
+def pause_and_promote(curves: Curves, seed: int, epochs: int, place: Callable = float) -> None:
+    rng = np.random.default_rng(seed)
+    drawn = [{name: place(rng.random()) for name in PARAMS} for _ in range(epochs + WORKERS)]
+    run(PauseAndPromote(itertools.count()), lambda number: drawn[number], curves, epochs)
+
+
+def corners(curves: Curves, seed: int, epochs: int) -> None:
+    """Draws only the ends of the ranges, and learns nothing."""
+    pause_and_promote(curves, seed, epochs, round)
 
 
 def stock(curves: Curves, seed: int, epochs: int) -> None:
@@ -51,10 +56,7 @@ class Cqr:
         from syne_tune import config_space
         from syne_tune.optimizer.baselines import ASHACQR
 
-        space = {}
-        for node in RANGES:
-            kind = "randint" if node.integer else "loguniform" if node.log else "uniform"
-            space[node.name] = getattr(config_space, kind)(node.low, node.high)
+        space = {name: config_space.uniform(0, 1) for name in PARAMS}
         self._scheduler = ASHACQR(space, "score", "epoch", FULL_LENGTH, False, seed)
         self.trials: list[Any] = []
 
@@ -82,7 +84,7 @@ class Stock:
         self.params: list[dict[str, Any]] = []
 
     def assign(self) -> int:
-        trial = self._study.ask({node.name: distribution(node) for node in RANGES})
+        trial = self._study.ask(dict.fromkeys(PARAMS, optuna.distributions.FloatDistribution(0, 1)))
         self.params.append(trial.params)
         return trial.number
 

@@ -1,6 +1,6 @@
 """LCBench's learning curves, as YAHPO Gym's surrogate model predicts them for any configuration."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,14 +26,14 @@ PARAMS = {
 }
 """In the order of the model's inputs. `batch_size` and `units` are rounded before it sees them."""
 
-RANGES = [node for node, _ in dimensions(parse_params(PARAMS)) if isinstance(node, Range)]
+_RANGES = [node for node, _ in dimensions(parse_params(PARAMS)) if isinstance(node, Range)]
 _WHOLE = [0, 4, 5]
 _EPOCHS = range(1, FULL_LENGTH + 1)
 
 
-def at(positions: Sequence[float]) -> dict[str, Any]:
+def at(positions: Iterable[float]) -> dict[str, Any]:
     """The configuration at a point of the unit cube."""
-    return {node.name: node.at(place) for node, place in zip(RANGES, positions, strict=True)}
+    return {node.name: node.at(place) for node, place in zip(_RANGES, positions, strict=True)}
 
 
 class Surrogate:
@@ -43,6 +43,8 @@ class Surrogate:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session, self.code = onnxruntime.InferenceSession(model, options), code
+        self.shifts = np.random.default_rng(code).uniform(0.15, 0.35, len(PARAMS))
+        """Of each range, when it is folded."""
 
     def accuracy(self, configurations: Sequence[dict[str, Any]], epochs: Sequence[int]) -> Floats:
         """[configurations, epochs]. Epoch 0 is the untrained network."""
@@ -56,27 +58,28 @@ class Surrogate:
 
     @cached_property
     def scale(self) -> tuple[float, float]:
-        """The best score that a long search finds, and the median random configuration's best.
+        """The score at `best_point`, and the median random configuration's best."""
+        drawn = np.random.default_rng(0).random((500, len(PARAMS)))
+        peaks = self._peaks(np.vstack([self.best_point, drawn]), _EPOCHS)
+        return float(peaks[0]), float(np.median(peaks[1:]))
 
-        The search is differential evolution from the best of 3,000 random configurations.
-        """
+    @cached_property
+    def best_point(self) -> Floats:
+        """In the unit cube, by differential evolution from the best of 3,000 random points."""
         rng = np.random.default_rng(0)
-
-        def peaks(points: Floats, epochs: Sequence[int] = (3, 10, 22, 36, FULL_LENGTH)) -> Floats:
-            found: Floats = self.accuracy([at(point) for point in points], epochs).max(axis=1)
-            return found
-
         points = rng.random((3000, len(PARAMS)))
-        median = np.median(peaks(points[:500], _EPOCHS))
-        points = points[np.argsort(-peaks(points))[:80]]
-        scores = peaks(points)
+        points = points[np.argsort(-self._peaks(points))[:80]]
+        scores = self._peaks(points)
         for _ in range(80):
             base, one, other = points[rng.integers(len(points), size=(3, len(points)))]
             moved = np.clip(base + 0.7 * (one - other), 0, 1)
             children = np.where(rng.random(points.shape) < 0.7, moved, points)
-            better = (found := peaks(children)) > scores
+            better = (found := self._peaks(children)) > scores
             points[better], scores[better] = children[better], found[better]
-        return float(peaks(points, _EPOCHS).max()), float(median)
+        return np.asarray(points[self._peaks(points, _EPOCHS).argmax()])
+
+    def _peaks(self, points: Floats, epochs: Sequence[int] = (3, 10, 22, 36, 50)) -> Floats:
+        return np.asarray(self.accuracy([at(point) for point in points], epochs).max(axis=1))
 
 
 @dataclass(frozen=True)
@@ -87,10 +90,12 @@ class Variant:
     """The standard deviation of what is added to each score, in units of regret."""
     delay: int = 0
     """For this many epochs, a trial scores as the untrained network does."""
+    folded: bool = True
+    """Moves the ends of each range, where most of LCBench's best values lie, to inside it."""
 
 
 class Curves:
-    """The curves of one search. It notes each score that it gives, without the noise."""
+    """The curves of one search of the unit cube. It notes each score, without the noise."""
 
     def __init__(self, task: Surrogate, variant: Variant, seed: int) -> None:
         self._task, self._variant = task, variant
@@ -104,7 +109,8 @@ class Curves:
         if len(self._curves.get(key, ())) < epoch:
             # Most trials stop early, so the rest of a curve is predicted only when it is needed.
             epochs = np.array(_EPOCHS[: 6 if epoch <= 6 else None]) - self._variant.delay
-            self._curves[key] = self._task.accuracy([params], epochs.clip(0).tolist())[0]
+            point = abs(2 * ((self._task.shifts + key) % 1) - 1) if self._variant.folded else key
+            self._curves[key] = self._task.accuracy([at(point)], epochs.clip(0).tolist())[0]
         score = float(self._curves[key][epoch - 1])
         self._regrets.append((best - score) / (best - median))
         return score + self._rng.normal(0, self._variant.noise * (best - median))
