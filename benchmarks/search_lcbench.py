@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import numpy as np
 from search_replay import continuous
-from search_replay.lcbench import Curves, Surrogate, Variant
+from search_replay.lcbench import PARAMS, Curves, Surrogate, Variant, count_ends
 from search_replay.replay import EPOCHS
 from search_replay.summary import Summary, final_regret
 
@@ -110,8 +110,8 @@ def main(
             regrets[CQR] = measure(continuous.cqr, tasks, variant, cqr_seeds, keep)
         if variant == "unfolded":
             regrets[CORNERS] = measure(continuous.corners, tasks, variant, 2 * seeds, keep)
-            at_end = np.array([abs(task.best_point - 0.5) > 0.49 for task in tasks])
-            click.echo(f"\n{at_end.sum()} of {at_end.size} best values lie within 1% of an end.")
+            ends = sum(count_ends(task.best_point) for task in tasks)
+            click.echo(f"\n{ends} of {len(tasks) * len(PARAMS)} best values lie at a range's end.")
         regrets[TROCAR] = measure(continuous.trocar, tasks, variant, seeds)
         summary = Summary(regrets, [], np.mean)
         click.echo(f"\n{variant}\n{summary.table(better)}")

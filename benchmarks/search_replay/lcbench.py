@@ -36,6 +36,12 @@ def at(positions: Iterable[float]) -> dict[str, Any]:
     return {node.name: node.at(place) for node, place in zip(_RANGES, positions, strict=True)}
 
 
+def count_ends(positions: Iterable[float]) -> int:
+    """How many of a point's values lie within 1% of an end of their range."""
+    values = at(positions)
+    return sum(abs(node.position(values[node.name]) - 0.5) > 0.49 for node in _RANGES)
+
+
 class Surrogate:
     """One of the model's tasks, given by its code."""
 
