@@ -335,6 +335,17 @@ def test_superviselys_holes_and_bitmaps_and_the_smaller_on_top(study):
     assert ids_of(dataset) == {name: number for number, name in enumerate(NAMES)}
 
 
+def test_superviselys_faulty_files_are_named(study, said):
+    as_supervisely(study, shots())
+    file = study.root / "ds0/ann/video1_0.png.json"
+    file.write_text(file.read_text().replace("classTitle", "title"))
+    with pytest.raises(InputError, match=r"video1_0.png.json: objects.0.classTitle"):
+        study.init()
+    file.write_text("")
+    assert len(study.init().samples) == 7
+    assert "empty files: ds0/ann/video1_0.png.json" in said()
+
+
 def test_in_coco_a_small_shape_that_crosses_a_large_one_is_on_top(study):
     made = [replace(shot, boxes=[(1, 2, 2, 30, 30), (2, 10, 12, 36, 16)]) for shot in shots()]
     document = coco(study.lay_out(made, mask=None))

@@ -125,9 +125,11 @@ class Folder:
 
     def read(self, path: Path) -> bytes:
         try:
-            return (self.root / path).read_bytes()
+            content = (self.root / path).read_bytes()
         except OSError as error:
             raise self.fault(path, f"{error.strerror}. Check the file.") from None
+        self.remarks["Left out empty files"] += [] if content else [path]
+        return content
 
     def read_json(self, path: Path) -> Any:
         try:

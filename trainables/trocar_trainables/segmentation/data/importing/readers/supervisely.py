@@ -35,9 +35,10 @@ def read(folder: Folder) -> Reading | None:
     """Read the polygons and bitmaps. A project has a file for every frame, labelled or not."""
     frames = []
     for path, document in folder.json_files("objects"):
+        listed = document["objects"]
         if "figures" in document or "frames" in document:
             folder.remarks["Left out Supervisely's videos. Export them as images"].append(path)
-        elif "size" in document and all("classTitle" in e for e in document["objects"] or ()):
+        elif "size" in document and ("geometryType" in str(listed) or not listed):
             file = folder.validated(path, document, _MODEL)
             if odd := {each.geometryType for each in file.objects} - _KINDS.keys():
                 raise folder.fault(path, f"{odd.pop()!r} is not read. Convert it to a bitmap.")
