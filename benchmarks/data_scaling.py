@@ -40,7 +40,7 @@ def write_data(root: Path, frames: int, layout: str) -> None:
             (root / "masks" / name).write_bytes(masks[number % 3])
         else:
             images.append({"id": number, "file_name": name, "width": SIDE, "height": SIDE})
-            square = [[4, 4, 12, 4, 12, 12, 4, 12]]
+            square = [[4, 4, 8, 4, 12, 4, 12, 12, 4, 12]]  # With four corners, it would be a box.
             annotations.append(
                 {"image_id": number, "category_id": number % 3 + 1, "segmentation": square}
             )
