@@ -33,18 +33,21 @@ def gate_notes(test_videos: int) -> list[str]:
     return [note] if test_videos < GATE_VIDEOS else []
 
 
-def split_sizes(free: int, videos: int, settled: set[str]) -> dict[str, int]:
-    """How many of the `free` videos, out of `videos` in all, `init` gives to each split.
+def deal_missing_splits(shows: Shows, given: Mapping[str, str], keep_train: bool) -> dict[str, str]:
+    """Each video's split. Validation and test, unless given, get videos that would otherwise train.
 
-    The `settled` ones of validation and test get none.
+    With `keep_train`, the training videos are an official set, and the test split gets none.
     """
-    val = 0 if "val" in settled else min(max(round(0.2 * free), 1), free)
-    test = 0
-    if "test" not in settled and free >= _SPARING_THEM:
-        test = max(min(round(0.15 * videos), free // 3), GATE_VIDEOS)
-    elif "test" not in settled and free == videos:
-        test = round(0.15 * videos)
-    return {"train": free - val - test, "val": val, "test": test}
+    free = {video: each for video, each in shows.items() if given.get(video, "train") == "train"}
+    count, named = len(free), set(given.values())
+    videos = count + sum(split in ("val", "test") for split in given.values())
+    val = 0 if "val" in named else min(max(round(0.2 * count), 1), count)
+    test = round(0.15 * videos) if count == videos else 0
+    if count >= _SPARING_THEM:
+        test = max(min(round(0.15 * videos), count // 3), GATE_VIDEOS)
+    test = 0 if keep_train or "test" in named else test
+    sizes = {"train": count - val - test, "val": val, "test": test}
+    return {**given, **(deal_videos(free, sizes, seed=0) if free else {})}
 
 
 def deal_videos(shows: Shows, sizes: Mapping[str, int], seed: int) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from trocar_trainables.common.dealing import deal_videos, gate_notes, split_sizes
+from trocar_trainables.common.dealing import deal_missing_splits, gate_notes
 from trocar_trainables.common.folders import name_for_space, natural_order
 from trocar_trainables.common.tables import NoHeaderError, read_text
 from trocar_trainables.errors import InputError
@@ -175,18 +175,11 @@ def _given_splits(
 
 
 def _deal(found: Captions, instruments: Instruments, given: dict[str, str]) -> dict[str, list[str]]:
-    """Validation and test, where they are not given, get videos that would otherwise train."""
     shows = {
         video: np.isin(instruments.names, list(set().union(*map(instruments.named_in, own))))
         for video, own in found.videos.items()
-        if given.get(video, "train") == "train"
     }
-    named = set(given.values())
-    if "train" in named:
-        named.add("test")  # An official training set stays as large as it can.
-    held_out = sum(split in ("val", "test") for split in given.values())
-    sizes = split_sizes(len(shows), len(shows) + held_out, named)
-    dealt = given | (deal_videos(shows, sizes, seed=0) if shows else {})
+    dealt = deal_missing_splits(shows, given, keep_train="train" in given.values())
     splits = {
         split: sorted((video for video in dealt if dealt[video] == split), key=natural_order)
         for split in SPLITS

@@ -22,6 +22,11 @@ from trocar_trainables.segmentation.data.dataset import load_dataset
 from trocar_trainables.segmentation.data.settings import SegmentationData
 
 
+def pentagon(left, top, right, bottom):
+    """A rectangle with a fifth corner on its side, so that it is not taken for a box."""
+    return [*outline(left, top, right, bottom), left, top + 1]
+
+
 def packed(region):
     runs = coco_masks.encode(np.asfortranarray(region, np.uint8))
     return {"size": runs["size"], "counts": runs["counts"].decode()}
@@ -40,7 +45,7 @@ def coco(made, ids=(1, 2, 3), file="{s.name}.png"):
         images.append({"id": number, "file_name": name, "width": WIDTH, "height": HEIGHT})
         for label, *box in shot.boxes:
             region, form = shot.labels == label, len(annotations) % 3
-            shape = [[outline(*box)], packed(region), listed(region)][form]
+            shape = [[pentagon(*box)], packed(region), listed(region)][form]
             own = {"image_id": number, "category_id": ids[label - 1], "iscrowd": form // 2}
             annotations.append(own | {"segmentation": shape})
     categories = [{"id": n, "name": name} for n, name in zip(ids, NAMES[1:], strict=True)]
@@ -110,9 +115,9 @@ def test_overlaps_boxes_and_frames_without_shapes(study, said):
     document = coco(made)
     document["categories"].append({"id": 9, "name": "gauze"})
     document["annotations"] = [each for each in document["annotations"] if each["image_id"] > 2] + [
-        {"image_id": 0, "category_id": 2, "segmentation": [outline(4, 4, 8, 8)]},
+        {"image_id": 0, "category_id": 2, "segmentation": [pentagon(4, 4, 8, 8)]},
         {"image_id": 0, "category_id": 1, "segmentation": [outline(0, 0, 20, 20), [1, 1, 9, 9]]},
-        {"image_id": 0, "category_id": 3, "segmentation": outline(15, 15, 25, 25)},
+        {"image_id": 0, "category_id": 3, "segmentation": pentagon(15, 15, 25, 25)},
         {"image_id": 0, "category_id": 2, "segmentation": [], "bbox": [30, 0, 5, 5]},
         {"image_id": 0, "category_id": 9, "bbox": [30, 10, 5, 5]},
         {"image_id": 1, "category_id": 2, "bbox": [30, 0, 5, 5]},

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.trainables.segmentation.data.importing.test_coco import coco
+from tests.trainables.segmentation.data.importing.test_coco import coco, pentagon
 from tests.trainables.segmentation.data.importing.test_shapes import cvat, labelme
 from tests.trainables.segmentation.data.studies import (
     COLORS,
@@ -56,7 +56,13 @@ EACH, PAIRS = [[video] for video in SIX], [[1, 2], [3, 4], [5, 6]]
         ("patient{p}/video{part}_{n}", PAIRS),
         ("op{p}_clip{part}/{n}", PAIRS),
         ("A{p}_clip{part}/{n}", PAIRS),
+        ("video{p}_pt{part}/{n}", PAIRS),
+        ("clip{v}_chole{p}/{n}", PAIRS),
+        ("surgery{v}_patient{p}/{n}", PAIRS),
+        ("seq{v}_video{p}_{n}", PAIRS),
         ("batch{p}/video{v}_{n}", EACH),
+        ("annotator{odd}/video{v}_{n}", EACH),
+        ("{v}/cam{odd}_{n}", EACH),
         ("video{v}/clip{odd}/{n}", EACH),
         ("{v}/frame_{n}", EACH),
     ],
@@ -79,6 +85,11 @@ def test_an_operation_stays_whole(study, name, expected):
         "P{p}/video{part}/{n}",
         "seq_{v}/A{p}_{v}{n}",
         "A{p}_{part}/{n}",
+        "P{p}_video{v}_{n}",
+        "chole{p}_seq{part}/{n}",
+        "week{odd}/{v}/{n}",
+        "patient1/video{v}/{n}",
+        "video1_clip{v}/{n}",
     ],
 )
 def test_names_and_folders_that_disagree_are_put_to_the_user(study, name):
@@ -128,9 +139,12 @@ def test_cvats_tasks_name_their_videos(study, source, expected):
         ("class_to_color.json", {"liver": [1] * 3, "hook": [2] * 3, "fat": [3] * 3, "x": [4] * 3}),
         ("classes.csv", "name,grey\nbackground,0\nfat,3\nliver,1\nhook,2"),
         ("classes.csv", "name,code\nbackground,0\nfat,3\nliver,1\nhook,2"),
-        ("labels.json", [{"name": NAMES[n], "id": 3 - n, "value": n} for n in range(4)]),
+        ("labels.json", [{"name": NAMES[n], "id": 3 - n, "mask_value": n} for n in range(4)]),
+        ("labels.json", [{"name": NAMES[n], "id": 3 - n, "grey": n} for n in range(4)]),
+        ("labels.json", {"names": NAMES[::-1], "values": [3, 2, 1, 0]}),
+        ("labels.txt", "fat (3)\nliver (1)\nhook (2)"),
     ],
-    ids=["colours", "greys", "any heading", "value and id"],
+    ids=["colours", "greys", "any heading", "value", "id and grey", "two lists", "brackets"],
 )
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_declared_value_outranks_the_place_in_a_list(study, name, listed, channels):
@@ -179,7 +193,7 @@ def as_labelme(study, made):
             study.save(f"{shot.name}.json", labelme(shot))
 
 
-def as_yolo(study, made, row=lambda box: [*outline(*box), box[0], box[1] + 1]):
+def as_yolo(study, made, row=lambda box: pentagon(*box)):
     for shot in study.lay_out(made, mask=None):
         lines = (
             " ".join(map(str, [label - 1, *(np.reshape(row(box), (-1, 2)) / (WIDTH, HEIGHT)).flat]))
@@ -243,6 +257,21 @@ def test_the_user_says_that_all_is_one_class(study, write):
     dataset = study.init(same_class=True)
     assert len(dataset.names) == 2
     assert are_marked(dataset) == sorted(str((shot.labels > 0).tolist()) for shot in made)
+
+
+def test_frames_in_annotations_that_were_left_out_never_become_background(study):
+    as_coco(study, made := shots())
+    boxes = coco(study.lay_out(shots([9]), mask=None))
+    study.save("b.json", boxes | {"annotations": [{"image_id": 0, "bbox": [1, 1, 5, 5]}]})
+    assert_reads(study.init(unlabelled="background"), made)
+
+
+@pytest.mark.parametrize("levels", [[0, 50, 100, 255], [0, 1, 2, 3]], ids=str)
+def test_instances_are_one_class_whatever_a_list_says(study, levels):
+    made = study.lay_out(shots(), paint=lambda shot: np.array(levels, np.uint8)[shot.labels])
+    study.save("classes.txt", "background\ninstrument")
+    found = are_marked(study.init(same_class=True))
+    assert found == sorted(str((shot.labels > 0).tolist()) for shot in made)
 
 
 def test_masks_that_are_called_instances_are_put_to_the_user(study):
@@ -350,7 +379,7 @@ def test_in_coco_a_small_shape_that_crosses_a_large_one_is_on_top(study):
     made = [replace(shot, boxes=[(1, 2, 2, 30, 30), (2, 10, 12, 36, 16)]) for shot in shots()]
     document = coco(study.lay_out(made, mask=None))
     for hook, liver in zip(*(document["annotations"][start::2] for start in (0, 1)), strict=True):
-        hook |= {"category_id": 2, "segmentation": [outline(10, 12, 36, 16)]}
-        liver |= {"category_id": 1, "segmentation": [[*outline(2, 2, 30, 30), 2, 9]]}
+        hook |= {"category_id": 2, "segmentation": [pentagon(10, 12, 36, 16)]}
+        liver |= {"category_id": 1, "segmentation": [pentagon(2, 2, 30, 30)]}
     study.save("a.json", document)
     assert_reads(study.init(), made)

@@ -19,21 +19,21 @@ from trocar_trainables.segmentation.data.listing import IGNORED, is_background
 from trocar_trainables.segmentation.data.settings import parse_color
 from trocar_trainables.support.wording import some
 
-_LIST_NAME = re.compile(r"(?i)\D*(label|class|colou?r|categor|palette)\D*")
+_LIST_NAME = re.compile(r"(?i)(id2|\D*?)(label|class|colou?r|categor|palette)\D*(2id|v\d+)?")
 _GENERAL_NAMES = ("dataset.json", "meta.json", "config.json")
 """Files that hold classes for some tools, and something else for others. So does any YAML file."""
 _YAML = (".yaml", ".yml")
 
 # The keys and columns that tools use, in lower case with `_` between words, the surest first.
-_LIST_KEYS = ("labels", "classes", "categories", "label_names", "class_names", "names")
+_LIST_KEYS = ("labels", "classes", "categories", "label_names", "class_names", "names", "id2label")
 _NAME_KEYS = ["name", "class_name", "classname", "label_name", "title", "class", "label"]
 _NAME_KEYS += ["category"]
-_ID_KEYS = ("pixel_value", "png_index", "value", "classid", "class_id", "label_id", "id", "index")
-_COLOR_KEY = re.compile(r".*(colou?r|rgb|hex|gr[ae]y|intensity|level).*")
+_ID_KEYS = (".*value|png_index", "(class|label)_?id", "label|class", "id", "index", ".*")
+_COLOR_KEY = re.compile(r".*(colou?r|palette|rgb|hex|gr[ae]y|intensity|level).*")
 _CHANNEL_KEYS = (("r", "g", "b"), ("red", "green", "blue"))
 _NUMBER = r"[+-]?\d+(?:\.0)?"
 _PARTS = {
-    "id": f"(?P<id>{_NUMBER})",
+    "id": rf"\(?(?P<id>{_NUMBER})\)?",
     "name": r"(?P<name>.*?[^\W\d].*?)",
     "color": r"(?P<color>#\w{6}|[(\[]?\d+[ ,]+\d+[ ,]+\d+[)\]]?)",
 }
@@ -61,13 +61,17 @@ def find_class_lists(folder: Folder) -> dict[Path, tuple[Label, ...]]:
             continue
         if path.name == "classes.csv" and (folder.root / path).with_name(PREVIEW).exists():
             continue  # An earlier `trocar init` wrote it, perhaps for other masks.
-        named = bool(_LIST_NAME.fullmatch(path.stem))
+        named = _LIST_NAME.fullmatch(path.stem)
         if named or suffix in _YAML or path.name.lower() in _GENERAL_NAMES:
-            if labels := _read(folder, path, is_list=named):
-                lists[path] = labels
-            elif named:
+            try:
+                lists[path] = _read(folder, path, is_list=bool(named))
+            except InputError as error:
+                if (named and not named[1]) or path.name == "dataset.json":
+                    raise
+                folder.notes.append(f"Did not use {error}")
+            if named and lists.get(path) == ():
                 folder.notes.append(f"Did not use {path}, which is not a list of classes.")
-    return lists
+    return {path: labels for path, labels in lists.items() if labels}
 
 
 def by_place(labels: Sequence[Label], first: int | None = None) -> tuple[Label, ...]:
@@ -81,24 +85,17 @@ def by_place(labels: Sequence[Label], first: int | None = None) -> tuple[Label, 
     return tuple(replace(label, id=number) for number, label in enumerate(kept, first))
 
 
-def read_yaml(folder: Folder, path: Path) -> Any:
-    """All values stay text, so a class may be called `no`."""
-    try:
-        return yaml.load(read_text(folder.root / path), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise folder.fault(path, f"not valid YAML ({error}). Mend it.") from None
-
-
 def _read(folder: Folder, path: Path, is_list: bool) -> tuple[Label, ...]:
     """Unless its name says that it `is_list`, the classes must lie under a key such as `labels`."""
     file, suffix = folder.root / path, path.suffix.lower()
     try:
-        if suffix in (".json", *_YAML):
-            document = read_yaml(folder, path) if suffix in _YAML else folder.read_json(path)
-            labels = _from_document(document, is_list)
+        if suffix == ".json":
+            labels = _from_document(folder.read_json(path), is_list)
+        elif suffix in _YAML:  # This loader leaves values as text, so a class may be called `no`.
+            labels = _from_document(yaml.load(read_text(file), yaml.BaseLoader), is_list)
         else:
             labels = _from_text(file)
-    except ValueError as error:
+    except (ValueError, yaml.YAMLError) as error:
         raise folder.fault(path, f"{str(error).rstrip('.')}.") from None
     if not any(e.name or e.color for e in labels) or len(labels) > IGNORED + 1:
         return ()
@@ -113,7 +110,12 @@ def _from_document(document: Any, is_list: bool) -> list[Label]:
     """Takes a list of names or of records, and mappings between names and ids or colours."""
     keys = {str(key).lower(): key for key in document} if isinstance(document, dict) else {}
     if key := next((key for key in _LIST_KEYS if key in keys), None):
-        document = document[keys[key]]
+        whole, document = document, document[keys[key]]
+        if isinstance(document, list) and not any(isinstance(e, dict) for e in document):
+            # Lists of the same length beside the names hold their values or colours.
+            lists = {k: v for k, v in whole.items() if isinstance(v, list)} | {"name": document}
+            rows = range(len(document))
+            document = [{k: v[n] for k, v in lists.items() if len(v) == len(rows)} for n in rows]
     elif not is_list:
         return []
     if isinstance(document, list):
@@ -154,9 +156,9 @@ def _from_record(given: Mapping[str, Any]) -> Label:
     ]
     colors += [record.pop(key) for key in list(record) if _COLOR_KEY.fullmatch(key)]
     # Under any other heading, too, a number is a declared value and outranks the row's place.
-    ids = [record[key] for key in _ID_KEYS if key in record][:1] or [
-        value for value in record.values() if _number(value) is not None
-    ]
+    numbers = {key: each for key, each in record.items() if _number(each) is not None}
+    ranked = ([numbers[key] for key in numbers if re.fullmatch(form, key)] for form in _ID_KEYS)
+    ids = next(filter(None, ranked), [record["id"]] if "id" in record else [])
     if len(ids) > 1 or (ids and _number(ids[0]) is None):
         raise ValueError(f"the id of {name!r} is {some(ids)}. Give a whole number, headed `id`")
     number, color = _number(ids[0]) if ids else None, read_color(colors[0]) if colors else ""

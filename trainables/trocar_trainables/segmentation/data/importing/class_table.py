@@ -5,12 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trocar_trainables.segmentation.data.listing import (
-    IGNORED,
-    SemanticClass,
-    folded,
-    is_background,
-)
+from trocar_trainables.segmentation.data.listing import SemanticClass, folded, is_background
 from trocar_trainables.segmentation.data.masks import BLACK
 from trocar_trainables.segmentation.data.settings import LARGEST_ID
 
@@ -37,7 +32,7 @@ class Label:
         return not (self.is_ignored or is_background(self.name))
 
 
-BACKGROUND, UNLABELLED = Label("background", 0), Label("ignore", IGNORED)
+BACKGROUND, UNLABELLED = Label("background", 0), Label("ignore", 255)
 
 
 class ClassTable:
@@ -63,10 +58,9 @@ class ClassTable:
                 number = next(n for n in free if n not in taken and n not in wanted)
             # A table cannot hold control characters, nor a class without a name.
             text = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", label.name).split())
-            color, groups = "" if label.color in taken else label.color, (label.group,)
-            made[label] = SemanticClass(
-                number, text or f"class {number}", groups if label.group else (), color
-            )
+            color = "" if label.color in taken else label.color
+            groups = (label.group,) if label.group else ()
+            made[label] = SemanticClass(number, text or f"class {number}", groups, color)
             taken |= {number, color}
         self.ids = {key: made[label].id for key, label in first.items()}
         """The id of each folded name."""

@@ -81,8 +81,6 @@ class Reading:
     """`background` if the format declares that of an entry without labels."""
     unlisted: str = "skip"
     """`skip` if the format declares that a frame without a file of labels was never labelled."""
-    exports_every_frame: bool = False
-    """Whether the program writes an empty mask for a frame that nobody labelled."""
     official_splits: bool = True
     """Whether the training videos are an official set, from which no test videos are taken."""
 
@@ -105,6 +103,8 @@ class Folder:
         """The files that may be masks or annotations."""
         self.used: set[Path] = set()
         """The images that a reader has accounted for, besides its entries' own files."""
+        self.has_unread_labels = False
+        """Whether annotations were left out. A frame that nothing else lists may be in those."""
 
     def all_notes(self) -> list[str]:
         remarks = ((text, dict.fromkeys(files)) for text, files in self.remarks.items())

@@ -21,9 +21,8 @@ from trocar_trainables.segmentation.data.importing.splits import assign_given_sp
 from trocar_trainables.segmentation.data.importing.videos import name_videos
 from trocar_trainables.support.wording import counted, some, suggest
 
-ANNOTATIONS = {
-    each.__name__.rpartition(".")[2]: each.read for each in (coco, cvat, labelme, supervisely, yolo)
-}
+ANNOTATIONS = {"coco": coco.read, "cvat": cvat.read, "labelme": labelme.read}
+ANNOTATIONS |= {"supervisely": supervisely.read, "yolo": yolo.read}
 LAYOUTS = {
     "labelme-folders": layouts.read_labelme_folders,
     "voc": layouts.read_voc,
@@ -59,8 +58,6 @@ def import_folder(source: Path, target: Path, options: Options, template: str) -
     _log.info(f"Found {counted(len(classes), 'class')}: {some(classes, 30)}.")
     for note in folder.all_notes():
         _log.info(note)
-    if (source / "Video01/Labels").is_dir():
-        _log.info("If this is CaDIS, the shipped space `cadis` knows its tasks and splits.")
     if any(each.name == f"class {each.id}" for each in legend.classes):
         _log.info("Name the classes in classes.csv before you sweep.")
     _log.info(f"Look at {target / PREVIEW} to see that the masks were read correctly.")

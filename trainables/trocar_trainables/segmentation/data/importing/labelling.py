@@ -26,6 +26,9 @@ from trocar_trainables.segmentation.data.masks import BLACK, WHITE, MaskValues
 from trocar_trainables.support.progress import progress
 from trocar_trainables.support.wording import counted, some
 
+_EXPORTED_LISTS = ("labelmap.txt", "label_colors.txt", "obj_class_to_machine_color.json")
+"""CVAT and Supervisely write these, and an empty mask for a frame that nobody labelled."""
+
 Ids = tuple[int | None, ...]
 """The class id of each value in a mask. None for one that a list lacks."""
 
@@ -37,6 +40,7 @@ def settle_unlabelled(folder: Folder, reading: Reading) -> int:
     forms = set(map(form, places))
     used = folder.used.union(*((entry.image, entry.mask) for entry in entries))
     picked = set(folder.frames).difference(folder.labels if folder.options.masks else ())
+    picked = set() if folder.has_unread_labels else picked
     among, elsewhere = list[Entry](), list[Entry]()
     for path in (path for path in folder.images if path not in used):
         # An image that nothing lists is a frame if it lies as frames do, but for folders' numbers.
@@ -79,6 +83,11 @@ def label_frames(folder: Folder, reading: Reading, output: Output) -> Legend:
             entry.shows = shared(frozenset(np.flatnonzero(np.bincount(ids.ravel())).tolist()))
         has_void = any(table.unlabelled in entry.shows for entry in reading.entries)
         legend = Legend(table.classes, [table.unlabelled] if has_void else [], {})
+    empty = [e for e in reading.entries if e.shows <= {table.background, table.unlabelled}]
+    is_export = any(path.name in _EXPORTED_LISTS for path in folder.files)
+    is_doubtful = is_export or 0.5 < len(empty) / len(reading.entries) < 1
+    if folder.options.unlabelled == "skip" or (is_doubtful and not folder.options.unlabelled):
+        _keep_or_skip(folder, reading, empty, reading.empty)
     seen = frozenset[int]().union(*{entry.shows for entry in reading.entries}) - {table.unlabelled}
     # The table adds a background in case it is needed.
     legend.classes = [e for e in legend.classes if e.id in seen or e.name != "background"]
@@ -103,9 +112,6 @@ def _read_files(folder: Folder, reading: Reading) -> tuple[ClassTable, Legend | 
     scanned, opener = scan_masks([folder.root / file for file in files])
     scans = dict(zip(files, scanned, strict=True))
     table, ids = _by_nearest_list(folder, reading, scans)
-    empty = [files[f] for f in files if {table.background, table.unlabelled}.issuperset(ids[f])]
-    if reading.exports_every_frame or len(files) > len(empty) > len(files) / 2:
-        _keep_or_skip(folder, reading, empty, "")
     edged = [scan.border[1] for scan in scanned if scan.border[0]]
     if has_border := sum(edged) > len(edged) / 2:
         folder.notes.append(f"{len(edged):,} masks have a white border of one pixel, now ignored.")

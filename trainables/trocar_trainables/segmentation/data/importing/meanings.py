@@ -41,7 +41,9 @@ def find_meaning(
     top = max((way[:2] for way in ways), default=None)
     best = [way[2:] for way in ways if way[:2] == top]
     names = [[e and folded(e.name) for own in found.values() for e in own] for *_, found in best]
-    if any(each != names[0] for each in names):
+    if folder.options.same_class and any(None in each or each != names[0] for each in names):
+        best = []  # The names do not matter.
+    elif any(each != names[0] for each in names):
         raise InputError(
             f"{folder.root}: {some(dict.fromkeys(path for path, *_ in best))} can name the values "
             f"of {next(iter(scans))} in more than one way. Give --classes FILE, with a line such "
@@ -50,7 +52,7 @@ def find_meaning(
     if best:
         folder.remarks["Took the classes from"] += [path for path, *_ in best]
         return [label for _, meaning, _ in best for label in meaning.values()], best[0][2]
-    if folder.options.classes:
+    if folder.options.classes and not ways:
         raise InputError(f"--classes {folder.options.classes} lacks the masks' values. Add them.")
     folder.remarks["Did not use lists that have none of the masks' values"] += lists
     meaning = _unnamed(folder, scans)
@@ -75,9 +77,11 @@ def _meanings(
         value = str(getattr(label, key))
         if value not in ("None", "") and declared.setdefault(value, label).name != label.name:
             raise folder.fault(path, f"{value} stands for two classes. Give each its own.")
+    colors = {color for each in held for color in each.colors}
+    if colors - _PLAIN and colors - _PLAIN <= declared.keys():  # Greys could be taken for ids.
+        declared = {value: label for value, label in declared.items() if value.startswith("#")}
     things = [label for label in labels if label.is_thing]
-    is_black_and_white = {color for each in held for color in each.colors} == {BLACK, WHITE}
-    if is_black_and_white and len(things) == 1 and things[0].color != BLACK:
+    if colors == {BLACK, WHITE} and len(things) == 1 and things[0].color != BLACK:
         return [(True, _completed({WHITE: things[0]}, labels))]
     marks = (values - _PLAIN) or values
     if not marks.isdisjoint(declared):
@@ -122,18 +126,18 @@ def _unnamed(folder: Folder, scans: Mapping[Path, Scan]) -> Meaning:
         meaning = {str(n): Label(f"class {n}", n) for n in ids}
     # What the masks that have white inside them hold, besides black.
     marked = {frozenset(s.values.ids) - {"0"} for s in scans.values() if s.white_inside}
-    ones_or_whites = ids == [0, 1, 255] and marked == {frozenset({"255"})}
+    # Beside small ids, 255 marks unlabelled pixels. In 0/255 or 0/127/255, it is a class.
+    may_be_void = len(ids) > 2 and ids[-1] == 255 and ids[-2] < max(_SMALL_IDS, 3 * len(ids))
+    is_apart = may_be_void and marked == {frozenset({"255"})}
     are_counted = any({"instance", "instances"} & set(words(str(path))) for path in scans)
-    if not same_class and (ones_or_whites or (are_counted and len(ids) > 2)):
+    if not same_class and (is_apart or (are_counted and len(ids) > 2)):
         raise InputError(
             f"{folder.root}: masks such as {next(iter(scans))} hold {some(ids)}, which may all "
             "mark one class. If so, give --same-class. Otherwise list the classes with --classes "
             "FILE; 255 is ignored if it is not there."
         )
-    # Beside small ids, 255 marks unlabelled pixels. In 0/255 or 0/127/255, it is a class.
-    is_void = len(ids) > 2 and ids[-1] == 255 and ids[-2] < 3 * len(ids) + 50 and not ones_or_whites
     # White that never leaves the masks' outermost pixels is a line that a tool drew.
-    if is_void or not marked:
+    if (may_be_void and not is_apart) or not marked:
         meaning |= dict.fromkeys(("255", WHITE), UNLABELLED)
     return meaning | {VOC_VOID: UNLABELLED}
 

@@ -9,18 +9,19 @@ from pathlib import Path
 from trocar_trainables.segmentation.data.formats.manifest import SPLIT_NAMES
 from trocar_trainables.segmentation.data.listing import folded
 
-MASK_WORDS = frozenset(
-    "mask label annotation annot gt seg semseg segmentation groundtruth truth".split()  # noqa: SIM905
-)
-FRAME_WORDS = frozenset("image img frame rgb raw left ground jpegimage".split())  # noqa: SIM905
+VOC_MASKS = ("segmentationclass", "segmentationclasspng", "segmentationclassaug")
+"""In the order of preference. `SegmentationObject` numbers things, not classes."""
+MASK_WORDS = {"mask", "label", "annotation", "annot", "gt", "seg", "semseg", "segmentation"}
+MASK_WORDS |= {"groundtruth", "truth", *VOC_MASKS}
+FRAME_WORDS = {"image", "img", "frame", "rgb", "raw", "left", "ground", "jpegimage"}
 ROLE_WORDS = MASK_WORDS | FRAME_WORDS
 DELIVERY = re.compile(
     r"(?i)(?<![a-z])(cent(er|re)|hospital|site|clinic|batch|part|(data|sub)?set|ds|fold|release"
-    r"|round|delivery|export|chunk|annotator|cam(era)?)(?![a-z])"
+    r"|round|delivery|export|job|annotator|cam(era)?)(?![a-z])"
 )
 """Words of folders that say how frames were delivered, and so name neither a video nor a class."""
 
-_JOINED = re.compile(f"({'|'.join(SPLIT_NAMES)})({'|'.join(sorted(ROLE_WORDS))})s?")
+_JOINED = re.compile(f"(default|{'|'.join(SPLIT_NAMES)})({'|'.join(sorted(ROLE_WORDS))})s?")
 """A split and a role without a gap, as in CamVid's `trainannot`."""
 
 

@@ -1,13 +1,15 @@
-"""Telling frames from masks, and pairing them, from their names alone."""
+"""Matching files by their names: frames with masks, and with what annotations call them."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from trocar_trainables.common.images import is_image
+from trocar_trainables.common.images import IMAGE_SUFFIXES, is_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.importing import naming
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder
+from trocar_trainables.segmentation.data.listing import folded
 from trocar_trainables.support.wording import some
 
 Group = tuple[list[Path], list[Path]]
@@ -43,8 +45,12 @@ def grouped(sides: Group, of_frame: Key, of_mask: Key) -> list[Group]:
     return list(groups.values())
 
 
-def grouped_exactly(folder: Folder, sides: Group) -> list[Group]:
-    """Group paths that are the same but for words such as `mask`, and the globs' own words."""
+def grouped_by_name(folder: Folder, sides: Group) -> list[Group]:
+    """Group paths that are the same but for words such as `mask`, and the globs' own words.
+
+    Failing that, as for `REAL/a_rgb8.png` and `TRUTH/a_ids.png`, the folders and words that mark
+    one side are dropped too, or else all folders.
+    """
     globs = f"{folder.options.images or ''} {folder.options.masks or ''}"
     dropped = naming.ROLE_WORDS | {word for word in naming.words(globs) if not word.isdecimal()}
 
@@ -52,17 +58,11 @@ def grouped_exactly(folder: Folder, sides: Group) -> list[Group]:
         found = (word for part in (*path.parts[:-1], path.stem) for word in naming.words(part))
         return tuple(word for word in found if word not in dropped)
 
-    return grouped(sides, key, key)
-
-
-def grouped_loosely(sides: Group) -> list[Group]:
-    """Group paths that differ in more, as `REAL/a_rgb8.png` and `TRUTH/a_ids.png` do.
-
-    The folders and words that mark one side are dropped. If that pairs fewer files than their
-    names do without any folders, the names decide.
-    """
+    exact = grouped(sides, key, key)
+    if all(frames for frames, _ in exact):
+        return exact
     keys = ((_key(*sides, deep), _key(*sides[::-1], deep)) for deep in (True, False))
-    return max((grouped(sides, *each) for each in keys), key=count_pairs)
+    return max(exact, *(grouped(sides, *each) for each in keys), key=count_pairs)
 
 
 def count_pairs(groups: Iterable[Group]) -> int:
@@ -111,3 +111,62 @@ def _key(side: Sequence[Path], other: Sequence[Path], with_folders: bool) -> Key
         return tuple(word.lstrip("0") for word in found if word not in naming.ROLE_WORDS)
 
     return key
+
+
+class Finder:
+    """Looks files up by the end of their path, whatever the slashes, case or extension."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._by_end: dict[str, list[Path]] = defaultdict(list)
+        for path in paths:
+            parts = ["", *_parts(path.as_posix())]
+            for start in range(len(parts)):
+                self._by_end["/".join(parts[start:])].append(path)
+
+    def find(self, written: str, source: Path) -> list[Path]:
+        """The files that best fit a path in the file `source`. Several, if it is ambiguous."""
+        suffix = _suffix(written)
+        written, near = written.replace("\\", "/"), source.parent / "images"
+        for base in (source.parent, source.with_suffix(""), source.parent.parent, near):
+            beside = "/".join(["", *_parts(os.path.normpath(base / written))])
+            found = self._by_end.get(beside, ())
+            if exact := [path for path in found if suffix in ("", path.suffix.lower())]:
+                return exact
+        parts = _parts(written)
+        ends = ("/".join(parts[start:]) for start in range(len(parts)))
+        found = next(filter(None, map(self._by_end.get, ends)), [])
+        # A missing frame must not be replaced by its mask, which differs in its extension.
+        found = [
+            path
+            for path in found
+            if suffix in ("", path.suffix.lower()) or not naming.names_masks(path.parts[-2:-1])
+        ]
+        if len(found) < 2:
+            return found
+        hints = _hints(source.with_suffix("").parts)
+        ranks = {
+            path: (
+                path.suffix.lower() == suffix,
+                naming.shared_depth([path.parts[:-1], source.parts[:-1]]),
+                not naming.names_masks(path.parts[:-1]),
+                len(hints & _hints(path.parts[:-1])),
+            )
+            for path in found
+        }
+        best = max(ranks.values())
+        return [path for path in found if ranks[path] == best]
+
+
+def _suffix(written: str) -> str:
+    suffix = PureWindowsPath(written).suffix.lower()
+    return suffix if suffix in IMAGE_SUFFIXES else ""
+
+
+def _parts(written: str) -> list[str]:
+    """A path's parts in the form in which they are compared, without an image's extension."""
+    stem = folded(written).removesuffix(_suffix(written))
+    return [part for part in stem.split("/") if part not in ("", ".", "..")]
+
+
+def _hints(parts: Iterable[str]) -> set[str]:
+    return {hint for part in parts for hint in (*naming.words(part), *naming.named_splits(part))}

@@ -16,14 +16,7 @@ from trocar_trainables.segmentation.data.importing.folder import Entry
 from trocar_trainables.segmentation.data.importing.output import Legend, Output
 from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.segmentation.data.masks import label_of, open_mask
-from trocar_trainables.segmentation.inference.overlays import (
-    LINE,
-    class_colors,
-    font,
-    legend,
-    overlay,
-    stack,
-)
+from trocar_trainables.segmentation.inference import overlays
 
 _FRAMES, _COLUMNS = 6, 2
 _MOST_TRIED = 30
@@ -45,7 +38,7 @@ def draw_preview(entries: Sequence[Entry], known: Legend, output: Output) -> tup
         raise InputError(*problems[:3])
     deep = [int(levels.max()) for levels, _ in samples.values() if levels.dtype != np.uint8]
     bits = bits_needed(max(deep, default=0))
-    colors = class_colors(known.classes)
+    colors = overlays.class_colors(known.classes)
     panels = [
         _panel(
             f"{entries[row].image}   ({entries[row].split})",
@@ -57,9 +50,9 @@ def draw_preview(entries: Sequence[Entry], known: Legend, output: Output) -> tup
     ]
     rows = [_side_by_side(panels[i : i + _COLUMNS], _GAP) for i in range(0, len(panels), _COLUMNS)]
     keys = [f"{each.id} {each.name}" for each in known.classes]
-    footer = _text("Each frame is beside its labels. Striped pixels are ignored.", rows[0].width)
-    side = max(next(iter(samples.values()))[1].shape)
-    return stack([*rows, legend(keys, colors, rows[0].width), footer]), side
+    rows.append(overlays.legend(keys, colors, rows[0].width))
+    rows.append(_text("Frames are beside their labels. Striped pixels are ignored.", rows[0].width))
+    return overlays.stack(rows), max(next(iter(samples.values()))[1].shape)
 
 
 def _candidates(shown: Sequence[frozenset[int]]) -> list[int]:
@@ -91,19 +84,19 @@ def _load(entry: Entry, known: Legend, output: Output) -> tuple[NDArray[Any], ND
 def _panel(title: str, pixels: NDArray[Any], labels: NDArray[Any], colors: list[str]) -> Picture:
     height, width = labels.shape
     size = (_PANEL_WIDTH, min(max(round(_PANEL_WIDTH * height / width), 1), 2 * _PANEL_WIDTH))
-    frame = Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)
+    frame = Image.fromarray(pixels).resize(size, Image.Resampling.BIoverlays.LINEAR)
     small = np.asarray(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
-    tinted = np.array(overlay(frame, small, colors))
+    tinted = np.array(overlays.overlay(frame, small, colors))
     stripes = (np.indices(small.shape).sum(axis=0) // 3 % 2 * 255).astype(np.uint8)
     tinted[small == IGNORED] = stripes[small == IGNORED, None]
     pair = _side_by_side([frame, Image.fromarray(tinted)], 2)
-    return stack([_text(title, pair.width), pair])
+    return overlays.stack([_text(title, pair.width), pair])
 
 
 def _text(text: str, width: int) -> Picture:
     """One line. If it is too long, its start is cut off."""
-    line = Image.new("RGB", (width, LINE + 4), "white")
-    ImageDraw.Draw(line).text((min(4, width - font().getlength(text)), 5), text, "black", font())
+    line, font = Image.new("RGB", (width, overlays.LINE + 4), "white"), overlays.font()
+    ImageDraw.Draw(line).text((min(4, width - font.getlength(text)), 5), text, "black", font)
     return line
 
 

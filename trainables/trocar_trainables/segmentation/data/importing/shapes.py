@@ -4,8 +4,9 @@ import base64
 import functools
 import io
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from PIL import Image, ImageDraw
 
 from trocar_trainables.common.images import MOST_PIXELS, open_image
 from trocar_trainables.segmentation.data.importing.class_table import ClassTable, Label
-from trocar_trainables.segmentation.data.importing.finding import Finder
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
+from trocar_trainables.segmentation.data.importing.pairing import Finder
 from trocar_trainables.segmentation.data.listing import folded
 from trocar_trainables.support.wording import some
 
@@ -38,6 +39,8 @@ class Shape:
     geometry: Any
     fill: Callable[[Any, Size], Region]
     """Gives the geometry's pixels in a frame. Raises `ValueError` if it is malformed."""
+    layer: int = 0
+    """A higher layer is on top. Within one, the smaller shape is."""
 
 
 @dataclass(slots=True)
@@ -52,17 +55,9 @@ class Annotated:
 
 
 def read_shapes(
-    folder: Folder,
-    title: str,
-    annotated: Sequence[Annotated],
-    labels: Iterable[Label] = (),
-    layered: bool = False,
+    folder: Folder, title: str, annotated: Sequence[Annotated], labels: Iterable[Label]
 ) -> Reading | None:
-    """A reading whose masks are drawn from shapes, or None if nothing is outlined.
-
-    `labels` are the classes that the format declares. The smaller of two shapes is on top, unless
-    the format is `layered` and so puts the later one there.
-    """
+    """A reading with the declared `labels` and drawn masks, or None if nothing is outlined."""
     shapes = [shape for frame in annotated for shape in frame.shapes]
     outlined = {folded(s.name): s.name for s in reversed(shapes) if s.kind == "outline"}
     if not outlined:
@@ -78,7 +73,7 @@ def read_shapes(
     entries = []
     for frame in _located(folder, annotated):
         if any(shape.kind == "outline" for shape in frame.shapes):
-            frame.entry.mask = functools.partial(_draw, folder, frame, table, layered)
+            frame.entry.mask = functools.partial(_draw, folder, frame, table)
         elif frame.shapes:
             folder.remarks["Left out frames with only boxes or lines"].append(frame.entry.name)
             folder.used.add(frame.entry.image)
@@ -87,19 +82,24 @@ def read_shapes(
     return Reading(title, entries, table)
 
 
-def unless_four_cornered(folder: Folder, name: str, frames: Sequence[Annotated]) -> None:
+def may_be_boxes(folder: Folder, name: str, frames: Sequence[Annotated]) -> bool:
     """Converters write boxes as polygons in the format `name`, so four corners settle nothing."""
-    outlines = [s.geometry for frame in frames for s in frame.shapes if s.kind == "outline"]
-    # A fifth corner may repeat the first.
-    numbers = ((each[0] if len(each) == 1 else each) for each in outlines)
-    is_box = (isinstance(n, list) and len(n) == 8 + 2 * (n[:2] == n[-2:]) for n in numbers)
-    if outlines and folder.options.format != name and all(is_box):
+    lead: Counter[str] = Counter()
+    for shape in (shape for frame in frames for shape in frame.shapes if shape.kind == "outline"):
+        lead[shape.name] += 1 if _has_few_corners(shape.geometry) else -1
+    if doubted := folder.options.format != name and bool(+lead):
         folder.notes.append(
-            f"Every polygon in {frames[0].source} and its like has four corners, as a box has. If "
-            f"they are outlines all the same, give --format {name}."
+            f"Most polygons of {some(+lead)} have at most four corners, and boxes outline nothing. "
+            f"If they are outlines all the same, give --format {name}."
         )
-        for frame in frames:
-            frame.shapes = [replace(shape, kind="box") for shape in frame.shapes]
+    return doubted
+
+
+def _has_few_corners(polygons: Any) -> bool:
+    numbers = polygons[0] if isinstance(polygons, list) and len(polygons) == 1 else polygons
+    if not isinstance(numbers, list) or isinstance(numbers[0], list):
+        return False
+    return len(numbers) <= 8 + 2 * (numbers[:2] == numbers[-2:])  # The first may be repeated.
 
 
 def corners(points: Any) -> NDArray[np.float64]:
@@ -180,7 +180,7 @@ def _located(folder: Folder, annotated: Sequence[Annotated]) -> list[Annotated]:
     return list(frames.values())
 
 
-def _draw(folder: Folder, frame: Annotated, table: ClassTable, layered: bool) -> NDArray[np.uint16]:
+def _draw(folder: Folder, frame: Annotated, table: ClassTable) -> NDArray[np.uint16]:
     size = frame.size if min(frame.size) > 0 else frame_size(folder, frame.entry)
     if size[0] * size[1] > MOST_PIXELS:
         raise folder.fault(frame.source, f"a frame is said to have over {MOST_PIXELS:,} pixels.")
@@ -202,10 +202,8 @@ def _draw(folder: Folder, frame: Annotated, table: ClassTable, layered: bool) ->
             ids[region] = table.unlabelled
             folder.remarks["Inside a box, unlabelled pixels are ignored"].append(frame.entry.name)
         else:
-            outlines.append((number, region))
-    if not layered:
-        outlines.sort(key=lambda each: -np.count_nonzero(each[1]))
-    for number, region in outlines:
+            outlines.append((shape.layer, -np.count_nonzero(region), number, region))
+    for *_, number, region in sorted(outlines, key=lambda each: each[:2]):
         ids[region] = number
     return ids
 

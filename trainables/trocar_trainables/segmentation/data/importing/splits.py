@@ -2,20 +2,20 @@
 
 import filecmp
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from trocar_trainables.common.dealing import deal_videos, gate_notes, split_sizes
+from trocar_trainables.common.dealing import deal_missing_splits, gate_notes
 from trocar_trainables.common.tables import read_text
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import SPLITS
-from trocar_trainables.segmentation.data.importing.finding import Finder
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
 from trocar_trainables.segmentation.data.importing.naming import folder_splits, named_splits
+from trocar_trainables.segmentation.data.importing.pairing import Finder
 from trocar_trainables.segmentation.data.importing.videos import PERSON
 from trocar_trainables.segmentation.data.listing import folded
 from trocar_trainables.support.wording import counted, some, suggest
@@ -56,22 +56,17 @@ def assign_given_splits(folder: Folder, reading: Reading) -> None:
 
 
 def deal(folder: Folder, reading: Reading) -> None:
-    """Validation and test, where they are not given, get videos that would otherwise train."""
+    """Fill in the splits that are not given."""
     videos = _by_video(reading.entries)
-    named = {entry.split for entry in reading.entries}
     known = sorted(frozenset[int]().union(*{entry.shows for entry in reading.entries}))
-    shows = {
-        video: np.array([any(number in entry.shows for entry in own) for number in known])
-        for video, own in videos.items()
-        if own[0].split in ("", "train")
-    }
-    settled = named | {"test"} if reading.official_splits else named
-    dealt = deal_videos(shows, split_sizes(len(shows), len(videos), settled), 0) if shows else {}
+    shows = {v: np.isin(known, [n for e in own for n in e.shows]) for v, own in videos.items()}
+    given = {video: own[0].split for video, own in videos.items() if own[0].split}
+    dealt = deal_missing_splits(shows, given, keep_train=reading.official_splits)
     for entry in reading.entries:
-        entry.split = dealt.get(folded(entry.video), entry.split)
-    counts = {split: sum(own[0].split == split for own in videos.values()) for split in SPLITS}
-    sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
-    how = f"keeping the given {some(sorted(named - {''}))}" if any(named) else "dealt out"
+        entry.split = dealt[folded(entry.video)]
+    counts = Counter(dealt.values())
+    sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
+    how = f"keeping the given {some(sorted(set(given.values())))}" if given else "dealt out"
     folder.notes += [f"The videos, {how}: {sizes}.", *gate_notes(counts["test"])]
 
 
@@ -94,8 +89,10 @@ def _separate_namesakes(folder: Folder, entries: Sequence[Entry]) -> None:
     for video, own in _by_video(entries).items():
         first: dict[tuple[str, ...], Entry] = {}
         distinct = False
-        # A patient keeps the number in every split, however the frames are counted.
-        for entry in () if PERSON.fullmatch(video) else own:
+        # Splits may each number their videos anew, but a patient keeps the number.
+        path = folded(str(own[0].name))
+        is_count = re.fullmatch(r"((seq|vid|rec)\D*)?\d+", video) and not PERSON.search(path)
+        for entry in own if is_count and video in path else ():
             # Clips of one video may each count their frames from 0, so folders below it count too.
             parts = entry.name.parts
             name = parts[next((i for i, part in enumerate(parts) if video in folded(part)), -1) :]

@@ -10,19 +10,21 @@ from trocar_trainables.segmentation.data.importing import naming
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder
 from trocar_trainables.support.wording import counted
 
-_PERSON = "patient|pat|pt|subject|case|surgery|operation|procedure|op"
-_RECORDING = "video|vid|sequence|seq|recording"
-NAMED = re.compile(rf"(?i)(?<![a-z])(?:{_PERSON}|{_RECORDING})[ _-]?\d+")
-PERSON = re.compile(rf"(?i)(?<![a-z])(?:{_PERSON})[ _-]?\d+")
+_PATIENT, _OPERATION = "patient|pat|subject", "case|surgery|operation|procedure|op"
+_WORDS = (_PATIENT, f"{_PATIENT}|{_OPERATION}", "video|vid|recording")
+_WHOLES = [re.compile(rf"(?i)(?<![a-z])(?:{words})[ _-]?\d+") for words in _WORDS]
+"""Names of what may span several sequences or clips."""
+PERSON = _WHOLES[1]
+NAMED = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(_WORDS)}|sequence|seq)[ _-]?\d+")
 _ROBOFLOW_HASH = re.compile(r"(_[A-Za-z]{3,4})?\.rf\.\w+$")
 """What Roboflow adds to a name. The augmented copies of a frame differ only in this."""
 _ROBOFLOW_VIDEO = re.compile(r"(?i)[^/]+(?=_(?:mp4|mov|avi|mkv|webm)-(?:t-)?\d+)")
-_PART = re.compile(r"(?i)[ _-]+(part|clip|segment|chunk)[ _-]?\d+$")
+_PART = re.compile(r"(?i)[ _-]?(?<![a-z])(part|pt|clip|segment|chunk)[ _-]?\d+")
 _TO_FIRST_NUMBER, _BEFORE_LAST_NUMBER = re.compile(r"\D*\d+"), re.compile(r".*\D(?=\d)")
 _REMEDY = (
     "Frames of one video or patient must stay in one split, so give --video-pattern, a regular "
     "expression whose group names that: '([^/_]+)_[^/]*$' takes a file's name up to its first "
-    "underscore. If no two frames are from one video or patient, give --stills."
+    "underscore, and '([^/]+)/' the first folder. For unrelated frames, give --stills."
 )
 
 Grouping = list[str]
@@ -52,39 +54,48 @@ def name_videos(folder: Folder, entries: Sequence[Entry], frames: int) -> None:
 def _settled(paths: Sequence[Path], declared: Grouping, frames: int) -> Grouping:
     """What the files declare, else a name such as `video01`, else a numbered folder."""
 
-    def usable(*groupings: Grouping) -> Iterator[Grouping]:
-        return (g for g in groupings if all(g) and 1 < len(set(g)) < frames + (g is declared))
+    def usable(*groupings: Grouping, fewest: int = 2) -> Iterator[Grouping]:
+        return (g for g in groupings if all(g) and fewest <= len(set(g)) < frames + (g is declared))
 
-    stems, folders = [path.stem for path in paths], _first_folders(paths)
+    stems, (folders, below) = [path.stem for path in paths], _folders(paths)
     texts = [f"{video}/{path.as_posix()}" for video, path in zip(declared, paths, strict=True)]
     people, named = _found(PERSON, texts), _found(NAMED, texts)
     in_names = [_found(NAMED, stems), _found(_ROBOFLOW_VIDEO, stems)]
-    numbered = [name if re.search(r"\d", name) else "" for name in folders]
-    own = ["" if naming.DELIVERY.search(name) else name for name in numbered]
-    sources = [declared] if all(declared) else [people, named, *in_names, own]
-    if not (first := next(usable(*sources), None)):
+    own = [e if re.search(r"\d", e) and not naming.DELIVERY.search(e) else "" for e in folders]
+    sources = [declared] if any(declared) else [people, named, *in_names, own]
+    if len(set(first := next(usable(*sources, fewest=1), []))) < 2:
         examples = f"{paths[0]} and {paths[-1]}"
-        raise InputError(f"cannot tell the video of frames such as {examples}. {_REMEDY}")
-    wider = usable(people, named, [_PART.sub("", video) for video in first])
+        raise InputError(f"cannot tell the videos of frames such as {examples} apart. {_REMEDY}")
+    wider = usable(*(_found(e, texts) for e in _WHOLES), [_PART.sub("", e) for e in first])
     chosen = min([first, *(g for g in wider if _nests(first, g))], key=lambda g: len(set(g)))
-    if first is declared:
-        return chosen
-    # Another grouping is a rival if it joins videos, or if it cuts across those of one split.
-    prefixes = _found(_BEFORE_LAST_NUMBER, stems)
-    cut = [_found(cut, chosen) for cut in (_TO_FIRST_NUMBER, _BEFORE_LAST_NUMBER) if first is own]
-    rivals = [g for g in usable(own, prefixes, *cut) if _nests(chosen, g) and not _nests(g, chosen)]
+    # Other groupings may show the operation too. Some must not join videos, some must not cut
+    # across those of one split, and some must do neither.
     videos = list(zip(chosen, naming.folder_splits(paths), strict=True))
-    # Folders without numbers count if they hold different frames under one name.
-    places = folders if not _nests(list(zip(videos, stems, strict=True)), folders) else numbered
-    across = usable(places, *([] if first is people else in_names))
-    rivals += [g for g in across if not (_nests(videos, g) or _nests(g, chosen))]
-    rivals += [g for g in usable(prefixes) if first is own and not _nests(chosen, g)]
-    if rivals:
+    has_namesakes = not _nests(list(zip(videos, stems, strict=True)), folders)
+    prefixes = [_without_delivery(each) for each in _found(_BEFORE_LAST_NUMBER, stems)]
+    joining, crossing, dividing = [], [folders] * has_namesakes, []
+    if first is own:
+        joining = [_found(cut, chosen) for cut in (_TO_FIRST_NUMBER, _BEFORE_LAST_NUMBER)]
+        dividing = [prefixes, below, [re.sub(r"\d+", "", each) for each in stems]]
+        joining += dividing
+    elif first is people:
+        crossing.append(own)
+    elif first is not declared:
+        heads = [_without_delivery(NAMED.split(text)[0]) for text in texts]
+        joining, crossing = [prefixes, heads], [*crossing, heads, *in_names]
+    rivals = [g for g in usable(*joining) if _nests(chosen, g) and not _nests(g, chosen)]
+    rivals += [g for g in usable(*crossing) if not (_nests(videos, g) or _nests(g, chosen))]
+    if rivals := rivals + [g for g in usable(*dividing) if not _nests(chosen, g)]:
         raise InputError(
             f"the names and the folders group the frames in two ways: {paths[0]} may be from the "
             f"video {chosen[0]!r} or {rivals[0][0]!r}. {_REMEDY}"
         )
     return chosen
+
+
+def _without_delivery(text: str) -> str:
+    parts = filterfalse(naming.is_plain, text.split("/"))
+    return "/".join(filterfalse(naming.DELIVERY.search, parts))
 
 
 def _found(pattern: re.Pattern[str], texts: Sequence[str]) -> Grouping:
@@ -99,9 +110,10 @@ def _nests(inner: Sequence[object], outer: Grouping) -> bool:
     return len(set(zip(inner, outer, strict=True))) == len(set(inner))
 
 
-def _first_folders(paths: Sequence[Path]) -> Grouping:
-    """The first folder in which the paths differ, apart from those of splits."""
+def _folders(paths: Sequence[Path]) -> tuple[Grouping, Grouping]:
+    """The first folder in which the paths differ, apart from those of splits, and those below."""
     places = {path.parent for path in paths}
     kept = {place: list(filterfalse(naming.is_plain, place.parts)) for place in places}
     shared = naming.shared_depth(kept.values())
-    return ["".join(kept[path.parent][shared : shared + 1]) for path in paths]
+    rests = [kept[path.parent][shared:] for path in paths]
+    return ["".join(e[:1]) for e in rests], [_without_delivery("/".join(e[1:])) for e in rests]

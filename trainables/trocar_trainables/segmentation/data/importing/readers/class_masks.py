@@ -89,7 +89,7 @@ def read_layers(folder: Folder, layers: Layers, labels: Iterable[Label] = ()) ->
     return replace(reading, unlisted="", official_splits=False)
 
 
-def _tokens(path: Path, dropped: frozenset[str]) -> list[str]:
+def _tokens(path: Path, dropped: set[str]) -> list[str]:
     found = naming.written_words(path.with_suffix("").as_posix())
     return [word for word in found if not dropped.issuperset(naming.words(word))]
 

@@ -76,6 +76,7 @@ def read(folder: Folder) -> Reading | None:
             if not folder.options.masks:
                 raise folder.fault(path, "panoptic COCO is not read. Pick files with --masks GLOB.")
         else:
+            folder.has_unread_labels = True
             folder.remarks["Left out COCO files that outline nothing"].append(path)
     frames = []
     for (path, file), in_folder in zip(files.items(), folder_splits(list(files)), strict=True):
@@ -85,7 +86,8 @@ def read(folder: Folder) -> Reading | None:
             if endoscapes and re.fullmatch(r"\d+_\d+", frame.entry.image.stem):
                 frame.entry.video = frame.entry.image.stem.partition("_")[0]
             frames.append(frame)
-    shapes.unless_four_cornered(folder, "coco", frames)
+    if shapes.may_be_boxes(folder, "coco", frames):
+        return None
     labels = [label for file in files.values() for label in _labels(file)]
     reading = shapes.read_shapes(folder, f"COCO annotations in {some(files, 3)}", frames, labels)
     if reading and endoscapes:  # These files list only the frames that were outlined.
@@ -143,10 +145,10 @@ def _frames(folder: Folder, path: Path, file: _File) -> Iterator[shapes.Annotate
         found[str(each.image_id)].append(shape)
     if found.keys() - listed:
         folder.remarks["Left out annotations of images that are not listed"].append(path)
-    videos = {each.get("id"): each.get("name") or each.get("file_name") for each in file.videos}
+    videos = {str(e.get("id")): e.get("name") or e.get("file_name") for e in file.videos}
     for image in file.images:
-        video = "" if image.video_id is None else str(videos.get(image.video_id) or image.video_id)
-        entry = Entry(Path(image.file_name.replace("\\", "/")), video=video)
+        key = "" if image.video_id is None else str(image.video_id)
+        entry = Entry(Path(image.file_name.replace("\\", "/")), video=str(videos.get(key) or key))
         size = (image.width or 0, image.height or 0)
         yield shapes.Annotated(entry, path, found[str(image.id)], size)
 

@@ -14,6 +14,7 @@ from trocar_trainables.segmentation.data.importing.class_table import Label
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
 from trocar_trainables.segmentation.data.importing.naming import named_splits
 from trocar_trainables.segmentation.data.importing.readers import coco
+from trocar_trainables.segmentation.data.importing.videos import PERSON
 from trocar_trainables.segmentation.data.masks import BLACK
 
 _KINDS = {"polygon": "outline", "mask": "outline", "ellipse": "outline", "box": "box"}
@@ -32,11 +33,12 @@ def read(folder: Folder) -> Reading | None:
             root = ElementTree.fromstring(content)
             frames += _frames(path, root)
             labels += _labels(root)
-        except (ParseError, KeyError, ValueError) as error:
+        except (ParseError, LookupError, ValueError) as error:
             raise folder.fault(path, f"not valid XML of CVAT ({error}). Export it again.") from None
         if root.find("track") is not None:
+            folder.has_unread_labels = True
             folder.notes.append(f"Left out {path}, which holds tracks. Export 'CVAT for images'.")
-    return shapes.read_shapes(folder, "CVAT's annotations", frames, labels, layered=True)
+    return shapes.read_shapes(folder, "CVAT's annotations", frames, labels)
 
 
 def _labels(root: Element) -> Iterator[Label]:
@@ -48,24 +50,24 @@ def _labels(root: Element) -> Iterator[Label]:
 
 def _frames(path: Path, root: Element) -> Iterator[shapes.Annotated]:
     # A task that was made from pictures declares no video: it may hold frames of many.
-    videos = {
-        task.findtext("id"): Path(task.findtext("source") or task.findtext("name", "")).stem
-        for task in root.iterfind("meta//task")
-        if task.findtext("source") or task.findtext("mode") == "interpolation"
-    }
+    videos: dict[str | None, str] = {None: Path(root.findtext("meta/source", "")).stem}
+    for task in root.iterfind("meta//task"):
+        name, source = task.findtext("name", ""), Path(task.findtext("source", "")).stem
+        if source or task.findtext("mode") == "interpolation":
+            videos[task.findtext("id")] = name if PERSON.search(name) else source or name
     only_task = root.findtext("meta/task/id")
     for image in root.iterfind("image"):
-        drawn = sorted(image, key=lambda each: int(each.get("z_order", 0)))
-        own = [
-            shapes.Shape(e.attrib["label"], _KINDS.get(e.tag, "mark"), (e.tag, e.attrib), _fill)
-            for e in drawn
-            if e.tag != "tag"
-        ]
+        own = [_shape(each) for each in image if each.tag != "tag"]
         subset, video = image.get("subset", ""), videos.get(image.get("task_id", only_task), "")
         split = "".join(named_splits(subset)[:1])
         entry = Entry(Path(subset, image.attrib["name"]), video=video, split=split)
         size = (int(image.get("width", 0)), int(image.get("height", 0)))
         yield shapes.Annotated(entry, path, own, size)
+
+
+def _shape(element: Element) -> shapes.Shape:
+    kind, layer = _KINDS.get(element.tag, "mark"), int(element.get("z_order", 0))
+    return shapes.Shape(element.attrib["label"], kind, (element.tag, element.attrib), _fill, layer)
 
 
 def _fill(geometry: tuple[str, dict[str, str]], size: shapes.Size) -> shapes.Region:

@@ -13,8 +13,6 @@ from trocar_trainables.segmentation.data.importing import shapes
 from trocar_trainables.segmentation.data.importing.class_lists import by_place, find_class_lists
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
 
-_KINDS = dict.fromkeys([None, "polygon", "circle", "mask"], "outline") | {"rectangle": "box"}
-
 
 @dataclass(slots=True)
 class _Shape:
@@ -48,9 +46,7 @@ def read(folder: Folder) -> Reading | None:
         # Users rename a frame and its file together, which leaves `imagePath` behind.
         entry = Entry(beside.get(path.with_suffix(""), written))
         entry.content = functools.partial(_embedded, folder, path) if file.imageData else None
-        own = [
-            shapes.Shape(s.label, _KINDS.get(s.shape_type, "mark"), s, _fill) for s in file.shapes
-        ]
+        own = [shapes.Shape(s.label, _kind(s), s, _fill, n) for n, s in enumerate(file.shapes)]
         size = (file.imageWidth or 0, file.imageHeight or 0)
         frames.append(shapes.Annotated(entry, path, own, size))
     lists = find_class_lists(folder) if frames else {}
@@ -60,8 +56,15 @@ def read(folder: Folder) -> Reading | None:
         if path.name not in ("label_names.txt", "info.yaml")  # These number one frame's classes.
         for label in by_place(each)
     ]
-    reading = shapes.read_shapes(folder, "labelme's JSON files", frames, labels, layered=True)
+    reading = shapes.read_shapes(folder, "labelme's JSON files", frames, labels)
     return reading and replace(reading, empty="background")
+
+
+def _kind(shape: _Shape) -> str:
+    is_polygon = shape.shape_type in (None, "polygon") and len(shape.points) > 2
+    if is_polygon or shape.shape_type in ("circle", "mask"):
+        return "outline"
+    return "box" if shape.shape_type == "rectangle" else "mark"
 
 
 def _embedded(folder: Folder, path: Path) -> bytes:

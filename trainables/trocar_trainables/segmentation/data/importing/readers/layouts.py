@@ -7,16 +7,13 @@ from pathlib import Path
 
 from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
-from trocar_trainables.segmentation.data.importing import pairing
+from trocar_trainables.segmentation.data.importing import naming, pairing
 from trocar_trainables.segmentation.data.importing.class_table import Label
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
-from trocar_trainables.segmentation.data.importing.naming import folder_splits, written_words
 from trocar_trainables.segmentation.data.importing.readers.class_masks import layer, read_layers
 from trocar_trainables.segmentation.data.masks import BLACK, grey, open_mask
 from trocar_trainables.support.wording import some
 
-_VOC_MASKS = ("segmentationclass", "segmentationclasspng", "segmentationclassaug")
-"""In the order of preference. `SegmentationObject` numbers things, not classes."""
 _NNUNET = re.compile(r"(?i)(images|labels)(tr|val|ts)")
 _NNUNET_SPLITS = {"tr": "train", "val": "val", "ts": "test"}
 # In the order of the ids: the name, the grey in watershed masks, and the colour in colour masks.
@@ -45,18 +42,12 @@ _ENDOVIS_2017 = (
 def read_voc(folder: Folder) -> Reading | None:
     """PASCAL VOC's folders, which CVAT's "Segmentation mask" export and labelme2voc also write."""
     images = list(filter(is_image, folder.labels))
-    found = ([p for p in images if name in map(str.lower, p.parts)] for name in _VOC_MASKS)
+    found = ([p for p in images if name in map(str.lower, p.parts)] for name in naming.VOC_MASKS)
     if not (masks := next(filter(None, found), None)):
         return None
     frames = [p for p in folder.frames if not re.search("(?i)segmentation(class|object)", str(p))]
-
-    def key(path: Path) -> str:
-        return re.sub(r"(?i)(jpegimages|segmentationclass\w*)/", "", str(path.with_suffix("")))
-
-    exact = pairing.grouped((frames, masks), key, key)
-    groups = max(exact, pairing.grouped_loosely((frames, masks)), key=pairing.count_pairs)
-    from_cvat = any(path.name == "labelmap.txt" for path in folder.files)
-    return Reading("VOC's folders", pairing.paired(folder, groups), exports_every_frame=from_cvat)
+    groups = pairing.grouped_by_name(folder, (frames, masks))
+    return Reading("VOC's folders", pairing.paired(folder, groups))
 
 
 def read_nnunet(folder: Folder) -> Reading | None:
@@ -83,7 +74,7 @@ def read_nnunet(folder: Folder) -> Reading | None:
     groups = pairing.grouped(sides, lambda path: key(without_channel(path)), key)
     entries = pairing.paired(folder, groups)
     for entry in entries:
-        entry.alias = without_channel(entry.image)
+        entry.alias = entry.image.parent.with_name(without_channel(entry.image).name)
         entry.split = _NNUNET_SPLITS[key(entry.image)[1]]
     return Reading("nnU-Net's folders", entries)
 
@@ -101,11 +92,8 @@ def read_labelme_folders(folder: Folder) -> Reading | None:
             "folder's own label_names.txt can name them. Give --classes FILE only if there are "
             "none, and the ids are the same in all frames."
         )
-    entries = [
-        Entry(place / "img.png", place / "label.png", alias=Path(f"{name}.png"))
-        for place in places
-        if (name := str(place).removesuffix("_json"))
-    ]
+    aliases = {place: Path(str(place).removesuffix("_json") + ".png") for place in places}
+    entries = [Entry(p / "img.png", p / "label.png", alias=alias) for p, alias in aliases.items()]
     return Reading("labelme's exported folders", entries) if entries else None
 
 
@@ -143,7 +131,7 @@ def read_endovis_2017(folder: Folder) -> Reading | None:
         return None
     sides = ("left", "right", "side", "labels")
     names = {
-        name: " ".join(word for word in written_words(name) if word.lower() not in sides)
+        name: " ".join(word for word in naming.written_words(name) if word.lower() not in sides)
         for name in {mask.parent.name for mask in masks}
     }
     typed = "typesegmentation" in map(str.lower, names)
@@ -161,7 +149,7 @@ def read_endovis_2017(folder: Folder) -> Reading | None:
             raise folder.fault(mask, "holds values that are not EndoVis 2017's types, 0 to 7.")
     labels = [Label(name, number) for number, name in enumerate(_ENDOVIS_2017) if typed]
     reading = read_layers(folder, layers, labels)
-    splits = folder_splits([entry.image for entry in reading.entries])
+    splits = naming.folder_splits([entry.image for entry in reading.entries])
     for entry, split in zip(reading.entries, splits, strict=True):
         entry.video = entry.image.parent.parent.name
         if split == "test" and re.fullmatch(r"(?i)instrument_dataset_[1-8]", entry.video):

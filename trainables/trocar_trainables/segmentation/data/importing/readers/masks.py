@@ -27,22 +27,20 @@ _MASKS_TRIED = 20
 def read(folder: Folder) -> Reading:
     """This is the last reader, so it refuses what it cannot read."""
     sides = frames, masks = pairing.frames_and_masks(folder)
-    groups = pairing.grouped_exactly(folder, sides)
-    if not all(owners for owners, _ in groups):
-        layers = {} if any(map(all, groups)) else class_masks.find_layers(folder, frames, masks)
-        loose = pairing.grouped_loosely(sides)
-        if pairing.count_pairs(loose) < sum(map(len, layers.values())):
-            pairing.paired(folder, [([], [mask]) for mask in masks if mask not in folder.used])
+    groups = pairing.grouped_by_name(folder, sides)
+    if (pairs := pairing.count_pairs(groups)) < len(masks):
+        layers = class_masks.find_layers(folder, frames, masks)
+        joined = sum(map(len, layers.values()))
+        if pairs < joined and (folder.options.images or joined == len(masks)):
             return class_masks.read_layers(folder, layers)
-        groups = max(groups, loose, key=pairing.count_pairs)
     if not any(map(all, groups)):
         counts = Counter(path.parent for path in folder.images).most_common()
         held = some([f"{Path(place, '*')} ({count:,})" for place, count in counts], 4)
         raise InputError(
+            *folder.all_notes(),
             f"{folder.root}: found no frame with a mask. Its images are {held or 'missing'}. A "
             "mask must have its frame's name. Say which files are which with --images GLOB and "
             "--masks GLOB, as in --images 'photos/*' --masks 'drawn/*'.",
-            *folder.all_notes(),
         )
     entries = pairing.paired(folder, groups)
     if not folder.options.same_class:

@@ -38,7 +38,7 @@ def read(folder: Folder) -> Reading | None:
         listed = document["objects"]
         if "figures" in document or "frames" in document:
             folder.remarks["Left out Supervisely's videos. Export them as images"].append(path)
-        elif "size" in document and ("geometryType" in str(listed) or not listed):
+        elif "size" in document and ("geometryType" in str(listed) or listed == []):
             file = folder.validated(path, document, _MODEL)
             if odd := {each.geometryType for each in file.objects} - _KINDS.keys():
                 raise folder.fault(path, f"{odd.pop()!r} is not read. Convert it to a bitmap.")

@@ -1,5 +1,6 @@
 """YOLO's polygons, as Roboflow and CVAT export them: `data.yaml`, `images/` and `labels/`."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,8 +21,8 @@ def read(folder: Folder) -> Reading | None:
     if texts.isdisjoint(sources.values()):
         return None
     for path in (path for path in folder.files if path.suffix.lower() in (".yaml", ".yml")):
-        keys = found if isinstance(found := class_lists.read_yaml(folder, path), dict) else {}
-        if "kpt_shape" in keys or keys.get("task") in ("pose", "obb"):
+        text = folder.read(path)
+        if b"names" in text and re.search(rb"(?m)^[^#\n]*(kpt_shape|task\W+(pose|obb))", text):
             folder.notes.append(f"{path} declares keypoints or boxes, which outline nothing.")
             return None
     lists = class_lists.find_class_lists(folder)
@@ -36,7 +37,8 @@ def read(folder: Folder) -> Reading | None:
         for image, text in progress(sources.items(), "Reading text files")
         if text in texts
     ]
-    shapes.unless_four_cornered(folder, "yolo", frames)
+    if shapes.may_be_boxes(folder, "yolo", frames):
+        return None
     seen = {shape.name for frame in frames for shape in frame.shapes}
     labels = next(iter(listed), None) or [Label(n, int(n.split()[1])) for n in sorted(seen)]
     if reading := shapes.read_shapes(folder, "YOLO's text files", frames, labels):
