@@ -28,6 +28,17 @@ def recording(container, codec="libx264", stamps=range(12), aspect=1, **options)
     return file.getvalue()
 
 
+def without_rate():
+    """A bare H.264 stream whose header says that it gives no rate, and ends there."""
+    content = recording("h264", g="12", bf="0")
+    start = content.index(b"\0\0\1\x67") + 4
+    end = content.index(b"\0\0\0\1", start)
+    bits = "".join(f"{byte:08b}" for byte in content[start:end].replace(b"\0\0\3", b"\0\0"))
+    header = bits[: bits.index(f"1{1:032b}{2 * RATE:032b}")] + "000001"
+    header += "0" * (-len(header) % 8)
+    return content[:start] + int(header, 2).to_bytes(len(header) // 8) + content[end:]
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, name="clip"):
@@ -101,6 +112,22 @@ def test_latin_1_metadata_and_wide_pixels(read):
     assert (pictures[0].pixels.shape, pictures[0].shown_size) == ((48, 64, 3), (85, 48))
     with pytest.raises(InputError, match="not a whole video"):
         read(b"nothing", "text.mp4")
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_video_is_read_as_its_display_matrix_shows_it(read, turns, mirrored):
+    """The `ffmpeg` program shows all eight files as this test expects."""
+    file, stored = io.BytesIO(), np.zeros((48, 64, 3), np.uint8)
+    stored[:16, :32] = 255
+    with av.open(file, "w", format="mp4") as writer:
+        stream = writer.add_stream("libx264", RATE, width=64, height=48)
+        stream.set_display_rotation(90 * turns, hflip=mirrored)
+        writer.mux(stream.encode(av.VideoFrame.from_ndarray(stored, "rgb24")) + stream.encode())
+    (picture,), _ = read(file.getvalue())
+    expected = np.rot90(stored, turns)[:, :: -1 if mirrored else 1]
+    assert np.array_equal(picture.pixels > 128, expected > 128)
+    assert picture.shown_size == expected.shape[1::-1]
 
 
 def test_written_video_keeps_times_and_shapes(tmp_path):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,25 @@ def images_among(files: list[Path], warn: Callable[[str], None]) -> list[Path]:
     return list(filter(is_image, files))
 
 
+class _Orientation(NamedTuple):
+    """How a player shows a frame: perhaps transposed, and then with these steps of 1 or -1."""
+
+    transposed: bool = False
+    down: int = 1
+    across: int = 1
+
+    @staticmethod
+    def of(frame: Any) -> "_Orientation":
+        """The nearest of the eight to its display matrix. An angle alone would miss a mirror."""
+        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+            return _Orientation()
+        # The pixel (x, y) is shown at (ax + cy, bx + dy).
+        a, b, _, c, d = np.frombuffer(matrix, np.int32, 5).tolist()
+        transposed = abs(b) + abs(c) > abs(a) + abs(d)
+        down, across = (b, c) if transposed else (d, a)
+        return _Orientation(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
+
+
 @dataclass(frozen=True)
 class Picture:
     """One frame of a video, upright."""
@@ -54,13 +73,17 @@ class Picture:
     shown_size: tuple[int, int]
     """The width and height at which a player shows it, since its pixels may not be square."""
     _frame: Any
-    _turns: int
+    _orientation: _Orientation
 
     @cached_property
     def pixels(self) -> NDArray[np.uint8]:
         """Height × width × RGB, as stored. They are converted only if they are asked for."""
-        turned = np.rot90(self._frame.to_ndarray(format="rgb24"), self._turns)
-        return np.ascontiguousarray(turned, np.uint8)
+        pixels, (transposed, down, across) = (
+            self._frame.to_ndarray(format="rgb24"),
+            self._orientation,
+        )
+        upright = (pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::across]
+        return np.ascontiguousarray(upright, np.uint8)
 
 
 @dataclass
@@ -108,6 +131,9 @@ class VideoReader:
             raise InputError(f"{path}: holds no pictures. Give a video with some.")
         self._path, self._container, self._stream = path, container, stream
         self.rate: Fraction = stream.guessed_rate or Fraction(25)
+        is_bare = container.format.flags & av.format.Flags.no_timestamps.value
+        self.is_timed = bool(not is_bare or stream.codec_context.framerate)
+        """If not, `rate` and the pictures' times are made up, and serve only to play it."""
         stated = float(stream.duration * stream.time_base) if stream.duration else 0
         self.expected_frames: int = stream.frames or round(stated * self.rate)
         """What the file says of itself, or 0. It may be wrong."""
@@ -136,13 +162,13 @@ class VideoReader:
             if frame.is_corrupt:
                 self._patched.append(number)
             stamp = None if ticks is None else float(ticks * stream.time_base)
-            turns, shown = frame.rotation // 90, (round(frame.width * aspect), frame.height)
+            orientation, shown = _Orientation.of(frame), (round(frame.width * aspect), frame.height)
             yield Picture(
                 number,
                 self._clock.time(stamp, float(1 / self.rate)),
-                shown[::-1] if turns % 2 else shown,
+                shown[::-1] if orientation.transposed else shown,
                 frame,
-                turns,
+                orientation,
             )
             number += 1
         self._skipped += range(number, number + len(self._lost))
