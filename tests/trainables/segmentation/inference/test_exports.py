@@ -16,6 +16,7 @@ import torch
 from PIL import ExifTags, Image
 
 from tests.programs import REPOSITORY
+from tests.trainables.common.test_video import without_rate
 from tests.trainables.segmentation.scenes import (
     IDS,
     NAMES,
@@ -249,17 +250,30 @@ def test_members_on_one_frozen_backbone_run_it_once(context, export, tmp_path):
     assert len(calls) == 2
 
 
-def test_onnx_gives_pytorchs_labels(context, ensemble, tmp_path):
+def test_onnx_gives_pytorchs_labels_for_any_batch_and_size(context, ensemble, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     Segmentation.to_onnx(ensemble, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    frame = np.array(Image.open(context.data.root / "images/c0.png").resize((64, 40)))
-    labels = session.run(["probabilities"], {"frame": frame[None]})[0][0].argmax(0)
-    assert (labels == load_predictor(ensemble).segment(frame).numpy()).mean() > 0.999
+    predictor, random = load_predictor(ensemble), np.random.default_rng(0)
+    scene = Image.open(context.data.root / "images/c0.png")
+    for count, size in [(1, (64, 40)), (3, (721, 577)), (1, (1920, 1080)), (2, (33, 50))]:
+        # Without antialiasing, this noise would reach the network at its full strength.
+        noise = random.integers(-90, 90, (count, *size[::-1], 3), np.int16)
+        frames = (np.array(scene.resize(size)) + noise).clip(0, 255).astype(np.uint8)
+        labels = session.run(["probabilities"], {"frame": frames})[0].argmax(1)
+        expected = np.stack([predictor.segment(frame) for frame in frames])
+        assert len(np.unique(expected)) > 1
+        assert (labels == expected).mean() > 0.999
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
     assert [each["id"] for each in classes] == IDS.tolist()
     content = (tmp_path / "model.onnx").read_bytes()
     assert not any(str(path).encode() in content for path in (ensemble, sys.prefix, REPOSITORY))
+
+
+def test_a_video_without_times_gets_none(export, tmp_path):
+    (video := tmp_path / "bare.h264").write_bytes(without_rate())
+    rows = csv.DictReader(Segmentation.predict(export, video, tmp_path)[1].read_text().splitlines())
+    assert [(row["frame"], row["seconds"]) for row in rows] == [(str(n), "") for n in range(12)]
 
 
 def test_onnx_without_its_packages_says_what_to_install(export, tmp_path, monkeypatch):

@@ -83,5 +83,6 @@ def test_the_export_evaluates_predicts_and_converts(context, released, tmp_path)
         Segmentation.ensemble([export, export], tmp_path / "both")
     onnxruntime = pytest.importorskip("onnxruntime")
     Segmentation.to_onnx(export, tmp_path / "model.onnx")
-    [output] = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_outputs()
-    assert output.shape == [1, 3, 36, 50]
+    frame = torch.zeros(1, 90, 120, 3, dtype=torch.uint8).numpy()
+    [output] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"frame": frame})
+    assert output.shape == (1, 3, 90, 120)

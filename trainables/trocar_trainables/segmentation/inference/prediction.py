@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -27,11 +26,11 @@ _log = logging.getLogger("trocar")
 
 
 class _Model:
-    """An export that segments frames, on a GPU where there is one, and draws the result."""
+    """An export that segments frames, and draws the result."""
 
-    def __init__(self, export: Path) -> None:
+    def __init__(self, export: Path, device: str) -> None:
         self._predictor = load_predictor(export)
-        self._predictor.move_to("cuda" if torch.cuda.is_available() else "cpu")
+        self._predictor.move_to(device)
         classes = [
             SemanticClass(each["id"], each["name"], color=each["color"])
             for each in self._predictor.classes
@@ -56,7 +55,9 @@ class _Model:
         return stack([tinted, self._legend(tinted.width)])
 
 
-def write_predictions(export: Path, source: Path, out: Path, masks: bool = False) -> list[Path]:
+def write_predictions(
+    export: Path, source: Path, out: Path, masks: bool = False, device: str = "cpu"
+) -> list[Path]:
     """Segment an image, a folder of images or a video, and return the files written.
 
     Args:
@@ -64,14 +65,15 @@ def write_predictions(export: Path, source: Path, out: Path, masks: bool = False
         source: What to segment.
         out: The folder to write to.
         masks: Write a mask for each frame of a video too. Images always get one.
+        device: Where the model runs.
 
     Raises:
         InputError: The source cannot be read, or an input would be overwritten.
     """
     if source.is_file() and source.suffix.lower() in VIDEO_SUFFIXES:
-        return _predict_video(_Model(export), source, out, masks)
+        return _predict_video(_Model(export, device), source, out, masks)
     targets = _plan(source, out)
-    model = _Model(export)
+    model = _Model(export, device)
     written: list[Path] = []
     problems: list[str] = []
     for image, files in progress(targets.items(), "Segmenting frames"):
@@ -137,7 +139,8 @@ def _predict_video(model: _Model, source: Path, out: Path, masks: bool) -> list[
                         written.append(Path(folder, f"{picture.number:06}.mask.png"))
                         model.mask(labels).save(draft / written[-1], compress_level=3)
                     areas = np.bincount(labels.ravel(), minlength=len(model.names))
-                    yield [picture.number, round(picture.seconds, 4), *areas.tolist()]
+                    seconds = round(picture.seconds, 4) if video.is_timed else ""
+                    yield [picture.number, seconds, *areas.tolist()]
 
             write_table(draft / table, ["frame", "seconds", *model.names], rows())
         for name in (film, table):
