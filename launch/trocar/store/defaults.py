@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from trocar.store.header import FORMAT
 from trocar_spaces import Space
 
 Params = dict[str, Any]
@@ -37,7 +38,9 @@ class FormerDefaults:
         self._space = space
         self._former: dict[tuple[Key, str], Any] = {}
         """Each former default, by its key and the `repr` of its present default."""
-        for given, then in [*stored, *(_format_1_examples(space) if began_as == 1 else [])]:
+        examples = [pair for each in range(began_as, FORMAT) for pair in _examples(space, each)]
+        self._is_earlier_built_in = bool(examples)
+        for given, then in [*stored, *examples]:
             with suppress(ValidationError):
                 self._compare(given, then, space.resolve(given), ())
 
@@ -45,6 +48,9 @@ class FormerDefaults:
         """`params`, with the former value of each changed default that they leave out."""
         if not self._former:
             return params
+        if self._is_earlier_built_in and params.get("normalization") is None:
+            # Its `null` asks for the default, just as leaving it out does.
+            params = {key: value for key, value in params.items() if key != "normalization"}
         restored: Params = self._restore(params, self._space.resolve(params), ())
         return restored
 
@@ -106,10 +112,22 @@ def _can_be_given(value: Any) -> bool:
     return not value.startswith("<") and (not value.startswith("/") or Path(value).exists())
 
 
-def _format_1_examples(space: Space) -> list[tuple[Params, Params]]:
-    """Examples of the built-in pipelines' defaults under format 1, whose records hold none."""
+def reports_in_format_2(resolved: Params) -> Params:
+    """The reports pipeline's resolved parameters, as they were written under format 2."""
+    added = ("normalization", "drop_regions")
+    former = resolved | {
+        part: {key: value for key, value in resolved[part].items() if key not in added}
+        for part in ("regions", "extractor", "captioner")
+    }
+    former["captioner"]["max_regions"] = resolved["captioner"]["max_regions"] or 6
+    return former
+
+
+def _examples(space: Space, version: int) -> list[tuple[Params, Params]]:
+    """The built-in pipelines' defaults under an earlier format, which its records do not show."""
     model = space.pipeline_class().Params
     if not model.__module__.startswith("trocar_trainables."):
         return []
-    examples = yaml.safe_load(Path(__file__).with_name("format_1_defaults.yaml").read_bytes())
+    file = Path(__file__).with_name(f"format_{version}_defaults.yaml")
+    examples = yaml.safe_load(file.read_bytes())
     return [(each["given"], each["resolved"]) for each in examples[model.__name__]]

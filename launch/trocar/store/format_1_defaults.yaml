@@ -1,5 +1,5 @@
 # The built-in pipelines' defaults in the release that wrote format-1 records. Never change a value.
-# For a new parameter, add the value that gives that release's behaviour, as for zero_init_last.
+# A later parameter has the value that gives that release's behaviour, as zero_init_last does.
 SegmentationParams:
 - given: {}
   resolved:

@@ -49,7 +49,7 @@ def test_a_checkpoint_exports_and_resumes_without_training_a_stage(kind, cache, 
 
 
 def test_exporting_does_not_need_the_file_of_initial_weights(cache, tmp_path):
-    extractor = {"method": "frozen", "weights": tmp_path / "weights.pth"}
+    extractor = {"method": "frozen", "weights": tmp_path / "weights.pth", "normalization": "timm"}
     torch.save(timm.create_model("test_resnet").state_dict(), extractor["weights"])
     trial = tiny(cache, extractor=extractor)
     checkpoint = saved(trial, tmp_path / "state")

@@ -58,7 +58,7 @@ def _imagenet(name: str, options: dict[str, Any]) -> nn.Module:
     except Exception as error:  # The hub's client raises the errors of its HTTP library.
         raise InputError(
             f"cannot get ImageNet weights for {name} ({error}). Download them where there is a "
-            "network and give the file as `weights`, or use `none`."
+            "network and give the file as `weights` with `normalization: timm`, or use `none`."
         ) from error
 
 

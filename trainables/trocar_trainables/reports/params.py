@@ -13,6 +13,11 @@ from pydantic import (
     model_validator,
 )
 
+from trocar_trainables.common.normalization import (
+    Normalization,
+    NormalizationSetting,
+    settle_normalization,
+)
 from trocar_trainables.common.precision import CpuPrecision, fastest_cpu_precision
 from trocar_trainables.common.pretrained import BackboneName, Weights, with_weights_tag
 from trocar_trainables.support.settings import Settings
@@ -48,6 +53,7 @@ class Regions(Settings):
     name: Literal["boxes", "patches"] = "boxes"
     backbone: BackboneName = "vit_small_patch14_dinov2.lvd142m"
     weights: Weights = "imagenet"
+    normalization: NormalizationSetting = None
     resolution: tuple[Side, Side] = (392, 224)
     top_patches: PositiveInt = 8
     dropout: Rate = 0.3
@@ -66,12 +72,19 @@ class Regions(Settings):
             raise ValueError("these settings are for patches. Add `name: patches`, or remove them.")
         return self
 
+    def settled_normalization(self) -> Normalization | None:
+        """See `settle_normalization`."""
+        return settle_normalization(
+            self.normalization, self.backbone, self.weights, "params.regions"
+        )
+
 
 class Extractor(Settings):
     method: Literal["incremental", "plain", "joint", "frozen"] = "incremental"
     loss: Literal["supcon", "cross_entropy"] = "supcon"
     backbone: BackboneName = "resnet18"
     weights: Weights = "none"
+    normalization: NormalizationSetting = None
     stem: Literal["auto", "small", "standard"] = "auto"
     zero_init_last: bool = False
     crop_size: Annotated[int, Field(ge=16, le=1024)] = 224
@@ -121,9 +134,15 @@ class Extractor(Settings):
             "normalize": self.weights != "none",
         }
 
+    def settled_normalization(self) -> Normalization | None:
+        """See `settle_normalization`."""
+        return settle_normalization(
+            self.normalization, self.backbone, self.weights, "params.extractor"
+        )
+
     def in_effect(self) -> dict[str, Any]:
         """The values that shape the result, so that the others do not split the cache."""
-        idle = {"backbone", "stem"}
+        idle = {"backbone", "stem", "normalization"}
         if self.zero_init_last:
             # Stages that were cached before this parameter existed were all trained with it on.
             idle.add("zero_init_last")
@@ -136,7 +155,10 @@ class Extractor(Settings):
         if self.method != "incremental":
             idle |= {"restart_cbs", "memory", "balanced_epochs", "distillation"}
             idle |= {"distillation_weight", "distillation_temperature"}
-        return self.model_dump(mode="json", exclude=idle) | {"architecture": self.architecture}
+        values = self.model_dump(mode="json", exclude=idle) | {"architecture": self.architecture}
+        if normalization := self.settled_normalization():
+            values["normalization"] = normalization.model_dump()
+        return values
 
 
 class Captioning(Settings):
@@ -146,7 +168,8 @@ class Captioning(Settings):
     heads: PositiveInt = 8
     feed_forward: PositiveInt = 512
     memory_slots: NonNegativeInt = 40
-    max_regions: PositiveInt = 6
+    max_regions: PositiveInt | None = None
+    drop_regions: bool = False
     dropout: Rate = 0.1
     feature_dropout: Rate = 0.0
     cbs: Smoothing = Smoothing()
@@ -170,9 +193,16 @@ class Captioning(Settings):
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
         return self
 
+    @model_validator(mode="after")
+    def _check_limit(self) -> Self:
+        if self.drop_regions and not self.max_regions:
+            raise ValueError("drop_regions needs max_regions, the number of boxes to keep.")
+        return self
+
     def in_effect(self) -> dict[str, Any]:
         """The values that shape the result, so that the others do not split the cache."""
-        idle = set() if self.cbs.enabled else {"cbs"}
+        # Without `drop_regions`, only data of which it would drop nothing is accepted.
+        idle = {"drop_regions"} if self.cbs.enabled else {"drop_regions", "cbs"}
         if self.adversary == "none":
             idle.add("adversary_weight")
         if self.architecture == "xlan":

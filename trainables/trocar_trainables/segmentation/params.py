@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from trocar_trainables.common.normalization import NormalizationSetting
 from trocar_trainables.common.precision import CpuPrecision, fastest_cpu_precision
 from trocar_trainables.common.pretrained import BackboneName, Weights
 from trocar_trainables.segmentation.models import heads
@@ -38,19 +39,12 @@ class Neck(Settings):
     """The chance that a training frame lacks one of the backbone's channels."""
 
 
-class Normalization(Settings):
-    """Of red, green and blue, on a scale from 0 to 1."""
-
-    mean: tuple[Fraction, Fraction, Fraction]
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
-
-
 class SegmentationParams(Settings):
     backbone: BackboneName = "resnet50"
     """Any timm model that gives feature maps."""
     weights: Weights = "imagenet"
-    normalization: Literal["timm", "imagenet", "endovit"] | Normalization | None = None
-    """By default the one that the weights were trained with."""
+    normalization: NormalizationSetting | Literal["timm_or_endovit"] = None
+    """By default the one that the weights declare. Sweeps of format 2 keep `timm_or_endovit`."""
     freeze: Fraction = 0.0
     """The share of the backbone's layers, from the input up, that stay fixed. `true` is all."""
     output_stride: Literal[8, 16, 32] | None = None

@@ -61,7 +61,7 @@ def test_soft_distillation_by_hand():
 
 def test_the_adversary_reverses_the_gradient_and_ignores_padding():
     torch.manual_seed(0)
-    adversary = Adversary(Captioning(adversary="xu", width=8, max_regions=2), levels=1)
+    adversary = Adversary(Captioning(adversary="xu", width=8, max_regions=2), levels=1, frames=[])
     encoded = torch.randn(4, 1, 2, 8, requires_grad=True)
     mask = torch.tensor([[True, True], [True, False]] * 2)
     loss = adversary(encoded, mask)

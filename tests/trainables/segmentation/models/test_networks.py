@@ -29,7 +29,9 @@ def build_backbone(name, stride=None):
 
 
 def load_backbone(backbone, weights):
-    initial_weights.load_backbone(backbone, SegmentationParams(weights=weights))
+    initial_weights.load_backbone(
+        backbone, SegmentationParams(weights=weights, normalization="timm")
+    )
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,9 @@ def test_a_weights_file_is_where_training_starts(context, tmp_path, form):
         torch.save({"epoch": 800, "arch": "resnet", "state_dict": query | momentum}, path)
     else:
         (save_file if form == "safetensors" else torch.save)(state, path)
-    pipeline = pipeline_of(context, weights=str(path), learning_rate=1e-12)
+    pipeline = pipeline_of(
+        context, weights=str(path), normalization="imagenet", learning_rate=1e-12
+    )
     pipeline.step()
     for key, each in pipeline.network.backbone.model.named_parameters():
         torch.testing.assert_close(each, state[key])

@@ -12,6 +12,7 @@ from torchvision.models.convnext import CNBlockConfig, ConvNeXt
 
 from tests.trainables.segmentation.scenes import pipeline_of
 from trocar_trainables import InputError
+from trocar_trainables.common import normalization
 from trocar_trainables.segmentation.models import initial_weights
 from trocar_trainables.segmentation.models.assembly import build_backbone
 from trocar_trainables.segmentation.params import SegmentationParams
@@ -20,9 +21,11 @@ from trocar_trainables.segmentation.pipeline import Segmentation
 TRAINING_STATE = {"args": argparse.Namespace(lr=0.1), "loss": np.float64(0.3), "epoch": 9}
 
 
-def loaded(name, content, path, **params):
+def loaded(name, content, path, normalization="imagenet"):
     torch.save(content, path)
-    params = SegmentationParams(backbone=name, weights=path, head="segformer", **params)
+    params = SegmentationParams(
+        backbone=name, weights=path, head="segformer", normalization=normalization
+    )
     backbone = build_backbone(params, (64, 48))
     initial_weights.load_backbone(backbone, params)
     return backbone.eval()
@@ -62,21 +65,26 @@ def test_surgenet_dino_is_fitted_to_another_resolution(tmp_path):
 
 
 def test_endovit_gets_its_own_normalisation(tmp_path, monkeypatch):
-    monkeypatch.setattr(initial_weights, "_ENDOVIT", "test_vit")
+    for module in (normalization, initial_weights):
+        monkeypatch.setattr(module, "ENDOVIT_BACKBONE", "test_vit")
     state = timm.create_model("test_vit", num_classes=0).state_dict()
     decoder = {"mask_token": torch.zeros(1, 1, 8), "decoder_blocks.0.norm1.weight": torch.zeros(8)}
     content = {"model": state | decoder, **TRAINING_STATE}
-    backbone = loaded("test_vit", content, tmp_path / "EndoViT_SPR.pth")
+    backbone = loaded("test_vit", content, tmp_path / "EndoViT_SPR.pth", None)
     assert torch.equal(backbone.model.model.cls_token, state["cls_token"])
     assert backbone.mean.flatten().tolist() == pytest.approx([0.3464, 0.2280, 0.2228])
     assert backbone.std.flatten().tolist() == pytest.approx([0.2520, 0.2128, 0.2093])
 
-    unnamed = tmp_path / "a/b/c/mae.pth"
-    unnamed.parent.mkdir(parents=True)
+    (tmp_path / "EndoViT").mkdir()
+    assert (
+        loaded("test_vit", content, tmp_path / "EndoViT/pytorch_model.bin", None).mean[0, 0] < 0.4
+    )
+    rival = tmp_path / "EndoViT/mae.pth"
     with pytest.raises(InputError, match=r"Set params\.normalization"):
-        loaded("test_vit", content, unnamed)
-    told = loaded("test_vit", content, unnamed, normalization="imagenet")
-    assert told.mean.flatten().tolist() == pytest.approx([0.485, 0.456, 0.406])
+        loaded("test_vit", content, rival, None)
+    # A sweep of format 2 keeps what it got for each layout.
+    assert torch.equal(loaded("test_vit", content, rival, "timm_or_endovit").mean, backbone.mean)
+    assert loaded("test_vit", state, rival, "timm_or_endovit").mean.unique() == 0.5
 
 
 def test_surgenet_xl_keeps_its_plain_relu_through_resuming_and_export(context, tmp_path):
@@ -91,7 +99,7 @@ def test_surgenet_xl_keeps_its_plain_relu_through_resuming_and_export(context, t
     path = tmp_path / "surgenet_xl.pth"
     torch.save({k: v for k, v in published.items() if not re.search(r"\.act1?\.", k)}, path)
     params = {"backbone": "caformer_s18", "weights": path, "learning_rate": 1e-12, "freeze": 0.9}
-    first = pipeline_of(context, **params)
+    first = pipeline_of(context, normalization="imagenet", **params)
     score = first.step()["val/miou"]
     assert not any(isinstance(layer, StarReLU) for layer in first.network.modules())
     assert torch.equal(first.network.backbone.model.stem.conv.weight, state["stem.conv.weight"])

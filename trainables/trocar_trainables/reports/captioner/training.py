@@ -86,7 +86,7 @@ class CaptionTraining:
             self._adapt(params, frames)
         elif params.captioner.adversary != "none":
             seed_everything(context.seed, "adversary")
-            self._adversary = Adversary(params.captioner, generator.captioner.levels)
+            self._adversary = Adversary(params.captioner, generator.captioner.levels, frames)
             trained.append(self._adversary.to(context.device))
 
         self._trained = trained

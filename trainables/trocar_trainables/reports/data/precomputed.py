@@ -1,12 +1,13 @@
 """The authors' precomputed form: `captions_SPLIT.json`, and a `.npy` of features for each frame."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.data.annotations import caption_fault
@@ -33,6 +34,11 @@ def read_features(path: Path) -> NDArray[np.float32]:
             "not all zero."
         )
     return np.asarray(features[features.any(1)])
+
+
+def most_regions(frames: Iterable[Frame]) -> int:
+    """Of one frame, be they boxes or precomputed features."""
+    return max(len(f.boxes if is_image(f.path) else read_features(f.path)) for f in frames)
 
 
 def list_precomputed(data: ReportsData, problems: list[str]) -> Iterator[Frame]:

@@ -71,6 +71,8 @@ def _initial_encoder(settings: Extractor) -> tuple[Encoder, int]:
             nn.init.kaiming_normal_(stem, mode="fan_out", nonlinearity="relu")
     name = settings.architecture["backbone"]
     load_weights(encoder.backbone, name, settings.weights, num_classes=0)
+    if normalization := settings.settled_normalization():
+        normalization.apply(encoder)
     size = settings.crop_size
     try:
         return encoder, encoder.embed(torch.zeros(1, 3, size, size, dtype=torch.uint8)).shape[1]

@@ -22,7 +22,8 @@ class CaptionGenerator:
 
     captioner: Captioner
     vocabulary: Vocabulary
-    max_regions: int
+    max_regions: int | None
+    """A frame's further regions are dropped. None keeps them all."""
     beam_size: int
     max_length: int
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -78,11 +79,19 @@ class Predictor:
 
     def _regions(self, row: dict[str, Any]) -> Tensor:
         if self.encoder is None:
-            features = _matrix(row, "features", self.sizes.features)
+            features = self._listed(row, "features", self.sizes.features)
             return torch.tensor(features, dtype=torch.float32, device=self.device)
         if isinstance(self.encoder, PatchEncoder):
             return self.embed(_decode(row, has_boxes=False))
-        return self.embed(_decode(row, has_boxes=True), _matrix(row, "boxes", 4).tolist())
+        return self.embed(_decode(row, has_boxes=True), self._listed(row, "boxes", 4).tolist())
+
+    def _listed(self, row: dict[str, Any], key: str, columns: int) -> NDArray[np.float64]:
+        regions, kept = _matrix(row, key, columns), self.generator.max_regions
+        if kept and len(regions) > kept:
+            warnings.warn(
+                f"This model reads only the first {kept} of a frame's `{key}`.", stacklevel=1
+            )
+        return regions
 
 
 def probe(

@@ -14,6 +14,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.captioner.training import CaptionTraining
 from trocar_trainables.reports.data.dataset import Dataset
+from trocar_trainables.reports.data.precomputed import most_regions
 from trocar_trainables.reports.extractor.building import save_weights
 from trocar_trainables.reports.metrics.validation import Example
 from trocar_trainables.reports.params import ReportsParams
@@ -57,6 +58,13 @@ def require_fit(params: ReportsParams, dataset: Dataset) -> None:
         raise InputError("params.regions: precomputed features have no patches. Use boxes.")
     if not params.reads_patches:
         dataset.require_boxes(dataset.searched)
+        limit = None if params.captioner.drop_regions else params.captioner.max_regions
+        if limit and (most := most_regions(dataset.searched)) > limit:
+            raise InputError(
+                f"params.captioner.max_regions is {limit}, and a frame has {most} regions. Leave "
+                "it out to read them all, or set params.captioner.drop_regions=true to read only "
+                f"each frame's first {limit}."
+            )
     needs_target = params.adaptation.method == "direct" or params.captioner.adversary != "none"
     if needs_target and "target" not in dataset.domains:
         raise InputError(
@@ -97,7 +105,8 @@ class Chain:
         sizes = captioner_sizes(self.params, self.dataset, feature_width)
         seed_everything(self.context.seed, "captioner")
         captioner = ARCHITECTURES[settings.architecture](sizes).to(self.context.device)
-        limits = settings.max_regions, decoding.beam_size, decoding.max_length
+        kept = settings.max_regions if settings.drop_regions else None
+        limits = kept, decoding.beam_size, decoding.max_length
         return CaptionTraining(
             CaptionGenerator(captioner, self.dataset.vocabulary, *limits),
             domain,

@@ -46,7 +46,7 @@ def estimate_disk_use(params: ReportsParams, dataset: Dataset, seed: int, domain
         captioner = ARCHITECTURES[settings.architecture](captioner_sizes(params, dataset, width))
         trained = _bytes(captioner)
         if domain == "source" and settings.adversary != "none":
-            trained += _bytes(Adversary(settings, captioner.levels))
+            trained += _bytes(Adversary(settings, captioner.levels, dataset.select("train")))
     if domain == "target" and params.adaptation.method == "fine_tune":
         key = digest([extractor, params.captioner_in_effect(), seed])
         cache[f"captioner {key}"] = _bytes(captioner)

@@ -126,6 +126,7 @@ class PatchFeatures:
     @cached_property
     def _backbone(self) -> Path:
         settings, context = self._settings, self._context
+        normalization = settings.settled_normalization()
 
         def build(folder: Path) -> None:
             plan = plan_encoder(settings.backbone, settings.resolution)
@@ -134,11 +135,15 @@ class PatchFeatures:
             network = PatchEncoder(**arguments)
             name, options = arguments["backbone"], arguments["options"]
             load_weights(network.backbone, name, settings.weights, **options)
+            if normalization:
+                normalization.apply(network)
             save_weights(network, folder / ENCODER_FILE)
             facts = plan | {"weights": hash_file(folder / ENCODER_FILE)}
             (folder / _FACTS).write_text(json.dumps(facts))
 
         key = settings.model_dump(mode="json", include={"backbone", "weights", "resolution"})
+        if normalization:
+            key["normalization"] = normalization.model_dump()
         if isinstance(settings.weights, Path):
             if not settings.weights.is_file():
                 raise InputError(f"{settings.weights}: no such file. Correct regions.weights.")

@@ -12,7 +12,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context
 from trocar_trainables.segmentation.models.assembly import build_backbone, preferred_stride
 from trocar_trainables.segmentation.models.backbones import Backbone, Layout
-from trocar_trainables.segmentation.models.initial_weights import load_backbone
+from trocar_trainables.segmentation.models.initial_weights import load_backbone, normalization_of
 from trocar_trainables.segmentation.params import SegmentationParams
 from trocar_trainables.stages import stage
 from trocar_trainables.support.files import link_files
@@ -69,9 +69,10 @@ class FrozenBackbone:
 
 def backbone_key(params: SegmentationParams, size: tuple[int, int]) -> dict[str, Any]:
     """Everything that shapes a frozen backbone's features."""
-    shaping = {"backbone", "weights", "normalization", "output_stride", "pad_to"}
-    key = params.model_dump(mode="json", include=shaping)
+    key = params.model_dump(mode="json", include={"backbone", "weights", "output_stride", "pad_to"})
+    normalization = normalization_of(params)
     return key | {
+        "normalization": normalization and normalization.model_dump(),
         "format": 1,
         "size": size,
         "neck": bool(params.neck),
