@@ -96,6 +96,10 @@ class Reports:
         return summarize(data, cache)
 
     @classmethod
+    def check_params(cls, params: ReportsParams) -> None:
+        (params.regions if params.reads_patches else params.extractor).settled_normalization()
+
+    @classmethod
     def deal_folds(cls, context: Context, count: int) -> list[list[str]]:
         return read_dataset(context.data, context.cache).deal_folds(count)
 
@@ -165,5 +169,7 @@ class Reports:
         return evaluate_export(export, context, split)
 
     @classmethod
-    def predict(cls, export: Path, source: Path, out: Path) -> list[Path]:
-        return write_predictions(export, source, out)
+    def predict(
+        cls, export: Path, source: Path, out: Path, fps: float | None = None, device: str = "cpu"
+    ) -> list[Path]:
+        return write_predictions(export, source, out, fps, device)

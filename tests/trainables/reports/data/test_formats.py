@@ -163,13 +163,6 @@ def test_a_faulty_row_is_named(row, cause, table, cache):
         read_dataset(data, cache)
 
 
-def test_check_says_how_far_apart_sparse_frames_are_taken_to_be(cholect50, cache):
-    for fps, said in ((1, ["20"]), (25, [])):
-        lists = {"train": [1], "val": [2]}
-        data = Reports.Data(format="cholect50", root=cholect50, source=lists, fps=fps)
-        assert re.findall(r"(\d+) seconds apart", str(Reports.inspect(data, cache).notes)) == said
-
-
 def write_rows(folder, *rows):
     (folder / "captions.csv").write_text("\n".join(["image,caption,video,split", *rows]), "utf-8")
     return folder

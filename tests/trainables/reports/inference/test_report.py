@@ -19,7 +19,7 @@ SETTINGS = ReportSettings(["clip_applier", "hook"])
 
 
 def test_a_report_has_a_summary_times_breaks_and_doubts():
-    report = format_report("s", make_spans(LINES, SETTINGS), SETTINGS)
+    report = format_report("s", make_spans(LINES, SETTINGS), SETTINGS, is_timed=True)
     assert [" ".join(row.split()) for row in report.splitlines()[3:-3]] == [
         "Instrument In all In use",
         "hook 0:05 0:01 – 0:03, 0:04 – 0:06, 1:01:40 – 1:01:41",
@@ -32,6 +32,23 @@ def test_a_report_has_a_summary_times_breaks_and_doubts():
         "0:05 – 0:06 5 1 0.30 Clip applier and hook are idle. (doubtful)",
         "0:06 – 1:01:40 0 (no frames)",
         "1:01:40 – 1:01:41 3700 1 0.90 Hook is idle.",
+    ]
+
+
+def test_frames_stand_in_for_times_that_are_not_known():
+    report = format_report("s", make_spans(LINES, SETTINGS), SETTINGS, is_timed=False)
+    assert [" ".join(row.split()) for row in report.splitlines()[3:-5]] == [
+        "Instrument In all In use",
+        "hook 5 frames 1 – 2, 4 – 5, 3700",
+        "clip applier 1 frame 5 (doubtful)",
+        "",
+        "Span Frames Confidence What happens",
+        "1 – 2 2 0.80 Hook is idle.",
+        "3 1 (no boxes)",
+        "4 1 0.90 Hook is <b> --> cut.",
+        "5 1 0.30 Clip applier and hook are idle. (doubtful)",
+        "0 (no frames)",
+        "3700 1 0.90 Hook is idle.",
     ]
 
 

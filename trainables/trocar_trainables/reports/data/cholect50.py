@@ -21,6 +21,7 @@ from trocar_trainables.reports.data.videos import find_videos
 from trocar_trainables.support.settings import describe
 
 NO_INSTRUMENT = "no instrument is in view"
+FPS = 1
 
 _WHOLE_FRAME = [0.0, 0.0, 1.0, 1.0]
 _TRIPLET, _INSTRUMENT, _BOX = 0, 1, slice(3, 7)
@@ -92,8 +93,9 @@ def list_cholect50(data: ReportsData, problems: list[str], notes: list[str]) -> 
         if not labels:
             problems.append(f"{files[video]}: labels no frame. Leave the video out.")
         for number, (caption, classes, boxes) in labels.items():
-            kept, seconds = boxes if data.boxes else [], number / data.fps
-            yield Frame(domain, split, video, images[number], caption, classes, kept, None, seconds)
+            content = images[number], caption, classes, boxes if data.boxes else []
+            seconds = number / (data.fps or FPS)
+            yield Frame(domain, split, video, *content, seconds=seconds, is_timed=True)
     if unlabelled:
         notes.append(f"Frames without labels, which are left out: {unlabelled}.")
 

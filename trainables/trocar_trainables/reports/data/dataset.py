@@ -34,6 +34,8 @@ class Frame:
     digest: str | None = None
     """Of the pixels, or of the precomputed features. A blank frame has none."""
     seconds: float = 0.0
+    is_timed: bool = False
+    """If not, `seconds` holds the frame's number, which only orders and spaces the frames."""
 
     @property
     def name(self) -> str:

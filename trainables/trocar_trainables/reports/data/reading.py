@@ -152,13 +152,13 @@ def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
     return Dataset(fingerprint, _timed(frames, data.fps), notes, precomputed=False)
 
 
-def _timed(frames: list[Frame], fps: float) -> list[Frame]:
+def _timed(frames: list[Frame], fps: float | None) -> list[Frame]:
     """The frames with the times that their names give."""
     timed = list(frames)
     for rows in by_sequence(frames).values():
         times = frame_times([frames[row].path.stem for row in rows], fps)
         for row, seconds in zip(rows, times, strict=True):
-            timed[row] = replace(frames[row], seconds=seconds)
+            timed[row] = replace(frames[row], seconds=seconds, is_timed=bool(fps))
     return timed
 
 

@@ -39,8 +39,8 @@ class ReportsData(Settings):
     """As captions name them. Left out, they are the annotations' classes."""
     boxes: bool = True
     """Whether the annotations' boxes are read."""
-    fps: PositiveFloat = 1.0
-    """How much the number in a frame's name rises in a second."""
+    fps: PositiveFloat | None = None
+    """How much the number in a frame's name rises in a second, where the format does not say."""
     synthetic_frames: int = Field(24, ge=2, le=1000)
     """The length of each drawn sequence."""
     official_meteor: bool = False

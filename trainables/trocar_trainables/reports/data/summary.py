@@ -2,13 +2,11 @@
 
 from collections import Counter
 from pathlib import Path
-from statistics import median
 
 from trocar_trainables.pipeline import SPLITS, DataSummary, Table
-from trocar_trainables.reports.data.dataset import Dataset, by_sequence
+from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.data.settings import ReportsData
-from trocar_trainables.reports.data.timing import usual_gap
 from trocar_trainables.reports.metrics.calibration import CALIBRATION_SCORES
 from trocar_trainables.reports.metrics.captions import score_captions
 from trocar_trainables.reports.metrics.facts import score_facts
@@ -72,7 +70,7 @@ def summarize(data: ReportsData, cache: Path) -> DataSummary:
     bare = sum(not frame.boxes for frame in dataset.frames)
     if bare and data.boxes and not dataset.precomputed:
         notes.append(f"Frames without boxes, which need params.regions=patches: {bare}.")
-    notes += _instrument_notes(dataset) + _time_notes(dataset)
+    notes += _instrument_notes(dataset)
     metrics = _validation_metrics(dataset)
     absent = [name for name in METRICS if name not in metrics] + _absent_extractor_metrics(dataset)
     figures = {
@@ -95,17 +93,6 @@ def _instrument_notes(dataset: Dataset) -> list[str]:
             "list the names that the captions use."
         ]
     return []
-
-
-def _time_notes(dataset: Dataset) -> list[str]:
-    """Frames that keep their numbers from a video would teach a model that captions last long."""
-    sequences = by_sequence(dataset.frames).values()
-    gap = median(usual_gap([dataset.frames[row].seconds for row in rows]) for rows in sequences)
-    note = (
-        f"Frames are taken to be about {gap:.0f} seconds apart. If they are not, set data.fps to "
-        "how much the number in their names rises in a second."
-    )
-    return [note] if gap >= 5 else []
 
 
 def _validation_metrics(dataset: Dataset) -> list[str]:

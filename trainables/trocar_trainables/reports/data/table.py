@@ -55,8 +55,9 @@ def list_table(data: ReportsData, problems: list[str], notes: list[str]) -> Iter
         rows = sorted(videos[video], key=lambda row: natural_order(row["image"]))
         paths = [data.root / row["image"].replace("\\", "/") for row in rows]
         times = frame_times([path.stem for path in paths], data.fps)
+        is_timed = bool(data.fps)
         if any(row["seconds"] for row in rows):
-            times = [_seconds(row, problems) for row in rows]
+            times, is_timed = [_seconds(row, problems) for row in rows], True
         for row, path, seconds in zip(rows, paths, times, strict=True):
             if (first := places.setdefault(path, row.place)) != row.place:
                 problems.append(f"{row.place}: {row['image']} is also in {first}. Keep one row.")
@@ -67,7 +68,9 @@ def list_table(data: ReportsData, problems: list[str], notes: list[str]) -> Iter
             elif not path.is_file():
                 problems.append(f"{row.place}: {path} does not exist. Correct the image's path.")
             else:
-                yield Frame(domain, split, video, path, row["caption"], [], [], seconds=seconds)
+                yield Frame(
+                    domain, split, video, path, row["caption"], [], [], None, seconds, is_timed
+                )
 
 
 def _seconds(row: TableRow, problems: list[str]) -> float:

@@ -11,12 +11,14 @@ _SHORTEST_BREAK = 10
 """In seconds, and in multiples of the sequence's usual gap."""
 
 
-def frame_times(names: Sequence[str], fps: float) -> list[float]:
-    """In seconds. A frame's number is the last one in its name that tells all the frames apart.
+def frame_times(names: Sequence[str], fps: float | None) -> list[float]:
+    """In seconds or, without `fps`, the frames' numbers.
 
-    Among names that differ only in their numbers, it must also rise with them, as a clock's
-    seconds do not. Without such a number, the frames are numbered in the order given.
+    A frame's number is the last one in its name that tells all the frames apart. Among names that
+    differ only in their numbers, it must also rise with them, as a clock's seconds do not. Without
+    such a number, the frames are numbered in the order given.
     """
+    fps = fps or 1
     found = [re.findall(r"\d+", name)[::-1] for name in names]
     is_regular = len({re.sub(r"\d+", "", name) for name in names}) == 1
     order = sorted(range(len(names)), key=lambda row: natural_order(names[row]))

@@ -19,6 +19,7 @@ from trocar_trainables.reports.extractor.building import ENCODER_FILE, save_weig
 from trocar_trainables.reports.inference.loading import ReportSettings
 from trocar_trainables.reports.portable import predictor
 from trocar_trainables.reports.sequences.confidence import Calibration
+from trocar_trainables.reports.sequences.neighbours import Pace
 from trocar_trainables.reports.stages.chain import Chain, captioner_sizes
 
 
@@ -51,8 +52,8 @@ def write_export(
     }
     (directory / "networks.json").write_text(json.dumps(recipe, indent=1))
     instruments = sorted(dataset.listed_instruments or set(dataset.classes) - TISSUES)
-    fps = chain.context.data.fps
-    ReportSettings(instruments, fps, chain.persistence, calibration).write(directory)
+    pace = Pace.of(dataset.select("train"))
+    ReportSettings(instruments, pace, chain.persistence, calibration).write(directory)
     ModelInfo(
         classes=dataset.classes or instruments,
         trained_frames=list_digests(dataset.select("train")),

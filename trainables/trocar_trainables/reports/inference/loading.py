@@ -1,11 +1,14 @@
 """Loading an export of any format."""
 
 import json
+import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from trocar_trainables.errors import InputError
@@ -13,9 +16,11 @@ from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.reports.data.instruments import TISSUES
 from trocar_trainables.reports.data.precomputed import read_features
 from trocar_trainables.reports.sequences.confidence import Calibration
-from trocar_trainables.reports.sequences.neighbours import FRAME_BY_FRAME, Persistence
+from trocar_trainables.reports.sequences.neighbours import FRAME_BY_FRAME, Pace, Persistence
 
 _FILE = "report.json"
+
+_log = logging.getLogger("trocar")
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class ReportSettings:
     """What turns an export's captions into a report."""
 
     instruments: Sequence[str]
-    fps: float = 1.0
+    pace: Pace = field(default_factory=Pace)
     persistence: Persistence = FRAME_BY_FRAME
     calibration: Calibration | None = None
 
@@ -37,7 +42,8 @@ class ReportSettings:
         saved = json.loads((export / _FILE).read_bytes())
         calibration = saved["calibration"] and Calibration(**saved["calibration"])
         persistence = Persistence(**saved["persistence"])
-        return ReportSettings(saved["instruments"], saved["fps"], persistence, calibration)
+        pace = Pace(**saved.get("pace", {}))
+        return ReportSettings(saved["instruments"], pace, persistence, calibration)
 
 
 class Model:
@@ -55,6 +61,12 @@ class Model:
         self.reads = "boxes" if recipe.get("encoder") else "features"
         if "patch_encoder" in recipe:
             self.reads = "patches"
+        self._has_dropped = False
+
+    def boxed_regions(self, frame: NDArray[np.uint8], boxes: Sequence[Sequence[float]]) -> Tensor:
+        self._warn_of_dropping(len(boxes))
+        regions: Tensor = self.predictor.embed(frame, boxes)
+        return regions
 
     def precomputed_regions(self, path: Path) -> Tensor:
         features, width = read_features(path), self.predictor.sizes.features
@@ -63,4 +75,14 @@ class Model:
                 f"{path}: {features.shape[1]} features for each region, where the model takes "
                 f"{width}. Use the extractor whose features it was trained on."
             )
+        self._warn_of_dropping(len(features))
         return Tensor(features).to(self.predictor.device)
+
+    def _warn_of_dropping(self, regions: int) -> None:
+        kept = self.generator.max_regions
+        if kept and regions > kept and not self._has_dropped:
+            self._has_dropped = True
+            _log.warning(
+                f"A frame has {regions} regions, and this model was trained to read only the first "
+                f"{kept}. A new sweep without params.captioner.max_regions reads them all."
+            )

@@ -1,15 +1,17 @@
-"""A sequence's captions as a timed report, and as subtitles."""
+"""A sequence's captions as a report, and as subtitles."""
 
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import add
 from statistics import fmean
 
 from trocar_trainables.reports.data.instruments import Instruments
 from trocar_trainables.reports.data.timing import longest_gap
 from trocar_trainables.reports.inference.loading import ReportSettings
 from trocar_trainables.reports.sequences.spans import find_spans
+from trocar_trainables.support.wording import counted
 
 _DOUBTFUL = 0.6
 """A span with a lower confidence is marked."""
@@ -21,6 +23,7 @@ class Line:
 
     frame: str
     seconds: float
+    """The frame's number, if its time is not known."""
     caption: str = ""
     confidence: float | None = None
     """None for a frame without boxes, about which nothing is said."""
@@ -52,7 +55,7 @@ def make_spans(
     `end` is that of the recording, if it is known.
     """
     seconds = [line.seconds for line in lines]
-    step = min((after - before for before, after in pairwise(seconds)), default=1 / settings.fps)
+    step = min((after - before for before, after in pairwise(seconds)), default=0)
     longest = longest_gap(seconds)
     ends = [b if b - a <= longest else a + step for a, b in pairwise(seconds)]
     ends.append(end or seconds[-1] + step)
@@ -66,18 +69,25 @@ def make_spans(
     return spans
 
 
-def format_report(name: str, spans: Sequence[Span], settings: ReportSettings) -> str:
-    """Which instrument was in use when, and then a row for each span."""
+def format_report(
+    name: str, spans: Sequence[Span], settings: ReportSettings, is_timed: bool
+) -> str:
+    """Which instrument was in use when, and then a row for each span.
+
+    Unless the frames' times are known, their names and counts stand in.
+    """
     meaning = "It is not calibrated: it is the geometric mean of the words' probabilities."
     if settings.calibration:
         claim = "names just the instruments in use" if settings.instruments else "is right"
         meaning = f"It is the chance that a caption {claim}, as on the validation videos."
     parts = [
         f"Report on {name}\nWritten by a research model. Not for clinical use.\n",
-        *filter(None, [_summary(spans, Instruments(settings.instruments))]),
-        _timeline(spans),
+        *filter(None, [_summary(spans, Instruments(settings.instruments), is_timed)]),
+        _timeline(spans, is_timed),
         f"A span with a confidence under {_DOUBTFUL} is doubtful.\n{meaning}\n",
     ]
+    if not is_timed:
+        parts.append("The frames' times are not known. `trocar predict --fps` gives them.\n")
     return "\n".join(parts)
 
 
@@ -92,7 +102,7 @@ def format_subtitles(spans: Sequence[Span]) -> str:
     return "\n".join(["WEBVTT\n", *cues])
 
 
-def _summary(spans: Sequence[Span], instruments: Instruments) -> str:
+def _summary(spans: Sequence[Span], instruments: Instruments, is_timed: bool) -> str:
     periods: dict[str, list[list[Span]]] = {}
     for span in spans:
         for name in sorted(instruments.named_in(span.lines[0].caption)):
@@ -100,32 +110,33 @@ def _summary(spans: Sequence[Span], instruments: Instruments) -> str:
             if not own or own[-1][-1].end != span.start:
                 own.append([])
             own[-1].append(span)
-    rows = [
-        (
-            name.replace("_", " "),
-            _clock(sum(period[-1].end - period[0].start for period in own)),
-            ", ".join(
-                _between(period[0].start, period[-1].end)
-                + " (doubtful)" * all(span.is_doubtful for span in period)
-                for period in own
-            ),
-        )
-        for name, own in periods.items()
-    ]
-    return _table([("Instrument", "In all", "In use"), *rows]) if rows else ""
+    rows = [("Instrument", "In all", "In use")]
+    for name, own in periods.items():
+        if is_timed:
+            total = _clock(sum(period[-1].end - period[0].start for period in own))
+            places = [_between(period[0].start, period[-1].end) for period in own]
+        else:
+            total = counted(sum(len(span.lines) for period in own for span in period), "frame")
+            places = [_frames(period[0], period[-1]) for period in own]
+        marks = (" (doubtful)" * all(span.is_doubtful for span in period) for period in own)
+        rows.append((name.replace("_", " "), total, ", ".join(map(add, places, marks))))
+    return _table(rows) if periods else ""
 
 
-def _timeline(spans: Sequence[Span]) -> str:
+def _timeline(spans: Sequence[Span], is_timed: bool) -> str:
     rows = [("Time", "Span", "Frames", "Confidence", "What happens")]
     for before, span in pairwise([None, *spans]):
         assert span is not None
         if before and before.end < span.start:
             rows.append((_between(before.end, span.start), "", "0", "", "(no frames)"))
-        frames = " – ".join(dict.fromkeys((span.lines[0].frame, span.lines[-1].frame)))
         confidence = "" if span.confidence is None else f"{span.confidence:.2f}"
         time = _between(span.start, span.end)
-        rows.append((time, frames, str(len(span.lines)), confidence, span.text))
-    return _table(rows)
+        rows.append((time, _frames(span, span), str(len(span.lines)), confidence, span.text))
+    return _table(rows if is_timed else [row[1:] for row in rows])
+
+
+def _frames(first: Span, last: Span) -> str:
+    return " – ".join(dict.fromkeys((first.lines[0].frame, last.lines[-1].frame)))
 
 
 def _between(start: float, end: float) -> str:

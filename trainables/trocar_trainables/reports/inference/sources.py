@@ -40,8 +40,8 @@ def find_sequences(source: Path, reads: str) -> dict[Path, list[Source]]:
     return sequences
 
 
-def name_of(frame: Source) -> str:
-    return (frame if isinstance(frame, Path) else frame.xml or frame.images[0]).stem
+def file_of(frame: Source) -> Path:
+    return frame if isinstance(frame, Path) else frame.xml or frame.images[0]
 
 
 def _boxed_frames(source: Path) -> dict[Path, list[Source]]:

@@ -43,7 +43,7 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
             return Example(frame, model.precomputed_regions(frame.path))
         if model.reads == "patches":
             return Example(frame, model.predictor.embed(read_upright(frame.path)))
-        return Example(frame, model.predictor.embed(read_frame(frame.path), frame.boxes))
+        return Example(frame, model.boxed_regions(read_frame(frame.path), frame.boxes))
 
     def score(outcomes: list[Outcome]) -> dict[str, float]:
         if not outcomes:  # Without a domain's only sequence there is nothing to score.
