@@ -17,6 +17,7 @@ from benchmarks.gpu_check.trials import Trial
 from tests.gpu.emulation.card import MEMORY
 from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.runtime.gpu_memory import MemoryGauge
+from trocar_trainables.runtime.recipe import best_device
 from trocar_trainables.segmentation.metrics.iou import confusion_matrix
 from trocar_trainables.segmentation.training.losses import Lovasz
 
@@ -106,6 +107,15 @@ def full_card(scratch):
     return kernel(scratch)
 
 
+def devices(scratch):
+    return " ".join(best_device(gpus) for gpus in (None, 0.5, 0))
+
+
+def device_of_a_full_card(scratch):
+    torch.cuda.set_per_process_memory_fraction(0)
+    return best_device()
+
+
 if __name__ == "__main__":
     # Imported before the checks fork, so that each failure does not cost the import again.
     import trocar_trainables.segmentation.pipeline  # noqa: F401
@@ -113,5 +123,7 @@ if __name__ == "__main__":
     losses = {name: {"name": "tests.gpu.planted:Faulty", "fault": name} for name in FAULTS}
     checks = {name: partial(train, segmenter("tiny", loss=loss)) for name, loss in losses.items()}
     checks |= {"crash": lambda scratch: os._exit(1), "old card": old_card, "full card": full_card}
+    run_checks({"devices": devices}, 600)
+    run_checks({"no room": device_of_a_full_card}, 600)
     run_checks(checks | {"histograms": histograms, "memory": memory, "probe": probe}, 2400)
     run_checks({"hang": lambda scratch: time.sleep(600), "after a hang": lambda scratch: "ran"}, 16)

@@ -93,6 +93,10 @@ def test_measured_memory_leaves_out_spikes_only_in_the_first_epoch(planted):
     assert planted["memory"] == ("ok", "100 200")
 
 
+def test_the_card_is_chosen_if_it_is_allowed_and_works(planted):
+    assert (planted["devices"], planted["no room"]) == (("ok", "cuda cuda cpu"), ("ok", "cpu"))
+
+
 def test_an_export_from_a_gpu_stores_the_outputs_of_a_cpu(planted):
     assert planted["probe"] == ("ok", "0.0")
 

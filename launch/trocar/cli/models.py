@@ -79,10 +79,18 @@ def rollback(model: str, home: Path | None) -> None:
     "--out", required=True, type=click.Path(path_type=Path), help="The folder to write to."
 )
 @click.option("--masks", is_flag=True, help="For a video, also write each frame's mask.")
+@click.option(
+    "--fps", type=float, help="For a report, how much a frame's number rises in a second."
+)
+@click.option(
+    "--gpu/--no-gpu",
+    default=None,
+    help="[default: a GPU that works, unless the model's sweep has resources.gpus: 0]",
+)
 @home_option
-def predict(model: str, source: Path, out: Path, masks: bool, home: Path | None) -> None:
+def predict(model: str, source: Path, out: Path, **options: Any) -> None:
     """Run a model on a frame, a folder or a video."""
-    written = trocar.predict(model, source, out, masks=masks, home=home)
+    written = trocar.predict(model, source, out, **options)
     click.echo(f"Wrote {counted(len(written), 'file')} to {out}")
 
 

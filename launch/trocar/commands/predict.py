@@ -1,18 +1,28 @@
 """`trocar predict`: running a registered model on new frames."""
 
-import functools
 import inspect
+import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from trocar.promotion.device import device_for
 from trocar.promotion.pipelines import capabilities_of
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 from trocar_trainables import InputError
+from trocar_trainables.common.devices import confined_to
 
 
 def predict(
-    model: str, source: str | Path, out: str | Path, *, masks: bool = False, home: HomePath = None
+    model: str,
+    source: str | Path,
+    out: str | Path,
+    *,
+    masks: bool = False,
+    fps: float | None = None,
+    gpu: bool | None = None,
+    home: HomePath = None,
 ) -> list[Path]:
     """Write a registered model's predictions.
 
@@ -22,6 +32,10 @@ def predict(
         source: A file or folder that the model's pipeline reads, such as a frame or a video.
         out: The folder to write to. It is created if need be.
         masks: For a video, also write each frame's mask.
+        fps: For a report, how much a frame's number rises in a second. Left out, times are the
+            source's own, and a folder that gives none gets a report without them.
+        gpu: Whether to use a GPU that works. Left out, it does unless the model's sweep has
+            `resources.gpus: 0`.
         home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
 
     Returns:
@@ -29,12 +43,14 @@ def predict(
 
     Raises:
         InputError: The source cannot be read, `out` is a file, the model cannot be fetched, or its
-            pipeline has no `predict`, or none that takes `masks`.
+            pipeline has no `predict`, or none that takes `masks` or `fps`.
     """
     if not Path(source).exists():
         raise InputError(f"{source}: no such file or folder.")
     if Path(out).is_file():
         raise InputError(f"--out {out} is a file. Give a folder.")
+    if fps is not None and not 0 < fps < math.inf:
+        raise InputError(f"--fps is {fps}. Give a number above 0.")
     place = Home.at(home)
     with (
         Registry(place).fetched(model) as found,
@@ -42,9 +58,15 @@ def predict(
     ):
         assert capabilities.predict
         run: Callable[..., list[Path]] = capabilities.predict
-        if masks:
-            if "masks" not in inspect.signature(run).parameters:
-                raise InputError(f"--masks: the pipeline of {model} writes no masks. Leave it out.")
-            run = functools.partial(run, masks=True)
+        taken = inspect.signature(run).parameters
+        options: dict[str, Any] = {k: v for k, v in {"masks": masks, "fps": fps}.items() if v}
+        if unknown := [name for name in options if name not in taken]:
+            raise InputError(
+                f"--{unknown[0]}: the pipeline of {model} has no use for it. Leave it out."
+            )
+        device = device_for(found, place, gpu)
+        if "device" in taken:
+            options["device"] = device
         Path(out).mkdir(parents=True, exist_ok=True)
-        return run(found.export, Path(source), Path(out))
+        with confined_to(device):
+            return run(found.export, Path(source), Path(out), **options)

@@ -1,5 +1,7 @@
 """Everything that determines one training run."""
 
+import functools
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trocar_trainables.common.seeds import seed_everything
+from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Context, Fold, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.stages import keyed_by
@@ -80,7 +83,22 @@ class Recipe:
         return pipeline
 
 
-def best_device() -> str:
-    """For work outside Ray. A pipeline that has not imported PyTorch has no use for CUDA."""
+def best_device(gpus: float | None = None) -> str:
+    """For work outside Ray, given a space's `resources.gpus`: a GPU if it is allowed and works.
+
+    A pipeline that has not imported PyTorch has no use for CUDA.
+    """
     torch = sys.modules.get("torch")
-    return "cuda" if torch and torch.cuda.is_available() else "cpu"
+    return "cuda" if gpus != 0 and torch and torch.cuda.is_available() and _gpu_works() else "cpu"
+
+
+@functools.cache
+def _gpu_works() -> bool:
+    from trocar_trainables.runtime.gpu_probe import probe_gpu
+
+    try:
+        probe_gpu()
+    except InputError as error:
+        logging.getLogger("trocar").warning(f"Using the CPU, as the GPU cannot be used: {error}")
+        return False
+    return True
