@@ -11,6 +11,7 @@ from fractions import Fraction
 import pytest
 from PIL import Image
 
+from tests.trainables.common.test_video import without_rate
 from tests.trainables.reports.tiny import DATA, PATCHES, arguments, built, saved, tiny, write_table
 from trocar_trainables.common.video import write_video
 from trocar_trainables.errors import InputError
@@ -23,7 +24,8 @@ NAMES = ["clipper", "dissector", "forceps", "scissors", "suction"]
 LONGER = Reports.Data(format="synthetic", boxes=False)
 SETTINGS = {
     "data": LONGER,
-    "regions": PATCHES | {"dropout": 0, "top_patches": 2},
+    # At this size, a drawn instrument covers the eight patches that a word pools.
+    "regions": PATCHES | {"resolution": (256, 192)},
     "captioner": {"width": 48, "layers": 1, "epochs": 4, "warmup": 10},
     "adaptation": {"warmup": 10, "replay": 0.5},
     "decoding": {"max_length": 12},
@@ -34,7 +36,7 @@ SETTINGS = {
 def trained(cache, tmp_path_factory):
     """An export made from a checkpoint in an empty cache, and the scores of its epoch."""
     folder, pipeline = tmp_path_factory.mktemp("patches"), tiny(cache, **SETTINGS)
-    metrics = [pipeline.step() for _ in range(6)][-1]
+    metrics = [pipeline.step() for _ in range(9)][-1]
     pipeline.illustrate(folder)
     checkpoint = saved(pipeline, folder / "state")
     loaded = tiny(folder / "cache", checkpoint=checkpoint, **SETTINGS)
@@ -50,7 +52,9 @@ def table(path):
 
 def test_it_learns_which_instruments_are_in_view(trained):
     metrics = trained[1]
-    assert metrics["val/target/instrument_f1"] > max(0.6, metrics["val/target/instrument_f1/floor"])
+    assert metrics["val/target/instrument_f1"] > max(
+        0.85, metrics["val/target/instrument_f1/floor"]
+    )
 
 
 def test_evaluate_scores_what_predict_writes_and_what_the_epoch_scored(trained, cache, tmp_path):
@@ -89,6 +93,60 @@ def test_a_video_gets_a_timed_report_and_subtitles(trained, cache, tmp_path):
     starts, ends = zip(*times, strict=True)
     assert (starts[0], starts[1:], ends[-1]) == ("00.000", ends[:-1], "05.500")
     assert re.search("Instrument.*Time.*the chance that", report.read_text("utf-8"), re.DOTALL)
+
+
+def numbered(cache, folder, step):
+    """Four frames whose numbers rise by `step`."""
+    folder.mkdir(parents=True)
+    for place, frame in enumerate(read_dataset(LONGER, cache).select("val", "target")[:4]):
+        shutil.copy(frame.path, folder / f"{place * step:06}.png")
+    return folder
+
+
+def last_time(export, source, out, **options):
+    """That the report prints, if it prints any."""
+    written = Reports.predict(export, source, out, **options)
+    (report,) = (file for file in written if file.name.endswith(".report.txt"))
+    return next(reversed(re.findall(r"\d:\d\d", report.read_text("utf-8"))), None)
+
+
+@pytest.mark.parametrize("trained_at", [None, 5])
+def test_a_folder_has_times_only_if_its_rate_is_given(trained_at, cache, tmp_path):
+    data = DATA.model_copy(update={"fps": trained_at}) if trained_at else DATA
+    tiny(cache, data, regions=PATCHES).export(export := tmp_path / "export")
+    folder = numbered(cache, tmp_path / "case", 25)
+    assert last_time(export, folder, tmp_path) is None
+    assert last_time(export, folder, tmp_path, fps=25) == "0:04"
+
+
+def test_the_times_that_a_data_set_declares_are_known(trained, cache, tmp_path):
+    folder, out = numbered(cache, tmp_path / "videos/VID01", 10), tmp_path / "out"
+    rows = (f"videos/VID01/{10 * place:06}.png,a,1,{60 + 2 * place}\n" for place in range(4))
+    (tmp_path / "captions.csv").write_text("image,caption,video,seconds\n" + "".join(rows))
+    assert last_time(trained[0], folder, out) == "1:08"
+    (tmp_path / "captions.csv").unlink()
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/VID01.json").touch()
+    assert last_time(trained[0], folder, out) == "0:40"
+    assert last_time(trained[0], folder, out, fps=10) == "0:04"
+
+
+def test_a_video_without_times_needs_its_rate(trained, tmp_path):
+    (video := tmp_path / "bare.h264").write_bytes(without_rate())
+    with pytest.raises(InputError, match="--fps"):
+        Reports.predict(trained[0], video, tmp_path)
+    assert last_time(trained[0], video, tmp_path, fps=2) == "0:06"
+
+
+def test_captions_do_not_depend_on_how_untimed_frames_are_numbered(trained, cache, tmp_path):
+    frames, said = read_dataset(LONGER, cache).select("val", "target"), []
+    for step in (1, 25):
+        (folder := tmp_path / f"by-{step}").mkdir()
+        for place, frame in enumerate(frames):
+            shutil.copy(frame.path, folder / f"{place * step}.png")
+        rows = table(Reports.predict(trained[0], folder, tmp_path)[0])
+        said.append([row["caption"] for row in rows])
+    assert said[0] == said[1]
 
 
 def test_a_subfolder_may_have_the_name_of_its_folder(trained, cache, tmp_path):

@@ -220,15 +220,15 @@ def test_the_incremental_steps_see_what_the_paper_says(cache):
 
 
 def test_precomputed_features_skip_the_extractor(tmp_path):
-    pipeline = tiny(tmp_path, write_precomputed(tmp_path / "data"), captioner={"epochs": 30})
-    assert any(pipeline.step()["val/target/rouge_l"] == 1 for _ in range(20))
+    pipeline = tiny(tmp_path, write_precomputed(tmp_path / "data"), captioner={"epochs": 90})
+    assert pipeline.step()["val/target/rouge_l"] == 1
     assert not built(tmp_path, "extractor")
 
 
 @pytest.mark.parametrize("prefix", ["", "module.encoder_q."], ids=["plain", "moco"])
 def test_weights_come_from_a_file_that_runs_no_code(cache, tmp_path, prefix):
     path = tmp_path / "weights.pth"
-    extractor = {"method": "frozen", "weights": path}
+    extractor = {"method": "frozen", "weights": path, "normalization": "imagenet"}
     state = timm.create_model("test_resnet").state_dict()
     wrapped = {"state_dict": {prefix + key: tensor for key, tensor in state.items()}}
     torch.save(wrapped if prefix else state, path)
