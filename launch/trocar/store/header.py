@@ -107,7 +107,7 @@ class Header:
         if stored["format"] == 1:
             stored = _from_format_1(stored)
         # Format 3 differs from 2 only in what the built-in pipelines' defaults mean.
-        fields = stored | {"format": FORMAT}
+        fields: dict[str, Any] = stored | {"format": FORMAT}
         fields["environments"] = [Environment(**each) for each in stored["environments"]]
         fields["space_changes"] = [SpaceChange(**each) for each in stored.get("space_changes", [])]
         fields["splitting"] = Splitting(**stored.get("splitting", {}))
