@@ -77,7 +77,7 @@ class PlainCaptioner:
                 Features(
                     chain.dataset.select(split, domain),
                     chain.dataset.vocabulary,
-                    params.captioner.max_regions,
+                    params.captioner.max_regions or 6,
                 ),
                 params.captioner.batch_size,
                 split == "train",

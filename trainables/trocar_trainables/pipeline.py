@@ -206,6 +206,8 @@ class Capabilities:
     """Validates the space's `data`."""
     inspect: Callable[[Any, Path], DataSummary] | None = None
     """`(data, cache)`: reads all the data, and raises one `InputError` with every fault."""
+    check_params: Callable[[Any], None] | None = None
+    """`(params)`: raises `InputError` for what validation cannot see, such as a file's content."""
     illustrate: Callable[[Any, Path], None] | None = None
     """`(self, directory)`: writes pictures and tables about the trial's best epoch so far."""
     save_later: Callable[[Any, Path], Callable[[], None]] | None = None

@@ -11,7 +11,7 @@ from trocar.errors import require_room
 from trocar.execution.allocation import Allocation
 from trocar.execution.disk_estimate import describe_disk
 from trocar.execution.plan import plan
-from trocar.execution.preflight import inspect_data, require_files
+from trocar.execution.preflight import check_params, inspect_data, require_files
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.gpus import check_gpus
 from trocar.execution.splitting import plan_splitting
@@ -49,6 +49,7 @@ def check(
     summary = None
     with _collecting(problems):
         require_files(loaded)
+        check_params(loaded)
     with _collecting(problems):
         find_sampler(loaded)
     with _collecting(problems):

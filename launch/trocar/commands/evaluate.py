@@ -9,6 +9,7 @@ from typing import Any, get_args
 from trocar.console.scores import print_scores
 from trocar.console.terminal import say
 from trocar.execution.preflight import inspect_data
+from trocar.promotion.device import device_for
 from trocar.promotion.evaluation import Evaluator, SplitScores
 from trocar.promotion.pipelines import capabilities_of
 from trocar.promotion.videos import training_video_names
@@ -20,7 +21,6 @@ from trocar_spaces.overrides import Overrides
 from trocar_trainables import InputError
 from trocar_trainables.common.tables import write_table
 from trocar_trainables.pipeline import Row, Split
-from trocar_trainables.runtime.recipe import best_device
 from trocar_trainables.support.hashing import digest
 
 
@@ -88,7 +88,8 @@ def evaluate(
         loaded.capabilities.require(loaded.pipeline, "evaluate")
         if not loaded.capabilities.list_videos:
             inspect_data(loaded, place)
-        context = loaded.recipe({}, loaded.search.seed, place.cache).context(best_device())
+        device = device_for(models[0], place, loaded.resources.gpus)
+        context = loaded.recipe({}, loaded.search.seed, place.cache).context(device)
         exports = [found.export for found in models]
         trained = {name for found in models for name in training_video_names(place, found)}
         evaluator = Evaluator(loaded.capabilities, context, exports, trained)

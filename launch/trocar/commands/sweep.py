@@ -12,7 +12,7 @@ from trocar.execution.allocation import Allocation
 from trocar.execution.coordinator import Coordinator
 from trocar.execution.input_files import InputFiles
 from trocar.execution.plan import plan
-from trocar.execution.preflight import inspect_data, require_files
+from trocar.execution.preflight import check_params, inspect_data, require_files
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.tuner import run_legs
 from trocar.execution.repeated_errors import explain
@@ -123,6 +123,8 @@ def _run(
             catch_up(server, record, folder, messages.tell)
             messages.end()
             return record
+        if record is None:  # An earlier sweep's trials keep the defaults that it began with.
+            check_params(space)
         require_room(home.root)
         pinned = record.header.environments[-1].models if record else {}
         pins, parents = fetch_parents(space, home, pinned)

@@ -10,7 +10,7 @@ from trocar.execution.input_files import InputFiles
 from trocar.execution.preflight import inspect_data
 from trocar.execution.signals import Signals
 from trocar.execution.splitting import plan_splitting
-from trocar.store.defaults import FormerDefaults
+from trocar.store.defaults import FormerDefaults, reports_in_format_2
 from trocar.store.home import Home, HomePath
 from trocar.text.values import duration, number
 from trocar.tracking.models.parents import fetch_parents
@@ -68,7 +68,7 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
             scores = ", ".join(f"{name} {number(epoch.metrics[name])}" for name in shown)
             say(f"epoch {index}/{epochs}: {scores} ({duration(epoch.seconds)})")
 
-    device = "cpu" if loaded.resources.gpus == 0 else best_device()
+    device = best_device(loaded.resources.gpus)
     say(f"Training {loaded.name} on {device}, in {checkpoints.directory}")
     with Signals().handled():
         Leg(recipe, checkpoints, epochs).run(device, report)
@@ -105,9 +105,13 @@ def _find_training(
     if (format_1 := checkpoints()).directory.exists():
         former = FormerDefaults(space, [], began_as=1).restore(params)
         return replace(recipe, params=former, metrics_version=1), format_1
+    inputs = InputFiles(space, home.cache).hashes, space.capabilities.metrics_version
+    if space.pipeline == "reports":
+        format_2 = checkpoints(*inputs, reports_in_format_2(space.resolve(params)))
+        if format_2.directory.exists():
+            former = FormerDefaults(space, [], began_as=2).restore(params)
+            return replace(recipe, params=former), format_2
+    # The defaults of the user's own pipeline are in its files.
     return recipe, checkpoints(
-        InputFiles(space, home.cache).hashes,
-        space.capabilities.metrics_version,
-        # The defaults of the user's own pipeline are in its files.
-        space.resolve(params) if space.pipeline in BUILT_IN else None,
+        *inputs, space.resolve(params) if space.pipeline in BUILT_IN else None
     )

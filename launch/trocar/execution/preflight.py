@@ -1,8 +1,14 @@
 """Reading a space's data before anything trains."""
 
+from contextlib import suppress
+
+from pydantic import ValidationError
+
 from trocar.store.home import Home
 from trocar_spaces import Space
 from trocar_spaces.paths import param_paths
+from trocar_spaces.tree import to_params
+from trocar_spaces.validation import extremes
 from trocar_trainables import DataSummary, InputError
 from trocar_trainables.runtime.recipe import read_data
 from trocar_trainables.support.wording import suggest
@@ -16,6 +22,15 @@ def require_files(space: Space) -> None:
         f"params: {key}: {path} does not exist." for key, path in given if not path.exists()
     ]:
         raise InputError(*missing)
+
+
+def check_params(space: Space) -> None:
+    """Have the pipeline check each option of the space, before a first trial takes it."""
+    if check := space.capabilities.check_params:
+        for known in extremes(space):
+            with suppress(ValidationError):  # The search skips such a combination.
+                params = to_params(space.tree, space.complete(known))
+                check(space.pipeline_class().Params.model_validate(params))
 
 
 def inspect_data(space: Space, home: Home) -> DataSummary | None:

@@ -49,7 +49,7 @@ def train_refit(record: Record, trial: Trial, home: Home) -> Checkpoint:
                 raise disk_full(home.root)
             raise RunError(f"the refit failed: {failure.traceback or failure.cause}")
 
-    device = "cpu" if record.space.resources.gpus == 0 else best_device()
+    device = best_device(record.space.resources.gpus)
     recipe, last_run = record.recipe(trial, home.cache), record.header.environments[-1]
     # The home may have moved, or its cache been deleted, since the sweep fetched these.
     parents = fetch_parents(record.space, home, last_run.models)[1]

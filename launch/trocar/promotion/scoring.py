@@ -84,7 +84,8 @@ class Scorer:
             )
         # A time is measured anew, and never repeats.
         timed = self.record.space.capabilities.exclusive_metrics
-        on_gpu = best_device() == "cuda" or any(trial.gpu_memory for trial in trials)
+        device = best_device(self.record.space.resources.gpus)
+        on_gpu = device == "cuda" or any(trial.gpu_memory for trial in trials)
         relative, absolute = GPU_TOLERANCE if on_gpu else CPU_TOLERANCE
         for name in [name for name in deciding if name in shared] or shared:
             allowed = relative * abs(expected[name]) + absolute
@@ -103,7 +104,7 @@ class Scorer:
         space = self.record.space
         recipe = space.recipe({}, space.search.seed, self.home.cache)
         context = replace(
-            recipe.context(best_device()),
+            recipe.context(best_device(space.resources.gpus)),
             metrics_version=metrics_version,
             left_out=frozenset(left_out),
             fold=fold,

@@ -180,7 +180,7 @@ def test_a_later_run_keeps_the_earlier_versions(lab):
     torch = [[each.versions["torch"] for each in record.environments(t)] for t in record.trials]
     assert torch == [["2.14.1"], ["2.14.1", "9"], ["2.14.1"]]
     assert record.trials[0].resolved == {"x": 0.5, "shape": "rising", "sleep": 0, "ballast": 0}
-    assert (record.header.format, record.header.began_as) == (2, 1)
+    assert (record.header.format, record.header.began_as) == (3, 1)
 
 
 @pytest.mark.parametrize(
@@ -199,4 +199,4 @@ def test_only_changed_defaults_that_are_left_out_are_put_back(given, restored):
     space = load_space("demo")
     then = json.loads(json.dumps(space.resolve({"loss": "ohem"})))
     then["learning_rate"], then["loss"]["min_kept"] = 0.5, 0.3
-    assert FormerDefaults(space, [({"loss": "ohem"}, then)], 2).restore(given) == restored
+    assert FormerDefaults(space, [({"loss": "ohem"}, then)], 3).restore(given) == restored

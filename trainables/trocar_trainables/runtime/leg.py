@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from trocar_trainables.common.devices import confined_to
 from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Pipeline
@@ -57,7 +58,9 @@ class Leg:
             directory.mkdir(exist_ok=True)
             # The lock keeps out a worker that has outlived its driver by a moment.
             with FileLock(directory / "lock"), watchdog(directory, self.timeout) as heartbeat:
-                self._train(device, report, heartbeat)
+                self.recipe.pipeline_class()  # It may import PyTorch.
+                with confined_to(device):
+                    self._train(device, report, heartbeat)
         except (Exception, SystemExit) as error:
             report(Progress(failure=Failure.of(error, directory)))
             for draft in directory.glob(".draft-*"):

@@ -39,7 +39,7 @@ from trocar_trainables.segmentation.metrics.latency import shared_latency, versi
 from trocar_trainables.segmentation.metrics.validation import Validation, infer, validate
 from trocar_trainables.segmentation.models.assembly import build_network
 from trocar_trainables.segmentation.models.frozen import FrozenBackbone
-from trocar_trainables.segmentation.models.initial_weights import load_backbone
+from trocar_trainables.segmentation.models.initial_weights import load_backbone, normalization_of
 from trocar_trainables.segmentation.models.network import Inputs, Network
 from trocar_trainables.segmentation.models.parent import Parent, Seen
 from trocar_trainables.segmentation.params import SegmentationParams
@@ -114,6 +114,10 @@ class Segmentation:
         return summarize(load_dataset(data, cache))
 
     @classmethod
+    def check_params(cls, params: SegmentationParams) -> None:
+        normalization_of(params)
+
+    @classmethod
     def deal_folds(cls, context: Context, count: int) -> list[list[str]]:
         dataset = load_dataset(context.data, context.cache)
         folds = dataset.deal_folds(count, context.data.seed, context.left_out)
@@ -186,8 +190,10 @@ class Segmentation:
         return evaluate_export(export, context, split)
 
     @classmethod
-    def predict(cls, export: Path, source: Path, out: Path, masks: bool = False) -> list[Path]:
-        return write_predictions(export, source, out, masks)
+    def predict(
+        cls, export: Path, source: Path, out: Path, masks: bool = False, device: str = "cpu"
+    ) -> list[Path]:
+        return write_predictions(export, source, out, masks, device)
 
     @classmethod
     def ensemble(cls, exports: list[Path], directory: Path) -> None:
