@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.effect_error_rates import false_findings, power
 from tests.launch.records import add, memory_record
-from trocar.reporting.effects import analyses
+from trocar.reporting.effects import FALSE_FINDINGS, analyses
 from trocar.reporting.page import render
 from trocar.store.home import Home
 from trocar_spaces.tree import combinations, sample
@@ -101,7 +101,7 @@ def test_a_setting_without_effect_does_not_multiply_a_grids_evidence():
 
 
 def test_the_error_rates_in_a_short_simulation():
-    # At the promised rate of 7%, more than 7 of 40 happens in under 1% of such simulations.
-    assert false_findings("cadis", "random", None, runs=40, seed=1) <= 7 / 40
+    # At the promised 4%, chance gives over twice that in 0.3% of simulations of this length.
+    assert false_findings("cadis", "random", None, runs=200, seed=1) <= 2 * FALSE_FINDINGS
     found = power("cadis", "random", "parabola", size=3, second=2, runs=10, seed=1)
     assert found["named"] >= found["best range holds the optimum"] >= 0.8
