@@ -5,7 +5,7 @@ from rich.table import Table
 from trocar.console.terminal import table
 from trocar.store.ranking import ranked
 from trocar.store.record import Record
-from trocar.store.verdict import choices_line, repeat_text
+from trocar.store.verdict import breach_text, choices_line, repeat_text
 
 
 def leaderboard(record: Record, most: int | None = None) -> Table:
@@ -18,7 +18,7 @@ def leaderboard(record: Record, most: int | None = None) -> Table:
     rows = (
         (
             trial.number,
-            record.state(trial),
+            record.state(trial) + breach_text(trial.broken(goal)),
             trial.epochs,
             *(trial.best_metrics(goal)[name] if trial.scored else None for name in goal.metrics),
             choices_line(record, trial) if trial.confirms is None else repeat_text(record, trial),

@@ -16,6 +16,7 @@ from trocar.execution import logs
 from trocar.search.halving import rungs
 from trocar.store.record import Record
 from trocar.store.trial import Trial
+from trocar.store.verdict import breach_text
 from trocar.text.safety import plain
 from trocar.text.values import duration, number
 from trocar_trainables.support.wording import counted
@@ -61,6 +62,7 @@ class Display:
         (self.log if self._live else self.tell)(
             f"trial {trial.number} epoch {trial.epochs}/{self._record.space.budget.epochs}: "
             f"{objective} {number(last.metrics[objective])} ({duration(last.seconds)})"
+            + breach_text(self._record.goal.broken(last.metrics))
         )
 
     def refresh(self, seconds: float, workers: int) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from scipy.special import stdtrit
 
 from trocar.store.noise import variance_factor
-from trocar.store.ranking import finalists, is_feasible, ranked
+from trocar.store.ranking import finalists, ranked
 from trocar.store.record import Record
 from trocar.store.ties import Ties, find_ties
 from trocar.store.trial import Trial
@@ -83,6 +83,10 @@ def ablation(record: Record, options: AblationOptions | None = None) -> Table | 
         standing = _standing(record, ties, cell.searched, lost) if ties else ""
         if on_folds and not cell.repeats:
             standing = "lacks a fold"
+        runs_shown = cell.counted or cell.searched
+        if breaking := sum(bool(run.broken(goal)) for run in runs_shown):
+            some = f"{standing}; a constraint is broken in {breaking} of {len(runs_shown)} runs"
+            standing = some if breaking < len(runs_shown) else "breaks a constraint"
         rows.append([*labels, *scores, difference, str(len(best)), standing])
     floors = [runs[0].get(f"{name}/floor") if runs else None for name in metrics]
     if any(floor is not None for floor in floors):
@@ -151,9 +155,7 @@ def _standing(record: Record, ties: Ties, runs: list[Trial], lost: set[Trial]) -
         text = "tied for best"
     else:
         text = "winner" if ties.confirmed else "ahead"
-    if not is_feasible(shown, record.goal):
-        text = "breaks a constraint"
-    elif not ties.confirmed:
+    if not ties.confirmed:
         text += " (one seed)"
     if (twin := ties.duplicates.get(shown)) and twin not in own:
         differing = {k: v for k, v in twin.choices.items() if shown.choices.get(k, ...) != v}

@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from trocar.reporting.effects import Analysis, Finding
 from trocar.reporting.shapes import Parameter
 from trocar.search.halving import rungs
+from trocar.search.order import Floats
 from trocar.store.ranking import is_feasible, pareto_front, winner
 from trocar.store.record import Record
 from trocar.text.choices import value_text
@@ -70,11 +71,14 @@ def learning_curves(record: Record) -> Figure:
         kind = f"trial {trial.number}" if trial is best else record.state(trial)
         others = STRONG if kind == "completed" else BAD if trial.failure else FAINT
         color = ACCENT if trial is best else others
+        if broken := trial.broken(record.goal):
+            kind += ", breaks a constraint"
         axes.plot(
             range(1, trial.epochs + 1),
             [epoch.metrics[objective] for epoch in trial.history],
             color=color,
             linewidth=2.2 if trial is best else 1,
+            linestyle="--" if broken else "-",
             marker="o",
             markersize=3,
             markevery=[-1],
@@ -111,11 +115,17 @@ def _panel(axes: Axes, parameter: Parameter, analysis: Analysis, finding: Findin
     share = f" ({finding.importance:.0%})" if finding else ""
     axes.set_title(label(node.name) + share, size=9, weight="bold" if finding else "normal")
     axes.tick_params(labelsize=8)
+
+    def draw_trials(places: Floats) -> None:
+        broken = analysis.broken[parameter.active]
+        for shown, marker in ((~broken, "o"), (broken, "x")):
+            axes.plot(places[shown], scores[shown], marker, markersize=3.5, color=color)
+
     if isinstance(node, Choice):
         options, places = parameter.options, parameter.positions
         # Spread sideways, so that equal scores do not hide each other.
         jitter = np.random.default_rng(0).uniform(-0.15, 0.15, len(places))
-        axes.plot(places + jitter, scores, "o", markersize=3.5, color=color)
+        draw_trials(places + jitter)
         names = [label(value_text(node, option), 22) for option in options]
         axes.set_xticks(range(len(names)), names)
         if len(names) * max(map(len, names)) > 36:
@@ -128,7 +138,7 @@ def _panel(axes: Axes, parameter: Parameter, analysis: Analysis, finding: Findin
                 axes.axvspan(place - 0.5, place + 0.5, color=_SHADE, zorder=0)
         return
     values = np.array(parameter.values, float)
-    axes.plot(values, scores, "o", markersize=3.5, color=color)
+    draw_trials(values)
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=node.integer))
     if node.log:
         axes.set_xscale("log")

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from trocar.reporting.selection import Remainder, Terms, outlier_limit, robust_fit, select, without
 from trocar.reporting.shapes import Parameter, curves
 from trocar.search.halving import rungs
-from trocar.search.order import Floats
+from trocar.search.order import Floats, Mask
 from trocar.search.samplers.encoding import position
 from trocar.search.samplers.gaussian_process import one_thread
 from trocar.store.record import Record
@@ -65,6 +65,8 @@ class Analysis:
     survivors_only: bool
     values: Floats
     """Each trial's objective, over its best epochs."""
+    broken: Mask
+    """Which trials break a constraint by then."""
     parameters: list[Parameter]
     """Those that differ between the trials."""
     findings: list[Finding]
@@ -87,7 +89,8 @@ def analyses(record: Record) -> list[Analysis]:
         sampled = (Parameter.sampled(node, choices) for node, _ in dimensions(record.space.tree))
         if parameters := [parameter for parameter in sampled if len(set(parameter.values)) > 1]:
             findings = _findings(parameters, values, record.goal.sign, share * _LEVEL)
-            found.append(Analysis(rung, rung != steps[0], values, parameters, findings))
+            broken = np.array([bool(trial.broken(record.goal, rung)) for trial in reached[rung]])
+            found.append(Analysis(rung, rung != steps[0], values, broken, parameters, findings))
     return found
 
 
@@ -110,8 +113,11 @@ def _outcomes(record: Record, rung: int) -> dict[Trial, float]:
 
 
 def _score(trial: Trial, goal: Goal, rung: int) -> float:
-    """The mean of its best few epochs, which is less noisy than the single best."""
-    epochs = sorted((epoch.metrics for epoch in trial.history[:rung]), key=goal.merit, reverse=True)
+    """The mean of its best few epochs, which is less noisy than the single best.
+
+    Constraints play no part, since the findings are about the objective.
+    """
+    epochs = sorted((epoch.metrics for epoch in trial.history[:rung]), key=goal.gains, reverse=True)
     best = epochs[: min(_BEST_EPOCHS, math.ceil(rung / 2))]
     return statistics.fmean(metrics[goal.objective] for metrics in best)
 

@@ -17,7 +17,7 @@ from trocar.store.ranking import finalists, pareto_front, ranked, winner
 from trocar.store.record import Record
 from trocar.store.ties import find_ties
 from trocar.store.trial import Trial
-from trocar.store.verdict import space_change_lines, tally, verdict
+from trocar.store.verdict import breach_text, space_change_lines, tally, verdict
 from trocar.text.choices import value_text
 from trocar.text.data import describe_data
 from trocar.text.markup import latex_table, markdown_table
@@ -38,7 +38,7 @@ def render(records: Sequence[Record], home: Home, options: AblationOptions | Non
         lstrip_blocks=True,
     )
     templates.filters |= {"number": number, "duration": duration, "brief": brief}
-    templates.globals["value_text"] = value_text
+    templates.globals |= {"value_text": value_text, "breach_text": breach_text}
     templates.tests["picture"] = lambda item: isinstance(item, Picture)
     sweeps = [_sweep(record, home, options) for record in records]
     # Only sweeps with the same objective, defined in the same way, share a table or an axis.

@@ -1,6 +1,7 @@
 """A record's trials as arrays, so that comparing a thousand costs little more than ten."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -88,7 +89,8 @@ class Scores:
 
     def _row(self, trial: Trial) -> tuple[object, ...]:
         goal = self._record.goal
-        merits = list(accumulate((goal.merit(epoch.metrics) for epoch in trial.history), max))
+        better = partial(max, key=goal.epoch_merit)
+        merits = list(map(goal.merit, accumulate((e.metrics for e in trial.history), better)))
         unknown = (np.nan,) * (1 + len(goal.directions))
         return (
             trial.number,

@@ -21,7 +21,7 @@ def ranked(trials: Iterable[Trial], goal: Goal) -> list[Trial]:
 
 
 def is_feasible(trial: Trial, goal: Goal) -> bool:
-    return trial.scored and not goal.violation(trial.best_metrics(goal))
+    return trial.scored and not trial.broken(goal)
 
 
 def pareto_front(record: Record) -> list[Trial]:
@@ -45,6 +45,8 @@ class Finalist:
     trial: Trial
     repeats: list[Trial]
     """The repeats that completed within the constraints, best first."""
+    in_order: list[Trial]
+    """The same in the order of their folds, which is the same for all finalists, or as trained."""
     sample: Sample
     lost: int
     """How many repeats diverged or broke a constraint, and how many folds failed."""
@@ -61,11 +63,6 @@ class Finalist:
     def spread(self) -> float:
         """The standard deviation over its repeats."""
         return statistics.stdev(self.values) if len(self.values) > 1 else 0.0
-
-    @property
-    def in_order(self) -> list[Trial]:
-        """The repeats in the order of their seeds or folds, which is the same for all finalists."""
-        return sorted(self.repeats, key=lambda repeat: repeat.number)
 
     @property
     def median_seed(self) -> Trial:
@@ -101,7 +98,8 @@ def finalists(record: Record) -> list[Finalist]:
             # A failure is as likely the machine's fault, and the next run tries it again.
             # But folds differ in difficulty, so a mean that lacks one cannot be compared.
             lost = ended - len(good) - (0 if record.header.folds else states.count("failed"))
-            found.append(Finalist(record.trials[number], good, Sample.of(good, record.goal), lost))
+            in_order, sample = [r for r in own if r in good], Sample.of(good, record.goal)
+            found.append(Finalist(record.trials[number], good, in_order, sample, lost))
     return sorted(found, key=lambda finalist: (finalist.lost, -record.goal.sign * finalist.mean))
 
 

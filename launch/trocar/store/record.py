@@ -83,7 +83,7 @@ class Record:
         self.header = header
         self.space = Space.model_validate(header.space)
         limits = {metric: limit.bounds for metric, limit in self.space.constraints.items()}
-        self.goal = Goal(header.directions, limits)
+        self.goal = Goal(header.directions, limits, keeps_closest=header.began_as < 3)
         self.distributions = {
             node.name: distribution(node) for node, _ in dimensions(self.space.tree)
         }
@@ -146,12 +146,16 @@ class Record:
 
     @property
     def repeats(self) -> list[Trial]:
-        """The trials that confirm finalists in the present way: on its folds, or on fresh seeds."""
-        wanted = self.header.folds or [[]]
+        """The trials that confirm finalists in the present way: on its folds, or on fresh seeds.
+
+        They come fold by fold, whichever was trained first.
+        """
+        repeats = [trial for trial in self.trials if trial.confirms is not None]
         return [
             trial
-            for trial in self.trials
-            if trial.confirms is not None and (trial.fold["val"] if trial.fold else []) in wanted
+            for videos in self.header.folds or [[]]
+            for trial in repeats
+            if (trial.fold["val"] if trial.fold else []) == videos
         ]
 
     @property
@@ -193,6 +197,7 @@ class Record:
         recipe = self.space.recipe(params, trial.seed, cache)
         return replace(
             recipe,
+            goal=self.goal,
             metrics_version=self.header.metrics_version,
             files=first.files,
             fold=trial.fold or self.header.splitting.search,

@@ -38,9 +38,11 @@ class TrialStatus(TypedDict):
     epochs: int
     seconds: float
     value: float | None
-    """The main objective at the best epoch. None if the trial cannot win."""
+    """The main objective at the best epoch. None if the trial has failed or not trained."""
     metrics: dict[str, float]
     """All objectives and constrained metrics at the best epoch."""
+    broken_constraints: list[str]
+    """The constrained metrics that are outside their limits there, so that it cannot win."""
     error: str | None
     traceback: str | None
     """The path of the file that holds the error's traceback."""
@@ -113,6 +115,8 @@ class Status(TypedDict):
     """The numbers of the trials on the Pareto front. Empty with one objective."""
     edges: list[EdgeStatus]
     space_changes: list[SpaceChangeStatus]
+    accepted_changes: list[str]
+    """The files whose change was accepted, whether or not a trial has trained since."""
     trials: list[TrialStatus]
 
 
@@ -165,6 +169,7 @@ def summarize(record: Record, folder: SweepFolder, mirror: MirrorState) -> Statu
             SpaceChangeStatus(time=c.time, first_trial=c.first_trial, differences=c.differences)
             for c in record.header.space_changes
         ],
+        "accepted_changes": sorted({f for e in record.header.environments for f in e.accepted}),
         "trials": [_trial(record, folder, trial, mirror.run_id(trial)) for trial in record.trials],
     }
 
@@ -215,6 +220,7 @@ def _trial(record: Record, folder: SweepFolder, trial: Trial, run_id: str | None
         "seconds": trial.seconds,
         "value": metrics.get(goal.objective),
         "metrics": {name: metrics[name] for name in goal.metrics if metrics},
+        "broken_constraints": trial.broken(goal),
         "error": trial.failure.cause if trial.failure else None,
         "traceback": str(traceback) if traceback else None,
         "run_id": run_id,

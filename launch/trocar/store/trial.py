@@ -69,9 +69,16 @@ class Trial:
     def best_epoch(self, goal: Goal, within: int | None = None) -> int:
         return goal.best_epoch([epoch.metrics for epoch in self.history[:within]])
 
+    def scoring_epoch(self, goal: Goal, within: int | None = None) -> int:
+        return goal.scoring_epoch([epoch.metrics for epoch in self.history[:within]])
+
     def best_metrics(self, goal: Goal, within: int | None = None) -> Metrics:
         """The metrics of its best epoch, or of the best of the first `within`."""
-        return self.history[self.best_epoch(goal, within) - 1].metrics
+        return max((epoch.metrics for epoch in self.history[:within]), key=goal.epoch_merit)
+
+    def broken(self, goal: Goal, within: int | None = None) -> list[str]:
+        """The constraints that it breaks, and which keep it from winning."""
+        return goal.broken(self.best_metrics(goal, within)) if self.scored else []
 
     def value(self, goal: Goal) -> float:
         return self.best_metrics(goal)[goal.objective]

@@ -74,3 +74,14 @@ def test_other_folds_are_not_mixed_in(record):
     assert not finalists(record)
     confirm(record, SCORES)
     assert [len(each.repeats) for each in finalists(record)] == [3, 3, 3]
+
+
+def test_folds_are_paired_by_their_videos_whichever_was_trained_first(record):
+    # Under the earlier folds, only one finalist got as far as the fold that both have.
+    record.update(splitting=Splitting(folds=[["d"], ["a"], ["b", "c"]]))
+    record.add_epoch(next_repeat(record, (), 0), 1, Epoch({"val/score": 0.8}, 1, 0), 0)
+    record.update(splitting=Splitting(folds=FOLDS))
+    confirm(record, SCORES)
+    for finalist in finalists(record):
+        assert [run.fold["val"] for run in finalist.in_order] == FOLDS
+    assert [trial.number for trial in find_ties(record).tied] == [2]

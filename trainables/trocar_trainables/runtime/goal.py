@@ -17,6 +17,11 @@ class Goal:
     """For each objective, "max" or "min". The first is the main one."""
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """The lowest and highest value allowed for each constrained metric."""
+    keeps_closest: bool = field(default=False, repr=False)
+    """Whether a trial that never meets the constraints keeps the weights that come closest.
+
+    Sweeps that began in format 1 or 2 have stored those.
+    """
 
     @property
     def objective(self) -> str:
@@ -47,13 +52,32 @@ class Goal:
             if excess > 0
         )
 
+    def broken(self, metrics: Metrics) -> list[str]:
+        """The constrained metrics that are outside their limits."""
+        return [
+            name for name, (low, high) in self.limits.items() if not low <= metrics[name] <= high
+        ]
+
     def merit(self, metrics: Metrics) -> tuple[float, ...]:
-        """A sort key, higher being better: constraints first, then the objectives in order."""
+        """A sort key for trials, higher being better: constraints first, then the objectives."""
         return (-self.violation(metrics), *self.gains(metrics))
 
+    def epoch_merit(self, metrics: Metrics) -> tuple[float, ...]:
+        """A sort key for one trial's epochs, which ignores by how much constraints are broken.
+
+        An untrained network often comes closest to them, and its score says nothing of the trial.
+        """
+        return (not self.violation(metrics), *self.gains(metrics))
+
+    def scoring_epoch(self, history: Sequence[Metrics]) -> int:
+        """The epoch that gives a trial its score, counted from 1. The earliest wins a tie."""
+        return 1 + history.index(max(history, key=self.epoch_merit))
+
     def best_epoch(self, history: Sequence[Metrics]) -> int:
-        """The best epoch's number, counted from 1. The earliest wins a tie."""
-        return 1 + max(range(len(history)), key=lambda index: self.merit(history[index]))
+        """The epoch whose weights are kept."""
+        if self.keeps_closest:
+            return 1 + history.index(max(history, key=self.merit))
+        return self.scoring_epoch(history)
 
     def diverged(self, metrics: Metrics) -> list[str]:
         """The losses and goal metrics that are not finite."""
