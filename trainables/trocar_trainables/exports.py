@@ -17,7 +17,7 @@ from trocar_trainables.pipeline import Row
 from trocar_trainables.support.hashing import digest
 from trocar_trainables.support.settings import Settings
 
-FORMAT = 2
+FORMAT = 3
 
 CPU_TOLERANCE = (0.002, 0.0005)
 """How far an export's score may be from its trial's, relative and absolute.
@@ -37,7 +37,10 @@ class ModelInfo(Settings):
     trained_videos: list[str] = []
     """By name. Whoever has the model can read them, so prefer `trained_frames`."""
     trained_frames: list[str] = []
-    """A digest of each training frame's pixels. Leave out blank frames, which videos share."""
+    """A digest of each training frame. Leave out blank frames, which videos share.
+
+    Those from `common.recognition.frame_digest` also match a frame that was resized or compressed.
+    """
     requirements: list[str]
     """Names of the distributions that `predictor.py` imports."""
     example: list[Row]

@@ -64,6 +64,12 @@ class Video:
     """Digests of its frames, as in `ModelInfo.trained_frames`."""
     is_dealt: bool = False
     """Whether the pipeline chose its split, because the data gives none."""
+    continues: str = ""
+    """The name of the first part of its operation, if it is a later part."""
+
+    @property
+    def operation(self) -> str:
+        return self.continues or self.name
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """`trocar evaluate`: scoring a registered model on labelled data."""
 
+import operator
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import reduce
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,7 +13,7 @@ from trocar.console.terminal import say
 from trocar.execution.preflight import inspect_data
 from trocar.promotion.evaluation import Evaluator, SplitScores
 from trocar.promotion.pipelines import capabilities_of
-from trocar.promotion.videos import training_video_names
+from trocar.promotion.videos import seen_by
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 from trocar_spaces import load_space
@@ -90,7 +92,7 @@ def evaluate(
             inspect_data(loaded, place)
         context = loaded.recipe({}, loaded.search.seed, place.cache).context(best_device())
         exports = [found.export for found in models]
-        trained = {name for found in models for name in training_video_names(place, found)}
+        trained = reduce(operator.or_, (seen_by(found, place)["trained"] for found in models))
         evaluator = Evaluator(loaded.capabilities, context, exports, trained)
         title = f"{model} on {loaded.name} {digest([models[0].content, loaded.data])[:8]}"
         splits = evaluator.run(split, is_folder)

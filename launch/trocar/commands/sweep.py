@@ -16,7 +16,14 @@ from trocar.execution.preflight import inspect_data, require_files
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.tuner import run_legs
 from trocar.execution.repeated_errors import explain
-from trocar.execution.resume import begin_run, find_record, is_done, require_same_validation
+from trocar.execution.resume import (
+    begin_run,
+    find_record,
+    is_done,
+    note_accepted,
+    require_same_validation,
+    settled_splitting,
+)
 from trocar.execution.signals import Signals
 from trocar.execution.splitting import plan_splitting
 from trocar.search.planner import Planner
@@ -119,6 +126,7 @@ def _run(
         files = InputFiles(space, home.cache)
         record = find_record(folder, space, fingerprint, files, accept_changes)
         if record and is_done(record, space):
+            note_accepted(record, files)
             display.tell(f"{space.name} has spent its budget. A larger one extends it.")
             catch_up(server, record, folder, messages.tell)
             messages.end()
@@ -127,7 +135,8 @@ def _run(
         pinned = record.header.environments[-1].models if record else {}
         pins, parents = fetch_parents(space, home, pinned)
         files.add_models(pins, parents)
-        splitting = plan_splitting(space, home, parents.values())
+        before = settled_splitting(record, pins)
+        splitting = plan_splitting(space, home, parents.values(), before)
         require_same_validation(record, splitting)
         # Ray installs a SIGTERM handler of its own, so ours is installed again.
         with connect(), signals.handled():

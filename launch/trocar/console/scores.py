@@ -3,6 +3,7 @@
 from trocar.console.terminal import Cell, say, show, table
 from trocar.promotion.evaluation import SplitScores
 from trocar.promotion.gate import FEWEST_VIDEOS, interval
+from trocar.promotion.videos import describe
 from trocar.text.values import number
 from trocar_trainables.support.wording import counted
 
@@ -13,12 +14,7 @@ def print_scores(split: str, scores: SplitScores, metrics: list[str]) -> None:
     counts = ((len(ours.by_frame), "frame"), (len(scores.videos), "video"))
     say(f"{split}: {' of '.join(counted(*each) for each in counts if each[0]) or 'scored'}.")
     if scores.left_out:
-        say(f"Left out, since a model trained on them: videos {', '.join(scores.left_out)}.")
-    if scores.same_names:
-        say(
-            f"Note: a model trained on videos named {', '.join(scores.same_names)}. If those are "
-            "the same videos, these scores are too high."
-        )
+        say(f"Left out, since a model trained on them: videos {describe(scores.left_out)}.")
     columns = ["metric", "value", "95% interval over videos"]
     rows: list[list[Cell]] = [
         [name, ours.metrics[name], _span(interval(ours, name))] for name in metrics

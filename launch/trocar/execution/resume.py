@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trocar.execution.input_files import InputFiles
-from trocar.store.header import Splitting
+from trocar.store.header import Pin, Splitting
 from trocar.store.home import SweepFolder
 from trocar.store.journal import open_storage
 from trocar.store.record import Record
@@ -61,6 +61,14 @@ def find_record(
     )
 
 
+def settled_splitting(record: Record | None, pins: dict[str, Pin]) -> Splitting | None:
+    """The record's splitting, if trials have trained with it and from the same models."""
+    if record and any(trial.history for trial in record.trials):
+        same = record.header.environments[-1].models == pins
+        return record.header.splitting if same else None
+    return None
+
+
 def require_same_validation(record: Record | None, splitting: Splitting) -> None:
     """Raise `InputError` if new trials would validate on other videos than the earlier ones."""
     if (
@@ -78,6 +86,14 @@ def is_done(record: Record, space: Space) -> bool:
     """Whether a run would find nothing to do."""
     before, now = (each.model_dump(exclude={"code"}) for each in (record.space, space))
     return before == now and record.header.finished and not record.failed
+
+
+def note_accepted(record: Record, files: InputFiles) -> None:
+    """Record accepted changes in a sweep that has nothing left to train."""
+    last, now = record.header.environments[-1], files.environment()
+    if accepted := files.changed_since(last):
+        added = replace(last, files=now.files, moved=last.moved | now.moved, accepted=accepted)
+        record.update(environments=[*record.header.environments, added])
 
 
 def begin_run(

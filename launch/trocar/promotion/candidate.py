@@ -1,6 +1,7 @@
 """The trials that are put up for promotion, and their export."""
 
 import statistics
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from trocar.store.home import Home
 from trocar.store.ranking import Finalist, finalists, is_feasible, ranked, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.store.verdict import verdict
+from trocar.store.verdict import breach_text, verdict
 from trocar.text.values import flatten
 from trocar.tracking.entries import trial_params
 from trocar.tracking.models.registry import Registry
+from trocar_spaces.paths import substitute
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.runtime.recipe import add_code
 from trocar_trainables.support.hashing import digest
@@ -69,6 +71,15 @@ class Candidate:
         is_winner = self.trials == [winner(self.record)]
         return bool(self.finalist or (is_winner and finalists(self.record)))
 
+    @property
+    def parents(self) -> list[str]:
+        """The hashes of the registered models that its trials started from."""
+        return [
+            pin["content"]
+            for uri, pin in self.record.header.environments[-1].models.items()
+            if any(substitute(trial.params, {uri: ""}) != trial.params for trial in self.trials)
+        ]
+
     def describe(self) -> str:
         name, folds = self.record.space.name, len(self.record.header.folds)
         parts = ", ".join(f"trial {t.number} at epoch {self._epoch(t)}" for t in self.trials)
@@ -79,7 +90,7 @@ class Candidate:
         elif self.is_confirmed:
             basis = f"the best on {folds} folds" if folds else "the median of its confirming seeds"
         else:
-            basis = "one seed"
+            basis = "one seed" + breach_text(self.trials[0].broken(self.record.goal))
         return f"{'the mean of ' * (len(self.trials) > 1)}{parts} of the sweep {name} ({basis})"
 
     def _epoch(self, trial: Trial) -> int:
@@ -107,7 +118,7 @@ class Candidate:
 
         Folds and a refit have trained on the validation videos, so theirs are the folds' means.
         """
-        scorer, exports = Scorer(self.record, self.home), []
+        scorer, exports, by_class = Scorer(self.record, self.home), [], defaultdict(list)
         capabilities = self.record.space.capabilities
         assert capabilities.export
         for trial in self.trials:
@@ -124,6 +135,8 @@ class Candidate:
             validation = scorer.require_recorded_score(
                 exports[-1], trial, checkpoint.history[-1].metrics
             )
+            for name, score in validation.by_class.items():
+                by_class[name].append(score)
         export = scratch / "export"
         if len(exports) == 1:
             exports[0].rename(export)
@@ -134,7 +147,14 @@ class Candidate:
         if self.finalist:
             folds = [run.best_metrics(self.record.goal) for run in self.finalist.repeats]
             names = (name for name in validation.metrics if all(name in each for each in folds))
-            return export, Evaluation({n: statistics.fmean(f[n] for f in folds) for n in names})
+            return export, Evaluation(
+                {name: statistics.fmean(fold[name] for fold in folds) for name in names},
+                # A refit has scored only videos that it trained on.
+                by_class={}
+                if self.is_refit
+                else {n: statistics.fmean(x) for n, x in by_class.items()},
+                class_score=validation.class_score,
+            )
         return export, validation if len(exports) == 1 else scorer.validate(export)
 
 

@@ -45,6 +45,17 @@ def validation_line(candidate: Candidate, validation: Evaluation, metric: str) -
     return score_line(validation, metric) + ". It was chosen on these frames, so this flatters it."
 
 
+def missed_lines(validation: Evaluation, test: Evaluation | None) -> list[str]:
+    """A sentence on the classes that score 0, to the card's three decimals, on every split."""
+    splits = (validation.by_class, test.by_class if test else {})
+    missed = [
+        name
+        for name in splits[0] | splits[1]
+        if not any(round(split.get(name, 0), 3) for split in splits)
+    ]
+    return [f"The model never finds these classes: {', '.join(missed)}."] * bool(missed)
+
+
 def write_card(
     name: str,
     candidate: Candidate,
@@ -64,6 +75,7 @@ def write_card(
         f"Source: {candidate.describe()}.",
         f"Gate: {decision}",
         *scores,
+        *missed_lines(validation, test),
         f"Data: {describe_data(record.space)}.",
         f"Data fingerprint: {record.header.fingerprint or 'unknown'}.",
         *_environment_lines(candidate),
@@ -95,9 +107,12 @@ def _environment_lines(candidate: Candidate) -> list[str]:
                 f"Versions: {', '.join(' '.join(pair) for pair in each.versions.items())}."
             )
             lines += [f"Started from {pin['version']}." for pin in each.models.values()]
-            if each.accepted:
+        # A trial is exported by the present code, so changes after its training count too.
+        for index, each in enumerate(candidate.record.header.environments):
+            if each.accepted and index >= min(trial.environments, default=0):
+                verb = "Trained" if index <= max(trial.environments, default=0) else "Exported"
                 files = ", ".join(_without_folders(each.accepted))
-                lines.append(f"Trained after a change to {files}, accepted as changing no result.")
+                lines.append(f"{verb} after a change to {files}, accepted as changing no result.")
     return list(dict.fromkeys(lines))
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from trocar.promotion.gate import FEWEST_VIDEOS, Gate, Verdict, differences_without_video
 from trocar.promotion.scoring import Scorer, on_test
-from trocar.promotion.videos import seen_in_training, video_digests, videos_among
+from trocar.promotion.videos import scored_names, scored_videos, used_test_videos
 from trocar.tracking.entries import LONGEST_TEXT
 from trocar.tracking.models.packaging import ModelFolder
 from trocar.tracking.models.registry import Registry
 from trocar.tracking.models.versions import Version
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
-from trocar_trainables.pipeline import BUILT_IN
+from trocar_trainables.pipeline import BUILT_IN, Video
 from trocar_trainables.support.wording import counted
 
 _log = logging.getLogger(__name__)
@@ -39,6 +39,10 @@ class Comparison:
     gate: Gate
     champion: Version
     challenger: ModelFolder
+    listed: list[Video]
+    """The data's videos, if the pipeline lists them."""
+    used: set[str]
+    """The test videos that the challenger was trained or validated on."""
     scratch: Path
 
     def run(self, test: Evaluation | None, metric: str) -> Verdict:
@@ -56,9 +60,11 @@ class Comparison:
                 f"challenger. Give it a test split of at least {FEWEST_VIDEOS} videos that neither "
                 "model was trained or validated on."
             )
-        used = self._used_videos(test, champion)
+        used = self.used | used_test_videos(
+            "champion", champion, self.scorer.home, self.listed, test
+        )
         ours = self.scorer.test(self.challenger.export, used) if used else test
-        if ours is None or name not in ours.metrics or used & video_digests(ours).keys():
+        if ours is None or name not in ours.metrics or used & scored_names(ours):
             raise _IncomparableError(
                 f"one of the models was trained or validated on {counted(len(used), 'test video')}"
                 f". Give the data a test split of at least {FEWEST_VIDEOS} others."
@@ -92,18 +98,6 @@ class Comparison:
             raise _IncomparableError(f"the models' classes differ ({differing}).")
         return champion
 
-    def _used_videos(self, test: Evaluation, champion: ModelFolder) -> set[str]:
-        """The test videos that either model was trained or validated on."""
-        used: set[str] = set()
-        for role, model in (("champion", champion), ("challenger", self.challenger)):
-            trained = seen_in_training(ModelInfo.read(model.export), test)
-            validated = videos_among(test, model.validation_digests)
-            for verb, videos in (("trained", trained), ("validated", validated)):
-                if videos:
-                    _log.info(f"The {role} was {verb} on test videos: {', '.join(sorted(videos))}.")
-            used |= trained | validated
-        return used
-
     def _score_champion(self, champion: ModelFolder, left_out: set[str], metric: str) -> Evaluation:
         try:
             theirs = self.scorer.test(champion.export, left_out)
@@ -120,7 +114,7 @@ class Comparison:
 
         A model that is promoted twice counts once, since it gives the same scores.
         """
-        videos = video_digests(scored).values()
+        videos = [video.frames for video in scored_videos(scored)]
         present = {digest[:_ID_LENGTH] for digests in videos for digest in digests}
         met = {k: v.split() for k, v in self.champion.tags.items() if k.startswith(_MET)}
         own = _MET + self.challenger.content

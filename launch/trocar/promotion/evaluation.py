@@ -2,16 +2,16 @@
 
 import logging
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from trocar.promotion.gate import differences_without_video, interval, jackknife_margin
-from trocar.promotion.videos import video_digests
+from trocar.promotion.videos import describe, scored_names, scored_videos
+from trocar.tracking.models.videos import Evidence, Seen
 from trocar_trainables import Context, Evaluation, InputError
-from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import Capabilities, Split, Video
 
 _log = logging.getLogger(__name__)
@@ -27,14 +27,12 @@ class SplitScores:
 
     evaluation: Evaluation
     other: Evaluation | None
-    left_out: list[str]
-    """The videos that a model trained on, as their frames show."""
-    same_names: list[str]
-    """Videos that were scored, but have the name of one that a model trained on."""
+    left_out: dict[str, Evidence]
+    """The videos that a model trained on."""
 
     @property
     def videos(self) -> list[str]:
-        return list(video_digests(self.evaluation))
+        return sorted(scored_names(self.evaluation))
 
     def differences(self) -> dict[str, tuple[float, tuple[float, float] | None]]:
         """For each metric: the first model's score minus the other's, and its 95% interval."""
@@ -57,8 +55,8 @@ class SplitScores:
             "metrics": {name: x for name, x in ours.metrics.items() if math.isfinite(x)},
             "intervals": {name: interval(ours, name) for name in ours.metrics},
             "by_class": ours.by_class,
-            "left_out": self.left_out,
-            "same_names": self.same_names,
+            "left_out": sorted(self.left_out),
+            "same_names": sorted(name for name, why in self.left_out.items() if why == "name"),
             "notes": list(ours.notes),
         }
         if self.other:
@@ -76,8 +74,8 @@ class Evaluator:
     capabilities: Capabilities
     context: Context
     exports: Sequence[Path]
-    names: Collection[str] = ()
-    """The names of their training videos, as far as the home knows them."""
+    trained: Seen
+    """What any of them was trained on."""
 
     def run(self, split: Split | None, is_folder: bool) -> dict[str, SplitScores]:
         """The scores by split. Without a `split`, those of the splits that the data has."""
@@ -85,10 +83,10 @@ class Evaluator:
         if split == "all" and not lister:
             raise InputError("--split all: this pipeline scores only val and test.")
         videos = lister(self.context.data, self.context.cache) if lister else []
-        found, skipped = {}, list[str]()
-        for name in [split] if split else self._usual_splits(videos, is_folder):
+        found, skipped, seen = {}, list[str](), self.trained.among(videos)
+        for name in [split] if split else self._usual_splits(videos, seen, is_folder):
             try:
-                if scores := self._score(name, videos):
+                if scores := self._score(name, videos, seen):
                     found[str(name)] = scores
             except _AllTrainedOnError as error:
                 skipped += error.problems
@@ -107,47 +105,39 @@ class Evaluator:
             if not any(fnmatchcase(name, pattern) for pattern in (*hidden, "*/floor"))
         ]
 
-    def _usual_splits(self, videos: list[Video], is_folder: bool) -> list[Split]:
+    def _usual_splits(
+        self, videos: list[Video], seen: Container[str], is_folder: bool
+    ) -> list[Split]:
         if not videos:
             return ["val", "test"]
         if videos[0].is_dealt:
             # Dealt splits mean something only if they are those that the model was trained with.
-            training = {video.name: video.frames for video in videos if video.split == "train"}
-            by_content, by_name = self._trained_on(training)
-            if is_folder or not training or by_content | by_name != training.keys():
+            training = [video.name for video in videos if video.split == "train"]
+            if is_folder or not training or not all(name in seen for name in training):
                 return ["all"]
         return ["val", "test"] if any(video.split != "train" for video in videos) else ["all"]
 
-    def _trained_on(
-        self, videos: dict[str, Any], other_names: Collection[str] = ()
-    ) -> tuple[set[str], set[str]]:
-        """Of videos with their frames' digests, those known by a frame, and those only by name."""
-        infos = [ModelInfo.read(export) for export in self.exports]
-        frames = {digest for info in infos for digest in info.trained_frames}
-        names = {name for info in infos for name in info.trained_videos} | set(other_names)
-        by_content = {name for name, own in videos.items() if not frames.isdisjoint(own)}
-        return by_content, (names & videos.keys()) - by_content
-
-    def _score(self, split: Split, videos: list[Video]) -> SplitScores | None:
+    def _score(
+        self, split: Split, videos: list[Video], seen: dict[str, Evidence]
+    ) -> SplitScores | None:
         # Where the videos are listed, those that were trained on need not be scored to be known.
-        listed = {v.name: v.frames for v in videos if split in ("all", v.split)}
-        left_out = self._trained_on(listed)[0]
+        own = (video.name for video in videos if split in ("all", video.split))
+        left_out = {name: seen[name] for name in own if name in seen}
         ours = self._evaluate(self.exports[0], split, left_out)
-        if ours and (further := self._trained_on(video_digests(ours))[0]):
+        if ours and (further := self.trained.among(scored_videos(ours))):
             left_out |= further
             ours = self._evaluate(self.exports[0], split, left_out)
-        if left_out and (ours is None or left_out & video_digests(ours).keys()):
+        if left_out and (ours is None or left_out.keys() & scored_names(ours)):
             raise _AllTrainedOnError(
                 f"the {split} split cannot be scored without the videos that the model trained "
-                f"on: {', '.join(sorted(left_out))}."
+                f"on: {describe(left_out)}."
             )
         if ours is None:
             return None
         other = self._evaluate(self.exports[1], split, left_out) if self.exports[1:] else None
-        same_names = self._trained_on(video_digests(ours), self.names)[1]
-        return SplitScores(ours, other, sorted(left_out), sorted(same_names))
+        return SplitScores(ours, other, left_out)
 
-    def _evaluate(self, export: Path, split: Split, left_out: set[str]) -> Evaluation | None:
+    def _evaluate(self, export: Path, split: Split, left_out: Iterable[str]) -> Evaluation | None:
         assert self.capabilities.evaluate
         context = replace(self.context, left_out=frozenset(left_out))
         return self.capabilities.evaluate(export, context, split)

@@ -10,16 +10,17 @@ import numpy as np
 
 from trocar.errors import RunError
 from trocar.promotion.candidate import Candidate
-from trocar.promotion.card import score_line, validation_line, write_card
+from trocar.promotion.card import missed_lines, score_line, validation_line, write_card
 from trocar.promotion.checkpoints import run_id
 from trocar.promotion.comparison import Comparison
 from trocar.promotion.gate import Gate, Verdict, interval
 from trocar.promotion.scoring import Scorer, on_test
-from trocar.promotion.videos import remember_training_videos, video_digests
+from trocar.promotion.videos import remember_videos, scored_names, scored_videos, used_test_videos
 from trocar.tracking.entries import LONGEST_TEXT, legal_name
 from trocar.tracking.models.packaging import ModelFolder, check_loading, hash_export, write_model
 from trocar.tracking.models.registry import CHAMPION, Registry
 from trocar.tracking.models.versions import ORIGIN, Version
+from trocar.tracking.models.videos import Seen
 from trocar_trainables import Evaluation
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import BUILT_IN
@@ -70,17 +71,23 @@ class Promoter:
         champion = registry.alias(self._name, CHAMPION)
         export, validation = self._candidate.export(registry, self._scratch)
         stored = self._find_stored(export, validation) or self._store(export, validation)
-        version = stored.version
+        version, listed = stored.version, self._scorer.videos()
+        remember_videos(self._candidate, stored.model, listed, validation)
         if version and champion and version.number == champion.number:
             return Promotion(version.number, True, "It is the champion already.")
         check_loading(stored.model.folder)
-        remember_training_videos(self._candidate.home, stored.model, self._scorer.videos())
         metric, test = self._scorer.metric(validation), self._scorer.test(stored.model.export)
+        home, role = self._candidate.home, "challenger" if champion else "model"
+        used = used_test_videos(role, stored.model, home, listed, test) if test else set()
         verdict = Verdict(True, "It is the first champion, so there was nothing to compare.")
         if champion:
             verdict = Comparison(
-                registry, self._scorer, gate, champion, stored.model, self._scratch
+                registry, self._scorer, gate, champion, stored.model, listed, used, self._scratch
             ).run(test, metric)
+        if used:
+            # The scores that the version carries must not rest on those videos either.
+            test = self._scorer.test(stored.model.export, used)
+            test = test if test and used.isdisjoint(scored_names(test)) else None
         forced = force and not verdict.passed
         decision = verdict.reason + " Promoted all the same, with --force." * forced
         _log.info(decision)
@@ -90,6 +97,8 @@ class Promoter:
             "trocar.gate_reason": decision[:LONGEST_TEXT],
             **({"trocar.forced": "yes"} if forced else {}),
         }
+        for line in missed_lines(validation, test):
+            _log.warning(line)
         was_champion = version is not None and version.tags.get("trocar.gate") != "refused"
         metrics = validation.metrics | (test.metrics if test else {})
         version = version or registry.add_version(self._name, stored.source, tags, metrics)
@@ -106,8 +115,7 @@ class Promoter:
 
     def _store(self, export: Path, validation: Evaluation) -> _Stored:
         folder = self._scratch / "model"
-        digests = (each for own in video_digests(validation).values() for each in own)
-        write_model(export, self._space, digests, folder)
+        write_model(export, self._space, Seen.of(scored_videos(validation)).frames, folder)
         candidate, registry = self._candidate, self._registry
         run = run_id(candidate.record, candidate.trials[0], registry)
         source = registry.upload(self._name, folder, self._space.name, run, candidate.params())

@@ -29,7 +29,10 @@ def plan_refit(record: Record, finalist: Finalist) -> Trial:
     splitting = record.header.splitting
     epochs = statistics.median_high(each.best_epoch(record.goal) for each in finalist.repeats)
     fold = Fold(train=splitting.videos, val=splitting.folds[0])
-    return replace(finalist.trial, fold=fold, target=epochs, history=[], clock=[])
+    present = [len(record.header.environments) - 1]
+    return replace(
+        finalist.trial, fold=fold, target=epochs, history=[], clock=[], environments=present
+    )
 
 
 def train_refit(record: Record, trial: Trial, home: Home) -> Checkpoint:

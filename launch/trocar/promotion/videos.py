@@ -1,51 +1,89 @@
-"""Recognising a video in another data set, without storing its name."""
+"""The videos that a registered model was trained or validated on, which must not judge it."""
 
-import json
-from collections.abc import Collection, Iterable
-from pathlib import Path
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+from trocar.promotion.candidate import Candidate
+from trocar.promotion.scoring import Scorer
 from trocar.store.home import Home
+from trocar.store.record import Record
 from trocar.tracking.models.packaging import ModelFolder
-from trocar_trainables import Evaluation
+from trocar.tracking.models.videos import Evidence, Seen, Use, remember, remembered
+from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
-from trocar_trainables.pipeline import Video
-from trocar_trainables.support.files import write_atomically
+from trocar_trainables.pipeline import BUILT_IN, Video
 from trocar_trainables.support.hashing import digest
 
+_log = logging.getLogger(__name__)
 
-def video_digests(evaluation: Evaluation) -> dict[str, list[str]]:
-    """For each video scored, its frames' digests or, if the pipeline gives none, its name's."""
-    videos = {video for scores in evaluation.without_video.values() for video in scores}
-    return {
-        video: sorted(evaluation.frames.get(video) or [digest(video)]) for video in sorted(videos)
-    }
-
-
-def videos_among(evaluation: Evaluation, digests: Collection[str]) -> set[str]:
-    """The videos scored that have any of these digests."""
-    known = set(digests)
-    return {video for video, own in video_digests(evaluation).items() if not known.isdisjoint(own)}
+_BECAUSE: dict[Evidence, str] = {
+    "pictures": "",
+    "name": " (by its name alone; rename it if it is another video)",
+    "operation": " (another part of its operation)",
+}
 
 
-def seen_in_training(model: ModelInfo, evaluation: Evaluation) -> set[str]:
-    """The videos scored that the model trained on, by its frames' digests or by its names."""
-    by_name = video_digests(evaluation).keys() & set(model.trained_videos)
-    return by_name | videos_among(evaluation, model.trained_frames)
+def scored_videos(evaluation: Evaluation) -> list[Video]:
+    """Each with its frames' digests or, if the pipeline gives none, its name's."""
+    names = {video for scores in evaluation.without_video.values() for video in scores}
+    return [
+        Video(name, "", sorted(evaluation.frames.get(name) or [digest(name)]))
+        for name in sorted(names)
+    ]
 
 
-def remember_training_videos(home: Home, model: ModelFolder, videos: Iterable[Video]) -> None:
-    """Keep the names of a model's training videos in the home. The model itself holds none."""
-    trained = set(ModelInfo.read(model.export).trained_frames)
-    if names := sorted(video.name for video in videos if not trained.isdisjoint(video.frames)):
-        _names_file(home, model).parent.mkdir(exist_ok=True)
-        write_atomically(_names_file(home, model), json.dumps(names).encode())
+def scored_names(evaluation: Evaluation) -> set[str]:
+    return {video.name for video in scored_videos(evaluation)}
 
 
-def training_video_names(home: Home, model: ModelFolder) -> list[str]:
-    """Empty for a model that was promoted from another home."""
-    file = _names_file(home, model)
-    return list(json.loads(file.read_bytes())) if file.exists() else []
+def describe(found: Mapping[str, Evidence]) -> str:
+    return ", ".join(name + _BECAUSE[found[name]] for name in sorted(found))
 
 
-def _names_file(home: Home, model: ModelFolder) -> Path:
-    return home.root / "trained-videos" / f"{model.content}.json"
+def seen_by(model: ModelFolder, home: Home) -> dict[Use, Seen]:
+    trained = Seen.in_training(model.export, model.content, home)
+    names = remembered(home, model.content, "validated")
+    validated = Seen(frozenset(model.validation_digests), names)
+    if ModelInfo.read(model.export).format < 3 and model.pipeline_name in BUILT_IN:
+        # It holds no signatures, which its sweep's data gives if that is still there.
+        with suppress(InputError):
+            record = Record.read(home.existing_sweep(model.metadata.get("trocar.sweep", "")))
+            videos = Scorer(record, home).videos()
+            # If the frames were converted in place, only the splits tell which they were.
+            trained |= Seen.of(_found(trained, videos) or [v for v in videos if v.split == "train"])
+            validated |= Seen.of(
+                _found(validated, videos) or [v for v in videos if v.split == "val"]
+            )
+    return {"trained": trained, "validated": validated}
+
+
+def _found(seen: Seen, videos: Sequence[Video]) -> list[Video]:
+    names = seen.among(videos)
+    return [video for video in videos if video.name in names]
+
+
+def remember_videos(
+    candidate: Candidate, model: ModelFolder, listed: Sequence[Video], validation: Evaluation
+) -> None:
+    """Keep the names of a model's videos in the home, with those that its parents trained on."""
+    home = candidate.home
+    trained = Seen.in_training(model.export, model.content, home)
+    for parent in candidate.parents:
+        trained |= Seen(names=remembered(home, parent, "trained"))
+    remember(home, model.content, "trained", (trained | Seen.of(_found(trained, listed))).names)
+    scored = scored_names(validation)
+    validated = Seen.of([video for video in listed if video.name in scored])
+    remember(home, model.content, "validated", validated.names)
+
+
+def used_test_videos(
+    role: str, model: ModelFolder, home: Home, listed: Sequence[Video], test: Evaluation
+) -> set[str]:
+    """The videos of `test` that a model was trained or validated on. The terminal names them."""
+    videos, used, scored = [*listed, *scored_videos(test)], set[str](), scored_names(test)
+    for use, seen in seen_by(model, home).items():
+        if found := {n: why for n, why in seen.among(videos).items() if n in scored - used}:
+            _log.info(f"The {role} was {use} on test videos: {describe(found)}.")
+            used.update(found)
+    return used

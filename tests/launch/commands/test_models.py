@@ -11,12 +11,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
+import torch
 from PIL import Image
 
 import trocar
 from tests.launch.cli.test_cli import invoke
 from tests.programs import REPOSITORY, free_ports, serving
 from trocar import InputError
+from trocar.store.home import Home
+from trocar.tracking.models.registry import Registry
 
 pytestmark = pytest.mark.slow
 
@@ -51,6 +54,15 @@ def segmenter(demos):
     return status, trocar.promote("demo", "segmenter", home=demos.home)
 
 
+def learned_weights(lab, sweep, number):
+    """Of a trial's best epoch, without batch norm's statistics."""
+    record = lab.record(sweep)
+    epoch = record.trials[number].best_epoch(record.goal)
+    file = lab.home / f"sweeps/{sweep}/trials/{number:04d}/epoch-{epoch:04d}/state/checkpoint.pt"
+    state = torch.load(file, weights_only=True)["network"]
+    return {k: v for k, v in state.items() if "running_" not in k and "num_batches" not in k}
+
+
 def test_a_sweep_starts_from_the_champion_and_keeps_that_version(demos, segmenter):
     (parent,) = (t for t in segmenter[0]["trials"] if t["number"] == segmenter[0]["best"]["trial"])
     still = {"weights": "models:/segmenter@champion", "learning_rate": {"loguniform": [1e-9, 2e-9]}}
@@ -67,9 +79,11 @@ def test_a_sweep_starts_from_the_champion_and_keeps_that_version(demos, segmente
         child = trocar.sweep("demo", overrides | {"budget.trials": 2}, home=demos.home)
     finally:
         demos.mlflow().set_registered_model_alias("segmenter", "champion", "2")
+    expected = learned_weights(demos, "demo", parent["number"])
     for trial in child["trials"]:
-        # The weights stand still, but batch norm's statistics go on settling, which may gain.
-        assert trial["value"] > parent["value"] - 0.05
+        # Scores would differ, since batch norm's statistics move even at a learning rate of 0.
+        weights = learned_weights(demos, "child", trial["number"])
+        torch.testing.assert_close(weights, expected, rtol=0, atol=1e-6)
         assert (
             trial["environments"][0]["models"][still["weights"]]["version"] == "models:/segmenter/2"
         )
@@ -163,14 +177,12 @@ def test_the_folds_ensemble_is_scored_on_another_hospitals_folder(demos, segment
     data = shutil.copytree(frame_of(demos, "synthetic/*/frames.csv").parent, tmp_path / "data")
     frames = pd.read_csv(data / "frames.csv")
     frames["video"] = "=case " + frames["video"]
-    frames.loc[frames.video == frames.video.iloc[-1], "video"] = "synthetic-01"
     frames.drop(columns="split").to_csv(data / "frames.csv", index=False)
     test, trained = frames[frames.split == "test"], frames[frames.split != "test"]
     words = ["evaluate", "folds", data, "--home", demos.home]
     (found,) = json.loads(invoke(*words, "--json")).values()
     assert (found["frames"], found["videos"]) == (len(test), test.video.nunique())
     assert found["left_out"] == sorted(set(trained.video))
-    assert found["same_names"] == ["synthetic-01"]
     assert found["metrics"]["all/miou"] == pytest.approx(float(tags["test/miou"]))
     assert all(0 <= low <= high <= 1 for low, high in map(found["intervals"].get, SCORES))
     printed = invoke(*words, "--against", "segmenter", "--out", tmp_path)
@@ -179,11 +191,101 @@ def test_the_folds_ensemble_is_scored_on_another_hospitals_folder(demos, segment
     assert len(pd.read_csv(tmp_path / "all-videos.csv")) == test.video.nunique()
 
 
-def test_a_captioner_is_swept_promoted_and_served(demos, tmp_path):
-    overrides = ["budget={trials: 2, epochs: 3}"]
-    best = trocar.sweep("demo-reports", overrides, home=demos.home)["best"]
-    assert best["value"] > best["floor"]
+def compress(source, target, size):
+    Image.open(source).resize(size).save(target, quality=80)
+
+
+@pytest.fixture(scope="module")
+def next_year(demos, segmenter):
+    """The demo's frames as smaller JPEGs, with test videos that the champion has mostly seen."""
+    source = frame_of(demos, "synthetic/*/frames.csv").parent
+    data = shutil.copytree(source, demos.folder / "next year")
+    frames = pd.read_csv(data / "frames.csv").assign(continues="")
+    for row in frames.itertuples():
+        compress(data / row.image, data / f"{row.image}.jpg", (144, 96))
+        Image.open(data / row.mask).resize((144, 96), Image.NEAREST).save(data / row.mask)
+    frames["image"] += ".jpg"
+    frames = frames[~frames.video.isin(["synthetic-02", "synthetic-03"])]
+    for video, place in {
+        "synthetic-01": ("trained on", "test", ""),
+        "synthetic-04": ("moved", "val", ""),
+        "synthetic-17": ("validated on", "test", ""),
+        "synthetic-23": ("synthetic-02", "test", ""),
+        "synthetic-24": ("later part", "test", "synthetic-03"),
+    }.items():
+        frames.loc[frames.video == video, ["video", "split", "continues"]] = place
+    frames.to_csv(data / "frames.csv", index=False)
+    return data
+
+
+TRAINED = ["later part", "synthetic-02", "trained on"]
+
+
+def test_evaluate_leaves_out_copies_namesakes_and_later_parts(demos, next_year):
+    splits = trocar.evaluate("segmenter", next_year, home=demos.home).splits
+    assert (splits["val"]["left_out"], splits["test"]["left_out"]) == (["moved"], TRAINED)
+    assert (splits["test"]["same_names"], splits["test"]["videos"]) == (["synthetic-02"], 2)
+
+
+def test_the_gate_leaves_out_what_the_champion_or_a_parent_has_seen(demos, next_year, capsys):
+    overrides = {
+        "name": "next",
+        "data": {"root": str(next_year)},
+        "budget": {"trials": 1, "epochs": 1},
+        "params.weights": "models:/segmenter@champion",
+    }
+    trocar.sweep("demo", overrides, home=demos.home)
+    assert "moved" in demos.record("next").header.splitting.search["train"]
+    promotion = trocar.promote("next", "segmenter", home=demos.home)
+    assert promotion.reason.startswith("Cannot decide")
+    assert "Left out: 4 videos" in promotion.reason
+    assert "champion was validated on test videos: validated on." in capsys.readouterr().out
+
+    child = f"models:/segmenter/{promotion.version}"
+    scores = trocar.evaluate(child, next_year, split="test", home=demos.home)
+    assert scores.splits["test"]["left_out"] == TRAINED
+    tags = demos.mlflow().get_model_version("segmenter", promotion.version).tags
+    assert float(tags["test/miou"]) == pytest.approx(scores["test/miou"])
+    folder = Registry(Home.at(demos.home)).download(child, demos.folder / "child")
+    content = b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+    assert not any(name.encode() in content for name in ("synthetic-0", "later part"))
+
+
+def test_a_model_without_signatures_is_known_by_its_sweeps_data(demos, next_year):
+    trocar.promote("untrained", "format 2", home=demos.home)
+    model_id = demos.mlflow().get_model_version("format 2", 1).source.removeprefix("models:/")
+    (file,) = demos.home.glob(f"**/{model_id}/**/model.json")
+    info = json.loads(file.read_text())
+    exact = [digest[:20] for digest in info["trained_frames"]]
+    file.write_text(json.dumps(info | {"format": 2, "trained_frames": exact}))
+    scores = trocar.evaluate("format 2", next_year, split="test", home=demos.home)
+    assert scores.splits["test"]["left_out"] == TRAINED
+
+
+@pytest.fixture(scope="module")
+def captioner(demos):
+    best = trocar.sweep("demo-reports", ["budget={trials: 2, epochs: 3}"], home=demos.home)["best"]
     trocar.promote("demo-reports", "captioner", home=demos.home)
+    return best
+
+
+def test_a_captioners_training_sequences_are_left_out_too(demos, captioner, tmp_path):
+    source = frame_of(demos, "reports-synthetic/*/source")
+    for old, new in {"1": "copy", "10": "synthetic_2", "11": "new", "3": "a", "7": "b"}.items():
+        folder = shutil.copytree(source / f"synthetic_{old}", tmp_path / "source" / new)
+        for frame in list(folder.glob("left_frames/*")):
+            compress(frame, frame.with_suffix(".jpg"), (136, 102))
+            frame.unlink()
+    lists = {"train": ["a"], "val": ["b"], "test": ["copy", "synthetic_2", "new"]}
+    overrides = {"data": {"root": str(tmp_path), "source": lists}, "objective": "val/source/cider"}
+    scores = trocar.evaluate("captioner", "demo-reports", overrides, split="test", home=demos.home)
+    assert scores.splits["test"]["left_out"] == ["source/copy", "source/synthetic_2"]
+    scores = trocar.evaluate("captioner", "demo-reports", overrides, split="all", home=demos.home)
+    assert scores.splits["all"]["videos"] == 2
+
+
+def test_a_captioner_is_swept_promoted_and_served(demos, captioner, tmp_path):
+    assert captioner["value"] > captioner["floor"]
     assert "a constant answer" in demos.mlflow().get_model_version("captioner", 1).description
 
     frame = frame_of(demos, "*/*/target/*/left_frames/*.png")

@@ -96,6 +96,17 @@ def test_an_edit_is_refused_by_name_until_accepted_and_weights_may_move(lab, own
     assert not record.header.space_changes
 
 
+def test_a_change_that_is_accepted_after_the_sweep_has_finished_is_recorded(lab, own, shared_ray):
+    lab.sweep()
+    (own / "scale.py").write_text("SCALE = 2 - 1")
+    trocar.sweep(lab.file, home=lab.home, accept_changes=True)
+    status = lab.sweep()
+    assert (status["state"], status["accepted_changes"]) == ("finished", [f"{own.name}/scale.py"])
+    trials = lab.sweep("budget.trials=2")["trials"]
+    accepted = [[each["accepted"] for each in trial["environments"]] for trial in trials]
+    assert accepted == [[[]], [[f"{own.name}/scale.py"]]]
+
+
 def test_an_edit_during_a_sweep_stops_it(lab, own, shared_ray):
     overrides = ["budget.trials=3", "resources.concurrency=1", f"params.edits={own}/scale.py"]
     with pytest.raises(RunError, match=r"scale\.py changed while the sweep ran"):
@@ -180,7 +191,7 @@ def test_a_later_run_keeps_the_earlier_versions(lab):
     torch = [[each.versions["torch"] for each in record.environments(t)] for t in record.trials]
     assert torch == [["2.14.1"], ["2.14.1", "9"], ["2.14.1"]]
     assert record.trials[0].resolved == {"x": 0.5, "shape": "rising", "sleep": 0, "ballast": 0}
-    assert (record.header.format, record.header.began_as) == (2, 1)
+    assert (record.header.format, record.header.began_as) == (3, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 from tests.trainables.segmentation.scenes import write_scenes
 from trocar.execution.splitting import plan_splitting
+from trocar.store.header import Splitting
 from trocar.store.home import Home
 from trocar_spaces import load_space
 from trocar_trainables.exports import ModelInfo
@@ -18,3 +19,5 @@ def test_what_a_parent_trained_on_is_never_validated_on(tmp_path):
     assert sorted(splitting.folds) == [["b"], ["d"], ["e"]]
     assert sorted(splitting.videos) == list("abcde")
     assert plan_splitting(space, home, []).search is None
+    # A sweep that began without that evidence resumes on the videos that it began with.
+    assert plan_splitting(space, home, [str(tmp_path)], Splitting()).search is None

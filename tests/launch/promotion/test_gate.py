@@ -1,14 +1,12 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy import stats
 
 from benchmarks.gate_error_rates import evaluation, rate
 from trocar.promotion.gate import Gate, interval
-from trocar.promotion.videos import seen_in_training
+from trocar.tracking.models.videos import Seen
 from trocar_trainables import Evaluation
-from trocar_trainables.exports import ModelInfo
+from trocar_trainables.pipeline import Video
 
 
 def scored(values, **by_class):
@@ -69,13 +67,20 @@ def test_a_score_that_rests_on_one_video_cannot_decide():
     assert Gate().judge(*pair, "iou/0", 1).reason.startswith("Cannot decide")
 
 
-def test_a_training_video_is_known_by_a_frame_or_by_name():
-    def model(**trained):
-        return ModelInfo(classes=[], requirements=[], example=[], probe=[], **trained)
-
-    test = replace(scored([0.1, 0.2, 0.3]), frames={"0": ["aa", "bb"], "1": ["cc"], "2": ["dd"]})
-    assert seen_in_training(model(trained_frames=["bb", "zz"]), test) == {"0"}
-    assert seen_in_training(model(trained_videos=["2", "9"]), test) == {"2"}
+def test_a_video_is_known_by_a_frame_by_name_or_by_another_part_of_its_operation():
+    videos = [
+        Video("first", "val"),
+        Video("second", "train", ["aa", "bb"], continues="first"),
+        Video("Case 2", "test", ["cc"]),
+        Video("later", "test", ["dd"], continues="absent"),
+        Video("new", "test", ["ee"]),
+    ]
+    assert Seen(frozenset({"bb", "zz"}), frozenset({"case 2", "absent"})).among(videos) == {
+        "first": "operation",
+        "second": "pictures",
+        "Case 2": "name",
+        "later": "operation",
+    }
 
 
 @pytest.mark.parametrize("videos", [3, 10])

@@ -67,7 +67,7 @@ def test_a_cross_validated_winner_is_refitted_on_all_its_videos(swept):
     assert trocar.promote("folds", "refit", refit=True, home=home).version == 2
     assert "the mean over 2 folds" in versions(swept, "refit")[2].description
     scores = trocar.evaluate("refit", space, against="models:/refit/1", home=home)
-    assert scores.splits["val"]["same_names"] == sorted(map(str, range(8, 14)))
+    assert list(scores.splits) == ["test"]
     assert scores.splits["test"]["against"]["test/accuracy"]["interval"][0] > 0
 
 
@@ -144,10 +144,10 @@ class Copy:
         shutil.rmtree(self.folder / "__pycache__", ignore_errors=True)
         sys.modules.pop(self.name, None)
 
-    def sweep(self, *overrides):
+    def sweep(self, *overrides, **options):
         words = [f"name={self.name}", f"pipeline={self.name}:Phase", "confirm=null"]
         words += ["budget={trials: 1, epochs: 3}", *overrides]
-        return trocar.sweep(self.folder / "space.yaml", words, home=self.lab.home)
+        return trocar.sweep(self.folder / "space.yaml", words, home=self.lab.home, **options)
 
     def promote(self, model, sweep=None, **options):
         return trocar.promote(sweep or self.name, model, home=self.lab.home, **options)
@@ -255,6 +255,18 @@ def test_videos_that_chose_the_champion_are_left_out(swept, copy, capsys):
     assert promotion.is_champion
     assert "over 4 test videos" in promotion.reason
     assert "champion was validated on test videos: 12, 13." in capsys.readouterr().out
+
+
+def test_classes_that_are_never_found_and_accepted_changes_are_named(swept, tmp_path):
+    scores = '{"closure": 0.0, "dissection": 0.2 * (split == "val"), "preparation": 0.9}'
+    blind = Copy(swept, tmp_path, "blind", ("without_video})", f"without_video}}, {scores})"))
+    blind.sweep()
+    blind.edit("range(14, 18)", "range(14, 10 + 8)")
+    blind.sweep(accept_changes=True)
+    missed = "never finds these classes: closure."
+    assert missed in invoke("promote", "blind", "--name", "blind", "--home", swept.home)
+    assert missed in versions(swept, "blind")[1].description
+    assert "Exported after a change to blind.py" in versions(swept, "blind")[1].description
 
 
 def test_a_model_holds_no_path_and_runs_without_its_code_folder(swept, tmp_path, monkeypatch):

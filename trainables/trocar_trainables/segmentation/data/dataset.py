@@ -66,7 +66,7 @@ class Dataset:
         found: dict[str, set[str]] = {video: set() for video in self.videos(split)}
         for frame, facts in self.samples:
             if frame.split == split and not facts.blank:
-                found[frame.video].add(facts.image_hash)
+                found[frame.video].add(facts.image_hash + facts.signature)
         return {video: sorted(digests) for video, digests in found.items()}
 
     def pixels(self, split: str) -> NDArray[np.int64]:
@@ -96,19 +96,23 @@ class Dataset:
 
     def list_videos(self) -> list[Video]:
         splits = dict.fromkeys(frame.split for frame, _ in self.samples)
+        continues = {frame.video: frame.continues for frame, _ in self.samples}
         return [
-            Video(name, split, digests, self.is_dealt)
+            Video(name, split, digests, self.is_dealt, continues[name])
             for split in splits
             for name, digests in self.digests(split).items()
         ]
 
     def deal_folds(self, count: int, seed: int, left_out: Container[str]) -> list[Fold]:
         """Test videos are in no fold. Raises `InputError` if two folds would share a picture."""
-        samples = (s for s in self.samples if s[0].split != "test" and s[0].video not in left_out)
-        shows = _classes_shown(samples)
+        samples = [s for s in self.samples if s[0].split != "test" and s[0].video not in left_out]
+        operations = {frame.video: frame.operation for frame, _ in samples}
         folds = [
-            Fold(train=[video for video in shows if video not in own], val=own)
-            for own in deal_folds(shows, count, seed)
+            Fold(
+                train=[video for video in operations if operations[video] not in own],
+                val=[video for video in operations if operations[video] in own],
+            )
+            for own in deal_folds(_classes_shown(samples), count, seed)
         ]
         for fold in folds:
             if leaks := list(_leaks(self.in_fold(fold).samples)):
@@ -201,24 +205,29 @@ def _read_catalogue(data: SegmentationData, cache: Path) -> Catalogue:
 
 
 def _classes_shown(samples: Iterable[Sample]) -> dict[str, NDArray[np.bool_]]:
+    """By operation, so that its parts are dealt together."""
     shows: dict[str, NDArray[np.bool_]] = {}
     for frame, facts in samples:
-        shows[frame.video] = (np.array(facts.pixels) > 0) | shows.get(frame.video, False)
+        shows[frame.operation] = (np.array(facts.pixels) > 0) | shows.get(frame.operation, False)
     return shows
 
 
 def _deal(samples: list[Sample], seed: int) -> list[Sample]:
     shows = _classes_shown(samples)
     splits = deal_videos(shows, default_sizes(len(shows)), seed)
-    return [(replace(frame, split=splits[frame.video]), facts) for frame, facts in samples]
+    return [(replace(frame, split=splits[frame.operation]), facts) for frame, facts in samples]
 
 
 def _leaks(samples: Iterable[Sample]) -> Iterator[str]:
-    """A message for each picture and each video that is in two splits."""
+    """A message for each picture, video and operation that is in two splits."""
     splits: dict[str, dict[str, Frame]] = defaultdict(dict)
+    operations: dict[str, dict[str, str]] = defaultdict(dict)
     originals: dict[str, Frame] = {}
     for frame, facts in samples:
         splits[frame.video].setdefault(frame.split, frame)
+        # A test video may share an operation, since the gate and `evaluate` leave it out.
+        if frame.split != "test":
+            operations[frame.operation].setdefault(frame.split, frame.video)
         first = originals.setdefault(facts.image_hash, frame)
         if first.split != frame.split and not facts.blank:
             yield (
@@ -229,6 +238,10 @@ def _leaks(samples: Iterable[Sample]) -> Iterator[str]:
         if len(firsts) > 1:
             places = " and ".join(f"{split} ({frame.image})" for split, frame in firsts.items())
             yield f"video {video!r} is in {places}. Keep each video's frames in one split."
+    for parts in operations.values():
+        if len(set(parts.values())) > 1:
+            places = " and ".join(f"{video!r} ({split})" for split, video in parts.items())
+            yield f"videos {places} are parts of one operation. Put them in one split."
 
 
 def _empty_splits(samples: list[Sample], data: SegmentationData) -> Iterator[str]:

@@ -31,6 +31,12 @@ class Frame:
     video: str
     split: str
     """Empty until the videos have been dealt, where the user gave no splits."""
+    continues: str = ""
+    """The first video of its operation, if its own is a later part."""
+
+    @property
+    def operation(self) -> str:
+        return self.continues or self.video
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from trocar_trainables.common.images import (
     refuse_huge,
     to_8_bits,
 )
+from trocar_trainables.common.recognition import signature
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.listing import Catalogue, Frame
 from trocar_trainables.segmentation.data.masks import MaskValues, open_mask, usual_readings
@@ -36,6 +37,7 @@ class Facts:
     size: list[int]
     """Width and height."""
     image_hash: str
+    signature: str
     mask_hash: str
     blank: bool
     pixels: list[int]
@@ -89,7 +91,7 @@ def survey(
         (folder / "facts.json").write_text(json.dumps(stored))
 
     paths = [path for frame in frames for path in (frame.image, frame.mask)]
-    key = {"format": 3, "files": hash_files(paths, cache), "labels": catalogue.labels}
+    key = {"format": 4, "files": hash_files(paths, cache), "labels": catalogue.labels}
     try:
         folder = stage(cache, "surveys", key, build, heartbeat)
     except InputError as error:
@@ -174,6 +176,7 @@ def _examine(frame: Frame, catalogue: Catalogue, encoding: Encoding) -> _Finding
     found.facts = Facts(
         size=[width, height],
         image_hash=hash_pixels(image),
+        signature=signature(image),
         mask_hash=hash_pixels(mask),
         blank=is_blank(image),
         pixels=np.bincount(mask.ravel(), minlength=count)[:count].tolist(),

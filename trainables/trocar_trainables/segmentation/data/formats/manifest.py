@@ -2,7 +2,9 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from trocar_trainables.common.tables import read_table
@@ -27,6 +29,8 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
+_ENDOVIS_2017 = re.compile(r"test/(instrument_dataset_\d+)", re.IGNORECASE)
+"""A test sequence that continues a training one, in tables that do not say so."""
 
 
 def read_manifest(root: Path, ignore: Sequence[int | str]) -> Catalogue:
@@ -95,13 +99,14 @@ def read_classes(path: Path) -> list[SemanticClass]:
 
 def _read_frames(root: Path) -> tuple[list[Frame], list[str]]:
     table = root / "frames.csv"
-    rows = read_table(table, ["image", "mask", "video"], ["split"])
+    rows = read_table(table, ["image", "mask", "video"], ["split", "continues"])
     if not rows:
         raise InputError(f"{table}: no frames. List one in each row.")
     has_splits = any(row["split"] for row in rows)
     locate = _locator(root)
     frames, problems = [], []
     videos: dict[str, str] = {}
+    earlier: dict[str, str] = {}
     listed: set[Path] = set()
     for row in progress(rows, "Finding files"):
         image, mask = locate(row["image"]), locate(row["mask"])
@@ -118,6 +123,11 @@ def _read_frames(root: Path) -> tuple[list[Frame], list[str]]:
         ]
         if has_splits and not split:
             faults.append(f"the split is {row['split']!r}. Write train, val or test.")
+        official = _ENDOVIS_2017.fullmatch(row["video"]) if split == "test" else None
+        if continues := row["continues"] or (official[1] if official else ""):
+            stated = earlier.setdefault(folded(row["video"]), continues)
+            if folded(stated) != folded(continues):
+                faults.append(f"its video continues {stated!r} in an earlier row. Name only one.")
         if image in listed:
             faults.append(f"{row['image']} is listed twice. Remove one of its rows.")
         problems += [f"{row.place}: {fault}" for fault in faults]
@@ -125,7 +135,20 @@ def _read_frames(root: Path) -> tuple[list[Frame], list[str]]:
             listed.add(image)
             video = videos.setdefault(folded(row["video"]), row["video"])
             frames.append(Frame(image, mask, video, split))
-    return frames, problems
+    firsts = {video: _first_part(video, earlier, videos) for video in videos.values()}
+    return [replace(frame, continues=firsts[frame.video]) for frame in frames], problems
+
+
+def _first_part(video: str, earlier: Mapping[str, str], spellings: Mapping[str, str]) -> str:
+    """Follow `continues` to its end, which need not be in the table. Empty for a first part."""
+    parts = [video]
+    while True:
+        name = earlier.get(folded(parts[-1]), parts[-1])
+        if (name := spellings.get(folded(name), name)) in parts:
+            # Of videos that continue each other in a circle, any can stand for the operation.
+            first = min(parts[parts.index(name) :])
+            return "" if first == video else first
+        parts.append(name)
 
 
 def _locator(root: Path) -> Callable[[str], Path | None]:
