@@ -12,6 +12,7 @@ from trocar.execution.signals import Signals
 from trocar.execution.splitting import plan_splitting
 from trocar.store.defaults import FormerDefaults
 from trocar.store.home import Home, HomePath
+from trocar.store.verdict import breach_text
 from trocar.text.values import duration, number
 from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces import Space, load_space
@@ -81,7 +82,9 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
     metrics = [epoch.metrics for epoch in history.values()]
     best = goal.best_epoch(metrics)
     value = metrics[best - 1][goal.objective]
-    say(f"Best: {goal.objective} {number(value)} at epoch {best}, in {checkpoints.path(best)}")
+    breach = breach_text(goal.broken(metrics[best - 1]))
+    score = f"{goal.objective} {number(value)} at epoch {best}{breach}"
+    say(f"Best: {score}, in {checkpoints.path(best)}")
     return {
         "params": params,
         "history": metrics,

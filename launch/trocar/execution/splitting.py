@@ -1,38 +1,46 @@
 """Choosing the videos that trials train and validate on, where the data's splits do not say."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from trocar.store.header import Splitting
 from trocar.store.home import Home
+from trocar.tracking.models.videos import Seen
 from trocar_spaces import Space
 from trocar_trainables import Context, InputError
-from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import Fold, Video
 
 _log = logging.getLogger(__name__)
 
 
-def plan_splitting(space: Space, home: Home, parents: Iterable[str]) -> Splitting:
+def plan_splitting(
+    space: Space, home: Home, parents: Collection[str], before: Splitting | None = None
+) -> Splitting:
     """Deal the folds, and keep what the exports in `parents` trained on out of all validation.
+
+    `before` is that of a sweep which resumes with the same parents. Its trials were validated
+    without its `training_only` videos, so those stay, whatever else has since become known.
 
     Raises `InputError` if too few videos are left for that.
     """
     context = space.recipe({}, space.search.seed, home.cache).context("cpu")
-    infos = [ModelInfo.read(Path(export)) for export in parents]
     lister = space.capabilities.list_videos
-    videos = lister(context.data, home.cache) if infos and lister else []
-    frames = {digest for info in infos for digest in info.trained_frames}
-    names = {name for info in infos for name in info.trained_videos}
-    seen = [
-        video.name
-        for video in videos
-        if video.split != "test" and (video.name in names or not frames.isdisjoint(video.frames))
-    ]
+    videos = lister(context.data, home.cache) if parents and lister else []
+    known = set(before.training_only) if before else _trained_on(videos, parents, home)
+    seen = [video.name for video in videos if video.split != "test" and video.name in known]
     folds = _deal_folds(space, replace(context, left_out=frozenset(seen)))
     return Splitting(_search_split(videos, set(seen)), folds, seen)
+
+
+def _trained_on(videos: list[Video], parents: Iterable[str], home: Home) -> set[str]:
+    found: set[str] = set()
+    for export in map(Path, parents):
+        from trocar.tracking.models.packaging import hash_export  # Most spaces need no MLflow.
+
+        found.update(Seen.in_training(export, hash_export(export), home).among(videos))
+    return found
 
 
 def _search_split(videos: list[Video], seen: set[str]) -> Fold | None:

@@ -7,7 +7,7 @@ from trocar_spaces.tree import Choices
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import Fold
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Pin(TypedDict):
@@ -106,7 +106,8 @@ class Header:
             raise InputError("this sweep was recorded by a newer trocar. Upgrade to open it.")
         if stored["format"] == 1:
             stored = _from_format_1(stored)
-        fields = stored.copy()
+        # Format 3 differs from 2 only in what the built-in pipelines' defaults mean.
+        fields: dict[str, Any] = {"began_as": 2} | stored | {"format": FORMAT}
         fields["environments"] = [Environment(**each) for each in stored["environments"]]
         fields["space_changes"] = [SpaceChange(**each) for each in stored.get("space_changes", [])]
         fields["splitting"] = Splitting(**stored.get("splitting", {}))
@@ -118,5 +119,4 @@ def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
         "environments": [{"versions": stored["versions"], "files": {}}],
         "metrics_version": 1,
         "began_as": 1,
-        "format": FORMAT,
     }

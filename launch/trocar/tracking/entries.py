@@ -78,6 +78,8 @@ def trial_tags(record: Record, trial: Trial) -> dict[str, str]:
         tags[legal_name(f"trocar.version.{library}")] = ", ".join(dict.fromkeys(versions))
     if accepted := sorted({file for each in environments for file in each.accepted}):
         tags["trocar.accepted_changes"] = ", ".join(accepted)
+    if record.goal.limits and trial.scored:
+        tags["trocar.broken_constraints"] = ", ".join(trial.broken(record.goal)) or "none"
     if trial.failure:
         tags["trocar.error"] = trial.failure.cause
     return {
@@ -105,7 +107,7 @@ def best_scores(record: Record, trial: Trial, within: int | None = None) -> dict
     metrics = trial.best_metrics(record.goal, within)
     names = [*record.goal.metrics, f"{record.goal.objective}/floor"]
     scores = {name: metrics[name] for name in names if name in metrics}
-    return scores | {"epoch": trial.best_epoch(record.goal, within)}
+    return scores | {"epoch": trial.scoring_epoch(record.goal, within)}
 
 
 def sweep_status(record: Record) -> str:

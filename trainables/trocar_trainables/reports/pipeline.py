@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trocar_trainables.common.allocator import keep_freed_memory
 from trocar_trainables.common.snapshots import snapshot
-from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
+from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split, Video
 from trocar_trainables.reports.captioner.training import CaptionTraining, feature_width
 from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.data.reading import read_dataset
@@ -98,6 +98,10 @@ class Reports:
     @classmethod
     def deal_folds(cls, context: Context, count: int) -> list[list[str]]:
         return read_dataset(context.data, context.cache).deal_folds(count)
+
+    @classmethod
+    def list_videos(cls, data: ReportsData, cache: Path) -> list[Video]:
+        return read_dataset(data, cache).list_videos()
 
     @classmethod
     def disk_use(cls, params: ReportsParams, context: Context) -> DiskUse:

@@ -12,7 +12,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.trainables.reports.tiny import DATA, tiny, write_precomputed
-from trocar_trainables.common.images import hash_pixels, read_frame
+from trocar_trainables.common.images import read_frame
+from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.pipeline import Context
@@ -66,7 +67,7 @@ def test_an_export_runs_without_trocar(trained):
 def test_an_export_knows_its_training_frames_by_content_alone(folder_data, cache, tmp_path):
     def digests(pattern):
         frames = map(read_frame, folder_data.root.glob(f"{pattern}/left_frames/*"))
-        return sorted(hash_pixels(frame) for frame in frames if frame.any())
+        return sorted(frame_digest(frame) for frame in frames if frame.any())
 
     for number in (1, 10):
         blank = folder_data.root / f"source/synthetic_{number}/left_frames/frame000.png"

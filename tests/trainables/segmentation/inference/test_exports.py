@@ -25,7 +25,8 @@ from tests.trainables.segmentation.scenes import (
     rewrite,
 )
 from trocar_trainables import InputError
-from trocar_trainables.common.images import hash_pixels, read_frame
+from trocar_trainables.common.images import read_frame
+from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.segmentation.inference.predictor import encode_png
 from trocar_trainables.segmentation.pipeline import Segmentation
@@ -104,7 +105,7 @@ def test_videos_that_are_left_out_are_not_scored(context, export):
 
 
 def test_a_training_video_is_known_by_its_frames_under_any_name(export, root):
-    digests = sorted(hash_pixels(read_frame(path)) for path in root.glob("images/[ab]*"))
+    digests = sorted(frame_digest(read_frame(path)) for path in root.glob("images/[ab]*"))
     assert ModelInfo.read(export).trained_frames == digests
     rewrite(root / "frames.csv", "a,train", "renamed,test")
     Image.new("RGB", (50, 36)).save(root / "images/a0.png")

@@ -10,7 +10,7 @@ import numpy as np
 
 from trocar_trainables.common.dealing import deal_folds
 from trocar_trainables.errors import InputError
-from trocar_trainables.pipeline import Fold
+from trocar_trainables.pipeline import Fold, Video
 from trocar_trainables.reports.data.instruments import TISSUES, Instruments
 from trocar_trainables.reports.data.settings import DOMAINS
 from trocar_trainables.reports.portable.vocabulary import EOS, Vocabulary, tokenize
@@ -63,7 +63,7 @@ class Dataset:
     """Those that the space lists."""
 
     def select(self, split: str, domain: str | None = None) -> list[Frame]:
-        return [f for f in self.frames if f.split == split and domain in (None, f.domain)]
+        return [f for f in self.frames if split in ("all", f.split) and domain in (None, f.domain)]
 
     @cached_property
     def domains(self) -> list[str]:
@@ -136,6 +136,12 @@ class Dataset:
                 f"of {', '.join(sequences[:5])}{' and more' * (len(sequences) > 5)}, such as "
                 f"{lacking[0].path}. Leave those sequences out, or use params.regions=patches."
             )
+
+    def list_videos(self) -> list[Video]:
+        found: dict[tuple[str, str], list[Frame]] = defaultdict(list)
+        for frame in self.frames:
+            found[frame.sequence, frame.split].append(frame)
+        return [Video(name, split, list_digests(own)) for (name, split), own in found.items()]
 
     def deal_folds(self, count: int) -> list[list[str]]:
         """The sequences of each fold, which has some of each domain. Test sequences are in none."""

@@ -9,13 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trocar_trainables.common.folders import natural_order
-from trocar_trainables.common.images import (
-    hash_pixels,
-    is_blank,
-    list_images,
-    read_frame,
-    read_upright,
-)
+from trocar_trainables.common.images import list_images, read_frame, read_upright
+from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.errors import InputError
 from trocar_trainables.reports.data.annotations import Annotation, read_annotation
 from trocar_trainables.reports.data.settings import ReportsData
@@ -67,7 +62,7 @@ def check_frame(files: FrameFiles, with_boxes: bool) -> tuple[Annotation, str | 
     if files.xml is None or not (annotation := read_annotation(files.xml, with_boxes)).caption:
         return None
     pixels = load_frame(files, annotation)
-    return annotation, None if is_blank(pixels) else hash_pixels(pixels)
+    return annotation, frame_digest(pixels)
 
 
 def find_sequences(data: ReportsData, problems: list[str]) -> Iterator[tuple[str, str, str, Path]]:

@@ -10,10 +10,10 @@ from typing import Any
 from trocar_trainables.common.images import (
     MOST_BYTES,
     hash_pixels,
-    is_blank,
     read_frame,
     read_upright,
 )
+from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.errors import InputError
 from trocar_trainables.reports.data.cholect50 import list_cholect50
 from trocar_trainables.reports.data.dataset import Dataset, Frame, by_sequence
@@ -36,7 +36,7 @@ from trocar_trainables.support.progress import progress
 
 Heartbeat = Callable[[], None]
 
-_FORMAT = 3
+_FORMAT = 4
 _DRAWN = ("format", "root", "source", "target")
 
 
@@ -213,7 +213,7 @@ def _check_image(frame: Frame) -> tuple[list[list[float]], str | None]:
             fit_box(box, width, height)
     except ValueError as error:
         raise InputError(f"{frame.path}: {error}. Correct it, or set data.boxes=false.") from None
-    return boxes, None if is_blank(pixels) else hash_pixels(pixels)
+    return boxes, frame_digest(pixels)
 
 
 def _read_precomputed(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Dataset:
