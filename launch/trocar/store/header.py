@@ -106,7 +106,8 @@ class Header:
             raise InputError("this sweep was recorded by a newer trocar. Upgrade to open it.")
         if stored["format"] == 1:
             stored = _from_format_1(stored)
-        # Format 3 differs from 2 only in what the built-in pipelines' defaults mean.
+        # Format 3 has format 2's fields. `began_as` tells which defaults a sweep's trials had, and
+        # which epoch a trial that broke a constraint kept.
         fields: dict[str, Any] = stored | {"format": FORMAT}
         fields["environments"] = [Environment(**each) for each in stored["environments"]]
         fields["space_changes"] = [SpaceChange(**each) for each in stored.get("space_changes", [])]
