@@ -84,7 +84,7 @@ def _load(entry: Entry, known: Legend, output: Output) -> tuple[NDArray[Any], ND
 def _panel(title: str, pixels: NDArray[Any], labels: NDArray[Any], colors: list[str]) -> Picture:
     height, width = labels.shape
     size = (_PANEL_WIDTH, min(max(round(_PANEL_WIDTH * height / width), 1), 2 * _PANEL_WIDTH))
-    frame = Image.fromarray(pixels).resize(size, Image.Resampling.BIoverlays.LINEAR)
+    frame = Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)
     small = np.asarray(Image.fromarray(labels).resize(size, Image.Resampling.NEAREST))
     tinted = np.array(overlays.overlay(frame, small, colors))
     stripes = (np.indices(small.shape).sum(axis=0) // 3 % 2 * 255).astype(np.uint8)
