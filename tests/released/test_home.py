@@ -18,7 +18,7 @@ from trocar.tracking.server import Server
 
 pytestmark = pytest.mark.slow
 
-RELEASES = ["b8c871f"]
+RELEASES = ["b8c871f", "ef785c4"]
 
 
 @pytest.fixture(scope="module", params=RELEASES)
