@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from trocar_trainables.support.files import publish
 from trocar_trainables.support.hashing import digest, hash_files
+from trocar_trainables.support.sharing import share_like_parent
 from trocar_trainables.support.sources import code_behind, hash_source
 
 _sweep_files: Mapping[str, str] | None = None
@@ -86,7 +87,10 @@ def _whole_key(key: Any, build: Callable[[Path], None], cache: Path) -> Any:
 def _build(final: Path, build: Callable[[Path], None]) -> None:
     draft = final.with_suffix(".unfinished")
     draft.mkdir(exist_ok=True)
-    build(draft)
+    try:
+        build(draft)
+    finally:
+        share_like_parent(draft)
     try:
         publish(draft, final)
     except OSError as error:

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from trocar_trainables.runtime.failures import says_disk_full
 def as_command(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a public function.
 
-    The wrapper refuses a URI as `out`, and keeps a group's home writable by the group. It also
+    The wrapper refuses a URI as `out`, and keeps a group's home open to the group. It also
     turns any error that a full disk caused into `DiskFullError`, since each library has its own
     error for that, and many of those do not mention the disk.
     """
@@ -34,7 +33,7 @@ def as_command(function: Callable[..., Any]) -> Callable[..., Any]:
         home = Home.at(given.get("home"))
         try:
             # Files written to `out` may show patients, so they are not opened to the group.
-            with nullcontext() if out else home.sharing():
+            with home.sharing(keep_umask=bool(out)):
                 return function(*arguments, **options)
         except (DiskFullError, BrokenPipeError):
             raise

@@ -2,14 +2,14 @@
 
 import os
 import re
-import stat
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from trocar_trainables import InputError
+from trocar_trainables.support.sharing import group_rights, share_like_parent, umask_for
 from trocar_trainables.support.wording import suggest
 
 HomePath = str | Path | None
@@ -17,8 +17,9 @@ HomePath = str | Path | None
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
 """It matches a single slash, because `Path` turns `s3://bucket` into `s3:/bucket`."""
-_FOLDERS = ("artifacts", "cache", "reports", "sweeps", "trainings")
-_FILES = ("mlflow.db", "mlflow.lock", "protection.lock", "registry.lock")
+_FOLDERS = ("artifacts", "cache", "evaluations", "reports", "sweeps", "trained-videos", "trainings")
+_FILES = ("mlflow.db", "mlflow.lock", "protection.lock", "registry.lock", "ui.log")
+"""The home's top level. Whatever else lies there is the user's, and is never opened to a group."""
 
 
 def refuse_uri(given: str | Path, what: str, remedy: str) -> None:
@@ -84,12 +85,21 @@ class Home:
     def cache(self) -> Path:
         return self.root / "cache"
 
+    @property
+    def database(self) -> Path:
+        """Of the home's own MLflow."""
+        return self.root / "mlflow.db"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.root / "artifacts"
+
     def create(self) -> None:
         """Create the home, private as it holds patients' frames. An existing one keeps its mode."""
         try:
             self.root.mkdir(0o700, parents=True, exist_ok=True)
-            if (group := self._group()) is not None:
-                self._lay_out_for(group)
+            if group_rights(self.root):
+                self._lay_out()
             self.cache.mkdir(exist_ok=True)
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise InputError(
@@ -97,50 +107,41 @@ class Home:
             ) from None
 
     @contextmanager
-    def sharing(self) -> Iterator[None]:
-        """If the home is a group's, let the group write to what is created meanwhile."""
-        if self._group() is None:
-            yield
-            return
-        umask = os.umask(0o007)
-        os.umask(umask & ~0o070)
+    def sharing(self, keep_umask: bool = False) -> Iterator[None]:
+        """If the home is a group's, give the group what is created in it during this block.
+
+        `keep_umask` is for work that also writes elsewhere. The group then has to wait for the end.
+        """
         try:
-            yield
+            with nullcontext() if keep_umask else umask_for(self.root):
+                yield
         finally:
-            os.umask(umask)
+            for name in (*_FOLDERS, *_FILES):
+                share_like_parent(self.root / name, thorough=keep_umask)
 
-    def _group(self) -> int | None:
-        """The group that may write to the home, if this user belongs to it."""
-        try:
-            found = self.root.stat()
-        except OSError:
-            return None
-        is_member = found.st_gid in (os.getegid(), *os.getgroups()) or os.geteuid() == 0
-        return found.st_gid if found.st_mode & stat.S_IWGRP and is_member else None
-
-    def _lay_out_for(self, group: int) -> None:
-        """Create the top level in advance, writable by the group.
+    def _lay_out(self) -> None:
+        """Create the top level in advance, and share it.
 
         SQLite would create its database read-only for the group. And unless the home has the
         setgid bit, what is created in it would belong to its creator's own group.
         """
         for name in (*_FOLDERS, *_FILES):
             path = self.root / name
-            # Somebody else has made it, or the file system has no owners.
+            # Somebody else has made it, or this user may only read.
             with suppress(FileExistsError, PermissionError):
                 if name in _FOLDERS:
                     path.mkdir()
                 else:
                     path.touch(exist_ok=False)
-                os.chown(path, -1, group)
-                path.chmod(path.stat().st_mode | (0o2070 if name in _FOLDERS else 0o060))
+            share_like_parent(path, thorough=False)
 
     def sweep(self, name: str) -> SweepFolder:
         return SweepFolder(self.root / "sweeps" / name)
 
     def sweep_names(self) -> list[str]:
         folders = (SweepFolder(path) for path in self.root.glob("sweeps/*"))
-        return sorted(folder.root.name for folder in folders if folder.journal.exists())
+        # `Path.is_file` raises for a folder that this user may not enter.
+        return sorted(f.root.name for f in folders if os.path.isfile(f.journal))  # noqa: PTH113
 
     def existing_sweep(self, name: str) -> SweepFolder:
         name = unicodedata.normalize("NFC", name)

@@ -1,5 +1,6 @@
 """The journal file that stores a record, and the lock that gives it a single writer."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -81,12 +82,10 @@ def sole_driver(folder: SweepFolder) -> Iterator[None]:
 
 
 def is_running(folder: SweepFolder) -> bool:
-    """Whether some process holds the sweep's lock."""
+    """Whether some process holds the sweep's lock. Asking takes only the right to read."""
     try:
-        with FileLock(folder.lock, timeout=0):
-            return False
-    except Timeout:
-        return True
-    except OSError:
-        # Somebody else's home, or an archived one, can still be read.
-        return False
+        with folder.lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -10,6 +10,7 @@ import mlflow
 from trocar.tracking import internals
 from trocar.tracking.server import sqlite_uri
 from trocar_trainables import InputError
+from trocar_trainables.support.sharing import share_like_parent
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ def bring_up_to_date(database: Path) -> None:
         draft.unlink(missing_ok=True)
         if found:
             _copy(database, backup)
+            share_like_parent(backup)
             _copy(database, draft)
         internals.migrate(sqlite_uri(draft))
         _copy(draft, database)

@@ -16,6 +16,7 @@ from ray import tune
 
 from trocar_trainables.runtime.gpu_memory import uses_cuda
 from trocar_trainables.runtime.leg import Leg, Progress
+from trocar_trainables.support.sharing import umask_for
 
 USER_HOME = "TROCAR_USER_HOME"
 """The variable that holds the user's `HOME` when Ray's daemons have been given a private one."""
@@ -56,10 +57,12 @@ class LegTrainable(tune.Trainable):
 
     def _run(self, leg: Leg, device: str) -> None:
         try:
-            # If the folder cannot be written, the leg itself finds out and reports why.
-            with suppress(OSError):
-                _send_output_to(leg.checkpoints.directory)
-            leg.run(device, self._reports.put)
+            # The cluster may have been started with another umask than the driver's.
+            with umask_for(leg.checkpoints.directory.parent):
+                # If the folder cannot be written, the leg itself finds out and reports why.
+                with suppress(OSError):
+                    _send_output_to(leg.checkpoints.directory)
+                leg.run(device, self._reports.put)
             if uses_cuda():
                 gc.collect()
                 sys.modules["torch"].cuda.empty_cache()

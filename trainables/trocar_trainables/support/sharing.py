@@ -1,19 +1,61 @@
 """Keeping files open to the group in a home that a group shares."""
 
+import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-def share_like_parent(path: Path) -> None:
-    """If its folder is group-writable, make a new file or folder and all in it so too.
+def group_rights(folder: Path) -> int:
+    """The group's bits of a folder's mode if it is shared, which is group-writable or setgid."""
+    try:
+        mode = folder.stat().st_mode
+    except OSError:
+        return 0
+    return mode & stat.S_IRWXG if mode & (stat.S_IWGRP | stat.S_ISGID) else 0
 
-    The umask is not enough: libraries that write through `tempfile`, safetensors among them, leave
-    files that only their owner can read.
-    """
-    if not path.parent.stat().st_mode & stat.S_IWGRP:
+
+@contextmanager
+def umask_for(folder: Path) -> Iterator[None]:
+    """In this block, the umask withholds none of the rights that a shared folder's group has."""
+    if not (rights := group_rights(folder)):
+        yield
         return
-    for each in (path, *path.rglob("*")):
-        mode = each.lstat().st_mode
-        shared = mode | (mode & stat.S_IRWXU) >> 3
-        if shared != mode and not each.is_symlink():
-            each.chmod(shared)
+    umask = os.umask(0o077)
+    os.umask(umask & ~rights)
+    try:
+        yield
+    finally:
+        os.umask(umask)
+
+
+def share_like_parent(path: Path, thorough: bool = True) -> None:
+    """If its folder is shared, give this user's files at and below `path` to the same group.
+
+    The umask is not enough: it does not choose the group, and libraries that write through
+    `tempfile`, safetensors among them, leave files that only their owner can read. Unless
+    `thorough`, a folder that is shared already is not looked into.
+    """
+    if not (rights := group_rights(path.parent)):
+        return
+    group = path.parent.stat().st_gid
+    if _share(path, group, rights) or thorough:
+        for parent, folders, files in os.walk(path):
+            for name in (*folders, *files):
+                _share(Path(parent, name), group, rights)
+
+
+def _share(path: Path, group: int, rights: int) -> bool:
+    """Returns whether anything had to change. A folder gets setgid, to pass its group on."""
+    # The file may be gone by now, or the user outside the group, or the file system without owners.
+    with suppress(OSError):
+        found = path.lstat()
+        mode = found.st_mode | (found.st_mode >> 3 & rights)
+        mode |= stat.S_ISGID if stat.S_ISDIR(mode) else 0
+        is_ours = found.st_uid == os.geteuid() and not stat.S_ISLNK(mode)
+        if is_ours and (found.st_gid, found.st_mode) != (group, mode):
+            os.chown(path, -1, group)
+            path.chmod(mode)
+            return True
+    return False

@@ -1,6 +1,5 @@
 """A Ray cluster's nodes: their resources, and checks that they can run a sweep's trials."""
 
-import shutil
 import tempfile
 import time
 from contextlib import suppress
@@ -18,6 +17,7 @@ from trocar_spaces.paths import data_paths
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import BUILT_IN, find_pipeline
 from trocar_trainables.runtime.recipe import add_code
+from trocar_trainables.support.sharing import share_like_parent
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
         FileLock(lock := f"{scratch}/lock"),
     ):
         # The nodes may run as another member of the home's group.
-        shutil.copymode(home.root, scratch)
+        share_like_parent(Path(scratch))
         paths = {lock: f"the home {home.root}. Give --home a folder that all nodes share."}
         paths |= {
             path: f"the data {path}. Mount it there on all nodes."
