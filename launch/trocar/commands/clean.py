@@ -52,7 +52,7 @@ def clean(
         if goes_to(server, folder) and not full_folder(place.root):
             catch_up(server, record, folder)
         given_up = set() if record.header.finished else _ranked_too_low(record, folder)
-        kept = _checkpoints_to_keep(place, record)
+        kept = _checkpoints_to_keep(place, folder, record)
         paths, drafts = [], []
         for trial in record.trials:
             checkpoints = record.checkpoints(folder, trial)
@@ -86,10 +86,9 @@ def _ranked_too_low(record: Record, folder: SweepFolder) -> set[int]:
     return pruned | {trial.number for trial in dispensable(record, queue)}
 
 
-def _checkpoints_to_keep(home: Home, record: Record) -> set[Path]:
+def _checkpoints_to_keep(home: Home, folder: SweepFolder, record: Record) -> set[Path]:
     """The winner's best checkpoint, and the others worth keeping that have no separate copy."""
-    folder, best = home.sweep(record.space.name), winner(record)
-    mirrored = mirrored_checkpoints(home, record)
+    best, mirrored = winner(record), mirrored_checkpoints(home, record)
     # A format-1 sweep was promised that any of its trials can be promoted after `clean`.
     wanted = range(len(record.trials)) if record.header.began_as == 1 else worth_keeping(record)
     trials = (record.trials[number] for number in wanted)

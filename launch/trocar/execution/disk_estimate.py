@@ -102,6 +102,6 @@ def _declared_sizes(space: Space, home: Home, trials: float) -> tuple[float, flo
 
 def _measured_size(home: Home, space: Space) -> float:
     """The mean size of the checkpoints that the sweep, or else `trocar train`, has written."""
-    found = list(islice(home.sweep(space.name).trials.glob("*/epoch-*"), 50))
-    found = found or list(home.root.glob(f"trainings/{space.name}-{'?' * 8}/epoch-*"))
+    found = list(islice(home.sweep(space.name).trials.glob("*/epoch-????"), 50))
+    found = found or list(home.root.glob(f"trainings/{space.name}-{'?' * 8}/epoch-????"))
     return size_of(*found) / len(found) if found else 0

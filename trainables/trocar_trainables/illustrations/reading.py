@@ -16,7 +16,7 @@ _MOST_ROWS = 100
 
 def read_illustrations(folder: Path) -> list[Illustration]:
     """Raises `FileNotFoundError` if the folder is removed meanwhile. A missing one has none."""
-    files = {path.name: path for path in sorted(folder.glob("*.*"))}
+    files = {path.name: path for path in sorted(folder.glob("[!.]*.*")) if path.is_file()}
     found: list[Illustration] = []
     if "details.json" in files:
         found += class_illustrations(json.loads(files["details.json"].read_bytes()))

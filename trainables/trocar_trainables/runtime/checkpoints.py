@@ -1,6 +1,7 @@
 """A trial's checkpoints: the latest and the best, each whole or not there at all."""
 
 import json
+import re
 import shutil
 import zlib
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ from trocar_trainables.support.sharing import share_like_parent
 
 FORMAT = 1
 _MANIFEST = "checkpoint.json"
+_EPOCH = "epoch-([0-9]{4}|[1-9][0-9]{4,})"
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,16 @@ class Checkpoints:
         return self.directory / f"epoch-{epoch:04d}"
 
     def folders(self) -> list[Path]:
-        return sorted(self.directory.glob("epoch-*"), key=lambda path: int(path.name[6:]))
+        return sorted(self._named(_EPOCH), key=lambda path: int(path.name[6:]))
 
     def drafts(self) -> list[Path]:
         """What a killed process left half written, or half removed."""
-        return list(self.directory.glob(".draft-*"))
+        return self._named(rf"\.draft-([0-9]+|of-{_EPOCH})")
+
+    def _named(self, pattern: str) -> list[Path]:
+        """The folders with just such a name. Anything else, such as a backup, is the user's."""
+        found = self.directory.glob("*")
+        return [path for path in found if re.fullmatch(pattern, path.name) and path.is_dir()]
 
     def at(self, epoch: int) -> Checkpoint | None:
         found = Checkpoint.read(self.path(epoch))

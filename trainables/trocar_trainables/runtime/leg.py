@@ -60,7 +60,7 @@ class Leg:
                 self._train(device, report, heartbeat)
         except (Exception, SystemExit) as error:
             report(Progress(failure=Failure.of(error, directory)))
-            for draft in directory.glob(".draft-*"):
+            for draft in self.checkpoints.drafts():
                 shutil.rmtree(draft, ignore_errors=True)
 
     def _train(self, device: str, report: Report, heartbeat: Callable[[], None]) -> None:

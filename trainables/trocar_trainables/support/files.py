@@ -35,7 +35,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 def link_files(source: Path, folder: Path) -> None:
     """Put a folder's files into another as hard links, or as copies where links cannot be made."""
     folder.mkdir(exist_ok=True)
-    for path in source.iterdir():
+    for path in filter(Path.is_file, source.iterdir()):
         (folder / path.name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             (folder / path.name).hardlink_to(path)
