@@ -11,6 +11,7 @@ import click
 
 from trocar.errors import Interrupted, RunError
 from trocar.store.home import Home
+from trocar_trainables.common.allocator import keep_freed_memory
 from trocar_trainables.errors import InputError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -96,3 +97,6 @@ def main(home: Path | None) -> None:
     SPACE is a YAML file or a shipped name, and SWEEP is a space's name. MODEL is a registered
     name, meaning its champion, or an MLflow model URI. To try it: trocar sweep demo
     """
+    # These two train in this process.
+    if click.get_current_context().invoked_subcommand in ("train", "promote"):
+        keep_freed_memory()

@@ -12,7 +12,8 @@ def keep_freed_memory() -> None:
     """From now on this process reuses the memory of freed tensors, as PyTorch does on a GPU.
 
     Otherwise glibc returns it to the system, and each step faults its pages in again. What an
-    earlier trial left is returned now.
+    earlier trial left is returned now. This cannot be undone, so it is only for processes that
+    trocar owns: the command line's, and Ray's workers.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -14,6 +14,7 @@ from typing import Any
 
 from ray import tune
 
+from trocar_trainables.common.allocator import keep_freed_memory
 from trocar_trainables.runtime.gpu_memory import uses_cuda
 from trocar_trainables.runtime.leg import Leg, Progress
 from trocar_trainables.support.sharing import umask_for
@@ -57,6 +58,8 @@ class LegTrainable(tune.Trainable):
 
     def _run(self, leg: Leg, device: str) -> None:
         try:
+            if device == "cpu":
+                keep_freed_memory()
             # The cluster may have been started with another umask than the driver's.
             with umask_for(leg.checkpoints.directory.parent):
                 # If the folder cannot be written, the leg itself finds out and reports why.
