@@ -2,27 +2,23 @@
 
 import inspect
 import random
+import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from trocar_spaces.points import unplaced
 from trocar_spaces.space import Space
-from trocar_spaces.tree import (
-    Choices,
-    Range,
-    combinations,
-    count,
-    dimensions,
-    sample,
-    to_params,
-)
+from trocar_spaces.tree import Choices, Range, count, dimensions, sample, to_params
 from trocar_trainables import InputError
 from trocar_trainables.support.settings import describe, reject_dropped_keys
 from trocar_trainables.support.wording import suggest
 
 MOST_GRID_CELLS = 10_000
+_DRAWS = 1000
+"""A space in which this many random configurations are all refused counts as having no other."""
 
 
 def check_interface(space: Space) -> None:
@@ -48,6 +44,13 @@ def extremes(space: Space) -> Iterator[Choices]:
 def param_problems(space: Space, choices: Choices) -> list[str]:
     """Why the pipeline refuses this configuration. Empty if it takes it."""
     return _model_problems(space.pipeline_class().Params, to_params(space.tree, choices), "params")
+
+
+def valid_draws(space: Space) -> Iterator[Choices]:
+    """The configurations that the pipeline takes, of the default one and some random ones."""
+    rng = random.Random(0)
+    draws = (sample(space.tree, rng) for _ in range(_DRAWS))
+    return (c for c in chain([space.default_choices()], draws) if not param_problems(space, c))
 
 
 def _model_problems(model: type[BaseModel], given: dict[str, Any], section: str) -> list[str]:
@@ -100,13 +103,30 @@ def _resource_problems(space: Space) -> Iterator[str]:
 def _range_problems(space: Space) -> list[str]:
     if count(space.tree, grid_only=True) > MOST_GRID_CELLS:
         return [f"params: the grid has over {MOST_GRID_CELLS:,} cells. Use `choice` instead."]
-    rng = random.Random(0)
+    rng, valid = random.Random(0), None
     problems: list[str] = []
-    cells = combinations(space.tree, grid_only=True) if space.is_grid else ()
-    for known in (*extremes(space), *cells):
-        found = param_problems(space, space.complete(known))
-        # A value that is refused only in some combinations is fine: the search skips those.
+    for known in extremes(space):
+        found = [p for p in param_problems(space, space.complete(known)) if p not in problems]
+        # What is refused only in some combinations is fine: the search skips those.
         others = (sample(space.tree, rng, known) for _ in range(30))
-        if not set(found) <= set(problems) and all(param_problems(space, c) for c in others):
-            problems += found
+        if found and all(param_problems(space, choices) for choices in others):
+            valid = list(valid_draws(space)) if valid is None else valid
+            problems += [p for p in found if not _has_other_causes(space, p, known, valid)]
     return problems
+
+
+def _has_other_causes(space: Space, problem: str, suspects: Choices, valid: list[Choices]) -> bool:
+    """Whether the other dimensions can bring a problem about, with valid values for the suspects.
+
+    Under the rule `low < high`, the top of `low` fits no `high`, yet it is no mistake: a small
+    `high` breaks the rule too. A dropout of 1.5 is one, since nothing else has that problem.
+    """
+    rng = random.Random(1)
+    kept = ({name: choices[name] for name in suspects if name in choices} for choices in valid)
+    found = (p for known in kept for p in param_problems(space, sample(space.tree, rng, known)))
+    return _without_values(problem) in map(_without_values, found)
+
+
+def _without_values(problem: str) -> tuple[str, str]:
+    key, _, message = problem.partition(": ")
+    return key, re.sub(r"'[^']*'|-?\b\d[\d.e+-]*", "", message)
