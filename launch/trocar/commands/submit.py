@@ -9,7 +9,8 @@ from trocar.console.terminal import say
 from trocar.execution.job_bundle import SPACE_FILE, pack
 from trocar.execution.ray.jobs import connect_jobs
 from trocar.store.home import Home, HomePath
-from trocar.text.safety import redact
+from trocar.text.safety import redact, redact_uri
+from trocar.tracking.server import Server
 from trocar_spaces import load_space
 from trocar_spaces.overrides import Overrides
 from trocar_trainables import InputError
@@ -40,15 +41,17 @@ def submit(
 
     Raises:
         InputError: The space, the address or the token is wrong, the sweep is already running, or
-            `MLFLOW_TRACKING_URI` holds a password.
+            `MLFLOW_TRACKING_URI` holds a password or token.
         RunError: The Jobs API failed.
     """
     loaded, place = load_space(space, overrides), Home.at(home)
+    Server(place)  # It refuses a kind of URI that the job could not use.
     tracking = os.environ.get("MLFLOW_TRACKING_URI", "")
-    if redact(tracking) != tracking:
+    if redact_uri(tracking) != tracking:
         raise InputError(
-            "MLFLOW_TRACKING_URI holds a password, and Ray shows a job's environment to all its "
-            "users. Take it out, and set MLFLOW_TRACKING_USERNAME and _PASSWORD on the cluster."
+            "MLFLOW_TRACKING_URI holds a password or token, and Ray shows a job's environment to "
+            "all its users. Unset it here and set it on the cluster, or take the secret out and "
+            "set MLFLOW_TRACKING_USERNAME and _PASSWORD on the cluster."
         )
     with connect_jobs(address) as jobs, tempfile.TemporaryDirectory() as bundle:
         if running := jobs.running(loaded.name, place):

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trocar.store.home import Home
-from trocar.text.safety import plain
+from trocar.text.safety import plain, redact
 from trocar.text.values import number
 
 Cell = str | int | float | None
@@ -37,7 +37,7 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    console(stderr=True).print(plain(message))
+    console(stderr=True).print(plain(redact(message)))
 
 
 class _Printer(logging.Handler):

@@ -224,6 +224,9 @@ class Coordinator:
                 f"trial {trial.number} ran out of GPU memory; retrying with {share}"
             )
             return
+        # It goes into the record, and from there into MLflow and reports.
+        cause, traceback = map(logs.without_secrets, (failure.cause, failure.traceback))
+        failure = replace(failure, cause=cause, traceback=traceback)
         if failure.kind != "diverged":
             logs.write_traceback(self._folder, trial.number, failure)
         self._record.set_failure(trial, failure)

@@ -34,7 +34,7 @@ def append(log: Path, message: str, error: BaseException | None = None) -> None:
 
 
 def write_traceback(folder: SweepFolder, number: int, failure: Failure) -> None:
-    text = without_secrets(f"{failure.cause}\n\n{failure.traceback}".rstrip())
+    text = f"{failure.cause}\n\n{failure.traceback}".rstrip()
     with suppress(OSError):
         folder.trial(number).mkdir(exist_ok=True)
         folder.traceback(number).write_text(f"{text}\n", "utf-8", "backslashreplace")

@@ -1,6 +1,14 @@
 """Making text safe to show: without control codes, and without credentials."""
 
 import re
+from urllib.parse import unquote
+
+_SECRET = re.compile(
+    r"(pass|pwd|secret|token|(?<!ssl)(?<!ssl_)key|sig|cred|jwt|bearer|auth(?!entication))"
+    r"(?!\w*(file|path)=)[\w.-]*=",
+    re.IGNORECASE,
+)
+"""The name of a query's parameter that holds a secret, and not only the path of one."""
 
 
 def plain(text: str) -> str:
@@ -9,5 +17,18 @@ def plain(text: str) -> str:
 
 
 def redact(text: str) -> str:
-    """Text without the user name and password of any URI in it."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    """Text without the credentials of any URI in it: before its host, or in its query."""
+
+    def hide(parameter: re.Match[str]) -> str:
+        # The value is searched too, as it may be a whole connection string.
+        return f"{parameter[1]}=***" if _SECRET.search(unquote(parameter[0])) else parameter[0]
+
+    # No scheme is asked for, since HTTP clients quote a request from its path on.
+    text = re.sub(r"(?<=[?&;])([\w.%-]+)=[^&\s]*", hide, text)
+    # A database's password may hold a slash, which a port's digits tell from the path's.
+    return re.sub(r"(?<=://)([^/\s]*|[^/\s:\[]+:(?!\d+[/?])[^\s@]*)@", "", text)
+
+
+def redact_uri(uri: str) -> str:
+    """As `redact`, for one whole URI, whose secrets may hold spaces."""
+    return redact(uri.replace(" ", "\0")).replace("\0", " ")

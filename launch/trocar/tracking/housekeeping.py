@@ -66,7 +66,7 @@ def run_folders(home: Home, folder: SweepFolder) -> list[Path]:
     """The folders of a sweep's runs in the home's own MLflow, found without asking MLflow."""
     sync_state = SyncState.read(folder)
     run_ids = filter(None, [sync_state.parent, *(run.run_id for run in sync_state.runs.values())])
-    return [path for run_id in run_ids if (path := Server(home).artifacts / run_id).is_dir()]
+    return [path for run_id in run_ids if (path := home.artifacts / run_id).is_dir()]
 
 
 def sweep_size(home: Home, folder: SweepFolder) -> int:

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, urlsplit
 from filelock import FileLock
 
 from trocar.store.home import Home
-from trocar.text.safety import redact
+from trocar.text.safety import redact, redact_uri
 from trocar.tracking import internals
 from trocar_trainables import InputError
 from trocar_trainables.support.environment import environment
@@ -52,13 +52,22 @@ class Server:
     _given: str | None = field(default_factory=users_tracking_uri, init=False, repr=False)
     """Read once, since importing a user's code changes the variable while the mirror runs."""
 
+    def __post_init__(self) -> None:
+        registry = os.environ.get("MLFLOW_REGISTRY_URI")
+        for name, uri in (("MLFLOW_TRACKING_URI", self._given), ("MLFLOW_REGISTRY_URI", registry)):
+            if uri and uri.strip().lower().startswith("databricks"):
+                raise InputError(
+                    f"{name} is a databricks URI, and trocar does not work with Databricks. "
+                    "Unset it, or give an MLflow server as http(s)://HOST."
+                )
+
     @property
     def database(self) -> Path:
-        return self.home.root / "mlflow.db"
+        return self.home.database
 
     @property
     def artifacts(self) -> Path:
-        return self.home.root / "artifacts"
+        return self.home.artifacts
 
     @property
     def is_own(self) -> bool:
@@ -73,12 +82,12 @@ class Server:
     @property
     def name(self) -> str:
         """The URI without its credentials, to show and to store."""
-        return redact(self.uri)
+        return redact_uri(self.uri)
 
     @property
     def is_served(self) -> bool:
         """Whether it is a server with an artifact store of its own, and not a bare database."""
-        return self.uri.startswith(("http", "databricks"))
+        return self.uri.startswith("http")
 
     @property
     def account(self) -> str | None:

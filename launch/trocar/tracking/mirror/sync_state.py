@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 
 from trocar.store.home import Home, SweepFolder
 from trocar.store.trial import Trial
-from trocar.tracking.server import Server, sqlite_path, sqlite_uri
+from trocar.text.safety import redact_uri
+from trocar.tracking.server import sqlite_path, sqlite_uri
 from trocar_trainables.support.files import write_atomically
+from trocar_trainables.support.scripts import users_tracking_uri
 
 
 def run_key(trial: Trial) -> str:
@@ -57,10 +59,11 @@ class SyncState:
         except (FileNotFoundError, ValueError):
             return SyncState()
         runs = {key: MirroredRun(**run) for key, run in saved.pop("runs").items()}
-        server = _server_of(folder)
-        if saved.pop("is_own") if "is_own" in saved else _was_own(saved["server"], server):
+        # An earlier release left the secrets in a URI's query.
+        saved["server"] = redact_uri(saved["server"])
+        if saved.pop("is_own") if "is_own" in saved else _was_own(saved["server"]):
             # The home may have been moved since.
-            saved["server"] = sqlite_uri(server.database)
+            saved["server"] = _own_uri(folder)
         return SyncState(**saved, runs=runs)
 
     def is_behind(self, folder: SweepFolder) -> bool:
@@ -68,7 +71,7 @@ class SyncState:
 
     def write(self, folder: SweepFolder) -> None:
         runs = {key: vars(run) for key, run in list(self.runs.items())}
-        is_own = self.server == sqlite_uri(_server_of(folder).database)
+        is_own = self.server == _own_uri(folder)
         saved = vars(self) | {"runs": runs, "is_own": is_own}
         write_atomically(folder.mirror, json.dumps(saved).encode())
 
@@ -77,14 +80,16 @@ class SyncState:
         return run.run_id if run else None
 
 
-def _server_of(folder: SweepFolder) -> Server:
-    return Server(Home(folder.root.parents[1]))
+def _own_uri(folder: SweepFolder) -> str:
+    return sqlite_uri(Home(folder.root.parents[1]).database)
 
 
-def _was_own(uri: str, server: Server) -> bool:
+def _was_own(uri: str) -> bool:
     """Whether a URI is that of the home's database, for a sync state that does not say."""
     path = sqlite_path(uri)
-    if uri == server.name or not (path and path.is_absolute() and path.name == "mlflow.db"):
+    if uri == users_tracking_uri() or not (
+        path and path.is_absolute() and path.name == "mlflow.db"
+    ):
         return False
     # `Path.exists` raises for a folder of another user's.
     return os.path.exists(path.parent / "sweeps") or not os.path.exists(path)  # noqa: PTH110

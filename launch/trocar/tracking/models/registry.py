@@ -12,6 +12,7 @@ from mlflow.exceptions import MlflowException
 
 from trocar.errors import RunError
 from trocar.store.home import Home
+from trocar.text.safety import redact
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.entries import LONGEST_TEXT
 from trocar.tracking.internals import transfer_timeout
@@ -140,7 +141,7 @@ class Registry:
             with self.server.as_default(), transfer_timeout():
                 path = download_artifacts(uri, dst_path=str(into))
         except (MlflowException, OSError) as error:
-            raise InputError(f"cannot fetch the model {model}: {explain(error)}") from None
+            raise InputError(f"cannot fetch the model {redact(model)}: {explain(error)}") from None
         return Path(path)
 
     def numbered_uri(self, model: str) -> str:
