@@ -8,6 +8,7 @@ from typing import Any
 
 from trocar.console.terminal import print_log
 from trocar.errors import DiskFullError, disk_full, full_folder
+from trocar.execution.proxies import direct_loopback
 from trocar.store.home import Home, refuse_uri
 from trocar_trainables.errors import InputError
 from trocar_trainables.runtime.failures import says_disk_full
@@ -16,9 +17,9 @@ from trocar_trainables.runtime.failures import says_disk_full
 def as_command(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a public function.
 
-    The wrapper refuses a URI as `out`, and keeps a group's home open to the group. It also
-    turns any error that a full disk caused into `DiskFullError`, since each library has its own
-    error for that, and many of those do not mention the disk.
+    The wrapper refuses a URI as `out`, keeps loopback traffic from a proxy, and keeps a group's
+    home open to the group. It also turns any error that a full disk caused into `DiskFullError`,
+    since each library has its own error for that, and many of those do not mention the disk.
     """
     print_log()
     signature = inspect.signature(function)
@@ -29,11 +30,12 @@ def as_command(function: Callable[..., Any]) -> Callable[..., Any]:
         if out := given.get("out"):
             refuse_uri(out, "--out must be a local path", "Write there, then copy the result.")
         if "home" not in signature.parameters:
-            return function(*arguments, **options)
+            with direct_loopback():
+                return function(*arguments, **options)
         home = Home.at(given.get("home"))
         try:
             # Files written to `out` may show patients, so they are not opened to the group.
-            with home.sharing(keep_umask=bool(out)):
+            with direct_loopback(), home.sharing(keep_umask=bool(out)):
                 return function(*arguments, **options)
         except (DiskFullError, BrokenPipeError):
             raise
