@@ -4,7 +4,6 @@ import inspect
 import random
 import re
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -46,11 +45,16 @@ def param_problems(space: Space, choices: Choices) -> list[str]:
     return _model_problems(space.pipeline_class().Params, to_params(space.tree, choices), "params")
 
 
-def valid_draws(space: Space) -> Iterator[Choices]:
-    """The configurations that the pipeline takes, of the default one and some random ones."""
+def valid_default(space: Space) -> Choices:
+    """The default configuration or, if the pipeline refuses it, always the same valid one."""
+    default = space.default_choices()
+    return next(_valid_draws(space), default) if param_problems(space, default) else default
+
+
+def _valid_draws(space: Space) -> Iterator[Choices]:
     rng = random.Random(0)
     draws = (sample(space.tree, rng) for _ in range(_DRAWS))
-    return (c for c in chain([space.default_choices()], draws) if not param_problems(space, c))
+    return (choices for choices in draws if not param_problems(space, choices))
 
 
 def _model_problems(model: type[BaseModel], given: dict[str, Any], section: str) -> list[str]:
@@ -110,7 +114,7 @@ def _range_problems(space: Space) -> list[str]:
         # What is refused only in some combinations is fine: the search skips those.
         others = (sample(space.tree, rng, known) for _ in range(30))
         if found and all(param_problems(space, choices) for choices in others):
-            valid = list(valid_draws(space)) if valid is None else valid
+            valid = list(_valid_draws(space)) if valid is None else valid
             problems += [p for p in found if not _has_other_causes(space, p, known, valid)]
     return problems
 

@@ -1,19 +1,23 @@
 """Two people, each with a home and an account, on the server of infra/mlflow."""
 
-import shutil
+import re
 import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import boto3
 import pytest
 import requests
 
 import trocar
+from tests.infra.compose import SECRETS
+from tests.launch.cli.test_cli import invoke
 from tests.launch.tracking.mirrored import Mirrored, constant_model
+from tests.programs import INFRA, REPOSITORY, program, succeed
 from trocar.store.retention import LEADERS
 from trocar.tracking import internals
-from trocar.tracking.housekeeping import list_models, mirrored_checkpoints, remove_sweep
+from trocar.tracking.housekeeping import list_models, mirrored_checkpoints
 from trocar_trainables.support.environment import environment
 
 pytestmark = pytest.mark.slow
@@ -29,12 +33,30 @@ def experiment(sweep):
     return sweep.client.get_experiment(sweep.run(0).info.experiment_id).name
 
 
+def share(owner, **changes):
+    """Run the README's command, which lets ben edit `my-model`, with these words replaced."""
+    (command,) = re.findall(r"```sh\n(curl.*?)```", (INFRA / "mlflow/README.md").read_text(), re.S)
+    for old, new in changes.items():
+        command = command.replace(old, new)
+    # It would ask for the password.
+    command = command.replace('_USERNAME"', '_USERNAME:$MLFLOW_TRACKING_PASSWORD"')
+    succeed("sh", "-c", command.replace("curl", program("curl")), env=owner)
+
+
+def stored(mlflow):
+    """The keys of all files in the server's bucket."""
+    login = {"aws_access_key_id": "mlflow", "aws_secret_access_key": SECRETS["S3_SECRET_KEY"]}
+    s3 = boto3.client("s3", endpoint_url=mlflow.s3, region_name="us-east-1", **login)
+    return {item["Key"] for item in s3.list_objects_v2(Bucket="mlflow").get("Contents", [])}
+
+
 def test_two_people_share_the_names_of_a_sweep_and_a_model(logins, tmp_path):
     ada, ben = logins
     hers, his = Mirrored(tmp_path / "ada", 0.1), Mirrored(tmp_path / "ben", 0.2)
     with environment(ada):
         assert hers.sync() == []
         hers.promote_as_first_release(constant_model(tmp_path, "a"), "champion")
+    share(ada, **{"my-model": "tool"})
     with environment(ben):
         (said,) = his.sync()
         assert "Version 1 of tool is now also version 2" in said
@@ -57,14 +79,13 @@ def test_two_people_share_the_names_of_a_sweep_and_a_model(logins, tmp_path):
             registry.replace_champion(version, registry.champion("tool"))
         with pytest.raises(Exception, match="Permission denied"):
             his.client.delete_registered_model("tool")
-        remove_sweep(his.home, his.record)
+        his.delete()
     with environment(ada):
         assert experiment(hers) == "toy"
         hers.delete_experiment()
         assert (hers.answer(), hers.answer("models:/tool/2")) == ("b", "a")
         assert {row.name: row.champion for row in list_models(hers.home)}["tool"] == 3
     with environment(ben):
-        shutil.rmtree(his.folder.root)
         again = Mirrored(his.home.root, 0.4)
         assert again.sync() == []
         again.assert_whole()
@@ -72,6 +93,73 @@ def test_two_people_share_the_names_of_a_sweep_and_a_model(logins, tmp_path):
         assert hers.sync() == []
         hers.assert_whole()
         assert mirrored_checkpoints(hers.home, hers.record) == {0: 1}
+
+
+def test_an_account_changes_anothers_model_only_once_it_is_shared(logins, tmp_path):
+    (ada, ben), home = logins, ["--home", tmp_path]
+    space = [
+        REPOSITORY / "examples/phase/space.yaml",
+        "budget={trials: 2, epochs: 1}",
+        "confirm=null",
+    ]
+    with environment(ada):
+        hers = Mirrored(tmp_path / "ada", 0.1, name="phase")
+        hers.sync()
+        for answer in "ab":
+            hers.promote(constant_model(tmp_path, answer), "my-model")
+    with environment(ben):
+        assert "MLflow" not in invoke("sweep", *space, *home)
+        (line,) = invoke("rollback", "my-model", *home, code=2).splitlines()
+        assert "the model 'my-model' belongs to another account" in line
+        refused = invoke("promote", "phase", "--name", "my-model", "--force", *home, code=2)
+        assert refused.splitlines()[-1] == line
+        assert hers.answer("models:/my-model@champion") == "b"
+        assert "is the champion of his" in invoke("promote", "phase", "--name", "his", *home)
+        share(ada)
+        assert trocar.rollback("my-model", home=tmp_path) == 1
+
+
+def test_delete_removes_a_sweeps_files_from_the_server_or_fails(mlflow, logins, tmp_path):
+    ada, ben = logins
+    with environment(ada):
+        other = Mirrored(tmp_path, 0.3, name="o" * 60)
+        other.sync()
+        before = stored(mlflow)
+        sweep = Mirrored(tmp_path, 0.1, 0.2, name="patients" * 3)
+        sweep.sync()
+        version = sweep.promote(constant_model(tmp_path, "a"), "kept")
+        with sweep.registry() as registry:
+            registry.upload("unfinished", tmp_path / "a", sweep.name, sweep.run_id(1), {})
+        for names in ([sweep.name], [other.name, sweep.name]):
+            trocar.report(*names, home=tmp_path)
+        sweep.client.delete_run(sweep.run_id(1))
+    everything, delete = stored(mlflow), ["delete", sweep.name, "--yes", "--home", tmp_path]
+    assert sum(key.endswith(("1.png", "report.html")) for key in everything - before) == 5
+
+    assert f"pictures are still in {mlflow.uri}" in invoke(*delete, code=1)
+    with environment(ben):
+        assert "may not change what another made" in invoke(*delete, code=1)
+    assert stored(mlflow) == everything
+    with environment(ada):
+        assert "Deleted" in invoke(*delete)
+        assert sweep.answer("models:/kept@champion") == "a"
+    model = version.source.removeprefix("models:/")
+    assert {key for key in stored(mlflow) if model not in key} == before
+    assert not list(tmp_path.glob("reports/*"))
+
+    with environment(ada):
+        experiment_id = other.run(0).info.experiment_id
+    with environment(ben):
+        other.add(0.4)
+        refusal, behind = other.sync()
+        assert "may not change what another made" in refusal
+        assert "MLflow is behind" in behind
+        share(
+            ada, **{"registered_model": "experiment", "my-model": experiment_id, "EDIT": "MANAGE"}
+        )
+        assert other.sync() == []
+        other.delete()
+    assert not [key for key in stored(mlflow) if key.startswith(f"{experiment_id}/")]
 
 
 @contextmanager

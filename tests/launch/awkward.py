@@ -7,6 +7,7 @@ import tempfile
 from toy import Toy
 
 from trocar_trainables import DiskUse
+from trocar_trainables.stages import stage
 
 
 class Sized(Toy):
@@ -30,6 +31,19 @@ class Mapping(Toy):
 class Secretive(Toy):
     """Saves a file that only its owner can read, as safetensors does."""
 
+    def step(self):
+        stage(self.context.cache, "private", 0, self.save)
+        return super().step()
+
     def save(self, directory):
         super().save(directory)
         os.close(tempfile.mkstemp(dir=directory)[0])
+
+
+class Fetching(Toy):
+    """Fails where `x` is 0, with an error that quotes a signed address."""
+
+    def step(self):
+        if not self.params.x:
+            raise OSError("cannot fetch https://store.invalid/weights?sig=hunter2")
+        return super().step()

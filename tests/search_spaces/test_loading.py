@@ -3,8 +3,10 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, model_validator
 
+import trocar
+from tests.toy import Toy, ToyParams
 from trocar_spaces import load_space, shipped_spaces
 from trocar_spaces.syntax import dump_yaml, parse_yaml
 from trocar_spaces.tree import combinations, count, to_params
@@ -255,3 +257,64 @@ def test_a_very_deep_override_is_refused_in_a_line(overrides):
 def test_gpus_that_would_idle_or_skew_a_time_are_refused(space, overrides, message):
     with pytest.raises(InputError, match=message):
         load_space(space, overrides)
+
+
+class WindowParams(ToyParams):
+    low: float = 0.2
+    high: float = 0.4
+    dropout: float = Field(0, lt=1)
+
+    @model_validator(mode="after")
+    def _check(self):
+        if self.x < 0:
+            raise ValueError(f"x is {self.x}, and must not be negative")
+        if self.low >= self.high:
+            raise ValueError(f"low is {self.low}, and must be below high, which is {self.high}")
+        return self
+
+
+class Window(Toy):
+    Params = WindowParams
+
+
+@pytest.fixture
+def window(tmp_path):
+    def write(params):
+        file = tmp_path / "window.yaml"
+        file.write_text(f"pipeline: {__name__}:Window\nbudget: {{epochs: 1}}\nparams: {{{params}}}")
+        return file
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        "low: {uniform: [0, 1]}, high: {uniform: [0, 1]}",
+        "low: {uniform: [1, 2]}, high: {uniform: [1, 2]}",
+        "low: {uniform: [0, 1]}, high: {uniform: [0.9, 0.95]}",
+        "low: {loguniform: [1e-5, 1]}, high: {loguniform: [1e-5, 1e-4]}",
+        "low: {int: [1, 2]}, high: {int: [1, 2]}",
+        "low: {choice: [3, 2, 1]}, high: {choice: [1, 2, 3]}",
+        "low: {grid: [1, 3]}, high: {grid: [2, 4]}",
+        "variant: {choice: [{name: a}, {name: b, low: {int: [1, 3]}, high: {int: [1, 3]}}]}",
+    ],
+)
+def test_a_space_needs_only_some_valid_combinations(window, params, tmp_path):
+    trained = trocar.train(window(params), home=tmp_path / "home")["params"]
+    assert trained.get("low", 0) < trained.get("high", 1)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ("low: {uniform: [2, 3]}, high: {uniform: [0, 1]}", "must be below high"),
+        ("low: {uniform: [0, 1]}, high: 0.5", "must be below high"),
+        ("low: {int: [1, 4]}, high: {int: [1, 4]}, dropout: {uniform: [0, 1]}", "params.dropout"),
+        ("low: {int: [1, 4]}, high: {int: [1, 4]}, x: {uniform: [-1, 1]}", "not be negative"),
+        ("low: {int: [1, 4]}, high: {choice: [2, 3, tall]}", "params.high: .*'tall'"),
+    ],
+)
+def test_a_value_that_is_wrong_by_itself_is_still_refused(window, params, message):
+    with pytest.raises(InputError, match=message):
+        load_space(window(params))

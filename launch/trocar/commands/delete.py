@@ -10,14 +10,16 @@ from trocar.store.home import Home, HomePath, SweepFolder
 from trocar.store.journal import open_storage, repair
 from trocar.store.record import Record
 from trocar.store.removal_lock import removal_lock
-from trocar.tracking.housekeeping import remove_sweep, run_folders, sweep_size
+from trocar.tracking.housekeeping import run_folders, sweep_size
+from trocar.tracking.mirror.thread import is_copy
+from trocar.tracking.removal import remove_sweep
 from trocar_trainables import InputError
 
 
 def delete(
     name: str, *, home: HomePath = None, approve: Callable[[int], bool] = lambda size: True
 ) -> bool:
-    """Delete a sweep, its report and its runs in MLflow. Models registered from it stay.
+    """Delete a sweep, its reports, and its runs in MLflow with their files. Its models stay.
 
     Args:
         name: The sweep's name.
@@ -29,19 +31,22 @@ def delete(
 
     Raises:
         InputError: There is no such sweep, it is running, or MLflow cannot be reached.
-        RunError: MLflow's runs could not be deleted. The same call finishes the deletion later.
+        RunError: An MLflow may still hold some of it. The same call finishes the deletion later.
     """
     place = Home.at(home)
     folder = place.existing_sweep(name)
     with removal_lock(folder):
         if not approve(sweep_size(place, folder)):
             return False
-        if full_folder(place.root):
-            _remove_runs_on_full_disk(place, folder)
-        else:
-            _remove_runs(place, folder)
+        repair(folder, keep_copy=False)
+        record = Record.open(open_storage(folder), running=False)
+        if record and not is_copy(folder, record):
+            remove_runs = _remove_runs_on_full_disk if full_folder(place.root) else remove_sweep
+            remove_runs(place, folder, record)
+        reports = (place.root / "reports").glob("*")
+        shown_in = [path for path in reports if folder.root.name in path.name.split("+")]
         # The record goes last, so that a deletion that is cut short can be run again.
-        for path in (place.root / "reports" / folder.root.name, *folder.root.iterdir()):
+        for path in (*shown_in, *folder.root.iterdir()):
             if path not in (folder.journal, folder.lock):
                 _remove(path)
         folder.journal.unlink()
@@ -51,13 +56,7 @@ def delete(
     return True
 
 
-def _remove_runs(home: Home, folder: SweepFolder) -> None:
-    repair(folder)
-    if record := Record.open(open_storage(folder), running=False):
-        remove_sweep(home, record)
-
-
-def _remove_runs_on_full_disk(home: Home, folder: SweepFolder) -> None:
+def _remove_runs_on_full_disk(home: Home, folder: SweepFolder, record: Record) -> None:
     """Remove the checkpoints first, since MLflow needs room to note a deletion.
 
     MLflow's copies go with them: those are hard links, so removing one side would free nothing.
@@ -65,7 +64,7 @@ def _remove_runs_on_full_disk(home: Home, folder: SweepFolder) -> None:
     for path in (folder.trials, *run_folders(home, folder)):
         _remove(path)
     try:
-        _remove_runs(home, folder)
+        remove_sweep(home, folder, record)
     except (InputError, RunError, OSError) as error:
         raise DiskFullError(
             f"The disk was full, so the checkpoints of {folder.root.name} were removed first. Its "

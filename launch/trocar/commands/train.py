@@ -18,7 +18,7 @@ from trocar_spaces import Space, load_space
 from trocar_spaces.overrides import Overrides
 from trocar_spaces.paths import substitute
 from trocar_spaces.tree import to_params
-from trocar_spaces.validation import valid_draws
+from trocar_spaces.validation import valid_default
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import BUILT_IN
 from trocar_trainables.runtime.checkpoints import Checkpoints, Epoch
@@ -51,7 +51,7 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
     loaded, place = load_space(space, overrides), Home.at(home)
     summary = inspect_data(loaded, place)
     goal, epochs = loaded.goal, loaded.budget.epochs
-    params = to_params(loaded.tree, next(valid_draws(loaded), loaded.default_choices()))
+    params = to_params(loaded.tree, valid_default(loaded))
     parents = fetch_parents(loaded, place, {})[1]
     local = substitute(params, parents)
     recipe, checkpoints = _find_training(loaded, local, place, summary and summary.fingerprint)

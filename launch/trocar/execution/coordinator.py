@@ -6,7 +6,7 @@ A leg trains one trial from its last checkpoint up to a given epoch.
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trocar.errors import RunError, disk_full, full_folder, require_room
 from trocar.execution import logs

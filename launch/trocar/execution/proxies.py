@@ -16,7 +16,7 @@ def direct_loopback() -> AbstractContextManager[None]:
     """
     if not any(name.lower().endswith("_proxy") for name in os.environ):
         return environment({})
-    general = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")  # noqa: SIM112
+    general = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     exempt = {}
     for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy"):
         given = os.environ.get(name) or general

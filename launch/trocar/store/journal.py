@@ -38,8 +38,8 @@ def open_storage(folder: SweepFolder) -> JournalStorage:
         ) from None
 
 
-def repair(folder: SweepFolder) -> bool:
-    """Cut the journal off before its first broken line, keeping a copy. False if it is whole."""
+def repair(folder: SweepFolder, keep_copy: bool = True) -> bool:
+    """Cut the journal off before its first broken line. False if it is whole."""
     if not folder.journal.exists():
         return False
     whole = 0
@@ -54,7 +54,8 @@ def repair(folder: SweepFolder) -> bool:
             whole += len(line)
         else:
             return False
-    shutil.copyfile(folder.journal, folder.journal.with_suffix(".damaged"))
+    if keep_copy:
+        shutil.copyfile(folder.journal, folder.journal.with_suffix(".damaged"))
     os.truncate(folder.journal, whole)
     return True
 

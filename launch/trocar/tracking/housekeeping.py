@@ -1,27 +1,20 @@
-"""What MLflow holds for a home, for the commands that list and delete."""
+"""What MLflow holds for a home, for the commands that list and clean."""
 
-import logging
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
 
-from trocar.errors import RunError
 from trocar.store.home import Home, SweepFolder
 from trocar.store.record import Record
 from trocar.store.sizes import size_of
-from trocar.tracking.artifacts import Artifacts, local_path
+from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.mirror.checkpoint_copy import CheckpointCopy
 from trocar.tracking.mirror.runs import runs_of
 from trocar.tracking.mirror.sync_state import SyncState, run_key
 from trocar.tracking.models.versions import Versions
 from trocar.tracking.server import Server, all_pages, explain
 from trocar_trainables import InputError
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,10 @@ def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
         return {}
     held = {}
     try:
-        runs = _runs(server.client(), record, ViewType.ACTIVE_ONLY)
+        client = server.client()
+        # In any experiment, since the sweep's own may not bear its name.
+        ids = [experiment.experiment_id for experiment in all_pages(client.search_experiments)]
+        runs = runs_of(client, record, ids)
         uris = {run.data.tags["trocar.run"]: run.info.artifact_uri for run in runs}
         for trial in record.trials:
             if trial.scored and (uri := uris.get(run_key(trial))):
@@ -76,34 +72,6 @@ def sweep_size(home: Home, folder: SweepFolder) -> int:
     )
 
 
-def remove_sweep(home: Home, record: Record) -> None:
-    """Delete a sweep's runs and, in the home's own MLflow, their files. Registered models stay."""
-    server = Server(home)
-    if (mirror := SyncState.read(home.sweep(record.space.name)).server) not in ("", server.name):
-        _log.warning(
-            f"The runs of {record.space.name} stay in {mirror}, which is not the MLflow in use."
-        )
-    client = server.checked_client()
-    try:
-        runs = _runs(client, record, ViewType.ALL)
-        for version in Versions(server, client).protect():
-            if version.run_id in {run.info.run_id for run in runs}:
-                raise RunError(
-                    f"the sweep cannot be deleted until version {version.number} of {version.name} "
-                    "has been copied out of its experiment."
-                )
-        for run in runs:
-            if run.info.lifecycle_stage == "active":
-                client.delete_run(run.info.run_id)
-            files = local_path(run.info.artifact_uri)
-            if files and files.parent.parent.resolve() == server.artifacts.resolve():
-                shutil.rmtree(files.parent, ignore_errors=True)
-        for experiment in {run.info.experiment_id for run in runs}:
-            _remove_if_empty(client, experiment, record)
-    except MlflowException as error:
-        raise RunError(f"MLflow at {server.name}: {explain(error)}") from None
-
-
 def list_models(home: Home) -> list[ModelRow]:
     """The registered models that trocar has promoted, by name."""
     server = Server(home)
@@ -127,21 +95,3 @@ def list_models(home: Home) -> list[ModelRow]:
     except MlflowException as error:
         raise InputError(f"cannot use MLflow at {server.name}: {explain(error)}") from None
     return rows
-
-
-def _runs(client: MlflowClient, record: Record, view: int) -> list[Run]:
-    """A sweep's runs in any experiment, since its own may not bear the sweep's name."""
-    ids = [experiment.experiment_id for experiment in all_pages(client.search_experiments, view)]
-    return list(runs_of(client, record, ids, view)) if ids else []
-
-
-def _remove_if_empty(client: MlflowClient, experiment_id: str, record: Record) -> None:
-    """Rename and delete it. Under its old name, a new sweep would restore it with its runs."""
-    experiment = client.get_experiment(experiment_id)
-    if experiment.lifecycle_stage == "deleted":
-        return
-    ids = [experiment_id]
-    if not (client.search_runs(ids, max_results=1) or client.search_logged_models(ids)):
-        name = f"{experiment.name} (deleted {record.header.id[:8]})"
-        client.rename_experiment(experiment_id, name)
-        client.delete_experiment(experiment_id)

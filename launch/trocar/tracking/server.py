@@ -167,7 +167,7 @@ def is_unavailable(error: Exception) -> bool:
 def explain(error: Exception) -> str:
     """The cause of one of MLflow's errors in one line, with the remedy where that is known."""
     if is_denied(error):
-        return "this account may not change what another made. Ask the server's admin for access."
+        return "this account may not change what another made. Ask its owner to share it."
     text = redact(str(error))
     for sign, cause in (
         (

@@ -1,6 +1,7 @@
 """Who can use a home, and where it may lie."""
 
 import os
+import shutil
 import stat
 import subprocess
 import tempfile
@@ -12,9 +13,12 @@ import pytest
 import trocar
 from tests.harness import Lab
 from tests.launch.cli.test_cli import invoke
+from tests.launch.tracking.mirrored import Mirrored
 from tests.programs import REPOSITORY
 from trocar import InputError
+from trocar.promotion import promoter
 from trocar.store.home import Home
+from trocar.store.journal import sole_driver
 
 NOBODY, LAB_GROUP = 65534, 4242
 AWKWARD = [str(REPOSITORY / "tests"), str(REPOSITORY / "tests/launch")]
@@ -71,28 +75,117 @@ def test_an_existing_folder_keeps_its_mode(tmp_path, mode):
     assert stat.S_IMODE(tmp_path.stat().st_mode) == mode
 
 
-def test_a_second_member_can_work_in_a_groups_home(open_folder):
-    """The first member's umask shuts the group out, and the folder has no setgid bit."""
+def assert_open_to_the_lab(home):
+    found = as_nobody("find", home, "!", "-readable", "-o", "!", "-writable", groups=[LAB_GROUP])
+    assert (found.stdout, found.stderr) == ("", "")
+
+
+@pytest.fixture
+def groups_lab(open_folder, shared_ray):
+    """The first member's umask shuts the group out, and the home has no setgid bit."""
     lab = Lab(open_folder)
-    lab.define(trials=7, epochs=2, pipeline="awkward:Secretive", code=AWKWARD, data={})
     lab.home.mkdir()
     os.chown(lab.home, 0, LAB_GROUP)
     lab.home.chmod(0o770)
     os.umask(0o077)
+    return lab
+
+
+def test_a_second_member_can_work_in_a_groups_home(groups_lab):
+    lab = groups_lab
+    lab.define(trials=7, epochs=2, pipeline="awkward:Secretive", code=AWKWARD, data={})
+    lab.file.chmod(0o644)
     lab.sweep()
     trained = trocar.train(lab.file, home=lab.home)
+    trocar.report("toy", out=lab.folder / "report", home=lab.home)
+    assert {path.stat().st_mode & 0o077 for path in lab.folder.glob("report/*")} == {0}
     trocar.report("toy", home=lab.home)
     trocar.clean("toy", home=lab.home, approve=lambda sizes: False)
     assert os.umask(0o022) == 0o077
 
-    closed = ["find", lab.home, "!", "-readable", "-o", "!", "-writable"]
-    found = as_nobody(*closed, groups=[LAB_GROUP])
-    assert (found.stdout, found.stderr) == ("", "")
+    assert_open_to_the_lab(lab.home)
     assert as_nobody("ls", lab.home).returncode
     with as_member():
         assert trocar.train(lab.file, home=lab.home) == trained
+        trocar.report("toy", home=lab.home)
         assert trocar.clean("toy", home=lab.home)
         assert trocar.delete("toy", home=lab.home)
+
+
+def test_a_second_member_can_promote_and_evaluate(groups_lab, monkeypatch):
+    # The check starts another Python, which may be closed to the second member.
+    monkeypatch.setattr(promoter, "check_loading", lambda model: None)
+    home, space = groups_lab.home, REPOSITORY / "examples/phase/space.yaml"
+    private = home / "notes.txt"
+    private.touch()
+
+    for epochs in (1, 2):
+        overrides = {"name": epochs, "budget": {"trials": 1, "epochs": epochs}, "confirm": None}
+        trocar.sweep(space, overrides, home=home)
+
+    def work(name):
+        trocar.promote(name, "model", force=True, home=home)
+        trocar.evaluate("model", space, home=home)
+
+    work("1")
+    with as_member():
+        work("2")
+        assert trocar.rollback("model", home=home) == 1
+        trocar.evaluate("model", space, home=home)
+    assert stat.S_IMODE(private.stat().st_mode) == 0o600
+    private.unlink()
+    assert_open_to_the_lab(home)
+
+
+def test_a_user_who_may_only_read_sees_whether_a_sweep_runs(open_folder):
+    sweep = Mirrored(open_folder, 0.5)
+
+    def state():
+        with as_member():
+            return trocar.status("toy", home=open_folder)["state"]
+
+    trocar.status("toy", home=open_folder)
+    with sole_driver(sweep.folder):
+        assert state() == "running"
+    assert state() == "paused"
+
+
+def test_a_folder_that_a_user_may_not_enter_hides_no_sweep(open_folder):
+    Mirrored(open_folder, 0.5)
+    (open_folder / "sweeps/lost+found").mkdir(0o700)
+    with as_member():
+        assert Home.at(open_folder).sweep_names() == ["toy"]
+
+
+def test_stray_files_break_no_trial_and_are_kept(lab, shared_ray):
+    lab.define(trials=2, search={"sampler": "random", "first_rung": 1})
+    lab.sweep()
+    for trial in (lab.home / "sweeps/toy/trials").iterdir():
+        checkpoint = min(trial.glob("epoch-*"))
+        for name in ("epoch-0001.bak", "epoch-0001 (copy)", "epoch-1", ".draft-notes"):
+            shutil.copytree(checkpoint, trial / name)
+        for name in ("epoch-0001.tar", "epoch-notes.txt", "epoch-0009", ".DS_Store"):
+            (trial / name).touch()
+            (trial.parent / name).touch()
+    strays = {
+        path for path in lab.home.glob("sweeps/toy/trials/*/*") if not path.match("epoch-000[123]")
+    }
+    trials = lab.sweep("confirm={finalists: 2, seeds: 2}")["trials"]
+    assert [trial["state"] for trial in trials] == ["completed"] * 6
+    trocar.clean("toy", home=lab.home)
+    assert all(path.exists() for path in strays)
+
+
+def test_a_copy_of_a_sweeps_folder_leaves_the_sweeps_runs_alone(lab):
+    sweep = Mirrored(lab.home, 0.5)
+    sweep.sync()
+    shutil.copytree(sweep.folder.root, lab.home / "sweeps/toy.bak")
+    sweep.add(0.6)
+    sweep.sync()
+    trocar.sync("toy.bak", home=lab.home)
+    assert trocar.delete("toy.bak", home=lab.home)
+    sweep.assert_whole()
+    assert "pictures/1.png" in sweep.files(0)
 
 
 @pytest.mark.parametrize("uri", ["s3://bucket/x", "gs://bucket", "file:///x", "http://a:pw@host/x"])

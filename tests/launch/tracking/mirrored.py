@@ -83,6 +83,9 @@ class Mirrored:
             trocar.sync(self.name, home=self.home.root)
         return [line for line in told if not line.startswith("Bringing")]
 
+    def delete(self):
+        assert trocar.delete(self.name, home=self.home.root)
+
     @property
     def is_behind(self):
         return SyncState.read(self.folder).is_behind(self.folder)

@@ -11,7 +11,7 @@ from mlflow.store.db.utils import _get_alembic_config
 
 import trocar
 from tests.launch.tracking.mirrored import Mirrored, constant_model
-from trocar.tracking.housekeeping import mirrored_checkpoints, remove_sweep
+from trocar.tracking.housekeeping import mirrored_checkpoints
 from trocar.tracking.internals import known_schemas
 
 
@@ -60,7 +60,7 @@ def test_a_copied_or_moved_home_stands_alone(lab, tmp_path, first_release):
     moved.assert_whole()
     assert mirrored_checkpoints(moved.home, moved.record) == {0: 2, 1: 1}
     assert moved.client.get_experiment(mine).artifact_location == elsewhere
-    remove_sweep(moved.home, moved.record)
+    moved.delete()
     assert (moved.answer("models:/tool/1"), moved.answer()) == ("a", "b")
     assert not original.home.root.exists()
     assert not copy.home.root.exists()

@@ -8,7 +8,7 @@ from mlflow import MlflowClient
 
 import trocar
 from tests.launch.tracking.mirrored import Mirrored, constant_model
-from trocar.tracking.housekeeping import list_models, remove_sweep
+from trocar.tracking.housekeeping import list_models
 from trocar.tracking.models.registry import Registry
 
 
@@ -119,10 +119,10 @@ def test_a_champion_that_is_gone_says_so_and_can_be_replaced(sweep, models, tmp_
 def test_removing_a_sweep_keeps_its_models(sweep, models):
     old = sweep.promote_as_first_release(models["a"], "champion", name="old")
     other = Mirrored(sweep.home.root, 0.5, name="other")
-    remove_sweep(sweep.home, sweep.record)
+    sweep.delete()
     other.sync()
     other.promote(models["b"])
-    remove_sweep(other.home, other.record)
+    other.delete()
     sweep.collect_garbage()
 
     assert [path.name for path in sweep.server.artifacts.iterdir()] == ["models"]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from trocar.tracking.server import explain
+from trocar.tracking.server import explain, is_denied
 
 _TRIES = 2
 """A first failure may be temporary, as when a checkpoint is replaced during its upload."""
@@ -34,6 +34,8 @@ class Refusals:
 
     def add(self, item: str, kind: str, error: Exception) -> None:
         self._failures[item] += 1
+        # Another account's experiment refuses every kind, for one reason.
+        kind = "denied" if is_denied(error) else kind
         if self.is_refused(item) and kind not in self._kinds_reported:
             self._kinds_reported.add(kind)
             self._warn(

@@ -51,6 +51,8 @@ class SyncState:
     runs: dict[str, MirroredRun] = field(default_factory=dict)
     journal_size: int = 0
     """The size of the record's file when MLflow last had all of it, and no driver was running."""
+    former: dict[str, str] = field(default_factory=dict)
+    """The sweep's own run in each MLflow that it was sent to before this one, by URI."""
 
     @staticmethod
     def read(folder: SweepFolder) -> "SyncState":
@@ -65,6 +67,10 @@ class SyncState:
             # The home may have been moved since.
             saved["server"] = _own_uri(folder)
         return SyncState(**saved, runs=runs)
+
+    def parents(self) -> dict[str, str]:
+        """The sweep's own run in every MLflow that has one, by URI."""
+        return self.former | ({self.server: self.parent} if self.parent else {})
 
     def is_behind(self, folder: SweepFolder) -> bool:
         return self.journal_size != folder.journal.stat().st_size

@@ -111,7 +111,8 @@ class _Mirror:
 
     def _read_sync_state(self) -> SyncState:
         known = SyncState.read(self._folder)
-        return known if known.server == self._server.name else SyncState(self._server.name)
+        name = self._server.name
+        return known if known.server == name else SyncState(name, former=known.parents())
 
     def _write_sync_state(self) -> None:
         if time.monotonic() - self._written > 2:
@@ -143,6 +144,8 @@ def catch_up(
 ) -> None:
     """Mirror a record on which no driver is at work."""
     record.running = False
+    if is_copy(folder, record):
+        return
     mirror = _Mirror(server, record, folder, listener)
     mirror.start()
     mirror.close()
@@ -153,6 +156,14 @@ def sync(home: Home, name: str) -> None:
     folder, server = home.existing_sweep(name), Server(home)
     if goes_to(server, folder) and not is_running(folder):
         catch_up(server, Record.read(folder), folder)
+
+
+def is_copy(folder: SweepFolder, record: Record) -> bool:
+    """Whether a folder, such as `NAME.bak`, is a copy of a sweep beside it, whose runs it names."""
+    original = SweepFolder(folder.root.with_name(record.space.name))
+    if original == folder or not original.journal.exists():
+        return False
+    return Record.read(original).header.id == record.header.id
 
 
 def goes_to(server: Server, folder: SweepFolder) -> bool:

@@ -86,6 +86,7 @@ class Registry:
         self, name: str, model: Path, sweep: str, run_id: str | None, params: dict[str, str]
     ) -> str:
         """Store a model's folder for a coming version of `name`, and return its URI."""
+        self._require_right_to_change(name)
         tags = {"trocar.model": name, "trocar.sweep": sweep}
         return self._versions.upload(model, run_id, tags, params)
 
@@ -123,6 +124,7 @@ class Registry:
     def roll_back(self, name: str) -> Version:
         """Restore the champion that the present one replaced, and return it."""
         champion = self.champion(name)
+        self._require_right_to_change(name)
         if not (number := champion.tags.get(_REPLACED)):
             raise InputError(f"version {champion.number} of {name} replaced no champion.")
         previous = self._versions.get(name, int(number))
@@ -181,6 +183,21 @@ class Registry:
                 # On a shared server only the model's owner may. The next challenger takes it over.
                 if not is_denied(error):
                     raise
+
+    def _require_right_to_change(self, name: str) -> None:
+        """Raise `InputError` for another account's model. The request for that changes nothing."""
+        if not (self.server.is_served and self.exists(name)):
+            return
+        try:
+            description = self._client.get_registered_model(name).description
+            self._client.update_registered_model(name, description or "")
+        except MlflowException as error:
+            if not is_denied(error):
+                raise
+            raise InputError(
+                f"the model {name!r} belongs to another account. Ask its owner to grant you EDIT "
+                "on it, or promote under another --name."
+            ) from None
 
     def _require_files(self, version: Version) -> None:
         if self._versions.is_gone(version):
