@@ -154,6 +154,7 @@ def test_delete_removes_a_sweeps_files_from_the_server_or_fails(mlflow, logins, 
         refusal, behind = other.sync()
         assert "may not change what another made" in refusal
         assert "MLflow is behind" in behind
+        assert other.promote(tmp_path / "a", "from-her-sweep").number == 1
         share(
             ada, **{"registered_model": "experiment", "my-model": experiment_id, "EDIT": "MANAGE"}
         )

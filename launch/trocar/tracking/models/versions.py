@@ -77,7 +77,13 @@ class Versions:
         experiment = experiment_id(self._server, self._client, MODELS_EXPERIMENT)
         # A server refuses to register a model that names a deleted run.
         run_id = run_id if live_run(self._client, run_id) else None
-        logged = self._client.create_logged_model(experiment, "model", run_id, tags, params)
+        try:
+            logged = self._client.create_logged_model(experiment, "model", run_id, tags, params)
+        except MlflowException as error:
+            # Nor may a model name a run that this account can only read.
+            if not is_denied(error):
+                raise
+            logged = self._client.create_logged_model(experiment, "model", None, tags, params)
         Artifacts(self._server, logged.artifact_location).put(files_in(model), link)
         self._client.finalize_logged_model(logged.model_id, "READY")
         return f"models:/{logged.model_id}"
