@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import resource
 import tempfile
 
 from toy import Toy
@@ -47,3 +48,14 @@ class Fetching(Toy):
         if not self.params.x:
             raise OSError("cannot fetch https://store.invalid/weights?sig=hunter2")
         return super().step()
+
+
+class Allocating(Toy):
+    """Its cost is the page faults of allocating again what it has just freed."""
+
+    def step(self):
+        for _ in range(2):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            bytearray(50 << 20)
+        faults = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+        return super().step() | {"val/cost": faults}

@@ -5,6 +5,7 @@ MLflow itself only marks a run as deleted, and goes on serving its files.
 
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 
 from mlflow import MlflowClient
 from mlflow.entities import Run, ViewType
@@ -14,6 +15,7 @@ from trocar.store.home import Home, SweepFolder
 from trocar.store.record import Record
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.experiments import MODELS_EXPERIMENT
+from trocar.tracking.housekeeping import run_folders
 from trocar.tracking.mirror.runs import runs_of
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.models.versions import Versions
@@ -33,7 +35,9 @@ def remove_sweep(home: Home, folder: SweepFolder, record: Record) -> None:
     if not servers[0].is_own and home.database.exists():
         with environment({"MLFLOW_TRACKING_URI": sqlite_uri(home.database)}):
             servers.append(Server(home))
-    left = SyncState.read(folder).parents()
+    state = SyncState.read(folder)
+    left = state.parents()
+    left.pop(sqlite_uri(home.database), None)
     for server in servers:
         client = server.checked_client()
         try:
@@ -45,8 +49,11 @@ def remove_sweep(home: Home, folder: SweepFolder, record: Record) -> None:
             ) from None
         # The run's id shows where one MLflow has gone by two addresses.
         left = {uri: run for uri, run in left.items() if uri != server.name and run not in removed}
+    # If the home's database was lost, only the sync state knows of these.
+    for path in run_folders(home, folder):
+        shutil.rmtree(path)
     if left:
-        SyncState(former=left).write(folder)
+        replace(state if state.server in left else SyncState(), former=left).write(folder)
         raise RunError(
             f"{name} is not deleted, as its runs and pictures are still in {', '.join(left)}. Run "
             "the same command with MLFLOW_TRACKING_URI set to that. If that MLflow is gone, first "

@@ -206,3 +206,8 @@ def test_list_and_delete(copy):
 
     assert len(copy.sweep("budget.trials=1")["trials"]) == 1
     copy.assert_mirrored()
+
+
+def test_a_worker_keeps_freed_memory(lab):
+    lab.define(1, 1, pipeline="awkward:Allocating", code=AWKWARD, objective="val/cost")
+    assert lab.sweep()["best"]["value"] < 20

@@ -9,7 +9,9 @@ from mlflow import MlflowClient
 import trocar
 from tests.launch.tracking.mirrored import Mirrored, constant_model
 from trocar.tracking.housekeeping import list_models
+from trocar.tracking.mirror.thread import catch_up
 from trocar.tracking.models.registry import Registry
+from trocar_trainables.support.environment import environment
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +137,33 @@ def test_removing_a_sweep_keeps_its_models(sweep, models):
         (models["a"] / "MLmodel").stat().st_size
     )
     assert (second.name, second.champion, second.scores) == ("tool", 1, {"val/score": 0.5})
+
+
+def test_delete_finds_the_files_in_every_mlflow_that_a_sweep_was_sent_to(lab):
+    others = [f"sqlite:///{shutil.copy(lab.home / 'mlflow.db', lab.folder / n)}" for n in "ab"]
+    sweep = Mirrored(lab.home, 0.5)
+    sweep.sync()
+    for uri in others:
+        with environment({"MLFLOW_TRACKING_URI": uri}):
+            catch_up(sweep.server, sweep.record, sweep.folder)
+    with environment({"MLFLOW_TRACKING_URI": others[1]}):
+        with pytest.raises(trocar.RunError, match=f"pictures are still in {others[0]}. Run"):
+            sweep.delete()
+        assert sweep.folder.journal.exists()
+    with environment({"MLFLOW_TRACKING_URI": others[0]}):
+        sweep.delete()
+    assert not list(sweep.home.root.rglob("*.png"))
+
+
+def test_delete_removes_the_files_of_a_lost_database(sweep):
+    sweep.server.database.unlink()
+    sweep.delete()
+    assert not list(sweep.home.root.rglob("*.png"))
+
+
+def test_delete_spares_a_model_that_was_registered_from_a_runs_files(sweep):
+    sweep.client.create_registered_model("by hand")
+    sweep.client.create_model_version("by hand", f"{sweep.run(0).info.artifact_uri}/checkpoint")
+    with pytest.raises(trocar.RunError, match="version 1 of by hand keeps its files among"):
+        sweep.delete()
+    assert "state/weights" in sweep.files(0)
