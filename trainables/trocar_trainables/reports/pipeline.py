@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import astuple
 from pathlib import Path
 
-from trocar_trainables.common.allocator import keep_freed_memory
 from trocar_trainables.common.snapshots import snapshot
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split
 from trocar_trainables.reports.captioner.training import CaptionTraining, feature_width
@@ -72,8 +71,6 @@ class Reports:
     max_gpus = 1
 
     def __init__(self, params: ReportsParams, context: Context) -> None:
-        if context.device == "cpu":
-            keep_freed_memory()
         dataset = read_dataset(context.data, context.cache, context.heartbeat).in_fold(context.fold)
         self._chain = Chain(params, context, dataset)
         self._domain = last_stage(params.adaptation, context, dataset)

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trocar_trainables.common.allocator import keep_freed_memory
 from trocar_trainables.common.precision import Precision
 from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.common.snapshots import snapshot
@@ -85,8 +84,6 @@ class Segmentation:
             )
         if self._device.type == "cuda":
             torch.backends.cudnn.benchmark = True
-        else:
-            keep_freed_memory()
         self._size = params.input_size((self._dataset.unfolded or self._dataset).commonest_size())
         self._precision = Precision(self._device, params.cpu_precision)
         # A CPU validates in fp32 even if it trains in bf16, so that an export gives the same score.
