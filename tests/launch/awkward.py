@@ -2,11 +2,13 @@
 
 import mmap
 import os
+import resource
 import tempfile
 
 from toy import Toy
 
 from trocar_trainables import DiskUse
+from trocar_trainables.stages import stage
 
 
 class Sized(Toy):
@@ -30,6 +32,30 @@ class Mapping(Toy):
 class Secretive(Toy):
     """Saves a file that only its owner can read, as safetensors does."""
 
+    def step(self):
+        stage(self.context.cache, "private", 0, self.save)
+        return super().step()
+
     def save(self, directory):
         super().save(directory)
         os.close(tempfile.mkstemp(dir=directory)[0])
+
+
+class Fetching(Toy):
+    """Fails where `x` is 0, with an error that quotes a signed address."""
+
+    def step(self):
+        if not self.params.x:
+            raise OSError("cannot fetch https://store.invalid/weights?sig=hunter2")
+        return super().step()
+
+
+class Allocating(Toy):
+    """Its cost is the page faults of allocating again what it has just freed."""
+
+    def step(self):
+        for _ in range(2):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            bytearray(50 << 20)
+        faults = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+        return super().step() | {"val/cost": faults}

@@ -1,5 +1,6 @@
 """The journal file that stores a record, and the lock that gives it a single writer."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -37,8 +38,8 @@ def open_storage(folder: SweepFolder) -> JournalStorage:
         ) from None
 
 
-def repair(folder: SweepFolder) -> bool:
-    """Cut the journal off before its first broken line, keeping a copy. False if it is whole."""
+def repair(folder: SweepFolder, keep_copy: bool = True) -> bool:
+    """Cut the journal off before its first broken line. False if it is whole."""
     if not folder.journal.exists():
         return False
     whole = 0
@@ -53,7 +54,8 @@ def repair(folder: SweepFolder) -> bool:
             whole += len(line)
         else:
             return False
-    shutil.copyfile(folder.journal, folder.journal.with_suffix(".damaged"))
+    if keep_copy:
+        shutil.copyfile(folder.journal, folder.journal.with_suffix(".damaged"))
     os.truncate(folder.journal, whole)
     return True
 
@@ -81,12 +83,10 @@ def sole_driver(folder: SweepFolder) -> Iterator[None]:
 
 
 def is_running(folder: SweepFolder) -> bool:
-    """Whether some process holds the sweep's lock."""
+    """Whether some process holds the sweep's lock. Asking takes only the right to read."""
     try:
-        with FileLock(folder.lock, timeout=0):
-            return False
-    except Timeout:
-        return True
-    except OSError:
-        # Somebody else's home, or an archived one, can still be read.
-        return False
+        with folder.lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -12,6 +12,7 @@ from mlflow.exceptions import MlflowException
 
 from trocar.errors import RunError
 from trocar.store.home import Home
+from trocar.text.safety import redact
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.entries import LONGEST_TEXT
 from trocar.tracking.internals import transfer_timeout
@@ -85,6 +86,7 @@ class Registry:
         self, name: str, model: Path, sweep: str, run_id: str | None, params: dict[str, str]
     ) -> str:
         """Store a model's folder for a coming version of `name`, and return its URI."""
+        self._require_right_to_change(name)
         tags = {"trocar.model": name, "trocar.sweep": sweep}
         return self._versions.upload(model, run_id, tags, params)
 
@@ -122,6 +124,7 @@ class Registry:
     def roll_back(self, name: str) -> Version:
         """Restore the champion that the present one replaced, and return it."""
         champion = self.champion(name)
+        self._require_right_to_change(name)
         if not (number := champion.tags.get(_REPLACED)):
             raise InputError(f"version {champion.number} of {name} replaced no champion.")
         previous = self._versions.get(name, int(number))
@@ -140,7 +143,7 @@ class Registry:
             with self.server.as_default(), transfer_timeout():
                 path = download_artifacts(uri, dst_path=str(into))
         except (MlflowException, OSError) as error:
-            raise InputError(f"cannot fetch the model {model}: {explain(error)}") from None
+            raise InputError(f"cannot fetch the model {redact(model)}: {explain(error)}") from None
         return Path(path)
 
     def numbered_uri(self, model: str) -> str:
@@ -180,6 +183,21 @@ class Registry:
                 # On a shared server only the model's owner may. The next challenger takes it over.
                 if not is_denied(error):
                     raise
+
+    def _require_right_to_change(self, name: str) -> None:
+        """Raise `InputError` for another account's model. The request for that changes nothing."""
+        if not (self.server.is_served and self.exists(name)):
+            return
+        try:
+            description = self._client.get_registered_model(name).description
+            self._client.update_registered_model(name, description or "")
+        except MlflowException as error:
+            if not is_denied(error):
+                raise
+            raise InputError(
+                f"the model {name!r} belongs to another account. Ask its owner to grant you EDIT "
+                "on it, or promote under another --name."
+            ) from None
 
     def _require_files(self, version: Version) -> None:
         if self._versions.is_gone(version):
