@@ -1,4 +1,4 @@
-# Build from the repository's root: docker build -f infra/image/Dockerfile -t trocar:0.2.0.dev0 .
+# Build from the repository's root: docker build -f infra/image/Dockerfile -t trocar:0.3.0.dev0 .
 # PyTorch's wheels bring their own CUDA libraries, so the host needs only NVIDIA's driver.
 FROM python:3.11-slim-bookworm
 

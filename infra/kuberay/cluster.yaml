@@ -22,7 +22,7 @@ spec:
             persistentVolumeClaim: {claimName: trocar-shared}
         containers:
           - name: head
-            image: &image registry.example.org/trocar:0.2.0.dev0 # Change.
+            image: &image registry.example.org/trocar:0.3.0.dev0 # Change.
             env: &env
               - {name: TROCAR_HOME, value: /shared/home}
               - {name: HF_HOME, value: /shared/huggingface}
