@@ -130,10 +130,10 @@ def measure(device: str, size: str, epochs: int = 2, precision: str = "fp32") ->
     with tempfile.TemporaryDirectory() as scratch:
         cases = segmenters(Path(scratch), device, SIZES[size])
         cases["captioner"] = captioner(Path(scratch), device, SIZES[size])
-        plain = [time_epochs(case.plain, case, epochs, precision) for case in cases.values()]
-        # As in trocar's workers. It cannot be undone, so the plain recipes have gone first.
+        # As in trocar's workers. glibc's variables give this to any script, so both get it.
         if device == "cpu":
             keep_freed_memory()
+        plain = [time_epochs(case.plain, case, epochs, precision) for case in cases.values()]
         fast = [time_epochs(case.pipeline, case, epochs, precision) for case in cases.values()]
     heads = dict(zip(cases, map(compare, plain, fast), strict=True))
     captions = heads.pop("captioner")
