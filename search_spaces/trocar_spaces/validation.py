@@ -108,6 +108,7 @@ def _range_problems(space: Space) -> list[str]:
     if count(space.tree, grid_only=True) > MOST_GRID_CELLS:
         return [f"params: the grid has over {MOST_GRID_CELLS:,} cells. Use `choice` instead."]
     rng, valid = random.Random(0), None
+    ranges = [[node.name] for node, _ in dimensions(space.tree) if isinstance(node, Range)]
     problems: list[str] = []
     for known in extremes(space):
         found = [p for p in param_problems(space, space.complete(known)) if p not in problems]
@@ -115,6 +116,9 @@ def _range_problems(space: Space) -> list[str]:
         others = (sample(space.tree, rng, known) for _ in range(30))
         if found and all(param_problems(space, choices) for choices in others):
             valid = list(_valid_draws(space)) if valid is None else valid
+            # A rule of the whole model names no key. It may cut off a range, as `low < 0.5` does.
+            if valid and list(known)[-1:] in ranges:
+                found = [p for p in found if not p.startswith("params: ")]
             problems += [p for p in found if not _has_other_causes(space, p, known, valid)]
     return problems
 

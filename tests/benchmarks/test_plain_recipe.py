@@ -51,7 +51,7 @@ def test_it_has_trocars_precision_layout_and_cudnn_tuning(make, name, dtype, tmp
     assert seen == {(True, dtype, True, True), (False, torch.float32, True, True)}
 
 
-def test_only_trocars_side_keeps_freed_memory(monkeypatch):
+def test_both_sides_keep_freed_memory(monkeypatch):
     events = []
 
     def time_epochs(recipe, *_):
@@ -61,4 +61,4 @@ def test_only_trocars_side_keeps_freed_memory(monkeypatch):
     monkeypatch.setattr(train_speed, "time_epochs", time_epochs)
     monkeypatch.setattr(train_speed, "keep_freed_memory", lambda: events.append("kept"))
     train_speed.measure("cpu", "tiny")
-    assert events == [*["plain"] * 4, "kept", *["trocar"] * 4]
+    assert events == ["kept", *["plain"] * 4, *["trocar"] * 4]

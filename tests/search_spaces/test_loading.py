@@ -291,6 +291,7 @@ def window(tmp_path):
     "params",
     [
         "low: {uniform: [0, 1]}, high: {uniform: [0, 1]}",
+        "low: {uniform: [0, 1]}, high: 0.5",
         "low: {uniform: [1, 2]}, high: {uniform: [1, 2]}",
         "low: {uniform: [0, 1]}, high: {uniform: [0.9, 0.95]}",
         "low: {loguniform: [1e-5, 1]}, high: {loguniform: [1e-5, 1e-4]}",
@@ -309,9 +310,9 @@ def test_a_space_needs_only_some_valid_combinations(window, params, tmp_path):
     ("params", "message"),
     [
         ("low: {uniform: [2, 3]}, high: {uniform: [0, 1]}", "must be below high"),
-        ("low: {uniform: [0, 1]}, high: 0.5", "must be below high"),
+        ("low: {choice: [0.1, 1]}, high: 0.5", "must be below high"),
         ("low: {int: [1, 4]}, high: {int: [1, 4]}, dropout: {uniform: [0, 1]}", "params.dropout"),
-        ("low: {int: [1, 4]}, high: {int: [1, 4]}, x: {uniform: [-1, 1]}", "not be negative"),
+        ("low: {int: [1, 4]}, high: {int: [1, 4]}, x: {choice: [-1, 1]}", "not be negative"),
         ("low: {int: [1, 4]}, high: {choice: [2, 3, tall]}", "params.high: .*'tall'"),
     ],
 )

@@ -12,8 +12,7 @@ from trocar.execution.signals import Signals
 from trocar.execution.splitting import plan_splitting
 from trocar.store.defaults import FormerDefaults, reports_in_format_2
 from trocar.store.home import Home, HomePath
-from trocar.store.verdict import breach_text
-from trocar.text.values import duration, number
+from trocar.text.values import breach_text, duration, number
 from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces import Space, load_space
 from trocar_spaces.overrides import Overrides
@@ -56,6 +55,7 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
     parents = fetch_parents(loaded, place, {})[1]
     local = substitute(params, parents)
     recipe, checkpoints = _find_training(loaded, local, place, summary and summary.fingerprint)
+    recipe, checkpoints = _as_stored(recipe, checkpoints)
     if parents:
         recipe = replace(recipe, fold=plan_splitting(loaded, place, parents.values()).search)
     checkpoints.directory.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
             raise InputError(failure.cause)
         raise RunError(failure.traceback or f"Training diverged: {failure.cause}.")
     metrics = [epoch.metrics for epoch in history.values()]
-    best = goal.best_epoch(metrics)
+    best = recipe.goal.best_epoch(metrics)
     value = metrics[best - 1][goal.objective]
     breach = breach_text(goal.broken(metrics[best - 1]))
     score = f"{goal.objective} {number(value)} at epoch {best}{breach}"
@@ -93,6 +93,20 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
         "value": value,
         "checkpoint": checkpoints.path(best),
     }
+
+
+def _as_stored(recipe: Recipe, checkpoints: Checkpoints) -> tuple[Recipe, Checkpoints]:
+    """An earlier release kept another epoch of a training that never met its constraints."""
+    stored = [checkpoints.at(int(folder.name[6:])) for folder in checkpoints.folders()]
+    if stored and (latest := stored[-1]):
+        history, former = (
+            [e.metrics for e in latest.history],
+            replace(recipe.goal, keeps_closest=True),
+        )
+        kept = {len(each.history) for each in stored if each}
+        if recipe.goal.best_epoch(history) not in kept and former.best_epoch(history) in kept:
+            return replace(recipe, goal=former), replace(checkpoints, goal=former)
+    return recipe, checkpoints
 
 
 def _find_training(

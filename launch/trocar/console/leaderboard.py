@@ -5,7 +5,8 @@ from rich.table import Table
 from trocar.console.terminal import table
 from trocar.store.ranking import ranked
 from trocar.store.record import Record
-from trocar.store.verdict import breach_text, choices_line, repeat_text
+from trocar.store.verdict import choices_line, repeat_text
+from trocar.text.values import breach_text
 
 
 def leaderboard(record: Record, most: int | None = None) -> Table:

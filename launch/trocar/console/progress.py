@@ -16,9 +16,8 @@ from trocar.execution import logs
 from trocar.search.halving import rungs
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.store.verdict import breach_text
 from trocar.text.safety import plain
-from trocar.text.values import duration, number
+from trocar.text.values import breach_text, duration, number
 from trocar_trainables.support.wording import counted
 
 

@@ -1,13 +1,13 @@
 """Choosing the videos that trials train and validate on, where the data's splits do not say."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from trocar.store.header import Splitting
 from trocar.store.home import Home
-from trocar.tracking.models.videos import Seen
+from trocar.tracking.models.videos import Evidence, Seen, describe
 from trocar_spaces import Space
 from trocar_trainables import Context, InputError
 from trocar_trainables.pipeline import Fold, Video
@@ -28,14 +28,16 @@ def plan_splitting(
     context = space.recipe({}, space.search.seed, home.cache).context("cpu")
     lister = space.capabilities.list_videos
     videos = lister(context.data, home.cache) if parents and lister else []
-    known = set(before.training_only) if before else _trained_on(videos, parents, home)
+    known = _trained_on(videos, parents, home)
+    if before:
+        known = {name: known.get(name, "pictures") for name in before.training_only}
     seen = [video.name for video in videos if video.split != "test" and video.name in known]
     folds = _deal_folds(space, replace(context, left_out=frozenset(seen)))
-    return Splitting(_search_split(videos, set(seen)), folds, seen)
+    return Splitting(_search_split(videos, known), folds, seen)
 
 
-def _trained_on(videos: list[Video], parents: Iterable[str], home: Home) -> set[str]:
-    found: set[str] = set()
+def _trained_on(videos: list[Video], parents: Iterable[str], home: Home) -> dict[str, Evidence]:
+    found: dict[str, Evidence] = {}
     for export in map(Path, parents):
         from trocar.tracking.models.packaging import hash_export  # Most spaces need no MLflow.
 
@@ -43,18 +45,18 @@ def _trained_on(videos: list[Video], parents: Iterable[str], home: Home) -> set[
     return found
 
 
-def _search_split(videos: list[Video], seen: set[str]) -> Fold | None:
+def _search_split(videos: list[Video], seen: Mapping[str, Evidence]) -> Fold | None:
     train, val = ([v.name for v in videos if v.split == split] for split in ("train", "val"))
-    if not (moved := [name for name in val if name in seen]):
+    if not (moved := {name: seen[name] for name in val if name in seen}):
         return None
-    if moved == val:
+    if list(moved) == val:
         raise InputError(
-            "the model that this sweep starts from was trained on all its validation videos "
-            f"({', '.join(moved)}), so their scores would mean nothing. Give the data other ones."
+            "the model that this sweep starts from was trained on all its validation videos, so "
+            f"their scores would mean nothing: {describe(moved)}. Give the data other ones."
         )
     _log.info(
         "These validation videos are used for training only, since the model that this sweep "
-        f"starts from was trained on them: {', '.join(moved)}."
+        f"starts from was trained on them: {describe(moved)}."
     )
     return Fold(train=[*train, *moved], val=[name for name in val if name not in seen])
 

@@ -12,8 +12,8 @@ from trocar.store.home import Home
 from trocar.store.ranking import Finalist, finalists, is_feasible, ranked, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.store.verdict import breach_text, verdict
-from trocar.text.values import flatten
+from trocar.store.verdict import verdict
+from trocar.text.values import breach_text, flatten
 from trocar.tracking.entries import trial_params
 from trocar.tracking.models.registry import Registry
 from trocar_spaces.paths import substitute

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from trocar.promotion.gate import differences_without_video, interval, jackknife_margin
-from trocar.promotion.videos import describe, scored_names, scored_videos
-from trocar.tracking.models.videos import Evidence, Seen
+from trocar.promotion.videos import scored_names, scored_videos
+from trocar.tracking.models.videos import Evidence, Seen, describe
 from trocar_trainables import Context, Evaluation, InputError
 from trocar_trainables.pipeline import Capabilities, Split, Video
 

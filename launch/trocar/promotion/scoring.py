@@ -46,6 +46,13 @@ class Scorer:
             lister(read_data(space.pipeline_class(), space.data), self.home.cache) if lister else []
         )
 
+    def has_same_data(self) -> bool:
+        """Whether the data is still what the sweep ran on, as far as the pipeline can tell."""
+        space = self.record.space
+        data, inspect = read_data(space.pipeline_class(), space.data), space.capabilities.inspect
+        found = inspect(data, self.home.cache).fingerprint if inspect else None
+        return found == self.record.header.fingerprint
+
     def metric(self, validation: Evaluation) -> str:
         """The metric that decides at the gate.
 

@@ -1,7 +1,7 @@
 """The videos that a registered model was trained or validated on, which must not judge it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from trocar.promotion.candidate import Candidate
@@ -9,19 +9,13 @@ from trocar.promotion.scoring import Scorer
 from trocar.store.home import Home
 from trocar.store.record import Record
 from trocar.tracking.models.packaging import ModelFolder
-from trocar.tracking.models.videos import Evidence, Seen, Use, remember, remembered
+from trocar.tracking.models.videos import Seen, Use, describe, remember, remembered
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import BUILT_IN, Video
 from trocar_trainables.support.hashing import digest
 
 _log = logging.getLogger(__name__)
-
-_BECAUSE: dict[Evidence, str] = {
-    "pictures": "",
-    "name": " (by its name alone; rename it if it is another video)",
-    "operation": " (another part of its operation)",
-}
 
 
 def scored_videos(evaluation: Evaluation) -> list[Video]:
@@ -37,10 +31,6 @@ def scored_names(evaluation: Evaluation) -> set[str]:
     return {video.name for video in scored_videos(evaluation)}
 
 
-def describe(found: Mapping[str, Evidence]) -> str:
-    return ", ".join(name + _BECAUSE[found[name]] for name in sorted(found))
-
-
 def seen_by(model: ModelFolder, home: Home) -> dict[Use, Seen]:
     trained = Seen.in_training(model.export, model.content, home)
     names = remembered(home, model.content, "validated")
@@ -49,12 +39,12 @@ def seen_by(model: ModelFolder, home: Home) -> dict[Use, Seen]:
         # It holds no signatures, which its sweep's data gives if that is still there.
         with suppress(InputError):
             record = Record.read(home.existing_sweep(model.metadata.get("trocar.sweep", "")))
-            videos = Scorer(record, home).videos()
+            videos = (scorer := Scorer(record, home)).videos()
             # If the frames were converted in place, only the splits tell which they were.
-            trained |= Seen.of(_found(trained, videos) or [v for v in videos if v.split == "train"])
-            validated |= Seen.of(
-                _found(validated, videos) or [v for v in videos if v.split == "val"]
-            )
+            listed = [] if scorer.has_same_data() else videos
+            train, val = ([v for v in listed if v.split == each] for each in ("train", "val"))
+            trained |= Seen.of(_found(trained, videos) or train)
+            validated |= Seen.of(_found(validated, videos) or val)
     return {"trained": trained, "validated": validated}
 
 

@@ -17,11 +17,11 @@ from trocar.store.ranking import finalists, pareto_front, ranked, winner
 from trocar.store.record import Record
 from trocar.store.ties import find_ties
 from trocar.store.trial import Trial
-from trocar.store.verdict import breach_text, space_change_lines, tally, verdict
+from trocar.store.verdict import space_change_lines, tally, verdict
 from trocar.text.choices import value_text
 from trocar.text.data import describe_data
 from trocar.text.markup import latex_table, markdown_table
-from trocar.text.values import brief, duration, number
+from trocar.text.values import breach_text, brief, duration, number
 from trocar_spaces.syntax import dump_yaml
 from trocar_spaces.tree import dimensions
 from trocar_trainables import InputError, Table

@@ -1,7 +1,7 @@
 """A sweep's result in sentences, for both the terminal and the report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from trocar.store.ranking import finalists, pareto_front, winner
 from trocar.store.record import Record
@@ -26,11 +26,6 @@ def repeat_text(record: Record, trial: Trial) -> str:
     if trial.fold and trial.fold["val"] in folds:
         return f"fold {folds.index(trial.fold['val']) + 1} of {trial.confirms:03d}"
     return f"{'fold' if trial.fold else 'repeat'} of {trial.confirms:03d}"
-
-
-def breach_text(broken: Sequence[str]) -> str:
-    """What follows a score that cannot win, as in `, breaks the limit on latency_ms`."""
-    return f", breaks the limit on {' and '.join(broken)}" if broken else ""
 
 
 def tally(record: Record) -> str:

@@ -1,7 +1,7 @@
 """Scores, times and parameters as text, for the terminal, MLflow and reports."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 
@@ -34,3 +34,8 @@ def as_text(value: Any) -> str:
 def brief(value: Any) -> str:
     """As `as_text`, with a float rounded to three digits."""
     return f"{value:.3g}" if isinstance(value, float) else as_text(value)
+
+
+def breach_text(broken: Sequence[str]) -> str:
+    """What follows a score that cannot win, as in `, breaks the limit on latency_ms`."""
+    return f", breaks the limit on {' and '.join(broken)}" if broken else ""

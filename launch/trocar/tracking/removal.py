@@ -91,18 +91,21 @@ class _Removal:
         """A promotion that failed leaves one. Raises if a registered model would lose its files."""
         versions = Versions(self._server, self._client)
         at_risk = [version for version in versions.protect() if version.run_id in run_ids]
-        registered = list(versions.search(""))
-        at_risk += [v for v in registered if run_ids.intersection(v.source.split("/"))]
+        # A copy's source is another version, so only the location tells whose files it has.
+        held = [(v, versions.location(v).split("/")) for v in versions.search("")]
+        at_risk += [version for version, parts in held if run_ids.intersection(parts)]
         if at_risk:
             raise RunError(
                 f"version {at_risk[0].number} of {at_risk[0].name} keeps its files among the "
-                "sweep's. Register a copy of it, and delete that version."
+                "sweep's. Log and register it anew, and delete that version."
             )
         places = {run.info.experiment_id for run in self._runs}
         places |= {key for key, name in self._experiments.items() if MODELS_EXPERIMENT in name}
-        needed = {part for version in registered for part in version.source.split("/")}
+        needed = {part for version, parts in held for part in (*parts, *version.source.split("/"))}
         for model in list(all_pages(self._client.search_logged_models, list(places))):
-            if model.source_run_id in run_ids and model.model_id not in needed:
+            # The tag also covers a model that was registered in another registry.
+            is_registered = model.model_id in needed or "mlflow.modelVersions" in model.tags
+            if model.source_run_id in run_ids and not is_registered:
                 self._remove_files(model.model_id, model.artifact_location)
                 self._client.delete_logged_model(model.model_id)
 

@@ -1,8 +1,11 @@
+import pytest
+
 from tests.trainables.segmentation.scenes import write_scenes
 from trocar.execution.splitting import plan_splitting
 from trocar.store.header import Splitting
 from trocar.store.home import Home
 from trocar_spaces import load_space
+from trocar_trainables import InputError
 from trocar_trainables.exports import ModelInfo
 
 
@@ -21,3 +24,8 @@ def test_what_a_parent_trained_on_is_never_validated_on(tmp_path):
     assert plan_splitting(space, home, []).search is None
     # A sweep that began without that evidence resumes on the videos that it began with.
     assert plan_splitting(space, home, [str(tmp_path)], Splitting()).search is None
+
+    names = {"trained_videos": list("cde")}
+    ModelInfo(classes=[], requirements=[], example=[], probe=[], **names).write(tmp_path)
+    with pytest.raises(InputError, match=r"c \(by its name alone; rename it"):
+        plan_splitting(load_space("demo", {"data": data}), home, [str(tmp_path)])

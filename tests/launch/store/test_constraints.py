@@ -2,6 +2,7 @@
 
 import pytest
 
+import trocar
 from tests.launch.cli.test_cli import invoke
 from tests.launch.records import memory_record, start_record
 from trocar.reporting.ablation import ablation
@@ -12,7 +13,9 @@ from trocar.search.scores import Scores
 from trocar.store.home import Home
 from trocar.store.ranking import winner
 from trocar.tracking.entries import best_scores, trial_tags
+from trocar_spaces import load_space
 from trocar_trainables.runtime.checkpoints import Epoch
+from trocar_trainables.runtime.goal import Goal
 
 LIMIT = {"val/cost": {"max": 5}}
 SCORES = (0.1, 0.8, 0.9, 0.7)
@@ -81,3 +84,16 @@ def test_an_earlier_formats_sweep_shows_that_score_and_keeps_the_weights_that_it
     assert (trial.value(record.goal), trial.best_epoch(record.goal)) == (0.91, 1)
     history = [epoch.metrics for epoch in trial.history]
     assert record.recipe(trial, lab.home).goal.best_epoch(history) == 1
+
+
+def test_an_earlier_releases_training_is_not_trained_again(lab, monkeypatch):
+    # No epoch meets the limit. The first comes closest, and the second scores best.
+    lab.define(epochs=4, params={"shape": "overfits"}, constraints=LIMIT)
+    toy = load_space(lab.file).pipeline_class()
+    step = toy.step
+    monkeypatch.setattr(toy, "step", lambda self: step(self) | {"val/cost": 5 + self.epoch})
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Goal, "epoch_merit", Goal.merit)
+        stored = trocar.train(lab.file, home=lab.home)
+    assert trocar.train(lab.file, home=lab.home) == stored
+    assert (stored["epoch"], len(lab.trained())) == (1, 4)

@@ -161,6 +161,15 @@ def test_delete_removes_the_files_of_a_lost_database(sweep):
     assert not list(sweep.home.root.rglob("*.png"))
 
 
+def test_delete_spares_a_model_of_which_only_a_copy_is_left(sweep, models):
+    sweep.promote(models["a"])
+    with sweep.server.as_default():
+        sweep.client.copy_model_version("models:/tool/1", "copy")
+    sweep.client.delete_registered_model("tool")
+    sweep.delete()
+    assert sweep.answer("models:/copy/1") == "a"
+
+
 def test_delete_spares_a_model_that_was_registered_from_a_runs_files(sweep):
     sweep.client.create_registered_model("by hand")
     sweep.client.create_model_version("by hand", f"{sweep.run(0).info.artifact_uri}/checkpoint")

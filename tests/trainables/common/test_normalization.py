@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from tests.trainables.reports.tiny import PATCHES, tiny
 from tests.trainables.segmentation.scenes import FROZEN, context_of, pipeline_of, write_scenes
 from trocar_trainables import InputError
+from trocar_trainables.common.normalization import settle_normalization
 
 IMAGENET = [0.485, 0.456, 0.406, 0.229, 0.224, 0.225]
 TIMMS = [0.5] * 6
@@ -80,3 +81,9 @@ def test_a_config_counts_only_if_it_is_surely_the_files(exported, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(disagreeing))
     with pytest.raises(InputError, match="disagree"):
         exported("fine-tuned", weights=published)
+
+
+def test_the_papers_moco_weights_are_known_by_their_name(tmp_path):
+    (file := tmp_path / "moco_v2_800ep_pretrain.pth.tar").touch()
+    found = settle_normalization(None, "resnet50", file, "params")
+    assert [*found.mean, *found.std] == IMAGENET

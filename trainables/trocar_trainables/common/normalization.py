@@ -1,6 +1,7 @@
 """The mean and standard deviation that a backbone's weights expect of their input."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -35,6 +36,8 @@ _NAMED = {
     "endovit": Normalization(mean=(0.3464, 0.2280, 0.2228), std=(0.2520, 0.2128, 0.2093)),
 }
 _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
+_MOCO = re.compile(r"moco_v[12]_\d+ep_pretrain\.pth\.tar")
+"""The names that the segmentation paper's MoCo weights are published under."""
 _SUFFIXES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors", ".tar", ".torch")
 
 
@@ -58,6 +61,8 @@ def settle_normalization(
         return declared.pop()
     if not declared and architecture == ENDOVIT_BACKBONE and _is_named_endovit(weights):
         return _NAMED["endovit"]
+    if not declared and _MOCO.fullmatch(weights.name):
+        return _NAMED["imagenet"]
     cause = "the configs beside it disagree on" if declared else "it does not say"
     raise InputError(
         f"{weights}: {cause} how frames were normalised for these weights. Set "

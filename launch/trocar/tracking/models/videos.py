@@ -5,7 +5,7 @@ A model holds digests of frames. Names could identify patients, so the home keep
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -18,6 +18,11 @@ from trocar_trainables.support.files import write_atomically
 
 Use = Literal["trained", "validated"]
 Evidence = Literal["pictures", "name", "operation"]
+_BECAUSE: dict[Evidence, str] = {
+    "pictures": "",
+    "name": " (by its name alone; rename it if it is another video)",
+    "operation": " (another part of its operation)",
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,10 @@ class Seen:
             if video.operation.casefold() in names:
                 found.setdefault(video.name, "operation")
         return found
+
+
+def describe(found: Mapping[str, Evidence]) -> str:
+    return ", ".join(name + _BECAUSE[found[name]] for name in sorted(found))
 
 
 def remember(home: Home, content: str, use: Use, names: Iterable[str]) -> None:

@@ -42,7 +42,7 @@ class ReportSettings:
         saved = json.loads((export / _FILE).read_bytes())
         calibration = saved["calibration"] and Calibration(**saved["calibration"])
         persistence = Persistence(**saved["persistence"])
-        pace = Pace(**saved.get("pace", {}))
+        pace = Pace(**saved["pace"]) if "pace" in saved else Pace(fps=saved["fps"])
         return ReportSettings(saved["instruments"], pace, persistence, calibration)
 
 

@@ -73,6 +73,8 @@ class Pace:
     """The usual one between two frames."""
     is_timed: bool = True
     """Whether it counts seconds, and not frames' numbers."""
+    fps: float | None = None
+    """Only in exports of format 2: what they divide the numbers of untimed frames by."""
 
     @staticmethod
     def of(frames: Sequence[Frame]) -> "Pace":
@@ -84,7 +86,7 @@ class Pace:
         """A sequence's times on this clock. Unless both count seconds, usual gaps are equated."""
         if is_timed and self.is_timed:
             return times
-        scale = self.gap / (usual_gap(times) or 1)
+        scale = 1 / self.fps if self.fps else self.gap / (usual_gap(times) or 1)
         return [time * scale for time in times]
 
 
