@@ -97,12 +97,12 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
 
 def _as_stored(recipe: Recipe, checkpoints: Checkpoints) -> tuple[Recipe, Checkpoints]:
     """An earlier release kept another epoch of a training that never met its constraints."""
-    stored = [checkpoints.at(int(folder.name[6:])) for folder in checkpoints.folders()]
+    # Reading a checkpoint checks all its files, and without constraints the epoch is the same.
+    folders = checkpoints.folders() if recipe.goal.limits else []
+    stored = [checkpoints.at(int(folder.name[6:])) for folder in folders]
     if stored and (latest := stored[-1]):
-        history, former = (
-            [e.metrics for e in latest.history],
-            replace(recipe.goal, keeps_closest=True),
-        )
+        history = [epoch.metrics for epoch in latest.history]
+        former = replace(recipe.goal, keeps_closest=True)
         kept = {len(each.history) for each in stored if each}
         if recipe.goal.best_epoch(history) not in kept and former.best_epoch(history) in kept:
             return replace(recipe, goal=former), replace(checkpoints, goal=former)

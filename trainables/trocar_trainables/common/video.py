@@ -78,10 +78,8 @@ class Picture:
     @cached_property
     def pixels(self) -> NDArray[np.uint8]:
         """Height × width × RGB, as stored. They are converted only if they are asked for."""
-        pixels, (transposed, down, across) = (
-            self._frame.to_ndarray(format="rgb24"),
-            self._orientation,
-        )
+        pixels = self._frame.to_ndarray(format="rgb24")
+        transposed, down, across = self._orientation
         upright = (pixels.swapaxes(0, 1) if transposed else pixels)[::down, ::across]
         return np.ascontiguousarray(upright, np.uint8)
 

@@ -115,18 +115,17 @@ def _read_files(folder: Folder, reading: Reading) -> tuple[ClassTable, Legend | 
     edged = [scan.border[1] for scan in scanned if scan.border[0]]
     if has_border := sum(edged) > len(edged) / 2:
         folder.notes.append(f"{len(edged):,} masks have a white border of one pixel, now ignored.")
-    legend = _legend(table, Counter((scans[file].values, ids[file]) for file in files))
-    hides_border = legend and not {255, WHITE}.isdisjoint(legend.ignore)
-    are_whole = opener is masks.open_mask and all(entry.mask for entry in reading.entries)
-    legend = legend if are_whole and (hides_border or not has_border) else None
+    legend = None
+    if opener is masks.open_mask and all(entry.mask for entry in reading.entries):
+        legend = _legend(table, Counter((scans[file].values, ids[file]) for file in files))
+    if legend and has_border and {255, WHITE}.isdisjoint(legend.ignore):
+        legend = None  # White is a class too, so only a new mask can leave the border out.
     for file, entry in files.items():
         if None in ids[file]:
-            lacks = some(_with(table, scans[file].values, ids[file], None))
+            lacks = f"list of classes lacks {some(_with(table, scans[file].values, ids[file]))}"
             if not legend:
-                raise folder.fault(file, f"the list of classes lacks {lacks}. Add it there.")
-            folder.remarks[f"The list of classes lacks {lacks}, so `check` will refuse"].append(
-                file
-            )
+                raise folder.fault(file, f"the {lacks}. Add it there.")
+            folder.remarks[f"The {lacks}, so `check` will refuse"].append(file)
         entry.shows = frozenset(number for number in ids[file] if number is not None)
         border = table.unlabelled if has_border and scans[file].border[0] else None
         draw = functools.partial(_redraw, opener, folder.root / file, ids[file], border)
@@ -147,7 +146,7 @@ def _legend(table: ClassTable, meant: Counter[tuple[MaskValues, Ids]]) -> Legend
     return Legend(classes, void, usual) if read == meant.keys() else None
 
 
-def _with(table: ClassTable, values: MaskValues, ids: Ids, number: int | None) -> list[str]:
+def _with(table: ClassTable, values: MaskValues, ids: Ids, number: int | None = None) -> list[str]:
     """A mask's values that have this id, as colours if it holds the classes' colours."""
     in_color = not values.ids or any(each.color in values.colors for each in table.classes)
     own = values.colors if in_color else values.ids
