@@ -54,7 +54,8 @@ def find_meaning(
         return [label for _, meaning, _ in best for label in meaning.values()], best[0][2]
     if folder.options.classes and not ways:
         raise InputError(f"--classes {folder.options.classes} lacks the masks' values. Add them.")
-    folder.remarks["Did not use lists that have none of the masks' values"] += lists
+    why = "name the masks' values only in part" if ways else "have none of the masks' values"
+    folder.remarks[f"Did not use lists that {why}"] += lists
     meaning = _unnamed(folder, scans)
     return list(meaning.values()), _read(held, meaning)
 
