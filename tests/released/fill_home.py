@@ -3,6 +3,7 @@
 Usage: fill_home.py FOLDER, in the release's tree. It writes FOLDER/home and FOLDER/expected.json.
 """
 
+import importlib
 import json
 import shutil
 import signal
@@ -21,12 +22,14 @@ INPUTS = {
     "demo": "synthetic/*/images/synthetic-24_0.png",
     "demo-reports": "reports-synthetic/*/target/synthetic_10",
 }
+# These releases may import MLflow in two threads at once, which now and then breaks the import.
+DRIVER = "import runpy, trocar, mlflow; runpy.run_module('trocar', run_name='__main__')"
 
 
 def interrupt(name, home):
     """Extend a sweep of one trial, and stop it once the second has an epoch."""
     driver = subprocess.Popen(
-        [sys.executable, "-m", "trocar", "sweep", *SWEEPS[name], "--home", home]
+        [sys.executable, "-c", DRIVER, "sweep", *SWEEPS[name], "--home", home]
     )
     while driver.poll() is None:
         time.sleep(0.05)
@@ -38,6 +41,7 @@ def interrupt(name, home):
 
 if __name__ == "__main__":
     assert Path(trocar.__file__).is_relative_to(Path.cwd())
+    importlib.import_module("mlflow")  # As in `DRIVER`.
     folder = Path(sys.argv[1])
     home, expected = folder / "home", {}
     trocar.sweep("demo", SWEEPS["demo"][1:], home=home)

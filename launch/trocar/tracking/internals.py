@@ -4,6 +4,7 @@ An upgrade of MLflow may break any of this, so tests/launch/tracking/test_intern
 assumption. Each function imports what it needs, so that a break affects only its own callers.
 """
 
+import importlib
 import os
 import sqlite3
 import threading
@@ -78,6 +79,11 @@ def artifact_repository(uri: str, tracking_uri: str) -> "ArtifactRepository":
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     return get_artifact_repository(uri, tracking_uri=tracking_uri)
+
+
+def import_database_store() -> None:
+    """Import the libraries that MLflow would otherwise import when it first opens a database."""
+    importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
 
 
 def drop_caches(uri: str) -> None:

@@ -3,13 +3,14 @@
 import math
 import os
 import shutil
+import sys
 import threading
 
 import pytest
 from mlflow import MlflowClient
 
 from tests.launch.tracking.mirrored import Mirrored, messages
-from tests.programs import wait_until
+from tests.programs import succeed, wait_until
 from trocar.store.header import Environment
 from trocar.store.retention import LEADERS
 from trocar.tracking.housekeeping import mirrored_checkpoints
@@ -23,6 +24,19 @@ from trocar_trainables.support.scripts import as_script
 
 WHOLE = {"checkpoint.json", "state/weights", "pictures/1.png"}
 LEADING = [0.5 + number / 100 for number in range(LEADERS)]
+SYNC_AND_LIST_LATE_LIBRARIES = """
+import sys, threading, trocar, trocar_spaces
+
+class Watcher:
+    def find_spec(self, name, path, target=None):
+        is_library = "." not in name and name not in sys.stdlib_module_names
+        if is_library and threading.current_thread() is not threading.main_thread():
+            print("late:", name)
+
+trocar_spaces.load_space(sys.argv[2])  # A driver has imported its pipeline by then.
+sys.meta_path.insert(0, Watcher())
+trocar.sync("toy", home=sys.argv[1])
+"""
 
 
 def held(sweep):
@@ -38,6 +52,15 @@ def test_importing_a_users_code_meanwhile_does_not_redirect_the_mirror(lab):
             pass
     assert mirror.goes_to(sweep.server, sweep.folder)
     assert sweep.run(1).data.metrics["val/score"] == 0.2
+
+
+def test_the_mirrors_thread_is_not_the_first_to_import_a_library(lab):
+    """Ray Tune imports MLflow and other trackers as it starts, which would race with the thread."""
+    sweep = Mirrored(lab.home, 0.1)
+    space = sweep.folder.root / "space.yaml"
+    printed = succeed(sys.executable, "-c", SYNC_AND_LIST_LATE_LIBRARIES, lab.home, space)
+    assert "late:" not in printed
+    assert sweep.run(0).data.metrics["val/score"] == 0.1
 
 
 def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):

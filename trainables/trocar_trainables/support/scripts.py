@@ -56,8 +56,8 @@ def users_tracking_uri() -> str | None:
 
 
 def _active_run() -> Any:
-    # MLflow may be halfway through its import, in another thread.
-    return getattr(sys.modules.get("mlflow"), "active_run", lambda: None)()
+    mlflow = sys.modules.get("mlflow")
+    return mlflow.active_run() if mlflow else None
 
 
 def read_metrics(returned: Any) -> tuple[dict[str, float], dict[str, str]]:

@@ -1,5 +1,6 @@
 """Running the mirror in a thread, so that training never waits for MLflow."""
 
+import importlib
 import logging
 import threading
 import time
@@ -12,6 +13,7 @@ from filelock import FileLock
 from trocar.store.home import Home, SweepFolder
 from trocar.store.journal import is_running
 from trocar.store.record import Record
+from trocar.tracking import internals
 from trocar.tracking.mirror.refusals import Refusals
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.server import Server, explain
@@ -45,6 +47,11 @@ class _Mirror:
         self._down = False
 
     def start(self) -> None:
+        # Two threads that import one library at once can each get it half initialised, and Ray
+        # Tune imports MLflow and other trackers as it starts. So load the libraries first.
+        importlib.import_module("trocar.tracking.mirror.sender")
+        if not self._server.is_served:
+            internals.import_database_store()
         self._thread.start()
 
     def close(self, time_limit: float | None = None) -> None:
