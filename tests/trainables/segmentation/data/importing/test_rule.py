@@ -329,6 +329,17 @@ def test_yolos_class_0_is_no_background_without_a_list(study):
     assert ids_of(study.init()) == {"class 0": 0, "class 1": 1, "class 2": 2, "background": 3}
 
 
+@pytest.mark.parametrize("text", ["names:\n\t0: liver", "names:\xa0[a]\nnc: 1", "```\nnames: [a]"])
+def test_yolos_broken_list_is_refused_and_other_broken_yaml_is_not(study, text):
+    as_yolo(study, shots())
+    study.save("run.yaml", "seed:\n\t1: 2")
+    study.save("data.yaml", text)
+    with pytest.raises(InputError, match=r"data\.yaml: "):
+        study.init()
+    study.save("data.yaml", {"names": NAMES[1:]})
+    assert ids_of(study.init())[NAMES[1]] == 0
+
+
 def test_two_formats_in_one_folder_are_put_to_the_user(study):
     as_coco(study, shots())
     as_yolo(study, other := [replace(shot, boxes=shot.boxes[:1]) for shot in shots()])

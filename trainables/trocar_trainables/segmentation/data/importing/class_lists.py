@@ -66,7 +66,8 @@ def find_class_lists(folder: Folder) -> dict[Path, tuple[Label, ...]]:
             try:
                 lists[path] = _read(folder, path, is_list=bool(named))
             except InputError as error:
-                if (named and not named[1]) or path.name == "dataset.json":
+                is_yolos = suffix in _YAML and re.search(rb"(?m)^\W*names\b", folder.read(path))
+                if (named and not named[1]) or path.name == "dataset.json" or is_yolos:
                     raise
                 folder.notes.append(f"Did not use {error}")
             if named and lists.get(path) == ():
