@@ -27,7 +27,7 @@ def ui(*, port: int = 5000, home: HomePath = None) -> None:
     """
     place = Home.at(home)
     server = Server(place)
-    if server.is_own and not (place.sweep_names() or server.database.exists()):
+    if server.is_own and not (place.sweep_names() or place.database.exists()):
         raise InputError(f"{place.root} holds no sweep. Run one first, or give --home.")
     pages = find_pages(server, _sync_all(place))
     if server.uri.startswith("http"):

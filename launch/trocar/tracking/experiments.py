@@ -27,7 +27,7 @@ def experiment_id(server: Server, client: MlflowClient, name: str) -> str:
 
 
 def _create(server: Server, client: MlflowClient, name: str) -> str:
-    location = None if server.is_served else server.artifacts.as_uri()
+    location = None if server.is_served else server.home.artifacts.as_uri()
     tags = {"mlflow.experimentKind": "custom_model_development"}
     return str(client.create_experiment(name, location, tags))
 

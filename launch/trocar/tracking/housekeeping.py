@@ -75,7 +75,7 @@ def sweep_size(home: Home, folder: SweepFolder) -> int:
 def list_models(home: Home) -> list[ModelRow]:
     """The registered models that trocar has promoted, by name."""
     server = Server(home)
-    if server.is_own and not server.database.exists():
+    if server.is_own and not home.database.exists():
         return []
     client = server.checked_client()
     versions, rows = Versions(server, client), []

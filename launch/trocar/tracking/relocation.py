@@ -15,8 +15,8 @@ from trocar.tracking.server import Server
 
 def relocate(server: Server) -> None:
     """If the home has moved, rewrite its artifacts' locations, all in one transaction."""
-    artifacts = server.artifacts
-    with connect(server.database) as connection, connection:
+    artifacts = server.home.artifacts
+    with connect(server.home.database) as connection, connection:
         rows = connection.execute(EXPERIMENT_LOCATIONS, [artifacts.as_uri()]).fetchall()
         names = {MODELS_EXPERIMENT, *server.home.sweep_names()} if rows else set()
         # A user may have added experiments that keep their artifacts elsewhere on purpose.

@@ -62,22 +62,14 @@ class Server:
                 )
 
     @property
-    def database(self) -> Path:
-        return self.home.database
-
-    @property
-    def artifacts(self) -> Path:
-        return self.home.artifacts
-
-    @property
     def is_own(self) -> bool:
         """Whether it is the home's own database."""
-        path = sqlite_path(self._given) if self._given else self.database
-        return path is not None and path.resolve() == self.database.resolve()
+        path = sqlite_path(self._given) if self._given else self.home.database
+        return path is not None and path.resolve() == self.home.database.resolve()
 
     @property
     def uri(self) -> str:
-        return self._given if self._given and not self.is_own else sqlite_uri(self.database)
+        return self._given if self._given and not self.is_own else sqlite_uri(self.home.database)
 
     @property
     def name(self) -> str:
@@ -112,7 +104,7 @@ class Server:
         # The first client creates the tables, which two processes must not do at once.
         with FileLock(self.home.root / "mlflow.lock"):
             if self.is_own:
-                bring_up_to_date(self.database)
+                bring_up_to_date(self.home.database)
                 relocate(self)
                 internals.drop_caches(self.uri)
             return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)

@@ -92,7 +92,7 @@ def serving(server: Server, port: int, named_pages: dict[str, str]) -> Iterator[
         settings = {
             "token": token,
             "uri": server.uri,
-            "artifacts": server.artifacts.as_uri(),
+            "artifacts": server.home.artifacts.as_uri(),
             "listener": listener.fileno(),
             "pages": named_pages | {"": next(sweeps, pages.EXPERIMENTS)},
         }

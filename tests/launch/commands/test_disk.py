@@ -98,14 +98,14 @@ def test_delete_on_a_full_disk_says_what_it_has_removed(lab):
         # All that it takes is one checkpoint, to which MLflow's copy is linked.
         sweep.add(0.5, size=3_000_000)
         sweep.sync()
-        database = sweep.server.database.rename(lab.home / "aside.db")
-        sweep.server.database.write_text("not a database" * 100)
+        database = sweep.home.database.rename(lab.home / "aside.db")
+        sweep.home.database.write_text("not a database" * 100)
         fill(lab.home)
         with pytest.raises(RunError, match=r"checkpoints of toy were removed first.*is damaged"):
             trocar.delete("toy", home=lab.home)
         assert shutil.disk_usage(lab.home).free >= 3_000_000
 
-        database.replace(sweep.server.database)
+        database.replace(sweep.home.database)
         assert trocar.delete("toy", home=lab.home)
         assert sweep.client.get_experiment_by_name("toy") is None
 

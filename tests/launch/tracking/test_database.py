@@ -84,7 +84,7 @@ def test_an_older_database_is_kept_and_migrated(lab, capsys, migrations_back):
     assert sweep.run_id(0) == run
     assert sql(backup, "SELECT * FROM alembic_version") == [(older,)]
     assert (run,) in sql(backup, "SELECT run_uuid FROM runs")
-    assert sql(sweep.server.database, "SELECT * FROM alembic_version") == [(known_schemas()[0],)]
+    assert sql(sweep.home.database, "SELECT * FROM alembic_version") == [(known_schemas()[0],)]
 
 
 def test_a_newer_database_is_refused_and_left_alone(lab):

@@ -26,7 +26,7 @@ def sweep(new_lab):
 
 
 def connect(sweep):
-    return closing(sqlite3.connect(sweep.server.database))
+    return closing(sqlite3.connect(sweep.home.database))
 
 
 def test_a_migrated_database_has_the_newest_known_schema(sweep):
@@ -47,18 +47,18 @@ def test_only_the_known_columns_hold_the_homes_path(sweep):
         holding = {c for c in columns if database.execute(query.format(*c), path).fetchall()}
         found = database.execute(internals.EXPERIMENT_LOCATIONS, ["elsewhere"]).fetchall()
     assert {("runs", "artifact_uri")} <= holding <= set(internals.LOCATION_COLUMNS) <= set(columns)
-    assert ("toy", sweep.server.artifacts.as_uri(), 1) in found
+    assert ("toy", sweep.home.artifacts.as_uri(), 1) in found
 
 
 def test_without_its_caches_mlflow_sees_a_replaced_database(sweep, tmp_path):
     file, run_id = tmp_path / "mlflow.db", sweep.run_id(0)
-    file.write_bytes(sweep.server.database.read_bytes())
+    file.write_bytes(sweep.home.database.read_bytes())
     client = MlflowClient(sqlite_uri(file))
     assert client.list_artifacts(run_id)
     assert client.search_registered_models()
 
     file.unlink()
-    file.write_bytes(sweep.server.database.read_bytes())
+    file.write_bytes(sweep.home.database.read_bytes())
     with closing(sqlite3.connect(file)) as database, database:
         database.execute("UPDATE runs SET artifact_uri = ?", [(tmp_path / "empty").as_uri()])
         database.execute("UPDATE registered_models SET description = 'replaced'")

@@ -128,19 +128,19 @@ def test_a_mirror_that_has_gone_is_rebuilt(lab, loss):
     if loss in ("collected", "parent"):
         sweep.collect_garbage()
     if loss in ("database", "sync_state"):
-        (sweep.server.database if loss == "database" else sweep.folder.mirror).unlink()
+        (sweep.home.database if loss == "database" else sweep.folder.mirror).unlink()
 
     assert sweep.sync() == []
     sweep.assert_whole()
     assert held(sweep) == ({0: 2} if loss == "collected" else {0: 2, 1: 1})
-    assert len(list(sweep.server.artifacts.glob("*/artifacts/config.yaml"))) == 2
+    assert len(list(sweep.home.artifacts.glob("*/artifacts/config.yaml"))) == 2
 
 
 def test_runs_that_are_deleted_during_a_sweep_come_back(lab):
     sweep, told = Mirrored(lab.home, 0.1), []
     sweep.record.running = True
     with mirroring(sweep.server, sweep.record, sweep.folder, told.append):
-        wait_until(lambda: list(sweep.server.artifacts.glob("*/*/checkpoint/checkpoint.json")))
+        wait_until(lambda: list(sweep.home.artifacts.glob("*/*/checkpoint/checkpoint.json")))
         sweep.client.delete_experiment(sweep.client.get_experiment_by_name("toy").experiment_id)
         sweep.train(0, 0.2)
     sweep.assert_whole()

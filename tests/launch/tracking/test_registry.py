@@ -77,7 +77,7 @@ def test_versions_of_the_first_release_are_copied(sweep, models, tmp_path, delet
     assert (champion.card, champion.tags["trocar.origin"]) == ("The card", "b")
     assert (sweep.answer(), sweep.answer("models:/tool/1")) == ("b", "a")
     assert [v.number for v in registry.versions_tagged("tool", "trocar.origin", "a")] == [4]
-    original = sweep.server.artifacts / "models" / first.source.removeprefix("models:/")
+    original = sweep.home.artifacts / "models" / first.source.removeprefix("models:/")
     assert (original / "artifacts/MLmodel").stat().st_nlink == 2
     shutil.rmtree(original)
     assert fetched(sweep, "models:/tool/1", tmp_path) == "a"
@@ -106,7 +106,7 @@ def test_an_interrupted_copy_is_finished(sweep, models, monkeypatch, step):
 def test_a_champion_that_is_gone_says_so_and_can_be_replaced(sweep, models, tmp_path):
     version = sweep.promote_as_first_release(models["a"], "champion")
     sweep.delete_experiment()
-    shutil.rmtree(sweep.server.artifacts / "models")
+    shutil.rmtree(sweep.home.artifacts / "models")
     for model in ("tool", version.source):
         with pytest.raises(trocar.InputError, match="files of version 1 of tool are gone"):
             fetched(sweep, model, tmp_path)
@@ -127,7 +127,7 @@ def test_removing_a_sweep_keeps_its_models(sweep, models):
     other.delete()
     sweep.collect_garbage()
 
-    assert [path.name for path in sweep.server.artifacts.iterdir()] == ["models"]
+    assert [path.name for path in sweep.home.artifacts.iterdir()] == ["models"]
     assert sweep.client.get_experiment_by_name("other") is None
     assert (sweep.answer("models:/old@champion"), sweep.answer(old.source)) == ("a", "a")
     assert sweep.answer() == "b"
@@ -156,7 +156,7 @@ def test_delete_finds_the_files_in_every_mlflow_that_a_sweep_was_sent_to(lab):
 
 
 def test_delete_removes_the_files_of_a_lost_database(sweep):
-    sweep.server.database.unlink()
+    sweep.home.database.unlink()
     sweep.delete()
     assert not list(sweep.home.root.rglob("*.png"))
 

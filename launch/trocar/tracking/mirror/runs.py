@@ -221,7 +221,8 @@ class Runs:
         # If the database was lost, the former run's files may hold the only copy of a checkpoint.
         if self._server.is_own and (former := self._former_ids.pop(key, None)):
             with suppress(OSError):
-                (self._server.artifacts / former).rename(self._server.artifacts / info.run_id)
+                artifacts = self._server.home.artifacts
+                (artifacts / former).rename(artifacts / info.run_id)
         return str(info.run_id)
 
     def _delete_replaced(self, run_id: str) -> None:
