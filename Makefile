@@ -5,8 +5,8 @@ PYTHON ?= python3
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 # Tests that start no server, and train next to nothing.
-QUICK := tests/search_spaces tests/test_docs.py tests/launch/store/test_folds.py \
-	tests/launch/store/test_ranking.py tests/launch/promotion/test_gate.py \
+QUICK := tests/search_spaces tests/test_docs.py tests/launch/analysis/test_folds.py \
+	tests/launch/analysis/test_ranking.py tests/launch/promotion/test_gate.py \
 	tests/trainables/common tests/trainables/test_pipeline.py \
 	tests/trainables/segmentation/training tests/trainables/segmentation/metrics \
 	tests/trainables/reports/extractor tests/trainables/reports/metrics

@@ -24,8 +24,8 @@ from trocar_spaces import Space
 from trocar_spaces.loading import shipped_spaces
 from trocar_spaces.syntax import parse_yaml
 from trocar_spaces.tree import Choices, Range, dimensions
-from trocar_trainables.common.seeds import derive_seed
 from trocar_trainables.runtime.checkpoints import Epoch
+from trocar_trainables.training.seeds import derive_seed
 
 NOISES: dict[str, Callable[[np.random.Generator], float]] = {
     "normal": lambda rng: rng.normal(),

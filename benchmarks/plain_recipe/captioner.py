@@ -6,7 +6,6 @@ import torch.nn.functional as F
 
 from benchmarks.plain_recipe.segmentation import loader
 from trocar_trainables import Context
-from trocar_trainables.common.precision import Precision
 from trocar_trainables.reports.captioner.training import warmup_rate
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.reading import read_dataset
@@ -18,6 +17,7 @@ from trocar_trainables.reports.portable.captioner import Captioner
 from trocar_trainables.reports.portable.smoothing import set_sigma
 from trocar_trainables.reports.portable.vocabulary import BOS, EOS, PAD, Vocabulary
 from trocar_trainables.reports.stages.chain import Chain
+from trocar_trainables.training.precision import Precision
 
 
 class Features(torch.utils.data.Dataset):

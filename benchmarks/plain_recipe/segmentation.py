@@ -10,12 +10,12 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 from trocar_trainables import Context
-from trocar_trainables.common.precision import Precision
 from trocar_trainables.segmentation.data.dataset import Dataset, load_dataset
 from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.segmentation.models.assembly import build_network
 from trocar_trainables.segmentation.models.initial_weights import load_backbone
 from trocar_trainables.segmentation.params import SegmentationParams
+from trocar_trainables.training.precision import Precision
 
 
 def loader(frames: object, batch_size: int, training: bool, device: str) -> DataLoader:

@@ -11,8 +11,8 @@ from trocar_spaces.space import Space
 from trocar_spaces.syntax import MOST_BYTES, parse_yaml
 from trocar_spaces.validation import check_interface, find_problems
 from trocar_trainables import InputError
-from trocar_trainables.support.settings import describe
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.settings import describe
+from trocar_trainables.wording import suggest
 
 
 def shipped_spaces() -> dict[str, Path]:

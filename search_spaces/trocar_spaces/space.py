@@ -24,8 +24,8 @@ from trocar_spaces.tree import Choice, Choices, Group, choose, count, dimensions
 from trocar_trainables.pipeline import Capabilities, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.runtime.recipe import Recipe, add_code
-from trocar_trainables.support.settings import Settings
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.settings import Settings
+from trocar_trainables.wording import suggest
 
 DEFAULT_TRIALS = 20
 SAMPLERS = ("gp", "tpe", "random", "grid")

@@ -12,8 +12,8 @@ from trocar_spaces.points import unplaced
 from trocar_spaces.space import Space
 from trocar_spaces.tree import Choices, Range, count, dimensions, sample, to_params
 from trocar_trainables import InputError
-from trocar_trainables.support.settings import describe, reject_dropped_keys
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.settings import describe, reject_dropped_keys
+from trocar_trainables.wording import suggest
 
 MOST_GRID_CELLS = 10_000
 _DRAWS = 1000

@@ -14,7 +14,7 @@ from benchmarks.search_replay.stock import Asha, Gp, Optuna, PauseAndPromote, Tp
 from benchmarks.search_replay.summary import curve, speedup
 from benchmarks.search_replay.tasks import Task
 from tests.programs import REPOSITORY
-from trocar.store.ranking import ranked
+from trocar.analysis.ranking import ranked
 
 
 @pytest.fixture(scope="module")

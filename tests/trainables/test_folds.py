@@ -10,8 +10,8 @@ from PIL import Image
 from tests.trainables.reports import tiny
 from tests.trainables.segmentation.scenes import FROZEN, context_of, pipeline_of, write_scenes
 from trocar_trainables import InputError
-from trocar_trainables.common.dealing import deal_folds
 from trocar_trainables.exports import ModelInfo
+from trocar_trainables.media.dealing import deal_folds
 from trocar_trainables.reports.pipeline import Reports
 from trocar_trainables.segmentation.pipeline import Segmentation
 

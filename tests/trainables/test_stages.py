@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from trocar_trainables.hashing import hash_files
 from trocar_trainables.stages import stage
-from trocar_trainables.support.hashing import hash_files
 
 # Says what it is doing, and builds only when a line on its input lets it go on.
 WORKER = """

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from trocar_trainables.errors import InputError
+from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import Row
-from trocar_trainables.support.hashing import digest
-from trocar_trainables.support.settings import Settings
+from trocar_trainables.settings import Settings
 
 FORMAT = 3
 

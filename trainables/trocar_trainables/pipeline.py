@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypedDict
 from pydantic import BaseModel
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.support.imports import import_named
+from trocar_trainables.user_code.imports import import_named
 
 BUILT_IN = {
     "segmentation": "trocar_trainables.segmentation.pipeline:Segmentation",

@@ -12,10 +12,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from trocar_trainables.support.files import publish
-from trocar_trainables.support.hashing import digest, hash_files
-from trocar_trainables.support.sharing import share_like_parent
-from trocar_trainables.support.sources import code_behind, hash_source
+from trocar_trainables.hashing import digest, hash_files
+from trocar_trainables.storage.files import publish
+from trocar_trainables.storage.sharing import share_like_parent
+from trocar_trainables.user_code.sources import code_behind, hash_source
 
 _sweep_files: Mapping[str, str] | None = None
 

@@ -11,8 +11,8 @@ import click
 
 from trocar.errors import Interrupted, RunError
 from trocar.store.home import Home
-from trocar_trainables.common.allocator import keep_freed_memory
 from trocar_trainables.errors import InputError
+from trocar_trainables.training.allocator import keep_freed_memory
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -8,7 +8,7 @@ import click
 
 import trocar
 from trocar.cli.base import REFUSED, home_option, json_option, main, space_arguments, sweep_argument
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 
 @main.command()

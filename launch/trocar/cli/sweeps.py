@@ -19,7 +19,7 @@ from trocar.cli.base import (
 from trocar.errors import require_room
 from trocar.store.home import Home
 from trocar.store.sizes import size_text
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 address_option = click.option(
     "--address", required=True, envvar="RAY_ADDRESS", help="The Jobs API, as http://HOST:8265."

@@ -23,7 +23,7 @@ from trocar_spaces import load_space
 from trocar_spaces.overrides import Overrides
 from trocar_spaces.tree import count, dimensions
 from trocar_trainables import DataSummary, InputError
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 
 def check(

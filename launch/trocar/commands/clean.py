@@ -4,15 +4,15 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from trocar.analysis.ranking import winner
+from trocar.analysis.retention import worth_keeping
 from trocar.errors import full_folder
 from trocar.execution.pruning import dispensable, read_pruned, write_pruned
 from trocar.search.halving import Halving, rungs
 from trocar.search.scores import Scores
 from trocar.store.home import Home, HomePath, SweepFolder
-from trocar.store.ranking import winner
 from trocar.store.record import Record
 from trocar.store.removal_lock import removal_lock
-from trocar.store.retention import worth_keeping
 from trocar.store.sizes import freed_by, size_of
 from trocar.store.trial import Trial
 from trocar.tracking.housekeeping import mirrored_checkpoints

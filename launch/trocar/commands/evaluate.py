@@ -21,9 +21,9 @@ from trocar_spaces import load_space
 from trocar_spaces.loading import folder_space, is_shipped
 from trocar_spaces.overrides import Overrides
 from trocar_trainables import InputError
-from trocar_trainables.common.tables import write_table
+from trocar_trainables.hashing import digest
+from trocar_trainables.media.tables import write_table
 from trocar_trainables.pipeline import Row, Split
-from trocar_trainables.support.hashing import digest
 
 
 class Scores(dict[str, float]):

@@ -12,7 +12,7 @@ from typing import Literal
 from trocar.console.terminal import say
 from trocar_spaces import shipped_spaces
 from trocar_trainables import InputError
-from trocar_trainables.common.tables import read_text
+from trocar_trainables.media.tables import read_text
 from trocar_trainables.reports.data.starting import find_captions, write_space
 from trocar_trainables.segmentation.data.importing.folder import Options
 from trocar_trainables.segmentation.data.importing.importer import import_folder

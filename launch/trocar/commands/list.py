@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from trocar.analysis.ranking import winner
 from trocar.console.terminal import warn
 from trocar.store.home import Home, HomePath, SweepFolder
-from trocar.store.ranking import winner
 from trocar.store.record import Record
 from trocar.store.sizes import size_of
 from trocar.tracking.housekeeping import list_models, sweep_size

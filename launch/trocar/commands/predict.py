@@ -11,7 +11,7 @@ from trocar.promotion.pipelines import capabilities_of
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 from trocar_trainables import InputError
-from trocar_trainables.common.devices import confined_to
+from trocar_trainables.training.devices import confined_to
 
 
 def predict(

@@ -19,7 +19,7 @@ from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import sync
 from trocar.tracking.server import Server, explain
 from trocar_trainables import InputError
-from trocar_trainables.support.hashing import digest
+from trocar_trainables.hashing import digest
 
 _SILENT_SECONDS = 3
 

@@ -2,7 +2,7 @@
 
 from trocar_spaces import shipped_spaces
 from trocar_trainables import InputError
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.wording import suggest
 
 
 def spaces(name: str | None = None) -> dict[str, str]:

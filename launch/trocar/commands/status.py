@@ -1,8 +1,9 @@
 """`trocar status`: a sweep's trials and its best one."""
 
+from trocar.analysis.summary import summarize
 from trocar.store.home import Home, HomePath
 from trocar.store.record import Record
-from trocar.store.status import Status, summarize
+from trocar.store.status import Status
 from trocar.tracking.mirror.sync_state import SyncState
 
 

@@ -5,6 +5,10 @@ import socket
 import sys
 from pathlib import Path
 
+from trocar.analysis.edges import edge_lines
+from trocar.analysis.ranking import winner
+from trocar.analysis.summary import summarize
+from trocar.analysis.verdict import choices_line, space_change_lines, tally, verdict
 from trocar.console.progress import Display
 from trocar.console.terminal import command
 from trocar.errors import DiskFullError, Interrupted, RunError, disk_full, full_folder, require_room
@@ -27,13 +31,10 @@ from trocar.execution.resume import (
 from trocar.execution.signals import Signals
 from trocar.execution.splitting import plan_splitting
 from trocar.search.planner import Planner
-from trocar.store.edges import edge_lines
 from trocar.store.home import Home, HomePath, SweepFolder
 from trocar.store.journal import repair, sole_driver
-from trocar.store.ranking import winner
 from trocar.store.record import Record
-from trocar.store.status import Status, summarize
-from trocar.store.verdict import choices_line, space_change_lines, tally, verdict
+from trocar.store.status import Status
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import catch_up, mirroring
 from trocar.tracking.models.parents import fetch_parents

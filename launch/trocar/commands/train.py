@@ -20,12 +20,12 @@ from trocar_spaces.paths import substitute
 from trocar_spaces.tree import to_params
 from trocar_spaces.validation import valid_default
 from trocar_trainables import InputError
+from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import BUILT_IN
 from trocar_trainables.runtime.checkpoints import Checkpoints, Epoch
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.leg import Leg, Progress
 from trocar_trainables.runtime.recipe import Recipe, best_device
-from trocar_trainables.support.hashing import digest
 
 
 def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None) -> dict[str, Any]:

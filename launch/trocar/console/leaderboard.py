@@ -2,10 +2,10 @@
 
 from rich.table import Table
 
+from trocar.analysis.ranking import ranked
+from trocar.analysis.verdict import choices_line, repeat_text
 from trocar.console.terminal import table
-from trocar.store.ranking import ranked
 from trocar.store.record import Record
-from trocar.store.verdict import choices_line, repeat_text
 from trocar.text.values import breach_text
 
 

@@ -18,7 +18,7 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.safety import plain
 from trocar.text.values import breach_text, duration, number
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 
 class Display:

@@ -5,7 +5,7 @@ from trocar.promotion.evaluation import SplitScores
 from trocar.promotion.gate import FEWEST_VIDEOS, interval
 from trocar.text.values import number
 from trocar.tracking.models.videos import describe
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 
 def print_scores(split: str, scores: SplitScores, metrics: list[str]) -> None:

@@ -1,12 +1,12 @@
 """What `trocar status` prints. It reads the record only, and so never waits for MLflow."""
 
+from trocar.analysis.edges import edge_lines
+from trocar.analysis.summary import traceback_file
+from trocar.analysis.verdict import space_change_lines, tally, verdict
 from trocar.console.leaderboard import leaderboard
 from trocar.console.terminal import command, say, show
-from trocar.store.edges import edge_lines
 from trocar.store.home import Home, HomePath
 from trocar.store.record import Record
-from trocar.store.status import traceback_file
-from trocar.store.verdict import space_change_lines, tally, verdict
 from trocar.tracking.mirror.sync_state import SyncState
 
 

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from trocar.analysis.ranking import chosen_finalists
 from trocar.errors import RunError, disk_full, full_folder, require_room
 from trocar.execution import logs
 from trocar.execution.allocation import Allocation
@@ -18,13 +19,12 @@ from trocar.execution.ray.cluster import Share
 from trocar.execution.repeated_errors import RepeatedErrors
 from trocar.search.planner import Planner
 from trocar.store.home import Home
-from trocar.store.ranking import chosen_finalists
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar_trainables.runtime.failures import Failure, says_disk_full
 from trocar_trainables.runtime.leg import Leg, Progress
 from trocar_trainables.runtime.watchdog import collect_hang
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 _MOST_LOSSES = 5
 """A trial fails once its worker has died this many times without finishing a new epoch."""

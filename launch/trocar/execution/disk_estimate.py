@@ -9,15 +9,15 @@ from itertools import islice
 
 from pydantic import ValidationError
 
+from trocar.analysis.retention import LEADERS, SPARE
 from trocar.search.halving import rungs
 from trocar.store.home import Home
-from trocar.store.retention import LEADERS, SPARE
 from trocar.store.sizes import size_of, size_text
 from trocar_spaces import Space
 from trocar_spaces.tree import count, sample, to_params
 from trocar_trainables import DiskUse
 from trocar_trainables.runtime.failures import free_bytes
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 _SAMPLES = 16
 """How many configurations the pipeline is asked about."""

@@ -9,9 +9,9 @@ from pathlib import Path
 from trocar.store.header import Environment, Pin
 from trocar_spaces import Space
 from trocar_spaces.paths import param_files, substitute
+from trocar_trainables.hashing import hash_files
 from trocar_trainables.runtime.recipe import add_code
-from trocar_trainables.support.hashing import hash_files
-from trocar_trainables.support.sources import hash_source, own_modules
+from trocar_trainables.user_code.sources import hash_source, own_modules
 
 _LIBRARIES = ("trocar", "torch", "torchvision", "timm", "numpy", "ray", "optuna", "mlflow")
 

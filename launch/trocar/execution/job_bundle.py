@@ -7,7 +7,7 @@ from trocar.execution.input_files import named_modules
 from trocar_spaces import Space
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables.runtime.recipe import add_code
-from trocar_trainables.support.sources import imported_names, own_locations
+from trocar_trainables.user_code.sources import imported_names, own_locations
 
 SPACE_FILE = "trocar-space.yaml"
 

@@ -5,7 +5,7 @@ import math
 from trocar.search.halving import rungs
 from trocar_spaces import Space
 from trocar_spaces.tree import count
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 
 def plan(space: Space) -> str:

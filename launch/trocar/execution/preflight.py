@@ -11,7 +11,7 @@ from trocar_spaces.tree import to_params
 from trocar_spaces.validation import extremes
 from trocar_trainables import DataSummary, InputError
 from trocar_trainables.runtime.recipe import read_data
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.wording import suggest
 
 
 def require_files(space: Space) -> None:

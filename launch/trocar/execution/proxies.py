@@ -3,7 +3,7 @@
 import os
 from contextlib import AbstractContextManager
 
-from trocar_trainables.support.environment import environment
+from trocar.environment import environment
 
 # Some clients understand a range of addresses, and others only names.
 _LOOPBACK = ["localhost", "127.0.0.1", "127.0.0.0/8", "::1", "0.0.0.0"]

@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from trocar.analysis.retention import SPARE, worth_keeping
 from trocar.search.halving import Place
 from trocar.search.planner import Planner
 from trocar.store.home import SweepFolder
 from trocar.store.record import Record
-from trocar.store.retention import SPARE, worth_keeping
 from trocar.store.trial import Trial
 from trocar_trainables.runtime.checkpoints import remove
-from trocar_trainables.support.files import write_atomically
+from trocar_trainables.storage.files import write_atomically
 
 _TIME_SHARE = 0.02
 """The most of the driver's time that goes into deciding what to remove."""

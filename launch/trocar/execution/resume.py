@@ -4,12 +4,12 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
+from trocar.analysis.verdict import trials_text
 from trocar.execution.input_files import InputFiles
 from trocar.store.header import Pin, Splitting
 from trocar.store.home import SweepFolder
 from trocar.store.journal import open_storage
 from trocar.store.record import Record
-from trocar.store.verdict import trials_text
 from trocar_spaces import Space
 from trocar_spaces.changes import carry_over, differences, drawn_dimensions
 from trocar_spaces.paths import data_paths

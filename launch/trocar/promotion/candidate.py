@@ -5,21 +5,21 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from trocar.analysis.ranking import Finalist, finalists, is_feasible, ranked, winner
+from trocar.analysis.verdict import verdict
 from trocar.promotion.checkpoints import fetch_best
 from trocar.promotion.refit import plan_refit, train_refit
 from trocar.promotion.scoring import Scorer
 from trocar.store.home import Home
-from trocar.store.ranking import Finalist, finalists, is_feasible, ranked, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.store.verdict import verdict
 from trocar.text.values import breach_text, flatten
 from trocar.tracking.entries import trial_params
 from trocar.tracking.models.registry import Registry
 from trocar_spaces.paths import substitute
 from trocar_trainables import Evaluation, InputError
+from trocar_trainables.hashing import digest
 from trocar_trainables.runtime.recipe import add_code
-from trocar_trainables.support.hashing import digest
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from trocar.analysis.retention import worth_keeping
 from trocar.store.home import Home
 from trocar.store.record import Record
-from trocar.store.retention import worth_keeping
 from trocar.store.trial import Trial
 from trocar.tracking.entries import trial_config
 from trocar.tracking.mirror.sync_state import SyncState

@@ -14,7 +14,7 @@ from trocar.tracking.models.versions import Version
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import BUILT_IN, Video
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 _log = logging.getLogger(__name__)
 

@@ -4,18 +4,18 @@ import logging
 import statistics
 from dataclasses import replace
 
+from trocar.analysis.ranking import Finalist
 from trocar.errors import RunError, disk_full
 from trocar.store.home import Home
-from trocar.store.ranking import Finalist
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces.paths import substitute
+from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints
 from trocar_trainables.runtime.leg import Leg, Progress
 from trocar_trainables.runtime.recipe import best_device
-from trocar_trainables.support.hashing import digest
 
 _log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from trocar.tracking.models.packaging import ModelFolder
 from trocar.tracking.models.videos import Seen, Use, describe, remember, remembered
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
+from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import BUILT_IN, Video
-from trocar_trainables.support.hashing import digest
 
 _log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from trocar.store.noise import variance_factor
-from trocar.store.ranking import finalists, ranked
+from trocar.analysis.noise import variance_factor
+from trocar.analysis.ranking import finalists, ranked
+from trocar.analysis.ties import Ties, find_ties
 from trocar.store.record import Record
-from trocar.store.ties import Ties, find_ties
 from trocar.store.trial import Trial
 from trocar.text.choices import value_text
 from trocar.text.values import brief, number
@@ -22,7 +22,7 @@ from trocar_spaces import Space
 from trocar_spaces.tree import Choice, combinations, dimensions
 from trocar_trainables import InputError, Table
 from trocar_trainables.runtime.goal import Goal
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.wording import suggest
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from itertools import pairwise
 
+from trocar.analysis.verdict import trials_text
 from trocar.store.record import Record
-from trocar.store.verdict import trials_text
 
 
 def changes(record: Record) -> list[str]:

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from trocar.analysis.ranking import is_feasible, pareto_front, winner
 from trocar.reporting.effects import Analysis, Finding
 from trocar.reporting.shapes import Parameter
 from trocar.search.halving import rungs
 from trocar.search.order import Floats
-from trocar.store.ranking import is_feasible, pareto_front, winner
 from trocar.store.record import Record
 from trocar.text.choices import value_text
 from trocar_spaces.tree import Choice

@@ -7,17 +7,17 @@ from typing import Any
 
 import jinja2
 
+from trocar.analysis.edges import edge_lines
+from trocar.analysis.ranking import finalists, pareto_front, ranked, winner
+from trocar.analysis.ties import find_ties
+from trocar.analysis.verdict import space_change_lines, tally, verdict
 from trocar.reporting import charts
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.changes import changes
 from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
-from trocar.store.edges import edge_lines
 from trocar.store.home import Home
-from trocar.store.ranking import finalists, pareto_front, ranked, winner
 from trocar.store.record import Record
-from trocar.store.ties import find_ties
 from trocar.store.trial import Trial
-from trocar.store.verdict import space_change_lines, tally, verdict
 from trocar.text.choices import value_text
 from trocar.text.data import describe_data
 from trocar.text.markup import latex_table, markdown_table

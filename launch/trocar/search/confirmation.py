@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
-from trocar.store.ranking import chosen_finalists
+from trocar.analysis.ranking import chosen_finalists
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar_trainables.common.seeds import derive_seed
 from trocar_trainables.pipeline import Fold
+from trocar_trainables.training.seeds import derive_seed
 
 
 def next_repeat(record: Record, busy: Collection[int], finishing: int) -> Trial | None:

@@ -15,7 +15,7 @@ from trocar.store.record import Record
 from trocar_spaces.tree import Choices, Label, Range, combinations, count, dimensions, sample
 from trocar_spaces.validation import param_problems
 from trocar_trainables import InputError
-from trocar_trainables.common.seeds import derive_seed
+from trocar_trainables.training.seeds import derive_seed
 
 _DRAWS = 1000
 """How many candidates are taken from the sampler, and then at random, for one proposal."""

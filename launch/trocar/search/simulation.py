@@ -17,7 +17,7 @@ from trocar_spaces import Space
 from trocar_trainables import InputError
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
-from trocar_trainables.support.settings import describe
+from trocar_trainables.settings import describe
 
 
 class SimulatedPipeline:

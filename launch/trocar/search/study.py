@@ -16,7 +16,7 @@ from trocar.search.samplers.rank_gp import GaussianProcessSampler
 from trocar.store.record import distribution
 from trocar_spaces.space import Search, Space
 from trocar_spaces.tree import Choices, dimensions
-from trocar_trainables.common.seeds import derive_seed
+from trocar_trainables.training.seeds import derive_seed
 
 
 class RankGPSampler(BaseSampler):

@@ -1,1 +1,1 @@
-"""What a home keeps of its sweeps: records and trials, and their ranking."""
+"""A sweep's record: its header, its trials, and the journal that holds them."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trocar_trainables import InputError
-from trocar_trainables.support.sharing import group_rights, share_like_parent, umask_for
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.storage.sharing import group_rights, share_like_parent, umask_for
+from trocar_trainables.wording import suggest
 
 HomePath = str | Path | None
 """A home as a user gives it. Left out, it is `TROCAR_HOME` or else `./trocar-home`."""

@@ -32,12 +32,12 @@ from trocar_spaces.changes import carry_over, differences
 from trocar_spaces.paths import substitute
 from trocar_spaces.tree import Choices, Dimension, Range, dimensions, to_params
 from trocar_trainables import InputError
+from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Checkpoints, Epoch
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.runtime.recipe import Recipe
-from trocar_trainables.support.hashing import digest
 
 State = Literal["running", "paused", "stopped", "completed", "diverged", "failed"]
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trocar_spaces.tree import Choices
+from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.goal import Goal, Metrics
-from trocar_trainables.support.hashing import digest
 
 
 @dataclass(eq=False)

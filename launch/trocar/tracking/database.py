@@ -10,7 +10,7 @@ import mlflow
 from trocar.tracking import internals
 from trocar.tracking.server import sqlite_uri
 from trocar_trainables import InputError
-from trocar_trainables.support.sharing import share_like_parent
+from trocar_trainables.storage.sharing import share_like_parent
 
 _log = logging.getLogger(__name__)
 

@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
-from trocar.store.ranking import finalists, winner
+from trocar.analysis.ranking import finalists, winner
 from trocar.store.record import Record, State
 from trocar.store.trial import Trial
 from trocar.text.values import as_text, brief, flatten
 from trocar_spaces.tree import VARIANT
 from trocar_trainables import InputError
-from trocar_trainables.support.hashing import digest
+from trocar_trainables.hashing import digest
 
 LONGEST_TEXT = 4900
 """MLflow's columns for descriptions and tags hold 5,000 characters."""

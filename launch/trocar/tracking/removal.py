@@ -10,6 +10,7 @@ from dataclasses import replace
 from mlflow import MlflowClient
 from mlflow.entities import Run, ViewType
 
+from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.store.home import Home, SweepFolder
 from trocar.store.record import Record
@@ -20,7 +21,6 @@ from trocar.tracking.mirror.runs import runs_of
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.models.versions import Versions
 from trocar.tracking.server import Server, all_pages, explain, sqlite_uri
-from trocar_trainables.support.environment import environment
 
 _COMPARISONS = "comparisons"
 """The folder, among a sweep's artifacts, of the reports that it shares with other sweeps."""

@@ -11,12 +11,12 @@ from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
 
+from trocar.environment import environment
 from trocar.store.home import Home
 from trocar.text.safety import redact, redact_uri
 from trocar.tracking import internals
 from trocar_trainables import InputError
-from trocar_trainables.support.environment import environment
-from trocar_trainables.support.scripts import users_tracking_uri
+from trocar_trainables.user_code.scripts import users_tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

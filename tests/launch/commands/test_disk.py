@@ -12,10 +12,10 @@ from tests.launch.cli.test_cli import invoke
 from tests.launch.store.test_home import AWKWARD
 from tests.launch.tracking.mirrored import Mirrored
 from trocar import RunError
+from trocar.analysis.retention import worth_keeping
 from trocar.execution import coordinator, pruning
 from trocar.store.home import Home
 from trocar.store.journal import sole_driver
-from trocar.store.retention import worth_keeping
 from trocar.store.sizes import size_of
 
 pytestmark = pytest.mark.usefixtures("shared_ray")

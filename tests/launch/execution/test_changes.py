@@ -14,7 +14,7 @@ from trocar.execution.input_files import InputFiles
 from trocar.store.defaults import FormerDefaults
 from trocar_spaces import load_space
 from trocar_trainables.stages import digest, keyed_by, stage
-from trocar_trainables.support.sources import code_behind, hash_source
+from trocar_trainables.user_code.sources import code_behind, hash_source
 
 PIPELINE = """
 from pathlib import Path

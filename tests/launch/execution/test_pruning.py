@@ -9,11 +9,11 @@ import pytest
 
 from tests.launch.search import simulation
 from tests.launch.search.simulation import extend, make_record, rising
+from trocar.analysis.retention import worth_keeping
 from trocar.execution.disk_estimate import checkpoint_counts
 from trocar.execution.pruning import Pruner
 from trocar.search.planner import Planner
 from trocar.store.home import SweepFolder
-from trocar.store.retention import worth_keeping
 
 
 def noise(params, epoch):

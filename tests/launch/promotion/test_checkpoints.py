@@ -6,8 +6,8 @@ import pytest
 
 from tests.launch.tracking.mirrored import Mirrored
 from trocar import InputError
+from trocar.analysis.retention import LEADERS
 from trocar.promotion.checkpoints import fetch_best
-from trocar.store.retention import LEADERS
 from trocar.tracking.models.registry import Registry
 
 

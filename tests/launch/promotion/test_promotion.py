@@ -14,9 +14,9 @@ import trocar
 from tests.launch.cli.test_cli import invoke
 from tests.programs import REPOSITORY
 from trocar import InputError, RunError
+from trocar.analysis.retention import worth_keeping
 from trocar.promotion import promoter
 from trocar.store.home import Home
-from trocar.store.retention import worth_keeping
 from trocar.tracking.models.packaging import check_loading, hash_export
 from trocar.tracking.models.registry import Registry
 

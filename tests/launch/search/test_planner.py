@@ -13,9 +13,9 @@ from tests.launch.search.simulation import (
     run,
     total_epochs,
 )
+from trocar.analysis.ranking import finalists, pareto_front, ranked, winner
 from trocar.search.halving import rungs
 from trocar.search.planner import Planner
-from trocar.store.ranking import finalists, pareto_front, ranked, winner
 from trocar_trainables.runtime.checkpoints import Epoch
 
 RANDOM = {"sampler": "random", "reduction": 3}

@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist
 from scipy.stats import norm
 
 from tests.launch.search.simulation import UNIT, make_record, make_space, run
+from trocar.analysis.ranking import pareto_front, winner
 from trocar.search import simulate
 from trocar.search.planner import Planner
 from trocar.search.proposals import Proposer
@@ -16,7 +17,6 @@ from trocar.search.samplers.encoding import Encoding
 from trocar.search.samplers.gaussian_process import GaussianProcess, Inputs
 from trocar.search.samplers.rank_gp import log_improvement
 from trocar.search.study import RankGPSampler
-from trocar.store.ranking import pareto_front, winner
 from trocar_spaces.tree import sample
 
 PARAMS = {

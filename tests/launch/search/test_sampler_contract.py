@@ -8,11 +8,11 @@ import pytest
 from pydantic import ValidationError
 
 from tests.launch.search.simulation import UNIT, are_distinct, make_record, make_space, run
+from trocar.analysis.ranking import winner
 from trocar.search.halving import rungs
 from trocar.search.planner import Planner
 from trocar.search.samplers import BUILT_IN, find_sampler
 from trocar.search.scores import Scores
-from trocar.store.ranking import winner
 from trocar_spaces.space import SAMPLERS
 from trocar_spaces.tree import Range, dimensions
 from trocar_trainables import InputError

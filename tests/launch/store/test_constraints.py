@@ -5,13 +5,13 @@ import pytest
 import trocar
 from tests.launch.cli.test_cli import invoke
 from tests.launch.records import memory_record, start_record
+from trocar.analysis.ranking import winner
 from trocar.reporting.ablation import ablation
 from trocar.reporting.effects import analyses
 from trocar.reporting.page import render
 from trocar.reporting.tables import trials_table
 from trocar.search.scores import Scores
 from trocar.store.home import Home
-from trocar.store.ranking import winner
 from trocar.tracking.entries import best_scores, trial_tags
 from trocar_spaces import load_space
 from trocar_trainables.runtime.checkpoints import Epoch

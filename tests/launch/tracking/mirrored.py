@@ -9,6 +9,7 @@ from mlflow.cli import gc
 
 import trocar
 from tests.programs import REPOSITORY
+from trocar.environment import environment
 from trocar.store.home import Home
 from trocar.store.journal import open_storage
 from trocar.store.record import Record
@@ -18,7 +19,6 @@ from trocar.tracking.models.registry import Registry
 from trocar.tracking.server import Server
 from trocar_spaces import load_space
 from trocar_trainables.runtime.checkpoints import Epoch
-from trocar_trainables.support.environment import environment
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from tests.launch.tracking.mirrored import Mirrored, constant_model
+from trocar.environment import environment
 from trocar.tracking import internals
 from trocar.tracking.server import sqlite_uri
-from trocar_trainables.support.environment import environment
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ from mlflow import MlflowClient
 
 from tests.launch.tracking.mirrored import Mirrored, messages
 from tests.programs import succeed, wait_until
+from trocar.analysis.retention import LEADERS
 from trocar.store.header import Environment
-from trocar.store.retention import LEADERS
 from trocar.tracking.housekeeping import mirrored_checkpoints
 from trocar.tracking.mirror import thread as mirror
 from trocar.tracking.mirror.descriptions import DESCRIPTION
@@ -20,7 +20,7 @@ from trocar.tracking.mirror.runs import Runs
 from trocar.tracking.mirror.thread import mirroring
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
-from trocar_trainables.support.scripts import as_script
+from trocar_trainables.user_code.scripts import as_script
 
 WHOLE = {"checkpoint.json", "state/weights", "pictures/1.png"}
 LEADING = [0.5 + number / 100 for number in range(LEADERS)]

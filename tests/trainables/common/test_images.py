@@ -6,7 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from trocar_trainables import InputError
-from trocar_trainables.common.images import list_images, read_frame, read_upright
+from trocar_trainables.media.images import list_images, read_frame, read_upright
 from trocar_trainables.segmentation.inference.predictor import _decode
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)

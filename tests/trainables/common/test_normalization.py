@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from tests.trainables.reports.tiny import PATCHES, tiny
 from tests.trainables.segmentation.scenes import FROZEN, context_of, pipeline_of, write_scenes
 from trocar_trainables import InputError
-from trocar_trainables.common.normalization import settle_normalization
+from trocar_trainables.backbones.normalization import settle_normalization
 
 IMAGENET = [0.485, 0.456, 0.406, 0.229, 0.224, 0.225]
 TIMMS = [0.5] * 6

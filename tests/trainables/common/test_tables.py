@@ -1,8 +1,8 @@
 import pytest
 
 from trocar_trainables import InputError
-from trocar_trainables.common import tables
-from trocar_trainables.common.tables import read_table
+from trocar_trainables.media import tables
+from trocar_trainables.media.tables import read_table
 
 ROWS = [
     {"id": "0", "class_name": "cornée", "group": ""},

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from trocar_trainables import InputError
-from trocar_trainables.common.video import open_video, write_video
+from trocar_trainables.media.video import open_video, write_video
 
 RATE = 20
 

@@ -13,9 +13,9 @@ from PIL import Image
 
 from tests.trainables.common.test_video import without_rate
 from tests.trainables.reports.tiny import DATA, PATCHES, arguments, built, saved, tiny, write_table
-from trocar_trainables.common.video import write_video
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
+from trocar_trainables.media.video import write_video
 from trocar_trainables.reports import score_captions
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.pipeline import Reports

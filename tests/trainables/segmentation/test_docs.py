@@ -9,7 +9,7 @@ from trocar_trainables.segmentation.training.losses import Loss
 from trocar_trainables.segmentation.training.optimizers import Optimizer
 from trocar_trainables.segmentation.training.samplers import Sampler
 from trocar_trainables.segmentation.training.schedules import Schedule
-from trocar_trainables.support.settings import options_model
+from trocar_trainables.settings import options_model
 
 
 def table(page, header):

@@ -1,1 +1,1 @@
-"""What both pipelines use: images, tables, pretrained weights, precision and seeds."""
+"""The helpers that the manual offers to a pipeline of your own."""

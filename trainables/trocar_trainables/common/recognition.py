@@ -9,7 +9,7 @@ from PIL import Image
 from scipy.fft import dctn
 from scipy.ndimage import gaussian_filter
 
-from trocar_trainables.common.images import hash_pixels, is_blank
+from trocar_trainables.media.images import hash_pixels, is_blank
 
 _SIDE, _BLUR, _FREQUENCIES, _BITS = 64, 2, 23, 256
 _STRONGEST = 8

@@ -13,14 +13,14 @@ from pydantic import (
     model_validator,
 )
 
-from trocar_trainables.common.normalization import (
+from trocar_trainables.backbones.normalization import (
     Normalization,
     NormalizationSetting,
     settle_normalization,
 )
-from trocar_trainables.common.precision import CpuPrecision, fastest_cpu_precision
-from trocar_trainables.common.pretrained import BackboneName, Weights, with_weights_tag
-from trocar_trainables.support.settings import Settings
+from trocar_trainables.backbones.pretrained import BackboneName, Weights, with_weights_tag
+from trocar_trainables.settings import Settings
+from trocar_trainables.training.precision import CpuPrecision, fastest_cpu_precision
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Side = Annotated[int, Field(ge=32, le=2048)]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.runtime.goal import Goal
-from trocar_trainables.support.files import publish
-from trocar_trainables.support.sharing import share_like_parent
+from trocar_trainables.storage.files import publish
+from trocar_trainables.storage.sharing import share_like_parent
 
 FORMAT = 1
 _MANIFEST = "checkpoint.json"

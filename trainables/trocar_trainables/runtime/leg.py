@@ -11,8 +11,6 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trocar_trainables.common.devices import confined_to
-from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Pipeline
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints, Epoch
@@ -20,8 +18,10 @@ from trocar_trainables.runtime.failures import DivergedError, Failure
 from trocar_trainables.runtime.gpu_memory import MemoryGauge
 from trocar_trainables.runtime.recipe import Recipe
 from trocar_trainables.runtime.watchdog import watchdog
-from trocar_trainables.support.scripts import read_metrics
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.training.devices import confined_to
+from trocar_trainables.training.seeds import seed_everything
+from trocar_trainables.user_code.scripts import read_metrics
+from trocar_trainables.wording import suggest
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Context, Fold, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.stages import keyed_by
-from trocar_trainables.support.scripts import as_script
+from trocar_trainables.training.seeds import seed_everything
+from trocar_trainables.user_code.scripts import as_script
 
 
 def add_code(folders: Iterable[str]) -> None:

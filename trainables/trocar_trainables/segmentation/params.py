@@ -4,16 +4,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from trocar_trainables.common.normalization import NormalizationSetting
-from trocar_trainables.common.precision import CpuPrecision, fastest_cpu_precision
-from trocar_trainables.common.pretrained import BackboneName, Weights
+from trocar_trainables.backbones.normalization import NormalizationSetting
+from trocar_trainables.backbones.pretrained import BackboneName, Weights
 from trocar_trainables.segmentation.models import heads
 from trocar_trainables.segmentation.training.augment import Augmentation
 from trocar_trainables.segmentation.training.losses import Loss
 from trocar_trainables.segmentation.training.optimizers import Optimizer
 from trocar_trainables.segmentation.training.samplers import Sampler
 from trocar_trainables.segmentation.training.schedules import Schedule
-from trocar_trainables.support.settings import Component, Fraction, Settings
+from trocar_trainables.settings import Component, Fraction, Settings
+from trocar_trainables.training.precision import CpuPrecision, fastest_cpu_precision
 
 _SMALLEST_SIDE = 32
 

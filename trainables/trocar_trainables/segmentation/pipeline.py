@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trocar_trainables.common.precision import Precision
-from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.common.snapshots import snapshot
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split, Video
@@ -46,6 +44,8 @@ from trocar_trainables.segmentation.training.batches import FeatureBatches, Fram
 from trocar_trainables.segmentation.training.convolutions import speed_up_convolutions
 from trocar_trainables.segmentation.training.disk import estimate_disk_use
 from trocar_trainables.segmentation.training.trainer import Trainer
+from trocar_trainables.training.precision import Precision
+from trocar_trainables.training.seeds import seed_everything
 
 _CHECKPOINT, _FROZEN = "checkpoint.pt", "backbone"
 

@@ -17,7 +17,7 @@ from trocar_spaces.paths import data_paths
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import BUILT_IN, find_pipeline
 from trocar_trainables.runtime.recipe import add_code
-from trocar_trainables.support.sharing import share_like_parent
+from trocar_trainables.storage.sharing import share_like_parent
 
 
 @dataclass(frozen=True)

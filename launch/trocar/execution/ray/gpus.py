@@ -12,7 +12,7 @@ from trocar_spaces import Space
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import find_pipeline
 from trocar_trainables.runtime.recipe import add_code
-from trocar_trainables.support.wording import counted, some
+from trocar_trainables.wording import counted, some
 
 _SECONDS = 90
 """Enough to import PyTorch from a network file system."""

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
+from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.execution.ray import internals
 from trocar.execution.ray.connection import TOKEN_REMEDY, require_listener
 from trocar.store.home import Home
 from trocar.text.safety import redact
 from trocar_trainables import InputError
-from trocar_trainables.support.environment import environment
 
 
 class Jobs:

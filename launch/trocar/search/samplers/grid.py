@@ -8,7 +8,7 @@ from trocar.search.observations import Observations
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices, Dimension, Label, choose, combinations, count, sample
 from trocar_spaces.validation import param_problems
-from trocar_trainables.common.seeds import derive_seed
+from trocar_trainables.training.seeds import derive_seed
 
 _ATTEMPTS = 30
 """How many draws of a cell's other values may be invalid before the cell is skipped."""

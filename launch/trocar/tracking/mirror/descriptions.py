@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from trocar.store.ranking import finalists, winner
+from trocar.analysis.ranking import finalists, winner
 from trocar.store.record import Record
 from trocar.text.markup import markdown_text
 from trocar.text.values import number
 from trocar.tracking import pages
 from trocar.tracking.mirror.sync_state import SyncState
-from trocar_trainables.support.hashing import digest
+from trocar_trainables.hashing import digest
 
 DESCRIPTION = "mlflow.note.content"
 _WRITTEN = "trocar.description"

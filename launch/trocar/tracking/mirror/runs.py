@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunInfo, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from trocar.store.ranking import winner
+from trocar.analysis.ranking import winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking import entries

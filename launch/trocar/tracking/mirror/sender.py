@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from functools import partial
 from multiprocessing.pool import ThreadPool
 
+from trocar.analysis.retention import worth_keeping
 from trocar.store.home import SweepFolder
 from trocar.store.record import Record
-from trocar.store.retention import worth_keeping
 from trocar.store.trial import Trial
 from trocar.tracking.mirror.refusals import Refusals
 from trocar.tracking.mirror.runs import Runs

@@ -8,7 +8,7 @@ from trocar.tracking.mirror.checkpoint_copy import CheckpointCopy
 from trocar.tracking.mirror.runs import Runs
 from trocar.tracking.mirror.sync_state import MirroredRun, SyncState, run_key
 from trocar_spaces.syntax import dump_yaml
-from trocar_trainables.support.hashing import digest
+from trocar_trainables.hashing import digest
 
 _CONFIG = "config.yaml"
 

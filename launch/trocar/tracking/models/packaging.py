@@ -16,13 +16,13 @@ import mlflow.pyfunc
 import pandas as pd
 from mlflow.models import Model, infer_signature
 
+from trocar.environment import environment
 from trocar.errors import RunError
 from trocar_spaces import Space
 from trocar_trainables.exports import ModelInfo
+from trocar_trainables.hashing import digest, hash_file
 from trocar_trainables.pipeline import BUILT_IN
-from trocar_trainables.support.environment import environment
-from trocar_trainables.support.hashing import digest, hash_file
-from trocar_trainables.support.sources import own_modules
+from trocar_trainables.user_code.sources import own_modules
 
 _PIPELINE_CODE = "pipeline"
 """The model's folder for a copy of the user's pipeline, which `trocar predict` needs."""

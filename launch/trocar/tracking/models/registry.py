@@ -21,7 +21,7 @@ from trocar.tracking.models.packaging import ModelFolder
 from trocar.tracking.models.versions import Version, Versions
 from trocar.tracking.server import Server, explain, is_denied, live_run
 from trocar_trainables import InputError
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.wording import suggest
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 _REPLACED = "trocar.replaced"

@@ -14,7 +14,7 @@ from trocar.store.home import Home
 from trocar_trainables.common.recognition import KnownFrames
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import Video
-from trocar_trainables.support.files import write_atomically
+from trocar_trainables.storage.files import write_atomically
 
 Use = Literal["trained", "validated"]
 Evidence = Literal["pictures", "name", "operation"]

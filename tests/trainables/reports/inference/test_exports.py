@@ -12,10 +12,10 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.trainables.reports.tiny import DATA, tiny, write_precomputed
-from trocar_trainables.common.images import read_frame
 from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
+from trocar_trainables.media.images import read_frame
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.pipeline import Reports

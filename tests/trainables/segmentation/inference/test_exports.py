@@ -26,9 +26,9 @@ from tests.trainables.segmentation.scenes import (
     rewrite,
 )
 from trocar_trainables import InputError
-from trocar_trainables.common.images import read_frame
 from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.exports import ModelInfo, load_predictor
+from trocar_trainables.media.images import read_frame
 from trocar_trainables.segmentation.inference.predictor import encode_png
 from trocar_trainables.segmentation.pipeline import Segmentation
 

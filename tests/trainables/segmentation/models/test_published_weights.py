@@ -12,7 +12,7 @@ from torchvision.models.convnext import CNBlockConfig, ConvNeXt
 
 from tests.trainables.segmentation.scenes import pipeline_of
 from trocar_trainables import InputError
-from trocar_trainables.common import normalization
+from trocar_trainables.backbones import normalization
 from trocar_trainables.segmentation.models import initial_weights
 from trocar_trainables.segmentation.models.assembly import build_backbone
 from trocar_trainables.segmentation.params import SegmentationParams

@@ -3,8 +3,8 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional
 
-from trocar_trainables.common import colors
 from trocar_trainables.segmentation.training.augment import Augmentation, augment
+from trocar_trainables.training import colors
 
 OFF = {"flip": 0, "blur": 0, "brightness": 1, "contrast": 1, "saturation": 1, "hue": 0}
 IMAGES = torch.rand(3, 3, 8, 10, generator=torch.Generator().manual_seed(0))

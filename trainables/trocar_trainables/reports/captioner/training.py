@@ -10,8 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from trocar_trainables.common.precision import Precision, fused_adam
-from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.captioner.adversary import FRAMES_PER_DOMAIN, Adversary
 from trocar_trainables.reports.data.dataset import Frame
@@ -19,6 +17,8 @@ from trocar_trainables.reports.params import ReportsParams
 from trocar_trainables.reports.portable.generator import CaptionGenerator
 from trocar_trainables.reports.portable.smoothing import set_sigma
 from trocar_trainables.reports.portable.vocabulary import EOS, PAD, tokenize
+from trocar_trainables.training.precision import Precision, fused_adam
+from trocar_trainables.training.seeds import seed_everything
 
 
 def cover_words(captions: Sequence[str]) -> list[int]:

@@ -11,14 +11,14 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, ValidationError
 
-from trocar_trainables.common.images import list_images
-from trocar_trainables.common.tables import read_text
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import list_images
+from trocar_trainables.media.tables import read_text
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.instruments import class_name
 from trocar_trainables.reports.data.settings import ReportsData
 from trocar_trainables.reports.data.videos import find_videos
-from trocar_trainables.support.settings import describe
+from trocar_trainables.settings import describe
 
 NO_INSTRUMENT = "no instrument is in view"
 FPS = 1

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from trocar_trainables.common.dealing import deal_folds
 from trocar_trainables.errors import InputError
+from trocar_trainables.hashing import digest
+from trocar_trainables.media.dealing import deal_folds
 from trocar_trainables.pipeline import Fold, Video
 from trocar_trainables.reports.data.instruments import TISSUES, Instruments
 from trocar_trainables.reports.data.settings import DOMAINS
 from trocar_trainables.reports.portable.vocabulary import EOS, Vocabulary, tokenize
-from trocar_trainables.support.hashing import digest
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from trocar_trainables.common.tables import read_table
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.tables import read_table
 from trocar_trainables.reports.data.cholect50 import FPS, label_files
 
 _TABLE = "captions.csv"

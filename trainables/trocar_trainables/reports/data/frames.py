@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
-from trocar_trainables.common.folders import natural_order
-from trocar_trainables.common.images import list_images, read_frame, read_upright
 from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.folders import natural_order
+from trocar_trainables.media.images import list_images, read_frame, read_upright
 from trocar_trainables.reports.data.annotations import Annotation, read_annotation
 from trocar_trainables.reports.data.settings import ReportsData
 from trocar_trainables.reports.portable.boxes import fit_box

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
-from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import is_image
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.data.annotations import caption_fault
 from trocar_trainables.reports.data.dataset import Frame

@@ -7,14 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trocar_trainables.common.images import (
+from trocar_trainables.common.recognition import frame_digest
+from trocar_trainables.errors import InputError
+from trocar_trainables.hashing import digest, hash_files
+from trocar_trainables.media.images import (
     MOST_BYTES,
     hash_pixels,
     read_frame,
     read_upright,
 )
-from trocar_trainables.common.recognition import frame_digest
-from trocar_trainables.errors import InputError
 from trocar_trainables.reports.data.cholect50 import list_cholect50
 from trocar_trainables.reports.data.dataset import Dataset, Frame, by_sequence
 from trocar_trainables.reports.data.frames import (
@@ -31,8 +32,7 @@ from trocar_trainables.reports.data.table import list_table
 from trocar_trainables.reports.data.timing import frame_times
 from trocar_trainables.reports.portable.boxes import fit_box
 from trocar_trainables.stages import stage
-from trocar_trainables.support.hashing import digest, hash_files
-from trocar_trainables.support.progress import progress
+from trocar_trainables.wording import progress
 
 Heartbeat = Callable[[], None]
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, PositiveFloat, field_validator, model_validator
 
 from trocar_trainables.pipeline import SPLITS
-from trocar_trainables.support.settings import Settings
+from trocar_trainables.settings import Settings
 
 DOMAINS = ("source", "target")
 

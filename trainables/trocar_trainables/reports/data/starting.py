@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from trocar_trainables.common.dealing import deal_missing_splits, gate_notes
-from trocar_trainables.common.folders import name_for_space, natural_order
-from trocar_trainables.common.tables import NoHeaderError, read_text
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.dealing import deal_missing_splits, gate_notes
+from trocar_trainables.media.folders import name_for_space, natural_order
+from trocar_trainables.media.tables import NoHeaderError, read_text
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.reports.data import cholect50, table
 from trocar_trainables.reports.data.instruments import TISSUES, Instruments
 from trocar_trainables.reports.portable.vocabulary import tokenize
-from trocar_trainables.support.files import write_atomically
-from trocar_trainables.support.wording import counted, suggest
+from trocar_trainables.storage.files import write_atomically
+from trocar_trainables.wording import counted, suggest
 
 _USUAL_INSTRUMENTS = Instruments(
     (

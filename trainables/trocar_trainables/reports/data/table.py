@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from unicodedata import normalize
 
-from trocar_trainables.common.folders import natural_order
-from trocar_trainables.common.images import is_image
-from trocar_trainables.common.tables import TableRow, read_table
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.folders import natural_order
+from trocar_trainables.media.images import is_image
+from trocar_trainables.media.tables import TableRow, read_table
 from trocar_trainables.reports.data.annotations import caption_fault
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.settings import ReportsData

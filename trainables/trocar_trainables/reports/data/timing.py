@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
-from trocar_trainables.common.folders import natural_order
+from trocar_trainables.media.folders import natural_order
 
 _SHORTEST_BREAK = 10
 """In seconds, and in multiples of the sequence's usual gap."""

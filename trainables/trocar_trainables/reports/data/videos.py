@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from trocar_trainables.reports.data.settings import ReportsData
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.wording import suggest
 
 
 def find_videos(

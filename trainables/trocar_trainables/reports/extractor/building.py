@@ -8,8 +8,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from trocar_trainables.common.pretrained import load_weights
-from trocar_trainables.common.seeds import seed_everything
+from trocar_trainables.backbones.pretrained import load_weights
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.data.dataset import Dataset
@@ -26,6 +25,7 @@ from trocar_trainables.reports.stages.resuming import (
     train_or_diverge,
     train_resumably,
 )
+from trocar_trainables.training.seeds import seed_everything
 
 ENCODER_FILE = "encoder.safetensors"
 HEAD_FILE = "head.safetensors"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from trocar_trainables.common.images import read_frame
+from trocar_trainables.media.images import read_frame
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.portable.boxes import cut_crops
 

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trocar_trainables.common.precision import Precision, start_momentum
-from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.extractor.losses import contrastive_loss, incremental_loss
 from trocar_trainables.reports.extractor.views import random_view
 from trocar_trainables.reports.params import Extractor
 from trocar_trainables.reports.portable.smoothing import set_sigma
+from trocar_trainables.training.precision import Precision, start_momentum
+from trocar_trainables.training.seeds import seed_everything
 
 _RATE_DECAY, _RATE_INTERVAL = 0.8, 5
 _BALANCED_RATE = 0.1

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trocar_trainables.common.colors import (
+from trocar_trainables.training.colors import (
     adjust_brightness,
     adjust_contrast,
     adjust_hue,

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from trocar_trainables.common.images import read_upright
-from trocar_trainables.common.video import VIDEO_SUFFIXES, open_video
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import read_upright
+from trocar_trainables.media.video import VIDEO_SUFFIXES, open_video
 from trocar_trainables.reports.data.annotations import read_annotation
 from trocar_trainables.reports.data.declared_times import DeclaredTimes
 from trocar_trainables.reports.data.frames import load_frame
@@ -24,7 +24,7 @@ from trocar_trainables.reports.inference.report import (
 )
 from trocar_trainables.reports.inference.sources import WANTED, Source, file_of, find_sequences
 from trocar_trainables.reports.sequences.neighbours import describe_sequence
-from trocar_trainables.support.progress import progress
+from trocar_trainables.wording import progress
 
 _COLUMNS = ["sequence", "frame", "caption", "confidence"]
 

@@ -11,7 +11,7 @@ from trocar_trainables.reports.data.instruments import Instruments
 from trocar_trainables.reports.data.timing import longest_gap
 from trocar_trainables.reports.inference.loading import ReportSettings
 from trocar_trainables.reports.sequences.spans import find_spans
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 _DOUBTFUL = 0.6
 """A span with a lower confidence is marked."""

@@ -3,9 +3,9 @@
 import logging
 from pathlib import Path
 
-from trocar_trainables.common.folders import natural_order, walk
-from trocar_trainables.common.images import is_image
-from trocar_trainables.common.video import images_among
+from trocar_trainables.media.folders import natural_order, walk
+from trocar_trainables.media.images import is_image
+from trocar_trainables.media.video import images_among
 from trocar_trainables.reports.data.frames import FRAMES_FOLDER, FrameFiles, pair_files
 
 Source = FrameFiles | Path

@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
-from trocar_trainables.common.images import read_frame, read_upright
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import read_frame, read_upright
 from trocar_trainables.pipeline import Context, Evaluation, Row, Split, Table
 from trocar_trainables.reports.data.dataset import Dataset, Frame, list_digests
 from trocar_trainables.reports.data.reading import read_dataset

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from trocar_trainables.common.images import read_upright
+from trocar_trainables.media.images import read_upright
 from trocar_trainables.reports.metrics.calibration import bin_totals
 from trocar_trainables.reports.metrics.captions import score_captions
 from trocar_trainables.reports.metrics.validation import Outcome, pool_tokens

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from trocar_trainables.errors import InputError
+from trocar_trainables.hashing import hash_files
 from trocar_trainables.reports.data.precomputed import read_features
 from trocar_trainables.reports.extractor.building import (
     ENCODER_FILE,
@@ -23,8 +24,7 @@ from trocar_trainables.reports.extractor.crops import read_crops, write_crops
 from trocar_trainables.reports.params import Extractor
 from trocar_trainables.reports.portable.encoder import Encoder
 from trocar_trainables.reports.stages.cache import DataCache
-from trocar_trainables.support.files import link_files
-from trocar_trainables.support.hashing import hash_files
+from trocar_trainables.storage.files import link_files
 
 _CHECKSUM = "checksum"
 

@@ -9,7 +9,6 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from trocar_trainables.common.seeds import seed_everything
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.captioner.training import CaptionTraining
@@ -25,6 +24,7 @@ from trocar_trainables.reports.stages.box_features import BoxFeatures
 from trocar_trainables.reports.stages.cache import DataCache
 from trocar_trainables.reports.stages.patch_features import PatchFeatures
 from trocar_trainables.reports.stages.resuming import forget_progress, train_resumably
+from trocar_trainables.training.seeds import seed_everything
 
 
 class Features(Protocol):

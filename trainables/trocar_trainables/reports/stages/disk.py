@@ -5,6 +5,7 @@ import functools
 import torch
 from torch import nn
 
+from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import DiskUse
 from trocar_trainables.reports.captioner.adversary import Adversary
 from trocar_trainables.reports.data.dataset import Dataset
@@ -14,7 +15,6 @@ from trocar_trainables.reports.portable.encoder import Encoder
 from trocar_trainables.reports.portable.generator import ARCHITECTURES
 from trocar_trainables.reports.stages.chain import captioner_sizes, require_fit
 from trocar_trainables.reports.stages.patch_features import plan_encoder
-from trocar_trainables.support.hashing import digest
 
 _FLOAT_BYTES, _HALF_BYTES = 4, 2
 _ADAM_COPIES = 3

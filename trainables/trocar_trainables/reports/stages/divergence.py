@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors.torch import load_file
 
 from trocar_trainables.runtime.failures import DivergedError
-from trocar_trainables.support.files import write_atomically
+from trocar_trainables.storage.files import write_atomically
 
 
 def require_finite(folder: Path, stage: str) -> None:

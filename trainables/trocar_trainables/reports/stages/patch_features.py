@@ -14,18 +14,18 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from trocar_trainables.common.images import read_upright
-from trocar_trainables.common.pretrained import load_weights, with_weights_tag
-from trocar_trainables.common.seeds import seed_everything
+from trocar_trainables.backbones.pretrained import load_weights, with_weights_tag
 from trocar_trainables.errors import InputError
+from trocar_trainables.hashing import hash_file, hash_files
+from trocar_trainables.media.images import read_upright
 from trocar_trainables.reports.data.dataset import by_sequence
 from trocar_trainables.reports.extractor.building import ENCODER_FILE, save_weights
 from trocar_trainables.reports.params import Regions
 from trocar_trainables.reports.portable.patches import PatchEncoder
 from trocar_trainables.reports.stages.cache import DataCache
 from trocar_trainables.stages import stage, stages
-from trocar_trainables.support.files import link_files
-from trocar_trainables.support.hashing import hash_file, hash_files
+from trocar_trainables.storage.files import link_files
+from trocar_trainables.training.seeds import seed_everything
 
 _FORMAT = 1
 _FACTS, _PATCHES = "encoder.json", "patches.fp16"

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 
 from trocar_trainables.runtime.failures import DivergedError
-from trocar_trainables.support.files import write_atomically
+from trocar_trainables.storage.files import write_atomically
 
 
 class Training(Protocol):

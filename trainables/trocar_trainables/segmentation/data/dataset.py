@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trocar_trainables.common.dealing import deal_folds, deal_videos, default_sizes
-from trocar_trainables.common.images import read_frame
 from trocar_trainables.errors import InputError
+from trocar_trainables.hashing import digest
+from trocar_trainables.media.dealing import deal_folds, deal_videos, default_sizes
+from trocar_trainables.media.images import read_frame
 from trocar_trainables.pipeline import Fold, Video
 from trocar_trainables.segmentation.data.formats.cadis import read_cadis
 from trocar_trainables.segmentation.data.formats.manifest import read_manifest
@@ -19,8 +20,7 @@ from trocar_trainables.segmentation.data.listing import Catalogue, Frame, Semant
 from trocar_trainables.segmentation.data.masks import read_mask
 from trocar_trainables.segmentation.data.settings import SegmentationData
 from trocar_trainables.segmentation.data.survey import Encoding, Facts, Sample, survey
-from trocar_trainables.support.hashing import digest
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 _RARE_BELOW = 0.1
 """The share of training frames under which a class is rare (Pissas et al., section 3)."""

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from trocar_trainables.hashing import digest
 from trocar_trainables.segmentation.data.dataset import Dataset
 from trocar_trainables.segmentation.inference.predictor import scale_frame
 from trocar_trainables.stages import stage
-from trocar_trainables.support.hashing import digest
 
 _SCHEMA = pa.schema([(column, pa.large_binary()) for column in ("frame", "labels", "truth")])
 _ROW_OVERHEAD = 350

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trocar_trainables.common.images import open_image
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import open_image
 from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.segmentation.data.settings import LARGEST_ID
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, NonNegativeFloat, model_validator
 
-from trocar_trainables.support.settings import Settings
+from trocar_trainables.settings import Settings
 
 LARGEST_ID = 65_535
 

@@ -9,7 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from trocar_trainables.common.images import (
+from trocar_trainables.common.recognition import signature
+from trocar_trainables.errors import InputError
+from trocar_trainables.hashing import hash_files
+from trocar_trainables.media.images import (
     bits_needed,
     hash_pixels,
     is_blank,
@@ -17,13 +20,10 @@ from trocar_trainables.common.images import (
     refuse_huge,
     to_8_bits,
 )
-from trocar_trainables.common.recognition import signature
-from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.listing import Catalogue, Frame
 from trocar_trainables.segmentation.data.masks import MaskValues, open_mask, usual_readings
 from trocar_trainables.stages import stage
-from trocar_trainables.support.hashing import hash_files
-from trocar_trainables.support.progress import progress
+from trocar_trainables.wording import progress
 
 _MOST_NAMED = 3
 _DARK_BITS = 4

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import trocar_trainables
 from trocar_trainables.errors import InputError
-from trocar_trainables.support.sources import own_modules
+from trocar_trainables.user_code.sources import own_modules
 
 _TRAINABLES = trocar_trainables.__name__
 _PLATFORM = ("trocar", "trocar_spaces")

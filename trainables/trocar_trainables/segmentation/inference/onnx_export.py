@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trocar_trainables.common.devices import confined_to
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import load_predictor
 from trocar_trainables.segmentation.inference.predictor import color_card, scale_frame, scale_logits
-from trocar_trainables.support.files import write_atomically
+from trocar_trainables.storage.files import write_atomically
+from trocar_trainables.training.devices import confined_to
 
 _TOLERANCE = 1e-3
 """The largest difference between the two runtimes' probabilities."""

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trocar_trainables.common.folders import walk
-from trocar_trainables.common.images import IMAGE_SUFFIXES, is_image, read_upright
-from trocar_trainables.common.tables import write_table
-from trocar_trainables.common.video import VIDEO_SUFFIXES, images_among, open_video, write_video
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import load_predictor
+from trocar_trainables.media.folders import walk
+from trocar_trainables.media.images import IMAGE_SUFFIXES, is_image, read_upright
+from trocar_trainables.media.tables import write_table
+from trocar_trainables.media.video import VIDEO_SUFFIXES, images_among, open_video, write_video
 from trocar_trainables.segmentation.data.listing import SemanticClass
 from trocar_trainables.segmentation.inference.overlays import class_colors, legend, overlay, stack
-from trocar_trainables.support.files import publish
-from trocar_trainables.support.progress import progress
+from trocar_trainables.storage.files import publish
+from trocar_trainables.wording import progress
 
 _log = logging.getLogger("trocar")
 

@@ -24,7 +24,7 @@ from trocar_trainables.segmentation.metrics.frame_scores import (
     tolerance_at,
 )
 from trocar_trainables.segmentation.metrics.iou import confusion_matrix, iou_metrics, scored_iou
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.wording import suggest
 
 _TITLES = {"iou": "IoU", "dice": "Dice", "nsd": "NSD", "hd95": "HD95"}
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from trocar_trainables.common.precision import Precision
 from trocar_trainables.pipeline import Context
 from trocar_trainables.segmentation.inference.architecture import Architecture
 from trocar_trainables.segmentation.inference.exporting import one_thread
@@ -20,6 +19,7 @@ from trocar_trainables.segmentation.inference.predictor import color_card, likel
 from trocar_trainables.segmentation.metrics.validation import infer
 from trocar_trainables.segmentation.models.network import Network, to_images
 from trocar_trainables.stages import stage
+from trocar_trainables.training.precision import Precision
 
 _ROUNDS = 10
 _ROUND_SECONDS = 0.1

@@ -5,7 +5,7 @@ from typing import Any
 
 import timm
 
-from trocar_trainables.common.pretrained import with_weights_tag
+from trocar_trainables.backbones.pretrained import with_weights_tag
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.models.backbones import LEVELS, Backbone, Layout, padded_size
 from trocar_trainables.segmentation.models.network import Network

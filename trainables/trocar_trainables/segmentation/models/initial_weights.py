@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from trocar_trainables.common.normalization import (
+from trocar_trainables.backbones.normalization import (
     ENDOVIT_BACKBONE,
     Normalization,
     settle_normalization,
 )
-from trocar_trainables.common.pretrained import load_file, load_weights
-from trocar_trainables.common.weight_files import WeightsFile
+from trocar_trainables.backbones.pretrained import load_file, load_weights
+from trocar_trainables.backbones.weight_files import WeightsFile
 from trocar_trainables.segmentation.models.backbones import Backbone
 from trocar_trainables.segmentation.models.parent import Parent
 from trocar_trainables.segmentation.params import SegmentationParams

@@ -11,14 +11,14 @@ from pydantic import Field
 from torch import Tensor
 from torchvision.transforms.v2.functional import gaussian_blur
 
-from trocar_trainables.common.colors import (
+from trocar_trainables.segmentation.training.warping import draw_windows, warp
+from trocar_trainables.settings import Fraction, Settings
+from trocar_trainables.training.colors import (
     adjust_brightness,
     adjust_contrast,
     adjust_hue,
     adjust_saturation,
 )
-from trocar_trainables.segmentation.training.warping import draw_windows, warp
-from trocar_trainables.support.settings import Fraction, Settings
 
 Factor = Annotated[float, Field(ge=1)]
 

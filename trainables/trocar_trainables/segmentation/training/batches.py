@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trocar_trainables.common.precision import Precision
 from trocar_trainables.pipeline import Context
 from trocar_trainables.segmentation.data.dataset import Dataset
 from trocar_trainables.segmentation.data.frame_cache import Batch, FrameStore
@@ -15,6 +14,7 @@ from trocar_trainables.segmentation.models.frozen import FrozenBackbone
 from trocar_trainables.segmentation.models.network import Inputs, to_images
 from trocar_trainables.segmentation.training.augment import Augmentation, augment
 from trocar_trainables.segmentation.training.features import FeatureStore, View, views
+from trocar_trainables.training.precision import Precision
 
 Draws = Iterable[Sequence[int]]
 """The frames of each batch, by their numbers within the split."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import DiskUse
 from trocar_trainables.segmentation.data.dataset import Dataset
 from trocar_trainables.segmentation.data.frame_cache import cache_use
@@ -14,7 +15,6 @@ from trocar_trainables.segmentation.models.network import Network
 from trocar_trainables.segmentation.params import SegmentationParams
 from trocar_trainables.segmentation.training.features import bytes_per_frame, views
 from trocar_trainables.segmentation.training.trainer import freeze_and_scale
-from trocar_trainables.support.hashing import digest
 
 _TENSOR_OVERHEAD = 300
 """About the bytes that `torch.save` adds to each tensor."""

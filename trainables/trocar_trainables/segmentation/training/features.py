@@ -14,7 +14,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trocar_trainables.common.precision import Precision
 from trocar_trainables.pipeline import Context
 from trocar_trainables.segmentation.data.dataset import Dataset
 from trocar_trainables.segmentation.data.frame_cache import FrameStore
@@ -22,6 +21,7 @@ from trocar_trainables.segmentation.models.backbones import Backbone, Layout, pa
 from trocar_trainables.segmentation.models.frozen import FrozenBackbone
 from trocar_trainables.segmentation.models.network import encode, to_images
 from trocar_trainables.stages import stages
+from trocar_trainables.training.precision import Precision
 
 _FEATURES, _SHAPES = "features.fp16", "shapes.json"
 _FORMAT = 1

@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from trocar_trainables.common.counting import histogram
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.listing import IGNORED
-from trocar_trainables.support.settings import Component, Fraction, Settings
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.settings import Component, Fraction, Settings
+from trocar_trainables.training.counting import histogram
+from trocar_trainables.wording import suggest
 
 
 class CrossEntropy(nn.Module):

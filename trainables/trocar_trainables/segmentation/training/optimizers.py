@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from trocar_trainables.common.precision import start_momentum
-from trocar_trainables.support.settings import Component
+from trocar_trainables.settings import Component
+from trocar_trainables.training.precision import start_momentum
 
 Groups = list[dict[str, Any]]
 Momentum = Annotated[float, Field(ge=0, lt=1)]

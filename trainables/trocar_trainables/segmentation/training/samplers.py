@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from trocar_trainables.support.settings import Component, Fraction
+from trocar_trainables.settings import Component, Fraction
 
 PAPER_THRESHOLD = 0.15
 

@@ -8,7 +8,7 @@ import math
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from trocar_trainables.support.settings import Component, Fraction
+from trocar_trainables.settings import Component, Fraction
 
 
 class _Restarts:

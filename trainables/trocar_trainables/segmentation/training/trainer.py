@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trocar_trainables.common.precision import Precision
-from trocar_trainables.common.seeds import derive_seed, seed_everything
 from trocar_trainables.pipeline import Context
 from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.segmentation.models.network import Inputs, Network
@@ -18,6 +16,8 @@ from trocar_trainables.segmentation.training.batches import FrameBatches
 from trocar_trainables.segmentation.training.feedback import Feedback
 from trocar_trainables.segmentation.training.optimizers import layers, parameter_groups
 from trocar_trainables.segmentation.training.samplers import Counts
+from trocar_trainables.training.precision import Precision
+from trocar_trainables.training.seeds import derive_seed, seed_everything
 
 
 class Trainer:

@@ -2,9 +2,9 @@
 
 from pathlib import Path, PureWindowsPath
 
-from trocar_trainables.common.images import list_images
-from trocar_trainables.common.tables import read_table
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import list_images
+from trocar_trainables.media.tables import read_table
 from trocar_trainables.segmentation.data.listing import (
     Catalogue,
     Frame,

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from trocar_trainables.common.tables import read_table
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.tables import read_table
 from trocar_trainables.segmentation.data.listing import (
     IGNORED,
     Catalogue,
@@ -18,7 +18,7 @@ from trocar_trainables.segmentation.data.listing import (
     folded,
 )
 from trocar_trainables.segmentation.data.settings import parse_color, parse_id
-from trocar_trainables.support.progress import progress
+from trocar_trainables.wording import progress
 
 SPLIT_NAMES = {
     "train": "train",

@@ -9,15 +9,15 @@ from typing import Any
 
 import yaml
 
-from trocar_trainables.common.images import is_image
-from trocar_trainables.common.tables import NoHeaderError, read_table, read_text
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import is_image
+from trocar_trainables.media.tables import NoHeaderError, read_table, read_text
 from trocar_trainables.segmentation.data.importing.class_table import Label
 from trocar_trainables.segmentation.data.importing.folder import PREVIEW, Folder
 from trocar_trainables.segmentation.data.importing.naming import named_splits
 from trocar_trainables.segmentation.data.listing import IGNORED, is_background
 from trocar_trainables.segmentation.data.settings import parse_color
-from trocar_trainables.support.wording import some
+from trocar_trainables.wording import some
 
 _LIST_NAME = re.compile(r"(?i)(id2|\D*?)(label|class|colou?r|categor|palette)\D*(2id|v\d+)?")
 _GENERAL_NAMES = ("dataset.json", "meta.json", "config.json")

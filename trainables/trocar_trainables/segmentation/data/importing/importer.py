@@ -19,7 +19,7 @@ from trocar_trainables.segmentation.data.importing.readers import (
 )
 from trocar_trainables.segmentation.data.importing.splits import assign_given_splits, deal
 from trocar_trainables.segmentation.data.importing.videos import name_videos
-from trocar_trainables.support.wording import counted, some, suggest
+from trocar_trainables.wording import counted, some, suggest
 
 ANNOTATIONS = {"coco": coco.read, "cvat": cvat.read, "labelme": labelme.read}
 ANNOTATIONS |= {"supervisely": supervisely.read, "yolo": yolo.read}

@@ -23,8 +23,7 @@ from trocar_trainables.segmentation.data.importing.scanning import Opener, Scan,
 from trocar_trainables.segmentation.data.importing.shapes import frame_size
 from trocar_trainables.segmentation.data.listing import IGNORED, folded
 from trocar_trainables.segmentation.data.masks import BLACK, WHITE, MaskValues
-from trocar_trainables.support.progress import progress
-from trocar_trainables.support.wording import counted, some
+from trocar_trainables.wording import counted, progress, some
 
 _EXPORTED_LISTS = ("labelmap.txt", "label_colors.txt", "obj_class_to_machine_color.json")
 """CVAT and Supervisely write these, and an empty mask for a frame that nobody labelled."""

@@ -15,7 +15,7 @@ from trocar_trainables.segmentation.data.importing.naming import words
 from trocar_trainables.segmentation.data.importing.scanning import Scan, too_many_values
 from trocar_trainables.segmentation.data.listing import IGNORED, folded, is_background
 from trocar_trainables.segmentation.data.masks import BLACK, VOC_VOID, WHITE, MaskValues
-from trocar_trainables.support.wording import some
+from trocar_trainables.wording import some
 
 Meaning = dict[str, Label]
 """The class of each id, in decimal, and of each colour."""

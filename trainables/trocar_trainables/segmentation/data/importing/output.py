@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trocar_trainables.common.folders import name_for_space
-from trocar_trainables.common.tables import FORMULA, write_table
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.folders import name_for_space
+from trocar_trainables.media.tables import FORMULA, write_table
 from trocar_trainables.segmentation.data.formats.manifest import read_classes
 from trocar_trainables.segmentation.data.importing.folder import DRAWN, PREVIEW, Entry
 from trocar_trainables.segmentation.data.listing import SemanticClass

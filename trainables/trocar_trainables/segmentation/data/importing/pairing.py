@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
-from trocar_trainables.common.images import IMAGE_SUFFIXES, is_image
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import IMAGE_SUFFIXES, is_image
 from trocar_trainables.segmentation.data.importing import naming
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder
 from trocar_trainables.segmentation.data.listing import folded
-from trocar_trainables.support.wording import some
+from trocar_trainables.wording import some
 
 Group = tuple[list[Path], list[Path]]
 """Frames and masks that seem to belong together. A sound group has one of each."""

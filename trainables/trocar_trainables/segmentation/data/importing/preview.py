@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from PIL.Image import Image as Picture
 
-from trocar_trainables.common.images import bits_needed, read_levels, to_8_bits
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import bits_needed, read_levels, to_8_bits
 from trocar_trainables.segmentation.data.formats.manifest import label_classes
 from trocar_trainables.segmentation.data.importing.folder import Entry
 from trocar_trainables.segmentation.data.importing.output import Legend, Output

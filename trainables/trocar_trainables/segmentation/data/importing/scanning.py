@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import maximum_filter, minimum_filter
 
-from trocar_trainables.common.images import open_image
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import open_image
 from trocar_trainables.segmentation.data import masks
 from trocar_trainables.segmentation.data.masks import WHITE, MaskValues, StoredMask
 from trocar_trainables.segmentation.data.survey import merge_alike
-from trocar_trainables.support.progress import progress
+from trocar_trainables.wording import progress
 
 Opener = Callable[[Path], StoredMask]
 

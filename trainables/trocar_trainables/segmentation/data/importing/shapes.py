@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from trocar_trainables.common.images import MOST_PIXELS, open_image
+from trocar_trainables.media.images import MOST_PIXELS, open_image
 from trocar_trainables.segmentation.data.importing.class_table import ClassTable, Label
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
 from trocar_trainables.segmentation.data.importing.pairing import Finder
 from trocar_trainables.segmentation.data.listing import folded
-from trocar_trainables.support.wording import some
+from trocar_trainables.wording import some
 
 Size = tuple[int, int]
 """Width and height."""

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from trocar_trainables.common.dealing import deal_missing_splits, gate_notes
-from trocar_trainables.common.tables import read_text
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.dealing import deal_missing_splits, gate_notes
+from trocar_trainables.media.tables import read_text
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
 from trocar_trainables.segmentation.data.importing.naming import folder_splits, named_splits
 from trocar_trainables.segmentation.data.importing.pairing import Finder
 from trocar_trainables.segmentation.data.importing.videos import PERSON
 from trocar_trainables.segmentation.data.listing import folded
-from trocar_trainables.support.wording import counted, some, suggest
+from trocar_trainables.wording import counted, some, suggest
 
 _REMEDY = "Give --resplit to deal whole videos anew, or list them with --train, --val and --test."
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.importing import naming
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder
-from trocar_trainables.support.wording import counted
+from trocar_trainables.wording import counted
 
 _PATIENT, _OPERATION = "patient|pat|subject", "case|surgery|operation|procedure|op"
 _WORDS = (_PATIENT, f"{_PATIENT}|{_OPERATION}", "video|vid|recording")

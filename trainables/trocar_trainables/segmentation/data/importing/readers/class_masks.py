@@ -17,7 +17,7 @@ from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, 
 from trocar_trainables.segmentation.data.importing.scanning import find_border, open_restored
 from trocar_trainables.segmentation.data.listing import folded
 from trocar_trainables.segmentation.data.masks import BLACK
-from trocar_trainables.support.wording import some
+from trocar_trainables.wording import some
 
 Layers = Mapping[Path, list[shapes.Shape]]
 

@@ -19,7 +19,7 @@ from trocar_trainables.segmentation.data.importing.class_table import Label
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
 from trocar_trainables.segmentation.data.importing.naming import folder_splits, named_splits
 from trocar_trainables.segmentation.data.importing.shapes import Region, Shape, Size, corners
-from trocar_trainables.support.wording import some
+from trocar_trainables.wording import some
 
 _ENDOSCAPES = re.compile(r"(.*/)?(train|val|test)_seg/annotation_coco\.json")
 """Endoscapes outlines its frames in these files. Its other ones are for other tasks."""

@@ -5,14 +5,14 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.images import is_image
 from trocar_trainables.segmentation.data.importing import naming, pairing
 from trocar_trainables.segmentation.data.importing.class_table import Label
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
 from trocar_trainables.segmentation.data.importing.readers.class_masks import layer, read_layers
 from trocar_trainables.segmentation.data.masks import BLACK, grey, open_mask
-from trocar_trainables.support.wording import some
+from trocar_trainables.wording import some
 
 _NNUNET = re.compile(r"(?i)(images|labels)(tr|val|ts)")
 _NNUNET_SPLITS = {"tr": "train", "val": "val", "ts": "test"}

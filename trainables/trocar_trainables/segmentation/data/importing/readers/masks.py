@@ -14,7 +14,7 @@ from trocar_trainables.segmentation.data.importing.folder import Folder, Reading
 from trocar_trainables.segmentation.data.importing.readers import class_masks
 from trocar_trainables.segmentation.data.importing.scanning import open_restored
 from trocar_trainables.segmentation.data.importing.videos import NAMED
-from trocar_trainables.support.wording import some
+from trocar_trainables.wording import some
 
 _THINGS = re.compile(
     "liver|colon|stomach|spleen|pancreas|ureter|kidney|bladder|intestin|bowel|uterus"

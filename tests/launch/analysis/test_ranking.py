@@ -4,11 +4,11 @@ import random
 import pytest
 
 from tests.launch.records import add, memory_record
+from trocar.analysis.ranking import finalists, too_close, winner
+from trocar.analysis.ties import find_ties
+from trocar.analysis.verdict import verdict
 from trocar.reporting.ablation import ablation
 from trocar.reporting.page import table_texts
-from trocar.store.ranking import finalists, too_close, winner
-from trocar.store.ties import find_ties
-from trocar.store.verdict import verdict
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.goal import Goal
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trocar.store.noise import Sample, indistinct, indistinct_on_folds
+from trocar.analysis.noise import Sample, indistinct, indistinct_on_folds
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar_trainables.runtime.goal import Goal

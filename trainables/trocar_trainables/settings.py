@@ -8,8 +8,8 @@ from typing import Annotated, Any, ClassVar, Self, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.support.imports import import_named
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.user_code.imports import import_named
+from trocar_trainables.wording import suggest
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 

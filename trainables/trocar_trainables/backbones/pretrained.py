@@ -13,9 +13,9 @@ from huggingface_hub import try_to_load_from_cache
 from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
-from trocar_trainables.common.weight_files import WeightsFile
+from trocar_trainables.backbones.weight_files import WeightsFile
 from trocar_trainables.errors import InputError
-from trocar_trainables.support.wording import counted, suggest
+from trocar_trainables.wording import counted, suggest
 
 
 def _known_to_timm(name: str) -> str:

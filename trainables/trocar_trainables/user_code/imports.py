@@ -7,8 +7,8 @@ from contextlib import nullcontext
 from typing import Any
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.support.scripts import as_script
-from trocar_trainables.support.wording import suggest
+from trocar_trainables.user_code.scripts import as_script
+from trocar_trainables.wording import suggest
 
 
 def import_named(name: str, built_in: Mapping[str, Any], kind: str) -> Any:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from optuna.distributions import FloatDistribution
 
-from trocar.store.ranking import pareto_front, ranked, winner
+from trocar.analysis.ranking import pareto_front, ranked, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.values import flatten

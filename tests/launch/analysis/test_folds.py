@@ -6,14 +6,14 @@ import pytest
 from scipy import stats
 
 from tests.launch.records import add, memory_record
+from trocar.analysis.ranking import finalists, winner
+from trocar.analysis.ties import find_ties
+from trocar.analysis.verdict import verdict
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.page import render
 from trocar.search.confirmation import next_repeat
 from trocar.store.header import Splitting
 from trocar.store.home import Home
-from trocar.store.ranking import finalists, winner
-from trocar.store.ties import find_ties
-from trocar.store.verdict import verdict
 from trocar_trainables import InputError
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure

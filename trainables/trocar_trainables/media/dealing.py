@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from trocar_trainables.common.seeds import derive_seed
 from trocar_trainables.errors import InputError
-from trocar_trainables.support.wording import counted
+from trocar_trainables.training.seeds import derive_seed
+from trocar_trainables.wording import counted
 
 Shows = Mapping[str, NDArray[np.bool_]]
 """For each video, whether it shows each class."""

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from trocar.store.noise import Sample, indistinct
-from trocar.store.ranking import finalists, is_feasible, ranked, too_close, winner
+from trocar.analysis.noise import Sample, indistinct
+from trocar.analysis.ranking import finalists, is_feasible, ranked, too_close, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from trocar_trainables.common.folders import natural_order, walk
 from trocar_trainables.errors import InputError
+from trocar_trainables.media.folders import natural_order, walk
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 MOST_PIXELS = 50_000_000

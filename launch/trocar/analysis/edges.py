@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from trocar.store.ranking import ranked, winner
+from trocar.analysis.ranking import ranked, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.values import brief

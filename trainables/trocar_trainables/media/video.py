@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from trocar_trainables.common.images import is_image
 from trocar_trainables.errors import InputError
-from trocar_trainables.support.wording import counted
+from trocar_trainables.media.images import is_image
+from trocar_trainables.wording import counted
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".mxf", ".dv"),

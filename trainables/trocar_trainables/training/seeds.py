@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 
-from trocar_trainables.support.hashing import digest
+from trocar_trainables.hashing import digest
 
 
 def derive_seed(seed: int, *position: str | int) -> int:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from trocar_trainables.support.files import write_atomically
-from trocar_trainables.support.progress import progress
+from trocar_trainables.storage.files import write_atomically
+from trocar_trainables.wording import progress
 
 
 def digest(value: Any) -> str:

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.launch.records import add, start_record
-from trocar.store.retention import worth_keeping
+from trocar.analysis.retention import worth_keeping
 from trocar_trainables.runtime.failures import Failure
 
 

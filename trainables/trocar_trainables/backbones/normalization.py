@@ -11,7 +11,7 @@ from pydantic import PositiveFloat
 from torch import nn
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.support.settings import Fraction, Settings
+from trocar_trainables.settings import Fraction, Settings
 
 
 class Normalization(Settings):

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from tests.launch.records import add
 from tests.toy import Toy
-from trocar.store.edges import edge_lines, edges
+from trocar.analysis.edges import edge_lines, edges
 from trocar.store.header import Environment
 from trocar.store.record import Record
 from trocar_spaces import load_space

@@ -1,0 +1,1 @@
+"""Frames, video, tables and folders, read as users save them."""

@@ -1,1 +1,0 @@
-"""What all three packages use: files, hashes, settings, and importing users' code."""

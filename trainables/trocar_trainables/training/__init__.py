@@ -1,0 +1,1 @@
+"""What both pipelines train with: seeds, precision, devices and colour augmentation."""

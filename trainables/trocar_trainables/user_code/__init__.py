@@ -1,0 +1,1 @@
+"""Finding, hashing and running the user's own Python code."""
