@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.harness import Lab
 from tests.programs import REPOSITORY
 from tests.toy import Toy
-from trocar.store.sizes import size_of
+from trocar.storage.disk import size_of
 
 SHAPES = ("rising", "noisy", "overfitting", "flat")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 import torch
 
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar_spaces import load_space
 from trocar_spaces.tree import dimensions, sample, to_params
 

@@ -13,7 +13,7 @@ import yaml
 
 import trocar
 from tests.programs import REPOSITORY, end_tree
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.tracking.server import Server
 

@@ -11,6 +11,7 @@ from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.runtime.leg import Leg, Progress
 from trocar_trainables.runtime.recipe import Recipe
+from trocar_trainables.storage.folder import Folder
 
 
 class Trial:
@@ -30,7 +31,7 @@ class Trial:
             [],
             fold=case.fold,
         )
-        self._checkpoints = Checkpoints(self.folder, "gpu-check", goal)
+        self._checkpoints = Checkpoints(Folder(self.folder), "gpu-check", goal)
         self.history: list[dict[str, float]] = []
         self.gpu_memory = 0.0
 

@@ -40,6 +40,12 @@ def load_space(source: str | Path, overrides: Overrides = ()) -> Space:
     Raises:
         InputError: With a message for each mistake in the file or the overrides.
     """
+    document, folder = read_space(source)
+    return _load(document, str(source), folder, overrides)
+
+
+def read_space(source: str | Path) -> tuple[dict[str, Any], Path]:
+    """A space's file as it is written, with its name, and the folder that its paths start from."""
     shipped = shipped_spaces()
     if Path(source).is_file():
         file = Path(absolute(str(source), Path.cwd()))
@@ -57,7 +63,7 @@ def load_space(source: str | Path, overrides: Overrides = ()) -> Space:
             f"{source}: a space is a mapping with keys such as `pipeline` and `params`. "
             "`trocar spaces demo` prints one."
         )
-    return _load({"name": file.stem} | _without_blanks(document), str(source), folder, overrides)
+    return {"name": file.stem} | _without_blanks(document), folder
 
 
 def folder_space(folder: Path, pipeline: str, overrides: Overrides = ()) -> Space:

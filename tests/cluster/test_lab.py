@@ -73,7 +73,7 @@ def test_two_people_share_the_names_of_a_sweep_and_a_model(logins, tmp_path):
 
         version = his.promote(constant_model(tmp_path, "b"))
         assert his.answer() == "b"
-        assert trocar.rollback("tool", home=his.home.root) == 2
+        assert trocar.rollback("tool", home=his.root) == 2
         with his.registry() as registry:
             registry.set_challenger(version)
             registry.replace_champion(version, registry.champion("tool"))
@@ -86,7 +86,7 @@ def test_two_people_share_the_names_of_a_sweep_and_a_model(logins, tmp_path):
         assert (hers.answer(), hers.answer("models:/tool/2")) == ("b", "a")
         assert {row.name: row.champion for row in list_models(hers.home)}["tool"] == 3
     with environment(ben):
-        again = Mirrored(his.home.root, 0.4)
+        again = Mirrored(his.root, 0.4)
         assert again.sync() == []
         again.assert_whole()
     with environment(ada):

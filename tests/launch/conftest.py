@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import Lab
 from trocar.execution.ray.connection import connect
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.tracking.server import Server
 
 

@@ -2,8 +2,7 @@
 
 import optuna
 
-from trocar.store.home import Home
-from trocar.store.journal import open_storage
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar_spaces import Space, load_space
 from trocar_trainables.runtime.checkpoints import Epoch
@@ -12,8 +11,8 @@ from trocar_trainables.runtime.checkpoints import Epoch
 def start_record(lab, *overrides):
     space = load_space(lab.file, overrides)
     folder = Home.at(lab.home).sweep(space.name)
-    folder.trials.mkdir(parents=True)
-    return Record.create(open_storage(folder), space)
+    folder.notes.local("trials").mkdir(parents=True)
+    return Record.create(folder.open_journal(), space)
 
 
 def memory_record(params, epochs=1, **keys):

@@ -13,7 +13,7 @@ import trocar
 from tests.programs import REPOSITORY, absent, run, succeed
 from tests.released.fill_home import SWEEPS
 from trocar.execution.ray.connection import connect
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.tracking.server import Server
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from trocar_trainables.storage.files import write_atomically
+from trocar_trainables.storage.folder import Folder
 from trocar_trainables.wording import progress
 
 
@@ -21,12 +21,11 @@ def hash_files(paths: Iterable[Path], cache: Path) -> list[str]:
     listing = [
         (str(path), seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns) for path, seen in files
     ]
-    memo = cache / "hashes" / digest(listing)
-    if not memo.exists():
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        hashes = (hash_file(path) for path, _ in progress(files, "Hashing files"))
-        write_atomically(memo, "\n".join(hashes).encode())
-    return memo.read_text().split()
+    memos, key = Folder(cache / "hashes"), digest(listing)
+    if (memo := memos.read(key)) is None:
+        memo = "\n".join(hash_file(path) for path, _ in progress(files, "Hashing files")).encode()
+        memos.create(key, memo)
+    return memo.decode().split()
 
 
 def hash_file(path: Path) -> str:

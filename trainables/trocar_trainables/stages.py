@@ -1,19 +1,15 @@
 """Work that trials share: built once, and found again by what went into it."""
 
-import errno
 import os
-import shutil
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from trocar_trainables.hashing import digest, hash_files
-from trocar_trainables.storage.files import publish
+from trocar_trainables.storage.folder import Folder
+from trocar_trainables.storage.objects import HeldError
 from trocar_trainables.storage.sharing import share_like_parent
 from trocar_trainables.user_code.sources import code_behind, hash_source
 
@@ -54,50 +50,44 @@ def stages(
 
     A caller that finds one stage being built goes on to the next, and waits only at the end.
     """
-    folders = [cache / name / digest(_whole_key(key, build, cache)) for key, build in wanted]
-    builds = {folder: build for folder, (_, build) in zip(folders, wanted, strict=True)}
-    missing = deque(folder for folder in builds if not folder.exists())
+    place = Folder(cache / name)
+    names = [digest(_whole_key(key, build, cache)) for key, build in wanted]
+    builds = dict(zip(names, (build for _, build in wanted), strict=True))
+    missing = deque(each for each in builds if not place.local(each).exists())
     while missing:
-        final = missing.popleft()
-        final.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(final.with_suffix(".lock"))
-        try:
-            lock.acquire(timeout=0.2)
-        except Timeout:
-            heartbeat()
-            missing.append(final)
-            continue
-        try:
-            if not _exists_now(final):
-                _build(final, builds[final])
-        finally:
-            lock.release()
-    return folders
+        each = missing.popleft()
+        with ExitStack() as held:
+            try:
+                held.enter_context(place.lock(f"{each}.lock", timeout=0.2))
+            except HeldError:
+                heartbeat()
+                missing.append(each)
+                continue
+            if not place.has_now(each):
+                _build(place, each, builds[each])
+    return [place.local(each) for each in names]
 
 
 def _whole_key(key: Any, build: Callable[[Path], None], cache: Path) -> Any:
     """The key, with the hashes of the user's code behind `build` and of the files that it names."""
-    # A sweep without hashes is of format 1, whose stages had the plain key.
+    # A sweep that recorded no hashes built its stages under the plain key.
     if _sweep_files == {} or not (code := code_behind(build)):
         return key
     hashes = [(_sweep_files or {}).get(name) or hash_source(code[name]) for name in code]
     return [key, hashes, hash_files(_named_files(key), cache)]
 
 
-def _build(final: Path, build: Callable[[Path], None]) -> None:
-    draft = final.with_suffix(".unfinished")
+def _build(place: Folder, key: str, build: Callable[[Path], None]) -> None:
+    draft = place.local(f"{key}.unfinished")
     draft.mkdir(exist_ok=True)
     try:
         build(draft)
-    finally:
+    except BaseException:
+        # Another member of the group may be the one to carry on.
         share_like_parent(draft)
-    try:
-        publish(draft, final)
-    except OSError as error:
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-            raise
-        # Another node finished it first, and trials may already be using that copy.
-        shutil.rmtree(draft, ignore_errors=True)
+        raise
+    # If another node finished first, its copy stays, since trials may be using it.
+    place.publish(draft.name, key)
 
 
 @contextmanager
@@ -112,12 +102,6 @@ def keyed_by(files: Mapping[str, str] | None) -> Iterator[None]:
         yield
     finally:
         _sweep_files = before
-
-
-def _exists_now(path: Path) -> bool:
-    """An NFS client remembers "no such file" until the folder changes, so change the folder."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".look-"):
-        return path.exists()
 
 
 def _named_files(key: Any) -> Iterator[Path]:

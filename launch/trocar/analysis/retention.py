@@ -1,9 +1,8 @@
-"""Which trials' checkpoints a user can want: to promote, to ensemble or to compare."""
+"""Which checkpoints stay. Sweeps, `clean` and the mirror all ask here."""
 
 import copy
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field, replace
-from weakref import WeakKeyDictionary
+from dataclasses import replace
 
 from optuna.distributions import FloatDistribution
 
@@ -15,20 +14,23 @@ from trocar.text.values import flatten
 LEADERS = 5
 """How many of the best trials are kept, however early they were stopped."""
 SPARE = 15
-"""How many more a sweep leaves unpruned, because an extension would promote them first."""
+"""How many more a sweep does not give up, because an extension would promote them first."""
 
 
-@dataclass
-class _Cache:
-    kinds: dict[int, list[Hashable]] = field(default_factory=dict)
-    ensemble_by: list[str | None] = field(default_factory=list)
-    """Empty until the pipeline has been imported."""
-    import_failed: bool = False
-    answers: dict[bool, tuple[object, set[int]]] = field(default_factory=dict)
-    """The last result with `without` and the last with none, each with the state that gave it."""
+def checkpoints_to_keep(record: Record, cleaning: bool = False) -> dict[int, set[int]]:
+    """The epochs whose checkpoints stay, for each trial that will not train on.
 
-
-_caches: WeakKeyDictionary[Record, _Cache] = WeakKeyDictionary()
+    Any other trial has its latest and its best. When `cleaning`, no trial of a finished sweep
+    counts on an extension.
+    """
+    if record.header.keeps_all and not cleaning:
+        return {}
+    wanted, is_over = worth_keeping(record), cleaning and record.header.finished
+    return {
+        trial.number: {trial.best_epoch(record.goal)} if trial.number in wanted else set()
+        for trial in record.trials
+        if is_over or record.is_given_up(trial) or record.state(trial) in ("completed", "diverged")
+    }
 
 
 def worth_keeping(record: Record, without: Collection[int] = ()) -> set[int]:
@@ -37,54 +39,31 @@ def worth_keeping(record: Record, without: Collection[int] = ()) -> set[int]:
     They are the completed trials, the leaders, the winner, the Pareto front, the best on each
     objective, and the best for each value of the pipeline's `ensemble_by`. While a sweep runs,
     trials leave this set as well as enter it. The trials in `without` count as not yet trained.
-
-    Any thread may call this. It is worked out again only if the record has changed.
     """
-    cache = _caches.setdefault(record, _Cache())
-    state = [(t.epochs, t.revision, t.failure) for t in record.trials], record.header, set(without)
-    known, numbers = cache.answers.get(bool(without), (None, set()))
-    if state != known:
-        # A copy, since the driver may add or replace epochs meanwhile.
-        snapshot = copy.copy(record)
-        snapshot.trials = [
-            replace(trial, history=[] if trial.number in without else list(trial.history))
-            for trial in record.trials
-        ]
-        numbers = {trial.number for trial in _choose(snapshot, cache)}
-        cache.answers[bool(without)] = state, numbers
-    return set(numbers)
-
-
-def _choose(record: Record, cache: _Cache) -> list[Trial]:
-    goal, confirm = record.goal, record.space.confirm
-    order = ranked(record.searched, goal)
+    # A copy, since the driver may add or replace epochs while the mirror's thread asks.
+    trials, record = list(record.trials), copy.copy(record)
+    record.trials = [
+        replace(trial, history=[] if trial.number in without else list(trial.history))
+        for trial in trials
+    ]
+    if record.header.keeps_all:
+        return {trial.number for trial in record.trials if trial.scored}
+    order, confirm = ranked(record.searched, record.goal), record.space.confirm
     kept = [trial for trial in record.trials if record.state(trial) == "completed"]
     kept += order[: max(LEADERS, confirm.finalists if confirm else 0)]
     kept += filter(None, [winner(record)])
-    if len(goal.directions) > 1:
+    if len(record.goal.directions) > 1:
         # The front holds the best on each objective, of those within the constraints.
         kept += pareto_front(record)
-    best_of_kind: dict[Hashable, Trial] = {}
-    for trial in order:
-        if trial.number not in cache.kinds:
-            cache.kinds[trial.number] = _kinds(record, trial, cache)
-        for kind in cache.kinds[trial.number]:
-            best_of_kind.setdefault(kind, trial)
-    return [*kept, *best_of_kind.values()]
+    kept += {kind: trial for trial in reversed(order) for kind in _kinds(record, trial)}.values()
+    return {trial.number for trial in kept}
 
 
-def _kinds(record: Record, trial: Trial, cache: _Cache) -> list[Hashable]:
-    """A trial's value of `ensemble_by`. If that cannot be told, each of its discrete choices."""
-    if not cache.import_failed:
-        try:
-            if not cache.ensemble_by:
-                cache.ensemble_by = [record.space.capabilities.ensemble_by]
-            if (key := cache.ensemble_by[0]) is None:
-                return []
-            return [str(dict(flatten(record.resolved(trial)))[key])]
-        except (Exception, SystemExit):
-            # The user's code may be missing here, or raise anything.
-            cache.import_failed = not cache.ensemble_by
+def _kinds(record: Record, trial: Trial) -> list[Hashable]:
+    """A trial's value of `ensemble_by`. If that is not known, each of its discrete choices."""
+    if (keys := record.header.kinds_by) is not None:
+        params = dict(flatten(trial.resolved or trial.params)) if keys else {}
+        return [str(params.get(key)) for key in keys]
     return [
         (name, repr(value))
         for name, value in trial.choices.items()

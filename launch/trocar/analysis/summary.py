@@ -1,11 +1,10 @@
 """Working out a sweep's status from its record."""
 
-from pathlib import Path
 from typing import Protocol
 
 from trocar.analysis.edges import edges
 from trocar.analysis.ranking import finalists, pareto_front, too_close, winner
-from trocar.store.home import SweepFolder
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.status import (
     BestStatus,
@@ -26,10 +25,10 @@ class MirrorState(Protocol):
 
     def run_id(self, trial: Trial) -> str | None: ...
 
-    def is_behind(self, folder: SweepFolder) -> bool: ...
+    def is_behind(self, store: SweepStore) -> bool: ...
 
 
-def summarize(record: Record, folder: SweepFolder, mirror: MirrorState) -> Status:
+def summarize(record: Record, store: SweepStore, mirror: MirrorState) -> Status:
     goal, confirmed = record.goal, finalists(record)
     front = pareto_front(record) if len(goal.directions) > 1 else []
     close = too_close(confirmed, goal) if confirmed else []
@@ -40,7 +39,7 @@ def summarize(record: Record, folder: SweepFolder, mirror: MirrorState) -> Statu
         "direction": goal.directions[goal.objective],
         "seconds": record.seconds,
         "run_id": mirror.parent,
-        "mlflow_is_behind": not record.running and mirror.is_behind(folder),
+        "mlflow_is_behind": not record.running and mirror.is_behind(store),
         "best": _best(record, bool(confirmed)),
         "finalists": [
             {
@@ -68,16 +67,8 @@ def summarize(record: Record, folder: SweepFolder, mirror: MirrorState) -> Statu
             for c in record.header.space_changes
         ],
         "accepted_changes": sorted({f for e in record.header.environments for f in e.accepted}),
-        "trials": [_trial(record, folder, trial, mirror.run_id(trial)) for trial in record.trials],
+        "trials": [_trial(record, store, trial, mirror.run_id(trial)) for trial in record.trials],
     }
-
-
-def traceback_file(folder: SweepFolder, trial: Trial) -> Path | None:
-    """The file that holds a failed trial's traceback. Older sweeps have it in the record only."""
-    if not trial.failure or trial.failure.kind == "diverged":
-        return None
-    file = folder.traceback(trial.number)
-    return file if file.exists() else folder.journal
 
 
 def _best(record: Record, confirmed: bool) -> BestStatus | None:
@@ -93,8 +84,8 @@ def _best(record: Record, confirmed: bool) -> BestStatus | None:
     }
 
 
-def _trial(record: Record, folder: SweepFolder, trial: Trial, run_id: str | None) -> TrialStatus:
-    goal, traceback = record.goal, traceback_file(folder, trial)
+def _trial(record: Record, store: SweepStore, trial: Trial, run_id: str | None) -> TrialStatus:
+    goal, has_failed = record.goal, record.state(trial) == "failed"
     metrics = trial.best_metrics(goal) if trial.scored else {}
     return {
         "number": trial.number,
@@ -120,6 +111,6 @@ def _trial(record: Record, folder: SweepFolder, trial: Trial, run_id: str | None
         "metrics": {name: metrics[name] for name in goal.metrics if metrics},
         "broken_constraints": trial.broken(goal),
         "error": trial.failure.cause if trial.failure else None,
-        "traceback": str(traceback) if traceback else None,
+        "traceback": str(store.traceback_file(trial.number)) if has_failed else None,
         "run_id": run_id,
     }

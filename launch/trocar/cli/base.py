@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from trocar.errors import Interrupted, RunError
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar_trainables.errors import InputError
 from trocar_trainables.training.allocator import keep_freed_memory
 

@@ -16,9 +16,8 @@ from trocar.cli.base import (
     space_arguments,
     sweep_argument,
 )
-from trocar.errors import require_room
-from trocar.store.home import Home
-from trocar.store.sizes import size_text
+from trocar.storage.disk import size_text
+from trocar.storage.home import Home
 from trocar_trainables.wording import counted
 
 address_option = click.option(
@@ -118,7 +117,7 @@ def status(name: str, as_json: bool, home: Path | None) -> None:
 @home_option
 def sync(name: str, home: Path | None) -> None:
     """Send MLflow what it lacks of a sweep."""
-    require_room(Home.at(home).root)
+    Home.at(home).disks.require_room()
     trocar.sync(name, home=home)
     if trocar.status(name, home=home)["mlflow_is_behind"]:
         raise trocar.RunError(

@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from trocar.console.terminal import say, show, table
-from trocar.errors import require_room
-from trocar.execution.allocation import Allocation
-from trocar.execution.disk_estimate import describe_disk
-from trocar.execution.plan import plan
+from trocar.execution.plan import describe_disk, plan
 from trocar.execution.preflight import check_params, inspect_data, require_files
+from trocar.execution.ray.allocation import Allocation
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.gpus import check_gpus
 from trocar.execution.splitting import plan_splitting
 from trocar.search.samplers import find_sampler
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
 from trocar_spaces import load_space
@@ -70,7 +68,7 @@ def check(
     if not (server := Server(place)).is_own:
         with _collecting(problems):
             server.checked_client()
-    require_room(place.root)
+    place.disks.require_room()
     with _collecting(problems), connect():
         allocation = Allocation(loaded, place)
         say(f"Resources: {allocation.describe()}.")

@@ -1,24 +1,21 @@
 """`trocar clean`: removing the checkpoints that a sweep can spare."""
 
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from trocar.analysis.ranking import winner
-from trocar.analysis.retention import worth_keeping
-from trocar.errors import full_folder
-from trocar.execution.pruning import dispensable, read_pruned, write_pruned
+from trocar.analysis.retention import checkpoints_to_keep
+from trocar.execution.pruning import to_give_up
 from trocar.search.halving import Halving, rungs
 from trocar.search.scores import Scores
-from trocar.store.home import Home, HomePath, SweepFolder
+from trocar.storage.disk import freed_by, size_of
+from trocar.storage.home import Home, HomePath
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
-from trocar.store.removal_lock import removal_lock
-from trocar.store.sizes import freed_by, size_of
 from trocar.store.trial import Trial
 from trocar.tracking.housekeeping import mirrored_checkpoints
 from trocar.tracking.mirror.thread import catch_up, goes_to
 from trocar.tracking.server import Server
-from trocar_trainables.runtime.checkpoints import remove
 
 
 def clean(
@@ -44,61 +41,60 @@ def clean(
     Raises:
         InputError: There is no such sweep, or it is running.
     """
-    place = Home.at(home)
-    folder = place.existing_sweep(name)
-    with removal_lock(folder):
-        record, server = Record.read(folder), Server(place)
+    store = Home.at(home).existing_sweep(name)
+    with store.driving():
+        record = Record.read(store)
         record.running = False
-        if goes_to(server, folder) and not full_folder(place.root):
-            catch_up(server, record, folder)
-        given_up = set() if record.header.finished else _ranked_too_low(record, folder)
-        kept = _checkpoints_to_keep(place, folder, record)
-        paths, drafts = [], []
-        for trial in record.trials:
-            checkpoints = record.checkpoints(folder, trial)
-            drafts += checkpoints.drafts()
-            if trial.number in given_up or _has_ended(record, trial):
-                paths += [path for path in checkpoints.folders() if path not in kept]
-        sizes = freed_by([*drafts, *paths])
-        if not approve(sizes):
+        _mirror(record, store)
+        low = [] if record.header.finished else _ranked_too_low(record)
+        for trial in low:
+            trial.given_up = record.budget_id
+        spare = _spare_epochs(record, store)
+        stored = {trial.number: record.checkpoints(store, trial) for trial in record.trials}
+        drafts = [each.objects.local(key) for each in stored.values() for key in each.drafts()]
+        paths = [stored[number].path(epoch) for number in spare for epoch in spare[number]]
+        if not approve(sizes := freed_by([*drafts, *paths])):
             return {}
-        for draft in drafts:
-            shutil.rmtree(draft)
-        remove(paths)
-        if given_up:
-            write_pruned(record, folder, given_up)
+        for number, checkpoints in stored.items():
+            checkpoints.remove_drafts()
+            checkpoints.remove(spare.get(number, ()))
+        if low:
+            # Last, since the disk may have been full. The header says which format this is in.
+            store.repair_journal()
+            record.update()
+            for trial in low:
+                record.note(trial, given_up=trial.given_up)
+            _mirror(record, store)
     return sizes
 
 
-def _has_ended(record: Record, trial: Trial) -> bool:
-    return record.header.finished or record.state(trial) in ("completed", "diverged")
+def _mirror(record: Record, store: SweepStore) -> None:
+    if goes_to(Server(store.home), store) and not store.home.disks.are_full():
+        catch_up(record, store)
 
 
-def _ranked_too_low(record: Record, folder: SweepFolder) -> set[int]:
+def _ranked_too_low(record: Record) -> list[Trial]:
     """The paused trials that rank too low to be promoted among the trials that there are now."""
-    scores, pruned = Scores(record, rungs(record.space)), read_pruned(record, folder)
-    halving = Halving(record.space, scores, hints=lambda scores: None)
+    scores = Scores(record, rungs(record.space))
     wanted = record.space.confirm.finalists if record.space.confirm else 1
-    queue = [
-        place._replace(in_reach=place.in_reach and place.trial.number not in pruned)
-        for place in halving.queue(~scores.failed, len(scores.trials), wanted)
-    ]
-    return pruned | {trial.number for trial in dispensable(record, queue)}
+    queue = Halving(record.space, scores).queue(~scores.failed, len(scores.trials), wanted)
+    return to_give_up(record, queue)
 
 
-def _checkpoints_to_keep(home: Home, folder: SweepFolder, record: Record) -> set[Path]:
-    """The winner's best checkpoint, and the others worth keeping that have no separate copy."""
-    best, mirrored = winner(record), mirrored_checkpoints(home, record)
-    # A format-1 sweep was promised that any of its trials can be promoted after `clean`.
-    wanted = range(len(record.trials)) if record.header.began_as == 1 else worth_keeping(record)
-    trials = (record.trials[number] for number in wanted)
-    kept = set()
-    for trial in (trial for trial in trials if trial.scored):
-        epoch = trial.best_epoch(record.goal)
-        path = record.checkpoints(folder, trial).path(epoch)
-        if trial is best or mirrored.get(trial.number) != epoch or _is_linked(path):
-            kept.add(path)
-    return kept
+def _spare_epochs(record: Record, store: SweepStore) -> dict[int, list[int]]:
+    """By trial: what need not be kept, and what MLflow has a separate copy of, bar the winner's."""
+    best, mirrored = winner(record), mirrored_checkpoints(store.home, record)
+    spare = {}
+    for number, kept in checkpoints_to_keep(record, cleaning=True).items():
+        trial = record.trials[number]
+        checkpoints = record.checkpoints(store, trial)
+        copied = None if trial is best else mirrored.get(number)
+        spare[number] = [
+            epoch
+            for epoch in checkpoints.epochs()
+            if epoch not in kept or (epoch == copied and not _is_linked(checkpoints.path(epoch)))
+        ]
+    return spare
 
 
 def _is_linked(checkpoint: Path) -> bool:

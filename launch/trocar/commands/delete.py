@@ -1,16 +1,12 @@
 """`trocar delete`: deleting a whole sweep."""
 
-import shutil
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
-from trocar.errors import DiskFullError, RunError, full_folder
-from trocar.store.home import Home, HomePath, SweepFolder
-from trocar.store.journal import open_storage, repair
+from trocar.errors import DiskFullError, RunError
+from trocar.storage.home import Home, HomePath
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
-from trocar.store.removal_lock import removal_lock
-from trocar.tracking.housekeeping import run_folders, sweep_size
+from trocar.tracking.housekeeping import run_ids, sweep_size
 from trocar.tracking.mirror.thread import is_copy
 from trocar.tracking.removal import remove_sweep
 from trocar_trainables import InputError
@@ -34,47 +30,31 @@ def delete(
         RunError: An MLflow may still hold some of it. The same call finishes the deletion later.
     """
     place = Home.at(home)
-    folder = place.existing_sweep(name)
-    with removal_lock(folder):
-        if not approve(sweep_size(place, folder)):
+    store = place.existing_sweep(name)
+    with store.driving():
+        if not approve(sweep_size(store)):
             return False
-        repair(folder, keep_copy=False)
-        record = Record.open(open_storage(folder), running=False)
-        if record and not is_copy(folder, record):
-            remove_runs = _remove_runs_on_full_disk if full_folder(place.root) else remove_sweep
-            remove_runs(place, folder, record)
-        reports = (place.root / "reports").glob("*")
-        shown_in = [path for path in reports if folder.root.name in path.name.split("+")]
-        # The record goes last, so that a deletion that is cut short can be run again.
-        for path in (*shown_in, *folder.root.iterdir()):
-            if path not in (folder.journal, folder.lock):
-                _remove(path)
-        folder.journal.unlink()
-    with suppress(OSError):
-        folder.lock.unlink(missing_ok=True)
-        folder.root.rmdir()
+        store.repair_journal(keep_copy=False)
+        record = Record.open(store.open_journal(), running=False)
+        if record and not is_copy(store, record):
+            (_remove_runs_on_full_disk if place.disks.are_full() else remove_sweep)(store, record)
+        place.delete_reports(t for t in place.report_titles() if store.name in t.split("+"))
+        store.delete()
     return True
 
 
-def _remove_runs_on_full_disk(home: Home, folder: SweepFolder, record: Record) -> None:
+def _remove_runs_on_full_disk(store: SweepStore, record: Record) -> None:
     """Remove the checkpoints first, since MLflow needs room to note a deletion.
 
     MLflow's copies go with them: those are hard links, so removing one side would free nothing.
     """
-    for path in (folder.trials, *run_folders(home, folder)):
-        _remove(path)
+    store.delete_trials()
+    store.home.delete_artifacts(run_ids(store))
     try:
-        remove_sweep(home, folder, record)
+        remove_sweep(store, record)
     except (InputError, RunError, OSError) as error:
         raise DiskFullError(
-            f"The disk was full, so the checkpoints of {folder.root.name} were removed first. Its "
+            f"The disk was full, so the checkpoints of {store.name} were removed first. Its "
             f"record and runs are still there: {str(error).rstrip('.')}. Once that is mended, run "
             "the same command."
         ) from error
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

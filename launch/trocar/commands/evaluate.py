@@ -1,7 +1,6 @@
 """`trocar evaluate`: scoring a registered model on labelled data."""
 
 import operator
-import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import reduce
@@ -15,7 +14,7 @@ from trocar.promotion.device import device_for
 from trocar.promotion.evaluation import Evaluator, SplitScores
 from trocar.promotion.pipelines import capabilities_of
 from trocar.promotion.videos import seen_by
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 from trocar_spaces import load_space
 from trocar_spaces.loading import folder_space, is_shipped
@@ -99,7 +98,7 @@ def evaluate(
         splits = evaluator.run(split, is_folder)
     if not splits:
         raise InputError(f"the data of {space} has no {split or 'val or test'} split.")
-    folder = Path(out) if out else place.root / "evaluations" / re.sub(r"[^\w.-]+", "-", title)
+    folder = Path(out) if out else place.evaluation_folder(title)
     written = [file for name in splits for file in _write_rows(folder, name, splits[name])]
     if not quiet:
         for name, scores in splits.items():

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trocar.promotion.pipelines import capabilities_of
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from trocar.analysis.ranking import winner
 from trocar.console.terminal import warn
-from trocar.store.home import Home, HomePath, SweepFolder
+from trocar.storage.disk import size_of
+from trocar.storage.home import Home, HomePath
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
-from trocar.store.sizes import size_of
 from trocar.tracking.housekeeping import list_models, sweep_size
 from trocar_trainables import InputError
 
@@ -26,27 +27,27 @@ def list(*, home: HomePath = None) -> dict[str, Any]:
         InputError: The home does not exist.
     """
     place, models = Home.at(home), None
-    if not place.root.is_dir():
-        raise InputError(f"there is no home at {place.root}. Is --home right?")
+    if not place.exists():
+        raise InputError(f"there is no home at {place}. Is --home right?")
     try:
         models = [asdict(row) for row in list_models(place)]
     except InputError as error:
         warn(f"The models are not listed: {error}")
     return {
-        "home": str(place.root),
-        "size": size_of(place.root),
+        "home": str(place),
+        "size": place.size(),
         "cache_size": size_of(place.cache),
-        "sweeps": [_describe(place, place.sweep(name)) for name in place.sweep_names()],
+        "sweeps": [_describe(place.sweep(name)) for name in place.sweep_names()],
         "models": models,
     }
 
 
-def _describe(home: Home, folder: SweepFolder) -> dict[str, Any]:
-    row: dict[str, Any] = {"name": folder.root.name, "state": "unreadable"}
+def _describe(store: SweepStore) -> dict[str, Any]:
+    row: dict[str, Any] = {"name": store.name, "state": "unreadable"}
     row |= dict.fromkeys(["trials", "objective", "best", "size", "error"])
     try:
-        row["size"] = sweep_size(home, folder)
-        record = Record.read(folder)
+        row["size"] = sweep_size(store)
+        record = Record.read(store)
     except (InputError, OSError) as error:
         return row | {"error": str(error)}
     best = winner(record)

@@ -8,7 +8,7 @@ from typing import Any
 
 from trocar.promotion.device import device_for
 from trocar.promotion.pipelines import capabilities_of
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 from trocar_trainables import InputError
 from trocar_trainables.training.devices import confined_to

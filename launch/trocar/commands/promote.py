@@ -10,7 +10,7 @@ from trocar.promotion.candidate import Candidate
 from trocar.promotion.gate import Gate
 from trocar.promotion.promoter import Promoter, Promotion
 from trocar.promotion.refit import train_refit
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.tracking.mirror.thread import sync
 from trocar.tracking.models.registry import Registry, require_legal_name
 from trocar_trainables import InputError

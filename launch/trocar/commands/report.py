@@ -13,7 +13,7 @@ from trocar.console.terminal import warn
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.page import render, table_texts
 from trocar.reporting.tables import epochs_table, trials_table
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import sync
@@ -54,14 +54,14 @@ def report(
     if (reference is not None or metrics) and not any(each.space.is_grid for each in records):
         warn("--reference and --metric are for ablation tables, which only a grid has.")
     title = "+".join(names) if len("+".join(names)) < 80 else f"{names[0]}+{digest(names)[:6]}"
-    folder = Path(out) if out else place.root / "reports" / title
+    folder = Path(out) if out else place.report_folder(title)
     if folder.is_file():
         raise InputError(f"--out {folder} is a file. Give a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     files = [folder / name for name in ("report.html", "trials.parquet", "epochs.parquet")]
     options = AblationOptions(reference, [metrics] if isinstance(metrics, str) else metrics)
     page = render(records, place, options)
-    if folder.resolve().is_relative_to(place.root.resolve()):
+    if place.holds(folder):
         # The home's own mode says who may read it, which may be a whole lab.
         files[0].write_text(page, encoding="utf-8")
     else:

@@ -1,6 +1,6 @@
 """`trocar rollback`: restoring the previous champion."""
 
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 
 

@@ -1,7 +1,7 @@
 """`trocar status`: a sweep's trials and its best one."""
 
 from trocar.analysis.summary import summarize
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.store.status import Status
 from trocar.tracking.mirror.sync_state import SyncState
@@ -20,5 +20,5 @@ def status(name: str, *, home: HomePath = None) -> Status:
     Raises:
         InputError: The home has no such sweep, or its record cannot be read.
     """
-    folder = Home.at(home).existing_sweep(name)
-    return summarize(Record.read(folder), folder, SyncState.read(folder))
+    store = Home.at(home).existing_sweep(name)
+    return summarize(Record.read(store), store, SyncState.read(store))

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 from trocar.console.terminal import say
-from trocar.execution.job_bundle import SPACE_FILE, pack
+from trocar.execution.ray.job_bundle import SPACE_FILE, pack
 from trocar.execution.ray.jobs import connect_jobs
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.text.safety import redact, redact_uri
 from trocar.tracking.server import Server
 from trocar_spaces import load_space
@@ -57,11 +57,11 @@ def submit(
         if running := jobs.running(loaded.name, place):
             raise InputError(f"the sweep {loaded.name!r} is already running, as {running}.")
         pack(loaded, Path(bundle))
-        command = ["python", "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place.root)]
+        command = ["python", "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place)]
         command += ["--accept-changes"] * accept_changes
         variables = {"MLFLOW_TRACKING_URI": tracking} if tracking else {}
         job = jobs.start(loaded.name, place, command, bundle, variables)
-    say(f"Submitted {loaded.name} as {job}, with its home at {place.root} on the cluster.")
+    say(f"Submitted {loaded.name} as {job}, with its home at {place} on the cluster.")
     for verb in ("follow", "stop"):
         say(f"  {shlex.join(['trocar', verb, loaded.name, '--address', redact(address)])}")
     return job

@@ -1,6 +1,6 @@
 """`trocar sync`: sending MLflow what it lacks of a sweep."""
 
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.tracking.mirror import thread
 
 

@@ -2,7 +2,7 @@
 
 from trocar.console.terminal import say, warn
 from trocar.execution.signals import Signals
-from trocar.store.home import Home, HomePath
+from trocar.storage.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.tracking.mirror.thread import sync
 from trocar.tracking.server import Server
@@ -28,7 +28,7 @@ def ui(*, port: int = 5000, home: HomePath = None) -> None:
     place = Home.at(home)
     server = Server(place)
     if server.is_own and not (place.sweep_names() or place.database.exists()):
-        raise InputError(f"{place.root} holds no sweep. Run one first, or give --home.")
+        raise InputError(f"{place} holds no sweep. Run one first, or give --home.")
     pages = find_pages(server, _sync_all(place))
     if server.uri.startswith("http"):
         say(f"MLflow is at {server.name}")
@@ -45,8 +45,7 @@ def ui(*, port: int = 5000, home: HomePath = None) -> None:
 def _sync_all(home: Home) -> list[Record]:
     """Bring MLflow up to date, and return the records that can be read, the latest first."""
     records = []
-    changed = {name: home.sweep(name).journal.stat().st_mtime for name in home.sweep_names()}
-    for name in sorted(changed, key=changed.__getitem__, reverse=True):
+    for name in sorted(home.sweep_names(), key=lambda name: -home.sweep(name).changed_at()):
         try:
             sync(home, name)
             records.append(Record.read(home.sweep(name)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trocar.console.terminal import say, show, table
-from trocar.store.sizes import size_text
+from trocar.storage.disk import size_text
 from trocar.text.values import number
 
 

@@ -2,9 +2,11 @@
 
 import math
 import time
+import traceback
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from datetime import datetime
 
 from rich.console import Group
 from rich.live import Live
@@ -12,11 +14,11 @@ from rich.text import Text
 
 from trocar.console.leaderboard import leaderboard
 from trocar.console.terminal import console
-from trocar.execution import logs
 from trocar.search.halving import rungs
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.safety import plain
+from trocar.text.safety import plain, without_secrets
 from trocar.text.values import breach_text, duration, number
 from trocar_trainables.wording import counted
 
@@ -29,13 +31,18 @@ class Display:
         self._console.quiet = quiet
         self._live: Live | None = None
         self._refreshed = 0.0
-        self.log_file: Path | None = None
-        """Once this is set, every message is appended to it, even when quiet."""
+        self._unlogged: deque[str] = deque()
+        self.store: SweepStore | None = None
+        """Once this is set, every message goes to its log, even when quiet."""
 
     def log(self, message: str, error: BaseException | None = None) -> None:
         """Write to the log alone."""
-        if self.log_file:
-            logs.append(self.log_file, message, error)
+        if error:
+            message += "\n" + "".join(traceback.format_exception(error)).rstrip()
+        now = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._unlogged.append(f"{now} {plain(without_secrets(message))}")
+        while self.store and self._unlogged:
+            self.store.log(self._unlogged.popleft())
 
     def tell(self, message: str) -> None:
         self.log(message)

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.text.safety import plain, redact
 from trocar.text.values import number
 
@@ -89,5 +89,5 @@ def _texts(column: Sequence[Cell]) -> list[str]:
 
 def command(home: Home, *words: str) -> str:
     """A command that can be pasted, with `--home` unless that is the default."""
-    elsewhere = () if home == Home.at(None) else ("--home", str(home.root))
+    elsewhere = () if home == Home.at(None) else ("--home", str(home))
     return shlex.join(["trocar", *words, *elsewhere])

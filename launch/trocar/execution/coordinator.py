@@ -6,56 +6,62 @@ A leg trains one trial from its last checkpoint up to a given epoch.
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol
 
 from trocar.analysis.ranking import chosen_finalists
-from trocar.errors import RunError, disk_full, full_folder, require_room
-from trocar.execution import logs
-from trocar.execution.allocation import Allocation
+from trocar.errors import RunError
 from trocar.execution.input_files import InputFiles
-from trocar.execution.listener import Listener
 from trocar.execution.pruning import Pruner
-from trocar.execution.ray.cluster import Share
 from trocar.execution.repeated_errors import RepeatedErrors
 from trocar.search.planner import Planner
-from trocar.store.home import Home
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar_trainables.runtime.failures import Failure, says_disk_full
+from trocar.text.safety import without_secrets
+from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.leg import Leg, Progress
-from trocar_trainables.runtime.watchdog import collect_hang
+from trocar_trainables.runtime.worker import collect_hang, last_output
 from trocar_trainables.wording import counted
 
 _MOST_LOSSES = 5
 """A trial fails once its worker has died this many times without finishing a new epoch."""
 
 
-@dataclass
-class Assignment:
-    """A leg that has been given to Tune, with the resources that it asked for."""
+class Listener(Protocol):
+    """How a running sweep reports its progress, without knowing how that is shown."""
 
-    trial: Trial
-    leg: Leg
-    share: Share
-    ended: bool = False
-    """Whether the worker reported the leg's end. If it never does, the worker died."""
+    def tell(self, message: str) -> None:
+        """A message for the user."""
+
+    def log(self, message: str, error: BaseException | None = None) -> None:
+        """A detail for the driver's log only, with the traceback of `error`."""
+
+    def epoch(self, trial: Trial) -> None:
+        """A trial's latest epoch has been recorded."""
+
+    def refresh(self, seconds: float, workers: int) -> None:
+        """Called many times a second, with the sweep's running time and the legs in training."""
 
 
 class Coordinator:
-    """Coordinates one run of a sweep. It is the only writer of the record meanwhile."""
+    """The `Scheduler` of one run of a sweep, and the only writer of the record meanwhile.
+
+    `check` is called often, and may raise to stop the sweep.
+    """
 
     def __init__(
         self,
         record: Record,
-        home: Home,
+        store: SweepStore,
         planner: Planner,
-        allocation: Allocation,
         files: InputFiles,
         listener: Listener,
+        check: Callable[[], None],
     ) -> None:
-        self._record, self._home, self._planner = record, home, planner
-        self._allocation, self._files, self._listener = allocation, files, listener
-        self._folder = home.sweep(record.space.name)
+        self._record, self._store, self._planner = record, store, planner
+        self._files, self._listener, self._check = files, listener, check
         self._started = time.monotonic() - record.seconds
         self._losses: Counter[int] = Counter()
         self._hung: set[int] = set()
@@ -64,13 +70,13 @@ class Coordinator:
         failed = record.failed
         for trial in failed:
             record.set_failure(trial, None)
-            self._folder.traceback(trial.number).unlink(missing_ok=True)
+            store.set_traceback(trial.number, None)
         self._errors = RepeatedErrors(record, {trial.number for trial in failed})
-        self._pruner = Pruner(record, self._folder, planner)
+        self._pruner = Pruner(record, self._store, planner)
         # Once the planner has nothing to offer, it is not asked again until a leg ends.
         self._ask_planner = True
         self._confirming = False
-        self.active: dict[int, Assignment] = {}
+        self._active: dict[int, Leg] = {}
         """The legs in training or waiting for a worker, by trial number."""
 
     @property
@@ -78,51 +84,47 @@ class Coordinator:
         """The sweep's running time, summed over all its runs."""
         return time.monotonic() - self._started
 
-    def assign(self) -> Assignment | None:
-        """The next leg, if there is one and room for it."""
-        self._listener.refresh(self.seconds, len(self.active))
-        self._allocation.watch()
-        self._pruner.prune_if_due(self.active.keys())
+    def tick(self) -> None:
+        self._check()
+        self._listener.refresh(self.seconds, len(self._active))
+        self._pruner.prune_if_due(self._active.keys())
+
+    def next_leg(self) -> tuple[int, Leg] | None:
         if self._errors.should_stop():
             # The active legs may yet show that only some configurations are at fault.
-            if self.active:
+            if self._active:
                 return None
             raise self._errors.error()
-        if not (
-            self._ask_planner and self._allocation.has_room(a.share for a in self.active.values())
-        ):
+        if not self._ask_planner:
             return None
         hours = self._record.space.budget.hours
         left = hours * 3600 - self.seconds if hours else math.inf
-        trial = self._planner.next_leg(self.active.keys(), left)
+        trial = self._planner.next_leg(self._active.keys(), left)
         if trial is None:
             self._ask_planner = False
             return None
         if edited := self._files.edited():
             # A new worker would read the edited file. The active legs have read the old one.
             self._ask_planner = False
-            if self.active:
+            if self._active:
                 return None
             raise RunError(
                 f"{edited} changed while the sweep ran, so it has stopped. Undo the change and run "
                 "the same command, or add --accept-changes if no result changes."
             )
         self._announce(trial)
-        self._planner.pruned.discard(trial.number)
         self._record.begin_leg(trial)
-        leg = Leg(
-            self._record.recipe(trial, self._home.cache),
-            self._record.checkpoints(self._folder, trial),
+        leg = self._active[trial.number] = Leg(
+            self._record.recipe(trial, self._store.home.cache),
+            self._record.checkpoints(self._store, trial),
             trial.target,
             self._timeout(),
             math.inf if not hours or self._planner.must_finish(trial) else left,
         )
-        share = self._allocation.share(trial, self._record.trials)
-        self.active[trial.number] = Assignment(trial, leg, share)
-        return self.active[trial.number]
+        return trial.number, leg
 
-    def record_progress(self, assignment: Assignment, progress: Progress) -> None:
-        record, trial = self._record, assignment.trial
+    def hear(self, number: int, progress: Progress) -> None:
+        record, trial = self._record, self._record.trials[number]
         if progress.damaged:
             self._listener.tell(
                 f"trial {trial.number}: the checkpoint {', '.join(progress.damaged)} is damaged; "
@@ -132,33 +134,23 @@ class Coordinator:
             record.note(trial, setup_seconds=progress.setup_seconds)
         if progress.gpu_memory > trial.gpu_memory:
             record.note(trial, gpu_memory=progress.gpu_memory)
-        for number, epoch in progress.epochs.items():
+        for index, epoch in progress.epochs.items():
             known = trial.epochs
-            record.add_epoch(trial, number, epoch, self.seconds)
+            record.add_epoch(trial, index, epoch, self.seconds)
             if trial.epochs > known:
                 self._losses.pop(trial.number, None)
                 self._slowest = max(self._slowest, epoch.seconds)
-                self._errors.saw_epoch(number)
+                self._errors.saw_epoch(index)
                 self._listener.epoch(trial)
         if progress.failure:
-            self._fail(assignment, progress.failure)
+            self._fail(trial, progress.failure)
 
-    def release(self, assignment: Assignment, error: str = "") -> None:
-        """Take a leg off the active ones. It has ended, or else its worker died with `error`."""
-        trial = assignment.trial
-        del self.active[trial.number]
+    def release(self, number: int, death: str | None = None) -> None:
+        trial, leg = self._record.trials[number], self._active.pop(number)
         self._ask_planner = True
-        if not (assignment.ended or trial.failure):
-            self._handle_lost_worker(assignment, error)
+        if death is not None and not trial.failure:
+            self._handle_lost_worker(trial, leg, death)
         self._record.close_if_ended(trial)
-
-    def recover_from_crash(self, error: Exception) -> None:
-        """Drop the active legs after Tune has crashed. They are assigned again, and none fails."""
-        if says_disk_full(error) or full_folder(self._home.root):
-            raise disk_full(self._home.root) from error
-        self._listener.log("Ray Tune's controller crashed. A new one carries on.", error)
-        self.active.clear()
-        self._ask_planner = True
 
     def finish(self) -> None:
         """Mark the sweep as finished, once no leg is left to run."""
@@ -181,54 +173,47 @@ class Coordinator:
                     else f"with {confirm.seeds} fresh seeds each."
                 )
             )
-        if trial.epochs and not record.checkpoints(self._folder, trial).folders():
+        if trial.epochs and not record.checkpoints(self._store, trial).epochs():
             self._listener.tell(
                 f"trial {trial.number} is trained again from its start, as its checkpoint was "
                 "removed"
             )
 
-    def _handle_lost_worker(self, assignment: Assignment, error: str) -> None:
-        number, directory = assignment.trial.number, assignment.leg.checkpoints.directory
-        stacks, output = collect_hang(directory), logs.last_output(directory)
+    def _handle_lost_worker(self, trial: Trial, leg: Leg, error: str) -> None:
+        number, stored = trial.number, leg.checkpoints.objects
+        stacks, output = collect_hang(stored), last_output(stored)
         details = stacks or f"{error}\n\nThe end of its output.log:\n{output or '(empty)'}"
         self._listener.log(f"The worker of trial {number} ended:\n{details.strip()}")
         # Writing to a mapped file on a full disk raises no error: it kills with SIGBUS.
-        require_room(self._home.root)
+        self._store.home.disks.require_room()
         self._losses[number] += 1
         if stacks and number in self._hung:
             cause = (
-                f"timed out twice, after {assignment.leg.timeout / 60:.3g} minutes without an "
+                f"timed out twice, after {leg.timeout / 60:.3g} minutes without an "
                 "epoch or a heartbeat. If it is only slow, raise budget.timeout_minutes."
             )
-            self._fail(assignment, Failure("error", cause, stacks, "timed out"))
+            self._fail(trial, Failure("error", cause, stacks, "timed out"))
         elif self._losses[number] >= _MOST_LOSSES:
             hint = "Is it out of memory, or crashing?"
             if "SIGBUS" in output or "Bus error" in output:
                 hint = "It got SIGBUS: is a disk, a quota or /dev/shm full?"
             cause = f"its worker died {_MOST_LOSSES} times running. {hint}"
-            self._fail(assignment, Failure("error", cause, details.strip(), "worker died"))
+            self._fail(trial, Failure("error", cause, details.strip(), "worker died"))
         else:
             if stacks:
                 self._hung.add(number)
             what = "timed out" if stacks else "lost its worker"
             self._listener.tell(f"trial {number} {what}; it carries on from its last checkpoint")
 
-    def _fail(self, assignment: Assignment, failure: Failure) -> None:
-        trial = assignment.trial
+    def _fail(self, trial: Trial, failure: Failure) -> None:
         if failure.kind == "disk_full":
             self._listener.log(f"Trial {trial.number} could not write:\n{failure.traceback}")
-            raise disk_full(self._home.root)
-        if failure.kind == "gpu_memory" and self._allocation.enlarge(trial, assignment.share):
-            share = self._allocation.share(trial, self._record.trials)
-            self._listener.tell(
-                f"trial {trial.number} ran out of GPU memory; retrying with {share}"
-            )
-            return
+            raise self._store.home.disks.error()
         # It goes into the record, and from there into MLflow and reports.
-        cause, traceback = map(logs.without_secrets, (failure.cause, failure.traceback))
+        cause, traceback = map(without_secrets, (failure.cause, failure.traceback))
         failure = replace(failure, cause=cause, traceback=traceback)
         if failure.kind != "diverged":
-            logs.write_traceback(self._folder, trial.number, failure)
+            self._store.set_traceback(trial.number, f"{cause}\n\n{traceback}".rstrip())
         self._record.set_failure(trial, failure)
         self._listener.tell(f"trial {trial.number} {self._record.state(trial)}: {failure.cause}")
         if failure.kind != "diverged":

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar_spaces import Space
 from trocar_spaces.paths import param_paths
 from trocar_spaces.tree import to_params

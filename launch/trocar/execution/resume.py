@@ -1,118 +1,178 @@
-"""Resuming a sweep, and refusing changes that would make new trials incomparable with old ones."""
+"""Matching a run of a sweep with its record, and refusing what would make trials incomparable."""
 
+import json
 import shlex
-from dataclasses import replace
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from trocar.analysis.verdict import trials_text
 from trocar.execution.input_files import InputFiles
-from trocar.store.header import Pin, Splitting
-from trocar.store.home import SweepFolder
-from trocar.store.journal import open_storage
+from trocar.execution.splitting import plan_splitting
+from trocar.storage.home import Home
+from trocar.storage.sweep import SweepStore
+from trocar.store.header import Override, Splitting
+from trocar.store.migrations.record import complete
 from trocar.store.record import Record
-from trocar_spaces import Space
+from trocar.tracking.models.parents import fetch_parents
+from trocar_spaces import Space, load_space
 from trocar_spaces.changes import carry_over, differences, drawn_dimensions
+from trocar_spaces.loading import read_space
+from trocar_spaces.overrides import Overrides, parse_overrides
 from trocar_spaces.paths import data_paths
 from trocar_spaces.widening import wider_bounds
 from trocar_trainables import InputError
 
-
-def find_record(
-    folder: SweepFolder,
-    space: Space,
-    fingerprint: str | None,
-    files: InputFiles,
-    accept_changes: bool,
-) -> Record | None:
-    """The record to carry on with, or None to start one.
-
-    Raises `InputError` if new trials could not be compared with those in the record. Changes to
-    `files` are let through with `accept_changes`.
-    """
-    record = Record.open(open_storage(folder))
-    if record:
-        files.match_moved(record.header.environments[-1])
-    if accept_changes:
-        files.watch_code_only()
-    if record is None:
-        return None
-    space = files.as_recorded(space)
-    # The data's paths may change if its fingerprint shows that the content is the same.
-    movable = fingerprint is not None and fingerprint == record.header.fingerprint
-    changes = differences(_fixed_settings(record.space, movable), _fixed_settings(space, movable))
-    if problem := _params_problem(record, space):
-        changes += [*differences(record.space.params, space.params, "params"), problem]
-    if fingerprint != record.header.fingerprint:
-        changes.append(f"the data's content: {record.header.fingerprint} -> {fingerprint}")
-    edited = [] if accept_changes else files.changed_since(record.header.environments[-1])
-    if not (changes or edited):
-        return record
-    if not any(trial.history for trial in record.trials):
-        # No epoch would be lost, and the change probably mends what kept the sweep from training.
-        return None
-    lines = [*changes, *(f"{files.paths[name]} has changed" for name in edited)]
-    raise InputError(
-        f"the sweep {space.name!r} exists, and these changes would make its trials incomparable:\n"
-        + "".join(f"  {line}\n" for line in lines)
-        + "Undo them to resume it, or start another with name=... (and, to learn from this one, "
-        f"search.warm_start={shlex.quote(space.name)})."
-        + " If you only mended a crash, and no result changes, add --accept-changes."
-        * (not changes)
-    )
+Tell = Callable[[str], None]
 
 
-def settled_splitting(record: Record | None, pins: dict[str, Pin]) -> Splitting | None:
-    """The record's splitting, if trials have trained with it and from the same models."""
-    if record and any(trial.history for trial in record.trials):
-        same = record.header.environments[-1].models == pins
-        return record.header.splitting if same else None
-    return None
+def open_record(store: SweepStore, tell: Tell) -> Record | None:
+    """For the sweep's driver, who may cut a broken line off the journal."""
+    if store.repair_journal():
+        tell("The record was cut off; resuming from the part that is whole.")
+    return Record.open(store.open_journal())
 
 
-def require_same_validation(record: Record | None, splitting: Splitting) -> None:
-    """Raise `InputError` if new trials would validate on other videos than the earlier ones."""
-    if (
-        record
-        and any(t.history for t in record.trials)
-        and record.header.splitting.search != splitting.search
-    ):
+def load_as_before(
+    source: str | Path, overrides: Overrides, home: Home, tell: Tell
+) -> tuple[Space, dict[str, Override]]:
+    """Load a space with the overrides of its sweep's last run, then these. Returns all of them."""
+    document, given = read_space(source)[0], parse_overrides(overrides)
+    name, record = unicodedata.normalize("NFC", str(given.get("name", document["name"]))), None
+    if name in home.sweep_names():
+        with home.sweep(name).driving():
+            record = open_record(home.sweep(name), tell)
+    # Before any epoch, an override may well be what kept the sweep from training.
+    before = record.header.overrides if record and record.has_trained else {}
+    kept = {
+        key: override["value"]
+        for key, override in before.items()
+        if override["in_file"] == _value_at(document, key)
+        and not any(f"{key}.".startswith(f"{other}.") for other in given)
+    }
+    if kept:
+        words = (f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in kept.items())
+        tell(f"The overrides of the last run still apply: {shlex.join(words)}")
+    space = load_space(source, kept | given)
+    # The loaded space has their paths absolute, so that they hold in any working folder.
+    paths = space.model_dump(mode="json", include={"params", "data", "code"})
+    return space, {
+        key: Override(
+            value=_value_at(paths, key) if key.split(".")[0] in paths else value,
+            in_file=_value_at(document, key),
+        )
+        for key, value in (kept | given).items()
+        if key != "name"
+    }
+
+
+def _value_at(document: Any, key: str) -> Any:
+    """What a dotted key leads to, or the plain value at which it ends early."""
+    for part in key.split("."):
+        if isinstance(document, list):
+            document = {str(index): item for index, item in enumerate(document)}
+        if isinstance(document, dict):
+            document = document.get(part)
+    return document
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one run of a sweep trains with."""
+
+    store: SweepStore
+    space: Space
+    overrides: dict[str, Override]
+    fingerprint: str | None
+    files: InputFiles
+    warm_start: Sequence[Record] = ()
+
+    def reconcile(self, record: Record | None, accept_changes: bool) -> Record | None:
+        """The record to carry on with, or None to start one.
+
+        Raises `InputError` if new trials could not be compared with those in the record. Changes to
+        `files` are let through with `accept_changes`.
+        """
+        files, fingerprint, space = self.files, self.fingerprint, self.space
+        if record:
+            files.match_moved(record.header.environments[-1])
+        if accept_changes:
+            files.watch_code_only()
+        if record is None:
+            return None
+        space = files.as_recorded(space)
+        # The data's paths may change if its fingerprint shows that the content is the same.
+        movable = fingerprint is not None and fingerprint == record.header.fingerprint
+        changes = differences(
+            _fixed_settings(record.space, movable), _fixed_settings(space, movable)
+        )
+        if problem := _params_problem(record, space):
+            changes += [*differences(record.space.params, space.params, "params"), problem]
+        if fingerprint != record.header.fingerprint:
+            changes.append(f"the data's content: {record.header.fingerprint} -> {fingerprint}")
+        edited = [] if accept_changes else files.changed_since(record.header.environments[-1])
+        if not (changes or edited):
+            return record
+        if not record.has_trained:
+            # No epoch would be lost, and the change probably mends what kept it from training.
+            return None
+        lines = [*changes, *(f"{files.paths[name]} has changed" for name in edited)]
         raise InputError(
-            "the registered models in the space have changed, and with them the videos that can "
-            "be validated on. Undo that to resume the sweep, or start another with name=..."
+            f"the sweep {space.name!r} exists, and these changes would make its trials "
+            "incomparable:\n"
+            + "".join(f"  {line}\n" for line in lines)
+            + "Undo them to resume it, or start another with name=... (and, to learn from this "
+            f"one, search.warm_start={shlex.quote(space.name)})."
+            + " If you only mended a crash, and no result changes, add --accept-changes."
+            * (not changes)
         )
 
+    def is_done(self, record: Record) -> bool:
+        """Whether there is nothing to train."""
+        before, now = (each.model_dump(exclude={"code"}) for each in (record.space, self.space))
+        return before == now and record.header.finished and not record.failed
 
-def is_done(record: Record, space: Space) -> bool:
-    """Whether a run would find nothing to do."""
-    before, now = (each.model_dump(exclude={"code"}) for each in (record.space, space))
-    return before == now and record.header.finished and not record.failed
+    def note(self, record: Record) -> None:
+        """Record the overrides and the accepted changes in a sweep that is done."""
+        last, now = record.header.environments[-1], self.files.environment()
+        if accepted := self.files.changed_since(last):
+            added = replace(last, files=now.files, moved=last.moved | now.moved, accepted=accepted)
+            record.update(environments=[*record.header.environments, added])
+        if record.header.overrides != self.overrides:
+            record.update(overrides=self.overrides)
 
+    def split(self, record: Record | None) -> Splitting:
+        """Fetch the models that the sweep starts from, and choose the videos to validate on.
 
-def note_accepted(record: Record, files: InputFiles) -> None:
-    """Record accepted changes in a sweep that has nothing left to train."""
-    last, now = record.header.environments[-1], files.environment()
-    if accepted := files.changed_since(last):
-        added = replace(last, files=now.files, moved=last.moved | now.moved, accepted=accepted)
-        record.update(environments=[*record.header.environments, added])
+        Raises `InputError` if new trials would validate on other videos than the earlier ones.
+        """
+        home, pinned = self.store.home, record.header.environments[-1].models if record else {}
+        pins, parents = fetch_parents(self.space, home, pinned)
+        self.files.add_models(pins, parents)
+        before = record.header.splitting if record and record.has_trained else None
+        settled = before if pins == pinned else None
+        splitting = plan_splitting(self.space, home, parents.values(), settled)
+        if before and before.search != splitting.search:
+            raise InputError(
+                "the registered models in the space have changed, and with them the videos that "
+                "can be validated on. Undo that to resume the sweep, or start another with name=..."
+            )
+        return splitting
 
-
-def begin_run(
-    record: Record | None,
-    folder: SweepFolder,
-    space: Space,
-    fingerprint: str | None,
-    files: InputFiles,
-) -> Record:
-    """Create the record, or note in it that a new run begins."""
-    bounds = wider_bounds(space)
-    space, environment = files.as_recorded(space), files.environment()
-    if record is None:
-        record = Record.create(open_storage(folder), space, fingerprint, environment)
-    else:
-        accepted = files.changed_since(record.header.environments[-1])
-        record.begin_run(space, replace(environment, accepted=accepted))
-    record.update(wider_bounds=bounds)
-    return record
+    def begin(self, record: Record | None, splitting: Splitting) -> Record:
+        """Create the record, or note in it that this run begins."""
+        bounds = wider_bounds(self.space)
+        space, environment = self.files.as_recorded(self.space), self.files.environment()
+        if record is None:
+            record = Record.create(self.store.open_journal(), space, self.fingerprint, environment)
+        else:
+            accepted = self.files.changed_since(record.header.environments[-1])
+            record.begin_run(space, replace(environment, accepted=accepted))
+            complete(record, self.store)
+        record.update(wider_bounds=bounds, splitting=splitting, overrides=self.overrides)
+        return record
 
 
 def _params_problem(record: Record, space: Space) -> str | None:
@@ -126,7 +186,7 @@ def _params_problem(record: Record, space: Space) -> str | None:
             f"That leaves {trials_text(outside)} outside the space. You may widen ranges and add "
             "options, but every value that was tried must stay."
             + " If an earlier run widened the space with an override, give that override again."
-            * bool(record.header.space_changes)
+            * bool(record.header.space_changes and not record.header.overrides)
         )
     if space.is_grid and any(
         drawn_dimensions(old, trial.choices) != drawn_dimensions(new, choices or {})

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from trocar.storage.home import Home
 from trocar.store.header import Splitting
-from trocar.store.home import Home
 from trocar.tracking.models.videos import Evidence, Seen, describe
 from trocar_spaces import Space
 from trocar_trainables import Context, InputError

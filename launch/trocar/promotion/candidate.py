@@ -10,7 +10,7 @@ from trocar.analysis.verdict import verdict
 from trocar.promotion.checkpoints import fetch_best
 from trocar.promotion.refit import plan_refit, train_refit
 from trocar.promotion.scoring import Scorer
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.values import breach_text, flatten

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trocar.analysis.retention import worth_keeping
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking.entries import trial_config
@@ -48,8 +48,8 @@ def fetch_best(record: Record, trial: Trial, registry: Registry, scratch: Path) 
 
 def _why_missing(record: Record, trial: Trial, registry: Registry) -> str:
     home, name = registry.server.home, record.space.name
-    folder, epoch = home.sweep(name), trial.best_epoch(record.goal)
-    checkpoints, subject = record.checkpoints(folder, trial), f"trial {trial.number}"
+    store, epoch = home.sweep(name), trial.best_epoch(record.goal)
+    checkpoints, subject = record.checkpoints(store, trial), f"trial {trial.number}"
     later = range(trial.epochs + 1, record.space.budget.epochs + 1)
     if not checkpoints.path(epoch).exists() and any(map(checkpoints.at, later)):
         remedy = (
@@ -61,11 +61,10 @@ def _why_missing(record: Record, trial: Trial, registry: Registry) -> str:
             f"{subject} has trained past the epochs in the record, and a better checkpoint has "
             f"replaced that of epoch {epoch}. Nothing is lost. {remedy}"
         )
-    mirror = SyncState.read(folder).server
-    is_kept = record.header.began_as == 1 or trial.number in worth_keeping(record)
+    mirror = SyncState.read(store).server
     if checkpoints.path(epoch).exists():
         cause = f"the checkpoint {checkpoints.path(epoch)} is damaged, and MLflow has no copy."
-    elif not is_kept:
+    elif trial.number not in worth_keeping(record):
         cause = f"{subject} ranked low, so its checkpoints were removed to save disk space."
     elif mirror not in ("", registry.server.name):
         cause = (
@@ -80,9 +79,10 @@ def _why_missing(record: Record, trial: Trial, registry: Registry) -> str:
 def _how_to_retrain(record: Record, trial: Trial, home: Home) -> str:
     """Write a space that trains this trial alone, and return a sentence on how to run it."""
     name = f"{record.space.name[:45]}-trial-{trial.number}"
-    file = home.sweep(record.space.name).root / f"{name}.yaml"
+    text = dump_yaml({"name": name} | trial_config(record, trial))
+    notes, file = home.sweep(record.space.name).notes, f"{name}.yaml"
     with suppress(OSError):
-        file.write_text(dump_yaml({"name": name} | trial_config(record, trial)), encoding="utf-8")
-        command = shlex.join(["trocar", "sweep", str(file), "--home", str(home.root)])
+        notes.write(file, text.encode())
+        command = shlex.join(["trocar", "sweep", str(notes.local(file)), "--home", str(home)])
         return f"To train it again, to full length, run `{command}` and promote the sweep {name}."
     return "Pick another trial with --trial."

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.tracking.models.packaging import ModelFolder
 from trocar_trainables import InputError

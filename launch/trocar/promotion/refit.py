@@ -5,8 +5,8 @@ import statistics
 from dataclasses import replace
 
 from trocar.analysis.ranking import Finalist
-from trocar.errors import RunError, disk_full
-from trocar.store.home import Home
+from trocar.execution.executor import DirectExecutor, run_alone
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking.models.parents import fetch_parents
@@ -14,7 +14,7 @@ from trocar_spaces.paths import substitute
 from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints
-from trocar_trainables.runtime.leg import Leg, Progress
+from trocar_trainables.runtime.leg import Leg
 from trocar_trainables.runtime.recipe import best_device
 
 _log = logging.getLogger(__name__)
@@ -37,29 +37,19 @@ def plan_refit(record: Record, finalist: Finalist) -> Trial:
 
 def train_refit(record: Record, trial: Trial, home: Home) -> Checkpoint:
     """Train in this process, resuming any earlier attempt, and return the last checkpoint."""
-    folder, epochs = home.sweep(record.space.name), trial.target
-    identity = digest([record.checkpoints(folder, trial).identity, epochs])
-    checkpoints = Checkpoints(folder.trials / f"refit-{identity[:8]}", identity, record.goal)
-
+    store, epochs = home.sweep(record.space.name), trial.target
+    identity = digest([record.checkpoints(store, trial).identity, epochs])
+    checkpoints = Checkpoints(store.trial(f"refit-{identity[:8]}"), identity, record.goal)
     if done := checkpoints.at(epochs):
         return done
-
-    def report(progress: Progress) -> None:
-        if progress.epochs:
-            _log.info(f"Refit: epoch {max(progress.epochs)} of {epochs}.")
-        if failure := progress.failure:
-            if failure.kind == "disk_full":
-                raise disk_full(home.root)
-            raise RunError(f"the refit failed: {failure.traceback or failure.cause}")
-
-    device = best_device(record.space.resources.gpus)
     recipe, last_run = record.recipe(trial, home.cache), record.header.environments[-1]
     # The home may have moved, or its cache been deleted, since the sweep fetched these.
     parents = fetch_parents(record.space, home, last_run.models)[1]
     moved = {last_run.moved[uri]: folder for uri, folder in parents.items()}
-    Leg(replace(recipe, params=substitute(recipe.params, moved)), checkpoints, epochs).run(
-        device, report
+    history = run_alone(
+        Leg(replace(recipe, params=substitute(recipe.params, moved)), checkpoints, epochs),
+        DirectExecutor(best_device(record.space.resources.gpus)),
+        home,
+        lambda new: _log.info(f"Refit: epoch {max(new)} of {epochs}."),
     )
-    last = checkpoints.at(epochs)
-    assert last
-    return last
+    return Checkpoint(checkpoints.path(epochs), history, identity)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trocar.errors import RunError
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.values import number

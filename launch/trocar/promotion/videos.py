@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.scoring import Scorer
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.tracking.models.packaging import ModelFolder
 from trocar.tracking.models.videos import Seen, Use, describe, remember, remembered

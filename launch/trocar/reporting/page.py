@@ -15,7 +15,7 @@ from trocar.reporting import charts
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.changes import changes
 from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.choices import value_text

@@ -33,8 +33,6 @@ class Planner:
         # The planner is asked only when a worker is free, so the busy ones tell how many there are.
         worked = sum(trial.seconds for trial in record.trials)
         self._workers = max(1, round(worked / record.seconds)) if record.seconds else 1
-        self.pruned: set[int] = set()
-        """The trials without checkpoints. Only one that has become a leader is trained again."""
 
     def next_leg(self, busy: Collection[int], seconds_left: float = math.inf) -> Trial | None:
         """The trial to train next, up to its `target`; None if there is nothing to do for now.
@@ -73,10 +71,7 @@ class Planner:
         idle = ~scores.failed & ~np.isin(scores.numbers, list(busy))
         queue = self._halving.queue(idle, trials, len(self._leaders()))
         over = self._record.header.finished
-        return [
-            Place(trial, in_reach and not over and trial.number not in self.pruned)
-            for trial, in_reach in queue
-        ]
+        return [Place(trial, in_reach and not over) for trial, in_reach in queue]
 
     def _search(self, idle: Mask, seconds_left: float) -> Trial | None:
         scores, leaders, time_budget = self._scores, self._leaders(), None
@@ -109,14 +104,14 @@ class Planner:
         for row in np.flatnonzero(idle & (scores.epochs < scores.targets)):
             yield int(row), int(scores.targets[row]), int(scores.epochs[row]) + 1
         # A promoted trial may take the lead, and then it has to be finished.
-        yield from self._unless_pruned(self._halving.promotions(idle))
+        yield from self._unless_given_up(self._halving.promotions(idle))
         if len(scores.trials) < self._space.trials:
             yield None, first_rung, first_rung
-        yield from self._unless_pruned(self._halving.last_promotions(idle, len(leaders)))
+        yield from self._unless_given_up(self._halving.last_promotions(idle, len(leaders)))
 
-    def _unless_pruned(self, legs: Iterator[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
+    def _unless_given_up(self, legs: Iterator[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
         for row, target in legs:
-            if self._scores.trials[row].number not in self.pruned:
+            if not self._record.is_given_up(self._scores.trials[row]):
                 yield row, target, self._full
 
     def _owes_a_result(self, idle: Mask) -> bool:

@@ -10,10 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
-from trocar.store.header import FORMAT
 from trocar_spaces import Space
 
 Params = dict[str, Any]
@@ -29,18 +27,13 @@ class FormerDefaults:
     Args:
         space: The sweep's space.
         stored: Pairs of a trial's given parameters and what they resolved to at the time.
-        began_as: The format in which the sweep was first recorded.
     """
 
-    def __init__(
-        self, space: Space, stored: Iterable[tuple[Params, Params]], began_as: int
-    ) -> None:
+    def __init__(self, space: Space, stored: Iterable[tuple[Params, Params]]) -> None:
         self._space = space
         self._former: dict[tuple[Key, str], Any] = {}
         """Each former default, by its key and the `repr` of its present default."""
-        examples = [pair for each in range(began_as, FORMAT) for pair in _examples(space, each)]
-        self._is_earlier_built_in = bool(examples)
-        for given, then in [*stored, *examples]:
+        for given, then in stored:
             with suppress(ValidationError):
                 self._compare(given, then, space.resolve(given), ())
 
@@ -48,9 +41,6 @@ class FormerDefaults:
         """`params`, with the former value of each changed default that they leave out."""
         if not self._former:
             return params
-        if self._is_earlier_built_in and params.get("normalization") is None:
-            # Its `null` asks for the default, just as leaving it out does.
-            params = {key: value for key, value in params.items() if key != "normalization"}
         restored: Params = self._restore(params, self._space.resolve(params), ())
         return restored
 
@@ -110,24 +100,3 @@ def _can_be_given(value: Any) -> bool:
     if not isinstance(value, str):
         return True
     return not value.startswith("<") and (not value.startswith("/") or Path(value).exists())
-
-
-def reports_in_format_2(resolved: Params) -> Params:
-    """The reports pipeline's resolved parameters, as they were written under format 2."""
-    added = ("normalization", "drop_regions")
-    former = resolved | {
-        part: {key: value for key, value in resolved[part].items() if key not in added}
-        for part in ("regions", "extractor", "captioner")
-    }
-    former["captioner"]["max_regions"] = resolved["captioner"]["max_regions"] or 6
-    return former
-
-
-def _examples(space: Space, version: int) -> list[tuple[Params, Params]]:
-    """The built-in pipelines' defaults under an earlier format, which its records do not show."""
-    model = space.pipeline_class().Params
-    if not model.__module__.startswith("trocar_trainables."):
-        return []
-    file = Path(__file__).with_name(f"format_{version}_defaults.yaml")
-    examples = yaml.safe_load(file.read_bytes())
-    return [(each["given"], each["resolved"]) for each in examples[model.__name__]]

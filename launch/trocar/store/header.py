@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from trocar_spaces.tree import Choices
-from trocar_trainables import InputError
 from trocar_trainables.pipeline import Fold
 
 FORMAT = 3
@@ -17,6 +16,12 @@ class Pin(TypedDict):
     """Its URI, as in `models:/segmenter/3`."""
     content: str
     """The hash of its export."""
+
+
+class Override(TypedDict):
+    value: Any
+    in_file: Any
+    """What the space's file had in its place. Once that is edited, the override lapses."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +91,16 @@ class Header:
     finished: bool = False
     seconds: float = 0
     splitting: Splitting = Splitting()
+    overrides: dict[str, Override] = field(default_factory=dict)
+    """Those of the last run, by dotted key. They apply to the next run too."""
+    kinds_by: list[str] | None = None
+    """The pipeline's `ensemble_by`, in a list that is empty if it has none. None if unknown."""
+    keeps_closest: bool = False
+    """See `Goal.keeps_closest`."""
+    keeps_all: bool = False
+    """Whether every trial's best checkpoint stays, here and in MLflow."""
     began_as: int = FORMAT
-    """The format in which the sweep was first recorded."""
+    """The format in which the sweep was first recorded. Only the migrations read it."""
     format: int = FORMAT
 
     @property
@@ -101,23 +114,8 @@ class Header:
 
     @staticmethod
     def read(stored: dict[str, Any]) -> "Header":
-        """Read the study's attribute, in this format or an earlier one."""
-        if stored["format"] > FORMAT:
-            raise InputError("this sweep was recorded by a newer trocar. Upgrade to open it.")
-        if stored["format"] == 1:
-            stored = _from_format_1(stored)
-        # Format 3 has format 2's fields. `began_as` tells which defaults a sweep's trials had, and
-        # which epoch a trial that broke a constraint kept.
-        fields: dict[str, Any] = stored | {"format": FORMAT}
+        fields = dict(stored)
         fields["environments"] = [Environment(**each) for each in stored["environments"]]
         fields["space_changes"] = [SpaceChange(**each) for each in stored.get("space_changes", [])]
         fields["splitting"] = Splitting(**stored.get("splitting", {}))
         return Header(**fields)
-
-
-def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in stored.items() if key != "versions"} | {
-        "environments": [{"versions": stored["versions"], "files": {}}],
-        "metrics_version": 1,
-        "began_as": 1,
-    }

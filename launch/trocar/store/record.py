@@ -6,6 +6,7 @@ Optuna's finished trials cannot be changed.
 """
 
 import uuid
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import datetime
 from functools import cached_property
@@ -22,10 +23,10 @@ from optuna.distributions import (
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from trocar.store.defaults import FormerDefaults
+from trocar.storage.sweep import SweepStore
+from trocar.store.defaults import Params
 from trocar.store.header import Environment, Header, SpaceChange
-from trocar.store.home import SweepFolder
-from trocar.store.journal import is_running, open_storage
+from trocar.store.migrations import record as migrations
 from trocar.store.trial import Trial
 from trocar_spaces import Space
 from trocar_spaces.changes import carry_over, differences
@@ -42,8 +43,6 @@ from trocar_trainables.runtime.recipe import Recipe
 State = Literal["running", "paused", "stopped", "completed", "diverged", "failed"]
 
 _STUDY = "sweep"
-_FORMAT_1_PARAMS = "format_1_params"
-"""The study attribute with format-1 trials' resolved parameters. Finished trials are read-only."""
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -64,11 +63,10 @@ class Record:
         self.running = running
         """Whether a driver is at work on the sweep."""
         attributes = storage.get_study_user_attrs(self._study_id)
-        self._set_header(Header.read(attributes["header"]))
+        self._set_header(Header.read(migrations.upgrade_header(attributes["header"])))
         frozen = storage.get_all_trials(self._study_id, deepcopy=False)
         self.trials = [_read_trial(trial) for trial in frozen]
-        for number, resolved in attributes.get(_FORMAT_1_PARAMS, {}).items():
-            self.trials[int(number)].resolved = resolved
+        migrations.upgrade_trials(self.trials, attributes)
         for change in self.header.space_changes:
             self._apply(change)
         self.changed: list[int] = []
@@ -83,7 +81,12 @@ class Record:
         self.header = header
         self.space = Space.model_validate(header.space)
         limits = {metric: limit.bounds for metric, limit in self.space.constraints.items()}
-        self.goal = Goal(header.directions, limits, keeps_closest=header.began_as < 3)
+        self.goal = Goal(header.directions, limits, header.keeps_closest)
+        budget, confirm = self.space.budget, self.space.confirm
+        self.budget_id = digest(
+            [budget.trials, budget.hours, confirm and confirm.finalists, len(header.space_changes)]
+        )
+        """Stands for all that decides how many trials are promoted, a wider space included."""
         self.distributions = {
             node.name: distribution(node) for node, _ in dimensions(self.space.tree)
         }
@@ -120,6 +123,7 @@ class Record:
             fingerprint,
             [environment or Environment({}, {})],
             space.capabilities.metrics_version,
+            kinds_by=_kinds_by(space),
         )
         study.set_user_attr("header", asdict(header))
         return Record(storage)
@@ -133,11 +137,11 @@ class Record:
         return Record(storage, running) if "header" in attributes else None
 
     @staticmethod
-    def read(folder: SweepFolder) -> "Record":
+    def read(store: SweepStore) -> "Record":
         """Read a sweep's record as it is now. This is safe while the sweep runs."""
-        if record := Record.open(open_storage(folder), is_running(folder)):
+        if record := Record.open(store.open_journal(), store.is_running()):
             return record
-        raise InputError(f"the sweep {folder.root.name!r} has not started yet.")
+        raise InputError(f"the sweep {store.name!r} has not started yet.")
 
     @property
     def searched(self) -> list[Trial]:
@@ -157,6 +161,10 @@ class Record:
             for trial in repeats
             if (trial.fold["val"] if trial.fold else []) == videos
         ]
+
+    @property
+    def has_trained(self) -> bool:
+        return any(trial.history for trial in self.trials)
 
     @property
     def failed(self) -> list[Trial]:
@@ -181,16 +189,20 @@ class Record:
             return "stopped"
         return "running" if self.running and trial.epochs < trial.target else "paused"
 
-    def checkpoints(self, folder: SweepFolder, trial: Trial) -> Checkpoints:
+    def is_given_up(self, trial: Trial) -> bool:
+        """Such a trial goes on only if it has become a leader, or the budget changes."""
+        return trial.given_up == self.budget_id
+
+    def checkpoints(self, store: SweepStore, trial: Trial) -> Checkpoints:
         space = self.space
         setting = [space.pipeline, self.header.fingerprint or space.data, space.budget.epochs]
         identity = digest([trial.identity, *setting])
-        return Checkpoints(folder.trial(trial.number), identity, self.goal)
+        return Checkpoints(store.trial(trial.number), identity, self.goal)
 
     def recipe(self, trial: Trial, cache: Path) -> Recipe:
         """A trial's recipe, with the defaults and metrics that the sweep began with."""
         first, last = self.header.environments[0], self.header.environments[-1]
-        params = substitute(self._with_former_defaults(trial), last.moved)
+        params = substitute(self._with_former_defaults(trial.params), last.moved)
         # The worker's own default may differ from the one that the record holds.
         resolved, pinned = trial.resolved or {}, self.space.capabilities.machine_params
         params = params | {name: resolved[name] for name in pinned if name in resolved}
@@ -207,41 +219,31 @@ class Record:
         """All of a trial's parameters. If the record lacks them, this needs the pipeline."""
         if trial.resolved is not None:
             return trial.resolved
-        return self.space.resolve(self._with_former_defaults(trial))
+        return self.space.resolve(self._with_former_defaults(trial.params))
 
     def with_versions(self, params: dict[str, Any]) -> dict[str, Any]:
         """`params` with each registered model named by the version that the sweep started from."""
         models = self.header.environments[-1].models
         return dict(substitute(params, {uri: pin["version"] for uri, pin in models.items()}))
 
-    def _with_former_defaults(self, trial: Trial) -> dict[str, Any]:
-        return self._former_defaults.restore(trial.params)
-
     @cached_property
-    def _former_defaults(self) -> FormerDefaults:
+    def _with_former_defaults(self) -> Callable[[Params], Params]:
         stored = [(trial.params, trial.resolved) for trial in self.trials if trial.resolved]
-        return FormerDefaults(self.space, stored, self.header.began_as)
+        return migrations.with_former_defaults(self.space, stored, self.header.began_as)
 
     def begin_run(self, space: Space, environment: Environment) -> None:
-        """Note that a new run begins with this space. A format-1 record is migrated first.
+        """Note that a new run begins with this space.
 
         If `params` has changed, it must still hold every trial's configuration.
         """
         changes = [self._change_to(space)] if space.params != self.space.params else []
-        attributes = self._storage.get_study_user_attrs(self._study_id)
-        if self.header.began_as == 1 and _FORMAT_1_PARAMS not in attributes:
-            self.space = space
-            for trial in self.trials:
-                trial.resolved = self.resolved(trial)
-            resolved = {str(trial.number): trial.resolved for trial in self.trials}
-            self._storage.set_study_user_attr(self._study_id, _FORMAT_1_PARAMS, resolved)
         known = self.header.environments
         is_new = replace(known[-1], accepted=[]) != environment
         self.update(
             space=space.model_dump(mode="json"),
             environments=[*known, environment] if is_new else known,
             space_changes=[*self.header.space_changes, *changes],
-            wider_bounds=None,
+            kinds_by=_kinds_by(space),
             finished=False,
         )
         for change in changes:
@@ -265,6 +267,8 @@ class Record:
 
     def begin_leg(self, trial: Trial) -> None:
         """Store what a trial is about to be trained with."""
+        if trial.given_up:
+            self.note(trial, given_up=None)
         if trial.resolved is None:
             self.note(trial, resolved=self.resolved(trial))
         if (present := len(self.header.environments) - 1) not in trial.environments:
@@ -277,8 +281,11 @@ class Record:
     def update(self, **changes: Any) -> None:
         """Change fields of the header."""
         header = replace(self.header, **changes)
-        self._storage.set_study_user_attr(self._study_id, "header", asdict(header))
+        self.annotate("header", asdict(header))
         self._set_header(header)
+
+    def annotate(self, key: str, value: Any) -> None:
+        self._storage.set_study_user_attr(self._study_id, key, value)
 
     def add_trial(
         self,
@@ -357,6 +364,10 @@ class Record:
         self.changed.append(trial.number)
 
 
+def _kinds_by(space: Space) -> list[str]:
+    return list(filter(None, [space.capabilities.ensemble_by]))
+
+
 def _read_trial(frozen: FrozenTrial) -> Trial:
     facts = frozen.user_attrs
     trial = Trial(
@@ -367,9 +378,6 @@ def _read_trial(frozen: FrozenTrial) -> Trial:
     while epoch := facts.get(f"epoch:{trial.epochs + 1}"):
         trial.history.append(Epoch(epoch["metrics"], epoch["seconds"], epoch["ended"]))
         trial.clock.append(epoch["clock"])
-    if trial.history and not trial.environments:
-        # Format 1 knew one environment only.
-        trial.environments = [0]
     if facts.get("failure"):
         trial.failure = Failure(**facts["failure"])
     return trial

@@ -1,5 +1,6 @@
 """Making text safe to show: without control codes, and without credentials."""
 
+import os
 import re
 from urllib.parse import unquote
 
@@ -32,3 +33,12 @@ def redact(text: str) -> str:
 def redact_uri(uri: str) -> str:
     """As `redact`, for one whole URI, whose secrets may hold spaces."""
     return redact(uri.replace(" ", "\0")).replace("\0", " ")
+
+
+def without_secrets(text: str) -> str:
+    """Text without the credentials in its URIs, or those that the environment holds."""
+    for name, value in list(os.environ.items()):
+        # Hiding a shorter value would garble ordinary words and numbers.
+        if len(value) >= 6 and name.endswith(("TOKEN", "PASSWORD", "SECRET", "_KEY")):
+            text = text.replace(value, f"${name}")
+    return redact(text)

@@ -1,13 +1,12 @@
 """What MLflow holds for a home, for the commands that list and clean."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from mlflow.exceptions import MlflowException
 
-from trocar.store.home import Home, SweepFolder
+from trocar.storage.home import Home
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
-from trocar.store.sizes import size_of
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.mirror.checkpoint_copy import CheckpointCopy
 from trocar.tracking.mirror.runs import runs_of
@@ -36,9 +35,9 @@ def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
 
     MLflow itself is asked, and the answer is empty if it cannot be reached.
     """
-    server, folder = Server(home), home.sweep(record.space.name)
+    server, store = Server(home), home.sweep(record.space.name)
     # `promote` looks for a checkpoint only in the MLflow that the sweep was mirrored to.
-    if SyncState.read(folder).server != server.name:
+    if SyncState.read(store).server != server.name:
         return {}
     held = {}
     try:
@@ -50,7 +49,7 @@ def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
         for trial in record.trials:
             if trial.scored and (uri := uris.get(run_key(trial))):
                 epoch = trial.best_epoch(record.goal)
-                checkpoints = record.checkpoints(folder, trial)
+                checkpoints = record.checkpoints(store, trial)
                 if CheckpointCopy(Artifacts(server, uri), checkpoints, epoch).is_whole():
                     held[trial.number] = epoch
     except Exception:
@@ -58,18 +57,15 @@ def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
     return held
 
 
-def run_folders(home: Home, folder: SweepFolder) -> list[Path]:
-    """The folders of a sweep's runs in the home's own MLflow, found without asking MLflow."""
-    sync_state = SyncState.read(folder)
-    run_ids = filter(None, [sync_state.parent, *(run.run_id for run in sync_state.runs.values())])
-    return [path for run_id in run_ids if (path := home.artifacts / run_id).is_dir()]
+def run_ids(store: SweepStore) -> list[str]:
+    """Of a sweep's runs, found without asking MLflow."""
+    sync_state = SyncState.read(store)
+    return list(filter(None, [sync_state.parent, *(r.run_id for r in sync_state.runs.values())]))
 
 
-def sweep_size(home: Home, folder: SweepFolder) -> int:
+def sweep_size(store: SweepStore) -> int:
     """The bytes of a sweep's folder, its report, and its runs' files in the home's own MLflow."""
-    return size_of(
-        folder.root, home.root / "reports" / folder.root.name, *run_folders(home, folder)
-    )
+    return store.size(run_ids(store))
 
 
 def list_models(home: Home) -> list[ModelRow]:

@@ -3,7 +3,6 @@
 MLflow itself only marks a run as deleted, and goes on serving its files.
 """
 
-import shutil
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,13 +11,13 @@ from mlflow.entities import Run, ViewType
 
 from trocar.environment import environment
 from trocar.errors import RunError
-from trocar.store.home import Home, SweepFolder
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.experiments import MODELS_EXPERIMENT
-from trocar.tracking.housekeeping import run_folders
+from trocar.tracking.housekeeping import run_ids
 from trocar.tracking.mirror.runs import runs_of
-from trocar.tracking.mirror.sync_state import SyncState
+from trocar.tracking.mirror.sync_state import STATE_FILE, SyncState
 from trocar.tracking.models.versions import Versions
 from trocar.tracking.server import Server, all_pages, explain, sqlite_uri
 
@@ -26,16 +25,17 @@ _COMPARISONS = "comparisons"
 """The folder, among a sweep's artifacts, of the reports that it shares with other sweeps."""
 
 
-def remove_sweep(home: Home, folder: SweepFolder, record: Record) -> None:
+def remove_sweep(store: SweepStore, record: Record) -> None:
     """Remove a sweep from the MLflow in use and from the home's own. Registered models stay.
 
     Raises `RunError` if any of it may be left, there or in another MLflow that it was sent to.
     """
-    name, servers = folder.root.name, [Server(home)]
+    name, home = store.name, store.home
+    servers = [Server(home)]
     if not servers[0].is_own and home.database.exists():
         with environment({"MLFLOW_TRACKING_URI": sqlite_uri(home.database)}):
             servers.append(Server(home))
-    state = SyncState.read(folder)
+    state = SyncState.read(store)
     left = state.parents()
     left.pop(sqlite_uri(home.database), None)
     for server in servers:
@@ -50,14 +50,13 @@ def remove_sweep(home: Home, folder: SweepFolder, record: Record) -> None:
         # The run's id shows where one MLflow has gone by two addresses.
         left = {uri: run for uri, run in left.items() if uri != server.name and run not in removed}
     # If the home's database was lost, only the sync state knows of these.
-    for path in run_folders(home, folder):
-        shutil.rmtree(path)
+    home.delete_artifacts(run_ids(store))
     if left:
-        replace(state if state.server in left else SyncState(), former=left).write(folder)
+        replace(state if state.server in left else SyncState(), former=left).write(store)
         raise RunError(
             f"{name} is not deleted, as its runs and pictures are still in {', '.join(left)}. Run "
             "the same command with MLFLOW_TRACKING_URI set to that. If that MLflow is gone, first "
-            f"remove {folder.mirror}."
+            f"remove {store.notes.local(STATE_FILE)}."
         )
 
 
@@ -125,9 +124,7 @@ class _Removal:
             if run.info.run_id in others:
                 for title in titles:
                     self._delete(run.info.artifact_uri, f"{_COMPARISONS}/{title}")
-        for title in titles:
-            with suppress(FileNotFoundError):
-                shutil.rmtree(home.root / "reports" / title)
+        home.delete_reports(titles)
 
     def _remove_files(self, owner: str, uri: str) -> None:
         """Remove all files of the run or logged model whose id is `owner`."""

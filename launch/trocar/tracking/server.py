@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote, urlsplit
 
-from filelock import FileLock
-
 from trocar.environment import environment
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.text.safety import redact, redact_uri
 from trocar.tracking import internals
 from trocar_trainables import InputError
@@ -102,7 +100,7 @@ class Server:
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
         self.home.create()
         # The first client creates the tables, which two processes must not do at once.
-        with FileLock(self.home.root / "mlflow.lock"):
+        with self.home.lock("mlflow"):
             if self.is_own:
                 bring_up_to_date(self.home.database)
                 relocate(self)

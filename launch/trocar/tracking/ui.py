@@ -81,7 +81,7 @@ def serving(server: Server, port: int, named_pages: dict[str, str]) -> Iterator[
 
     `named_pages` is as `find_pages` gives it.
     """
-    token, log = secrets.token_hex(24), server.home.root / "ui.log"
+    token, log = secrets.token_hex(24), server.home.ui_log
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

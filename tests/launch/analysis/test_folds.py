@@ -12,8 +12,8 @@ from trocar.analysis.verdict import verdict
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.page import render
 from trocar.search.confirmation import next_repeat
+from trocar.storage.home import Home
 from trocar.store.header import Splitting
-from trocar.store.home import Home
 from trocar_trainables import InputError
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure

@@ -27,11 +27,12 @@ def test_the_leaders_and_the_completed_are_worth_keeping(record):
 
 def test_the_best_of_each_kind_is_worth_keeping(record, monkeypatch):
     monkeypatch.setattr(record.space.pipeline_class(), "ensemble_by", "shape", raising=False)
+    record.begin_run(record.space, record.header.environments[-1])
     assert worth_keeping(record) == {1, 5, 6, 7, 8, 9}
 
 
-def test_without_the_pipeline_the_best_of_every_choice_is_kept(record):
-    record.update(space=record.header.space | {"pipeline": "absent:Toy"})
+def test_if_the_record_names_no_kinds_the_best_of_every_choice_is_kept(record):
+    record.update(kinds_by=None)
     assert worth_keeping(record) == {1, 5, 6, 7, 8, 9}
 
 

@@ -14,9 +14,8 @@ from tests.launch.tracking.mirrored import Mirrored
 from trocar import RunError
 from trocar.analysis.retention import worth_keeping
 from trocar.execution import coordinator, pruning
-from trocar.store.home import Home
-from trocar.store.journal import sole_driver
-from trocar.store.sizes import size_of
+from trocar.storage.disk import size_of
+from trocar.storage.home import Home
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -117,7 +116,7 @@ def test_clean_keeps_what_it_cannot_find_in_mlflow(copy, monkeypatch):
 
 
 def test_clean_frees_an_unfinished_sweep_on_a_full_disk(lab, monkeypatch):
-    def stop_at_trial_18(self, assign=coordinator.Coordinator.assign):
+    def stop_at_trial_18(self, assign=coordinator.Coordinator.next_leg):
         if len(lab.record().trials) >= 18:
             raise RunError("stopped")
         return assign(self)
@@ -127,7 +126,7 @@ def test_clean_frees_an_unfinished_sweep_on_a_full_disk(lab, monkeypatch):
     with small_disk(lab.home, "20m"):
         (lab.home / "mlflow.db").write_bytes(database)
         with monkeypatch.context() as patch, pytest.raises(RunError, match="stopped"):  # noqa: PT012
-            patch.setattr(coordinator.Coordinator, "assign", stop_at_trial_18)
+            patch.setattr(coordinator.Coordinator, "next_leg", stop_at_trial_18)
             lab.sweep()
         (lab.home / "sweeps/toy/driver.txt").unlink()
         trained, filler = lab.checkpoints(), fill(lab.home)
@@ -195,7 +194,7 @@ def test_list_and_delete(copy):
     assert f"{toy['best']['value']:.4f}" in invoke("list", *home)
 
     assert "Add --yes" in invoke("delete", "toy", *home)
-    with sole_driver(Home.at(copy.home).sweep("toy")):
+    with Home.at(copy.home).sweep("toy").driving():
         assert "already running" in invoke("delete", "toy", "--yes", *home, code=2)
     assert "no sweep '..'" in invoke("delete", "..", "--yes", *home, code=2)
     assert len(copy.checkpoints()) == 12

@@ -18,7 +18,7 @@ import trocar
 from tests.launch.cli.test_cli import invoke
 from tests.programs import REPOSITORY, free_ports, serving
 from trocar import InputError
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.tracking.models.registry import Registry
 
 pytestmark = pytest.mark.slow

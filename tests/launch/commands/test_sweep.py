@@ -13,7 +13,7 @@ from ray.tune.execution.tune_controller import TuneController
 import trocar
 from tests.launch.cli.test_cli import invoke
 from trocar import InputError, RunError
-from trocar.execution.allocation import packed_share
+from trocar.execution.ray.allocation import packed_share
 from trocar.execution.ray.cluster import Share
 
 pytestmark = pytest.mark.usefixtures("shared_ray")

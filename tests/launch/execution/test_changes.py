@@ -11,7 +11,9 @@ import trocar
 from tests.programs import REPOSITORY
 from trocar import InputError, RunError
 from trocar.execution.input_files import InputFiles
+from trocar.storage.home import Home
 from trocar.store.defaults import FormerDefaults
+from trocar.store.migrations.record import complete
 from trocar_spaces import load_space
 from trocar_trainables.stages import digest, keyed_by, stage
 from trocar_trainables.user_code.sources import code_behind, hash_source
@@ -185,6 +187,7 @@ def test_a_later_run_keeps_the_earlier_versions(lab):
     first = record.header.environments[0]
     space = record.space.model_copy(update={"code": [str(REPOSITORY / "tests")]})
     record.begin_run(space, replace(first, versions={"torch": "9"}))
+    complete(record, Home.at(lab.home).sweep("toy"))
     record.begin_leg(record.trials[1])
 
     record = lab.record()
@@ -210,4 +213,4 @@ def test_only_changed_defaults_that_are_left_out_are_put_back(given, restored):
     space = load_space("demo")
     then = json.loads(json.dumps(space.resolve({"loss": "ohem"})))
     then["learning_rate"], then["loss"]["min_kept"] = 0.5, 0.3
-    assert FormerDefaults(space, [({"loss": "ohem"}, then)], 3).restore(given) == restored
+    assert FormerDefaults(space, [({"loss": "ohem"}, then)]).restore(given) == restored

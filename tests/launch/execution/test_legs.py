@@ -10,13 +10,14 @@ from tests.toy import Toy
 from trocar_spaces import load_space
 from trocar_trainables.runtime.checkpoints import Checkpoints
 from trocar_trainables.runtime.leg import Leg
+from trocar_trainables.storage.folder import Folder
 
 
 @pytest.fixture
 def run(lab):
     def run_leg(until, identity="same", **params):
         space = load_space(lab.file)
-        checkpoints, reports = Checkpoints(lab.folder / "trial", identity, space.goal), []
+        checkpoints, reports = Checkpoints(Folder(lab.folder / "trial"), identity, space.goal), []
         Leg(space.recipe(params, 0, lab.home), checkpoints, until, 600).run("cpu", reports.append)
         return reports
 

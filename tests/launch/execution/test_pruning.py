@@ -10,10 +10,10 @@ import pytest
 from tests.launch.search import simulation
 from tests.launch.search.simulation import extend, make_record, rising
 from trocar.analysis.retention import worth_keeping
-from trocar.execution.disk_estimate import checkpoint_counts
+from trocar.execution.plan import checkpoint_counts
 from trocar.execution.pruning import Pruner
 from trocar.search.planner import Planner
-from trocar.store.home import SweepFolder
+from trocar.storage.home import Home
 
 
 def noise(params, epoch):
@@ -34,7 +34,7 @@ class Disk:
     """Runs a sweep with a pruner, and writes checkpoints as a leg does."""
 
     def __init__(self, record, path, monkeypatch):
-        self.record, self.folder = record, SweepFolder(path)
+        self.record, self.folder = record, Home(path).sweep("toy")
         self.peak, self.out, self.retrained = 0, [], []
         disk = self
 
@@ -49,6 +49,7 @@ class Disk:
                     disk.peak = max(disk.peak, disk.count())
                     disk.pruner.prune(busy)
                 if trial := super().next_leg(busy, seconds_left):
+                    record.begin_leg(trial)
                     disk.out.append(trial)
                     if trial.epochs and not disk.checkpoints(trial).path(trial.epochs).exists():
                         disk.retrained.append(trial.number)
@@ -64,12 +65,12 @@ class Disk:
         self.out = [trial for trial in self.out if trial.number in busy]
         for trial in ended:
             checkpoints = self.checkpoints(trial)
-            shutil.rmtree(checkpoints.directory, ignore_errors=True)
+            shutil.rmtree(checkpoints.objects.local(), ignore_errors=True)
             for epoch in {trial.epochs, trial.best_epoch(self.record.goal)}:
                 checkpoints.path(epoch).mkdir(parents=True)
 
     def count(self):
-        return sum(len(list(trial.iterdir())) for trial in self.folder.trials.glob("*"))
+        return sum(len(trial.list()) for trial in self.folder.trials())
 
     def run(self, curve, **options):
         self.record.update(finished=False)
@@ -116,7 +117,7 @@ def test_what_was_pruned_is_promoted_only_by_a_larger_budget(tmp_path, monkeypat
         return rising(params, epoch) - (order.setdefault(params["x"], len(order)) > 50)
 
     disk.run(curve, legs=90)
-    assert disk.folder.pruned.exists()
+    assert any(map(disk.record.is_given_up, disk.record.trials))
     disk.run(curve)
     assert not disk.retrained
     extend(disk.record, hours=0.12)
@@ -126,7 +127,7 @@ def test_what_was_pruned_is_promoted_only_by_a_larger_budget(tmp_path, monkeypat
 
 def test_a_sweep_begun_before_pruning_existed_is_left_alone(tmp_path, monkeypatch):
     disk = Disk(new_record(trials=60), tmp_path, monkeypatch)
-    disk.record.update(began_as=1)
+    disk.record.update(keeps_all=True)
     disk.run(CURVES["overfitting"])
     assert all(map(disk.has_best, range(60)))
     assert disk.count() > 60

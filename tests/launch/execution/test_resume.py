@@ -5,20 +5,21 @@ import pytest
 from tests.launch.records import add, start_record
 from trocar import InputError
 from trocar.execution.input_files import InputFiles
-from trocar.execution.resume import begin_run, find_record
+from trocar.execution.resume import Run, load_as_before, open_record
 from trocar.search.planner import Planner
-from trocar.store.home import Home
-from trocar_spaces import load_space
+from trocar.storage.home import Home
+from trocar.store.header import Splitting
 from trocar_spaces.tree import to_params
 from trocar_trainables.runtime.checkpoints import Epoch
 
 UNIT = {"uniform": [0, 1]}
 
 
-def resume(lab, *overrides):
-    space, folder = load_space(lab.file, overrides), Home.at(lab.home).sweep("toy")
-    files = InputFiles(space, lab.home)
-    return begin_run(find_record(folder, space, None, files, False), folder, space, None, files)
+def resume(lab, *overrides, tell=print):
+    home = Home.at(lab.home)
+    space, applied = load_as_before(lab.file, overrides, home, tell)
+    run = Run(home.sweep("toy"), space, applied, None, InputFiles(space, lab.home))
+    return run.begin(run.reconcile(open_record(run.store, tell), False), Splitting())
 
 
 def search(record):
@@ -124,7 +125,32 @@ def test_what_no_trial_used_can_be_removed(lab, tried):
     ]
 
 
-def test_a_forgotten_override_is_pointed_out(lab, tried):
-    add(resume(lab, "params.x.uniform=[0, 2]"), {"x": 1.5, "shape": "a"}, 0.3)
+def test_overrides_last_until_they_are_given_again_or_the_file_is_edited(lab, tried):
+    wider, told = "params.x.uniform=[0, 2]", []
+    add(resume(lab, wider, "budget.trials=9", "resources.cpus=2"), {"x": 1.5, "shape": "a"}, 0.3)
+    space = resume(lab, "resources={cpus: 3}", tell=told.append).space
+    assert told == [f"The overrides of the last run still apply: '{wider}' budget.trials=9"]
+    assert (space.params["x"], space.trials, space.resources.cpus) == ({"uniform": [0, 2]}, 9, 3)
+
+    lab.file.write_text(lab.file.read_text().replace("trials: 6", "trials: 7"))
+    space = resume(lab).space
+    assert (space.params["x"], space.trials, space.resources.cpus) == ({"uniform": [0, 2]}, 7, 3)
+
+
+def test_a_remembered_path_holds_in_another_working_folder(lab, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+    add(resume(lab, "data.log=other.jsonl"), {"x": 0.5}, 0.3)
+    monkeypatch.chdir(lab.faults)
+    assert resume(lab).space.data["log"] == str(lab.folder / "other.jsonl")
+
+
+def test_an_override_under_which_nothing_trained_is_forgotten(lab):
+    resume(lab, "params.x=7")
+    assert resume(lab).space.params["x"] == UNIT
+
+
+def test_an_override_that_the_record_lacks_is_asked_for(lab, tried):
+    add(record := resume(lab, "params.x.uniform=[0, 2]"), {"x": 1.5, "shape": "a"}, 0.3)
+    record.update(overrides={})
     with pytest.raises(InputError, match="give that override again"):
         resume(lab)

@@ -8,7 +8,7 @@ import pytest
 import trocar
 from trocar import InputError
 from trocar.execution.preflight import inspect_data
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar_spaces import load_space
 
 SCRIPT = """

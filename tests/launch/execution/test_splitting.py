@@ -2,8 +2,8 @@ import pytest
 
 from tests.trainables.segmentation.scenes import write_scenes
 from trocar.execution.splitting import plan_splitting
+from trocar.storage.home import Home
 from trocar.store.header import Splitting
-from trocar.store.home import Home
 from trocar_spaces import load_space
 from trocar_trainables import InputError
 from trocar_trainables.exports import ModelInfo

@@ -24,13 +24,13 @@ def fetch(sweep, number, scratch):
 
 
 def test_a_pruned_trial_can_be_trained_again(sweep, tmp_path):
-    shutil.rmtree(sweep.folder.trial(0))
+    shutil.rmtree(sweep.folder.trial(0).local())
     with pytest.raises(InputError, match=r"removed to save disk.*trocar sweep \S+toy-trial-0.yaml"):
         fetch(sweep, 0, tmp_path)
 
 
 def test_mlflows_copy_stands_in(sweep, tmp_path):
-    shutil.rmtree(sweep.folder.trial(1))
+    shutil.rmtree(sweep.folder.trial(1).local())
     assert (fetch(sweep, 1, tmp_path).state / "weights").read_bytes() == b"w" * 100
     sweep.client.delete_run(sweep.run_id(1))
     with pytest.raises(InputError, match="neither in the sweep's folder nor in MLflow"):
@@ -38,7 +38,7 @@ def test_mlflows_copy_stands_in(sweep, tmp_path):
 
 
 def test_a_damaged_checkpoint_is_called_so(sweep, tmp_path):
-    (sweep.folder.trial(2) / "epoch-0001/state/weights").write_bytes(b"both links change")
+    (sweep.folder.trial(2).local() / "epoch-0001/state/weights").write_bytes(b"both links change")
     with pytest.raises(InputError, match="epoch-0001 is damaged"):
         fetch(sweep, 2, tmp_path)
 

@@ -16,7 +16,7 @@ from tests.programs import REPOSITORY
 from trocar import InputError, RunError
 from trocar.analysis.retention import worth_keeping
 from trocar.promotion import promoter
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.tracking.models.packaging import check_loading, hash_export
 from trocar.tracking.models.registry import Registry
 

@@ -9,7 +9,7 @@ from benchmarks.effect_error_rates import false_findings, power
 from tests.launch.records import add, memory_record
 from trocar.reporting.effects import FALSE_FINDINGS, analyses
 from trocar.reporting.page import render
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar_spaces.tree import combinations, sample
 from trocar_trainables.runtime.failures import Failure
 

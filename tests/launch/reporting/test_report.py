@@ -14,8 +14,8 @@ import trocar
 from tests.launch.records import add, memory_record, start_record
 from trocar.reporting.ablation import ablation
 from trocar.reporting.page import render
+from trocar.storage.home import Home
 from trocar.store.header import Environment
-from trocar.store.home import Home
 from trocar.text.choices import value_text
 from trocar.text.markup import latex_table, markdown_table
 from trocar_spaces import load_space

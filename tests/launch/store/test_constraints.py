@@ -1,5 +1,7 @@
 """A trial that breaks a constraint keeps its best score, and is marked wherever that is shown."""
 
+from dataclasses import asdict
+
 import pytest
 
 import trocar
@@ -11,7 +13,7 @@ from trocar.reporting.effects import analyses
 from trocar.reporting.page import render
 from trocar.reporting.tables import trials_table
 from trocar.search.scores import Scores
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.tracking.entries import best_scores, trial_tags
 from trocar_spaces import load_space
 from trocar_trainables.runtime.checkpoints import Epoch
@@ -79,7 +81,9 @@ def test_a_parameter_that_only_moves_the_cost_has_no_effect():
 
 
 def test_an_earlier_formats_sweep_shows_that_score_and_keeps_the_weights_that_it_has(lab, record):
-    record.update(began_as=2)
+    stored = {key: value for key, value in asdict(record.header).items() if "keeps" not in key}
+    record.annotate("header", stored | {"format": 2, "began_as": 2})
+    record = lab.record()
     trial = record.trials[1]
     assert (trial.value(record.goal), trial.best_epoch(record.goal)) == (0.91, 1)
     history = [epoch.metrics for epoch in trial.history]

@@ -17,8 +17,7 @@ from tests.launch.tracking.mirrored import Mirrored
 from tests.programs import REPOSITORY
 from trocar import InputError
 from trocar.promotion import promoter
-from trocar.store.home import Home
-from trocar.store.journal import sole_driver
+from trocar.storage.home import Home
 
 NOBODY, LAB_GROUP = 65534, 4242
 AWKWARD = [str(REPOSITORY / "tests"), str(REPOSITORY / "tests/launch")]
@@ -145,7 +144,7 @@ def test_a_user_who_may_only_read_sees_whether_a_sweep_runs(open_folder):
             return trocar.status("toy", home=open_folder)["state"]
 
     trocar.status("toy", home=open_folder)
-    with sole_driver(sweep.folder):
+    with sweep.folder.driving():
         assert state() == "running"
     assert state() == "paused"
 
@@ -179,7 +178,7 @@ def test_stray_files_break_no_trial_and_are_kept(lab, shared_ray):
 def test_a_copy_of_a_sweeps_folder_leaves_the_sweeps_runs_alone(lab):
     sweep = Mirrored(lab.home, 0.5)
     sweep.sync()
-    shutil.copytree(sweep.folder.root, lab.home / "sweeps/toy.bak")
+    shutil.copytree(sweep.folder.notes.local(), lab.home / "sweeps/toy.bak")
     sweep.add(0.6)
     sweep.sync()
     trocar.sync("toy.bak", home=lab.home)
@@ -200,4 +199,4 @@ def test_a_uri_is_no_home(uri, tmp_path, monkeypatch):
         with pytest.raises(InputError, match="is a URI"):
             trocar.sweep("demo", home=home)
     assert not list(tmp_path.iterdir())
-    assert Home.at("run:1").root == tmp_path / "run:1"
+    assert str(Home.at("run:1")) == str(tmp_path / "run:1")

@@ -5,9 +5,8 @@ import pytest
 
 from tests.launch.records import add, start_record
 from trocar import InputError
+from trocar.storage.home import Home
 from trocar.store.header import FORMAT
-from trocar.store.home import Home
-from trocar.store.journal import open_storage
 from trocar.store.record import Record
 
 
@@ -18,7 +17,7 @@ def folder(lab):
 
 def test_optunas_lock_file_is_neither_taken_nor_waited_for(lab, folder):
     record = start_record(lab)
-    left_by_a_killed_writer = folder.root / "record.jsonl.lock"
+    left_by_a_killed_writer = folder.notes.local("record.jsonl.lock")
     left_by_a_killed_writer.touch()
     add(record, {"x": 0.5}, 0.1)
     assert left_by_a_killed_writer.exists()
@@ -29,7 +28,7 @@ def test_a_record_that_replaced_another_writes_to_its_own_trials(lab, folder):
     """Optuna's trial ids then differ from the trials' numbers."""
     first = start_record(lab)
     add(first, {"x": 0.1})
-    add(Record.create(open_storage(folder), first.space), {"x": 0.2})
+    add(Record.create(folder.open_journal(), first.space), {"x": 0.2})
     record = lab.record()
     record.note(record.trials[0], target=3)
     assert [(trial.choices, trial.target) for trial in lab.record().trials] == [({"x": 0.2}, 3)]
@@ -40,7 +39,7 @@ def test_optuna_itself_reads_a_record_whose_options_have_grown(lab, folder):
     record.close_if_ended(add(record, {"shape": "b"}, 0.1, 0.3, 0.2))
     record.update(space=record.header.space | {"params": {"shape": {"choice": ["c", "a", "b"]}}})
     add(record, {"shape": "c"}, 0.1)
-    trials = optuna.load_study(study_name=None, storage=open_storage(folder)).trials
+    trials = optuna.load_study(study_name=None, storage=folder.open_journal()).trials
     assert [(t.params["shape"], t.value) for t in trials] == [("b", 0.3), ("c", None)]
 
 

@@ -10,8 +10,7 @@ from mlflow.cli import gc
 import trocar
 from tests.programs import REPOSITORY
 from trocar.environment import environment
-from trocar.store.home import Home
-from trocar.store.journal import open_storage
+from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.mirror.sync_state import SyncState
@@ -37,10 +36,10 @@ class Mirrored:
     """A sweep of trials of up to three epochs, which are recorded without being trained."""
 
     def __init__(self, home, *scores, name="toy"):
-        self.home, self.name = Home.at(home), name
+        self.root, self.home, self.name = home, Home.at(home), name
         self.folder = self.home.sweep(name)
-        self.folder.trials.mkdir(parents=True, exist_ok=True)
-        self.record = Record.open(open_storage(self.folder), False) or self._start()
+        self.folder.notes.local("trials").mkdir(parents=True, exist_ok=True)
+        self.record = Record.open(self.folder.open_journal(), False) or self._start()
         for score in scores:
             self.add(score)
 
@@ -50,7 +49,7 @@ class Mirrored:
         return Server(self.home)
 
     def _start(self):
-        file = self.folder.root / "space.yaml"
+        file = self.folder.notes.local("space.yaml")
         space = {
             "name": self.name,
             "pipeline": "toy:Toy",
@@ -59,7 +58,7 @@ class Mirrored:
             "params": {"x": {"uniform": [0, 1]}},
         }
         file.write_text(json.dumps(space))
-        record = Record.create(open_storage(self.folder), load_space(file))
+        record = Record.create(self.folder.open_journal(), load_space(file))
         record.running = False
         return record
 
@@ -80,11 +79,11 @@ class Mirrored:
     def sync(self):
         told = []
         with messages(told.append):
-            trocar.sync(self.name, home=self.home.root)
+            trocar.sync(self.name, home=self.root)
         return [line for line in told if not line.startswith("Bringing")]
 
     def delete(self):
-        assert trocar.delete(self.name, home=self.home.root)
+        assert trocar.delete(self.name, home=self.root)
 
     @property
     def is_behind(self):

@@ -36,14 +36,14 @@ def test_a_copied_or_moved_home_stands_alone(lab, tmp_path, first_release):
     original.client.list_artifacts(original.run_id(0))
     if first_release:
         original.promote_as_first_release(model, "champion")
-        sync_state = json.loads(original.folder.mirror.read_text())
+        sync_state = json.loads(original.folder.notes.local("mlflow.json").read_text())
         del sync_state["is_own"]
-        original.folder.mirror.write_text(json.dumps(sync_state))
+        original.folder.notes.local("mlflow.json").write_text(json.dumps(sync_state))
     else:
         original.promote(model)
-    before = contents(original.home.root)
+    before = contents(original.root)
 
-    copy = Mirrored(shutil.copytree(original.home.root, lab.folder / "a côpy %20"))
+    copy = Mirrored(shutil.copytree(original.root, lab.folder / "a côpy %20"))
     assert not copy.is_behind
     copy.train(0, 0.3)
     copy.sync()
@@ -52,18 +52,18 @@ def test_a_copied_or_moved_home_stands_alone(lab, tmp_path, first_release):
     copy.assert_whole()
     weights = "checkpoint/state/weights"
     assert (copy.artifacts(1).folder / weights).stat().st_nlink == 2
-    assert contents(original.home.root) == before
+    assert contents(original.root) == before
 
-    shutil.rmtree(original.home.root)
-    moved = Mirrored(copy.home.root.rename(lab.folder / "moved"))
+    shutil.rmtree(original.root)
+    moved = Mirrored(copy.root.rename(lab.folder / "moved"))
     assert moved.sync() == []
     moved.assert_whole()
     assert mirrored_checkpoints(moved.home, moved.record) == {0: 2, 1: 1}
     assert moved.client.get_experiment(mine).artifact_location == elsewhere
     moved.delete()
     assert (moved.answer("models:/tool/1"), moved.answer()) == ("a", "b")
-    assert not original.home.root.exists()
-    assert not copy.home.root.exists()
+    assert not original.root.exists()
+    assert not copy.root.exists()
 
 
 @pytest.mark.parametrize("migrations_back", [1, 12])

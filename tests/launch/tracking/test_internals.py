@@ -43,7 +43,7 @@ def test_only_the_known_columns_hold_the_homes_path(sweep):
             "WHERE t.type = 'table'"
         ).fetchall()
         query = 'SELECT 1 FROM "{}" WHERE instr("{}", ?)'
-        path = [str(sweep.home.root)]
+        path = [str(sweep.root)]
         holding = {c for c in columns if database.execute(query.format(*c), path).fetchall()}
         found = database.execute(internals.EXPERIMENT_LOCATIONS, ["elsewhere"]).fetchall()
     assert {("runs", "artifact_uri")} <= holding <= set(internals.LOCATION_COLUMNS) <= set(columns)

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 from mlflow import MlflowClient
@@ -48,7 +49,7 @@ def test_importing_a_users_code_meanwhile_does_not_redirect_the_mirror(lab):
     with as_script("users_module"):
         server = sweep.server
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{lab.folder}/scripts-own.db"
-        with mirroring(server, sweep.record, sweep.folder):
+        with mirroring(sweep.record, sweep.folder):
             pass
     assert mirror.goes_to(sweep.server, sweep.folder)
     assert sweep.run(1).data.metrics["val/score"] == 0.2
@@ -57,7 +58,7 @@ def test_importing_a_users_code_meanwhile_does_not_redirect_the_mirror(lab):
 def test_the_mirrors_thread_is_not_the_first_to_import_a_library(lab):
     """Ray Tune imports MLflow and other trackers as it starts, which would race with the thread."""
     sweep = Mirrored(lab.home, 0.1)
-    space = sweep.folder.root / "space.yaml"
+    space = sweep.folder.notes.local("space.yaml")
     printed = succeed(sys.executable, "-c", SYNC_AND_LIST_LATE_LIBRARIES, lab.home, space)
     assert "late:" not in printed
     assert sweep.run(0).data.metrics["val/score"] == 0.1
@@ -72,7 +73,7 @@ def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):
     assert held(sweep) == dict.fromkeys(range(1, LEADERS + 1), 1)
     assert (sweep.files(0), sweep.files(1)) == ({"pictures/1.png"}, WHOLE)
     copy = sweep.artifacts(1).folder / "checkpoint/state/weights"
-    assert copy.samefile(sweep.folder.trial(1) / "epoch-0001/state/weights")
+    assert copy.samefile(sweep.folder.trial(1).local() / "epoch-0001/state/weights")
 
     sweep.train(0, 0.9)
     sweep.train(2, 0.8, file="other")
@@ -81,7 +82,7 @@ def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):
     assert held(sweep) == dict.fromkeys(range(2, LEADERS + 1), 1) | {0: 2, 2: 2}
     assert sweep.files(1) == {"pictures/1.png"}
     assert sweep.files(2) == {"checkpoint.json", "state/other", "pictures/2.png"}
-    assert (sweep.folder.trial(1) / "epoch-0001/state/weights").read_bytes() == b"w" * 100
+    assert (sweep.folder.trial(1).local() / "epoch-0001/state/weights").read_bytes() == b"w" * 100
 
     sweep.record.set_failure(sweep.record.trials[2], Failure("diverged", "the loss is NaN"))
     sweep.sync()
@@ -90,12 +91,12 @@ def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):
 
 def test_a_sweep_of_the_first_release_keeps_its_copies(lab):
     sweep = Mirrored(lab.home, 0.1)
-    sweep.record.update(began_as=1)
+    sweep.record.update(began_as=1, keeps_all=True)
     sweep.sync()
     for score in LEADING:
         sweep.add(score)
     sweep.artifacts(0).write("config.yaml", "as it was written")
-    sweep.folder.mirror.unlink()
+    sweep.folder.notes.local("mlflow.json").unlink()
     sweep.sync()
     assert sweep.files(0) == WHOLE
     assert sweep.artifacts(0).read("config.yaml") == b"as it was written"
@@ -120,7 +121,7 @@ def test_a_mirror_that_has_gone_is_rebuilt(lab, loss):
     sweep.train(0, 0.3)
     sweep.sync()
     # As after `trocar clean`.
-    shutil.rmtree(sweep.folder.trial(1))
+    shutil.rmtree(sweep.folder.trial(1).local())
     if loss in ("experiment", "collected"):
         sweep.delete_experiment()
     if loss == "parent":
@@ -128,7 +129,9 @@ def test_a_mirror_that_has_gone_is_rebuilt(lab, loss):
     if loss in ("collected", "parent"):
         sweep.collect_garbage()
     if loss in ("database", "sync_state"):
-        (sweep.home.database if loss == "database" else sweep.folder.mirror).unlink()
+        (
+            sweep.home.database if loss == "database" else sweep.folder.notes.local("mlflow.json")
+        ).unlink()
 
     assert sweep.sync() == []
     sweep.assert_whole()
@@ -139,7 +142,7 @@ def test_a_mirror_that_has_gone_is_rebuilt(lab, loss):
 def test_runs_that_are_deleted_during_a_sweep_come_back(lab):
     sweep, told = Mirrored(lab.home, 0.1), []
     sweep.record.running = True
-    with mirroring(sweep.server, sweep.record, sweep.folder, told.append):
+    with mirroring(sweep.record, sweep.folder, SimpleNamespace(tell=told.append)):
         wait_until(lambda: list(sweep.home.artifacts.glob("*/*/checkpoint/checkpoint.json")))
         sweep.client.delete_experiment(sweep.client.get_experiment_by_name("toy").experiment_id)
         sweep.train(0, 0.2)

@@ -54,7 +54,7 @@ def test_a_model_outlives_its_sweep(sweep, models, tmp_path):
     (registered,) = json.loads(logged.tags["mlflow.modelVersions"])
     assert (registered["name"], int(registered["version"])) == ("tool", 1)
     assert sweep.promote(models["b"]).number == 2
-    assert trocar.rollback("tool", home=sweep.home.root) == 1
+    assert trocar.rollback("tool", home=sweep.root) == 1
 
 
 @pytest.mark.parametrize("deleted_first", [False, True])
@@ -82,7 +82,7 @@ def test_versions_of_the_first_release_are_copied(sweep, models, tmp_path, delet
     shutil.rmtree(original)
     assert fetched(sweep, "models:/tool/1", tmp_path) == "a"
     assert fetched(sweep, first.source, tmp_path) == "a"
-    assert trocar.rollback("tool", home=sweep.home.root) == 4
+    assert trocar.rollback("tool", home=sweep.root) == 4
     assert sweep.answer() == "a"
 
 
@@ -114,13 +114,13 @@ def test_a_champion_that_is_gone_says_so_and_can_be_replaced(sweep, models, tmp_
 
     sweep.promote(models["b"])
     with pytest.raises(trocar.InputError, match="files of version 1 of tool are gone"):
-        trocar.rollback("tool", home=sweep.home.root)
+        trocar.rollback("tool", home=sweep.root)
     assert sweep.answer() == "b"
 
 
 def test_removing_a_sweep_keeps_its_models(sweep, models):
     old = sweep.promote_as_first_release(models["a"], "champion", name="old")
-    other = Mirrored(sweep.home.root, 0.5, name="other")
+    other = Mirrored(sweep.root, 0.5, name="other")
     sweep.delete()
     other.sync()
     other.promote(models["b"])
@@ -145,20 +145,20 @@ def test_delete_finds_the_files_in_every_mlflow_that_a_sweep_was_sent_to(lab):
     sweep.sync()
     for uri in others:
         with environment({"MLFLOW_TRACKING_URI": uri}):
-            catch_up(sweep.server, sweep.record, sweep.folder)
+            catch_up(sweep.record, sweep.folder)
     with environment({"MLFLOW_TRACKING_URI": others[1]}):
         with pytest.raises(trocar.RunError, match=f"pictures are still in {others[0]}. Run"):
             sweep.delete()
-        assert sweep.folder.journal.exists()
+        assert sweep.folder.exists()
     with environment({"MLFLOW_TRACKING_URI": others[0]}):
         sweep.delete()
-    assert not list(sweep.home.root.rglob("*.png"))
+    assert not list(sweep.root.rglob("*.png"))
 
 
 def test_delete_removes_the_files_of_a_lost_database(sweep):
     sweep.home.database.unlink()
     sweep.delete()
-    assert not list(sweep.home.root.rglob("*.png"))
+    assert not list(sweep.root.rglob("*.png"))
 
 
 def test_delete_spares_a_model_of_which_only_a_copy_is_left(sweep, models):

@@ -66,7 +66,7 @@ def test_there_is_one_port_and_the_token_is_only_in_the_link(served):
     listening = {tuple(c.laddr) for c in connections if c.status == psutil.CONN_LISTEN}
     assert listening == {("127.0.0.1", served.port)}
     assert served.token not in str([(process.cmdline(), process.environ()) for process in family])
-    files = (path for path in served.sweep.home.root.rglob("*") if path.is_file())
+    files = (path for path in served.sweep.root.rglob("*") if path.is_file())
     assert not [path for path in files if served.token.encode() in path.read_bytes()]
 
 

@@ -2,20 +2,20 @@
 
 import json
 import re
-import shutil
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.runtime.goal import Goal
-from trocar_trainables.storage.files import publish
-from trocar_trainables.storage.sharing import share_like_parent
+from trocar_trainables.storage.objects import Objects
 
 FORMAT = 1
 _MANIFEST = "checkpoint.json"
 _EPOCH = "epoch-([0-9]{4}|[1-9][0-9]{4,})"
+_DRAFT = rf"\.draft-([0-9]+|of-{_EPOCH})/"
 
 
 @dataclass(frozen=True)
@@ -67,44 +67,25 @@ def _checksum(path: Path) -> int:
     return crc
 
 
-def remove(folders: Iterable[Path]) -> None:
-    """Remove checkpoints so that a crash meanwhile leaves none that looks damaged.
-
-    A trial's latest is removed before its best, and each is renamed before its files are deleted.
-    """
-    for folder in sorted(folders, reverse=True):
-        renamed = folder.with_name(f".draft-of-{folder.name}")
-        shutil.rmtree(renamed, ignore_errors=True)
-        try:
-            folder.rename(renamed)
-        except OSError:
-            # On a full disk, even a new name may not fit.
-            renamed = folder
-        shutil.rmtree(renamed)
-
-
 @dataclass(frozen=True)
 class Checkpoints:
-    """The checkpoints in one trial's folder. Only the holder of the trial's lock writes."""
+    """One trial's checkpoints. Only the holder of the trial's lock writes."""
 
-    directory: Path
+    objects: Objects
+    """All that is stored of the trial."""
     identity: str
     goal: Goal
 
     def path(self, epoch: int) -> Path:
-        return self.directory / f"epoch-{epoch:04d}"
+        return self.objects.local(_key(epoch))
 
-    def folders(self) -> list[Path]:
-        return sorted(self._named(_EPOCH), key=lambda path: int(path.name[6:]))
+    def epochs(self) -> list[int]:
+        """Those that have a checkpoint, whole or not, in order."""
+        return sorted(int(name[6:-1]) for name in self.objects.list() if is_checkpoint(name))
 
-    def drafts(self) -> list[Path]:
-        """What a killed process left half written, or half removed."""
-        return self._named(rf"\.draft-([0-9]+|of-{_EPOCH})")
-
-    def _named(self, pattern: str) -> list[Path]:
-        """The folders with just such a name. Anything else, such as a backup, is the user's."""
-        found = self.directory.glob("*")
-        return [path for path in found if re.fullmatch(pattern, path.name) and path.is_dir()]
+    def drafts(self) -> list[str]:
+        """The keys of what a killed process left half written, or half removed."""
+        return [name for name in self.objects.list() if re.fullmatch(_DRAFT, name)]
 
     def at(self, epoch: int) -> Checkpoint | None:
         found = Checkpoint.read(self.path(epoch))
@@ -116,21 +97,21 @@ class Checkpoints:
         If the best one is damaged, training goes back to before it, so that the score that a trial
         claims always has weights behind it.
         """
-        for draft in self.drafts():
-            shutil.rmtree(draft)
+        self.remove_drafts()
         damaged: list[str] = []
-        for folder in reversed(self.folders()):
-            if found := self.at(int(folder.name[6:])):
+        for epoch in reversed(self.epochs()):
+            if found := self.at(epoch):
                 best = self._best_epoch(found.history)
-                if best == len(found.history) or self.at(best):
+                if best == epoch or self.at(best):
                     return found, damaged
-            damaged.append(folder.name)
-            shutil.rmtree(folder)
+            damaged.append(_key(epoch))
+            self.remove([epoch])
         return None, damaged
 
     def draft(self, history: Sequence[Epoch]) -> Checkpoint:
         """An empty checkpoint to fill, which does not count until it is committed."""
-        draft = Checkpoint(self.directory / f".draft-{len(history)}", list(history), self.identity)
+        folder = self.objects.local(f".draft-{len(history)}")
+        draft = Checkpoint(folder, list(history), self.identity)
         draft.state.mkdir(parents=True)
         return draft
 
@@ -147,12 +128,30 @@ class Checkpoints:
             },
         }
         (draft.directory / _MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
-        latest = self.path(len(draft.history))
-        share_like_parent(draft.directory)
-        publish(draft.directory, latest)
-        for folder in set(self.folders()) - {latest, self.path(self._best_epoch(draft.history))}:
-            # A file that is open elsewhere cannot be removed on NFS; the next commit tries again.
-            shutil.rmtree(folder, ignore_errors=True)
+        latest = len(draft.history)
+        if not self.objects.publish(draft.directory.name, _key(latest)):
+            raise FileExistsError(f"another process has written {self.path(latest)}")
+        # A file that is open elsewhere cannot be removed on NFS; the next leg tries again.
+        with suppress(OSError):
+            self.remove(set(self.epochs()) - {latest, self._best_epoch(draft.history)})
+
+    def remove(self, epochs: Iterable[int]) -> None:
+        """The latest goes before the best, so that a crash leaves none that looks damaged."""
+        for epoch in sorted(epochs, reverse=True):
+            self.objects.unpublish(_key(epoch), f".draft-of-{_key(epoch)}")
+
+    def remove_drafts(self) -> None:
+        for name in self.drafts():
+            self.objects.delete(name)
 
     def _best_epoch(self, history: Sequence[Epoch]) -> int:
         return self.goal.best_epoch([epoch.metrics for epoch in history])
+
+
+def is_checkpoint(listed: str) -> bool:
+    """Only a folder with just such a name is. Anything else, such as a backup, is the user's."""
+    return bool(re.fullmatch(f"{_EPOCH}/", listed))
+
+
+def _key(epoch: int) -> str:
+    return f"epoch-{epoch:04d}"

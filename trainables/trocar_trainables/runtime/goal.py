@@ -18,10 +18,7 @@ class Goal:
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """The lowest and highest value allowed for each constrained metric."""
     keeps_closest: bool = field(default=False, repr=False)
-    """Whether a trial that never meets the constraints keeps the weights that come closest.
-
-    Sweeps that began in format 1 or 2 have stored those.
-    """
+    """Whether a trial that never meets the constraints keeps the weights that come closest."""
 
     @property
     def objective(self) -> str:

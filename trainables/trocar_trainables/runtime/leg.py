@@ -1,15 +1,13 @@
 """A leg: carrying one trial from its last checkpoint up to a given epoch."""
 
 import math
-import shutil
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from filelock import FileLock
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Pipeline
@@ -17,7 +15,7 @@ from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints, Epoch
 from trocar_trainables.runtime.failures import DivergedError, Failure
 from trocar_trainables.runtime.gpu_memory import MemoryGauge
 from trocar_trainables.runtime.recipe import Recipe
-from trocar_trainables.runtime.watchdog import watchdog
+from trocar_trainables.runtime.worker import watchdog
 from trocar_trainables.training.devices import confined_to
 from trocar_trainables.training.seeds import seed_everything
 from trocar_trainables.user_code.scripts import read_metrics
@@ -53,18 +51,19 @@ class Leg:
 
     def run(self, device: str, report: Report) -> None:
         """Train, and report each epoch once it is durable. Errors are reported, not raised."""
-        directory = self.checkpoints.directory
+        trial = self.checkpoints.objects
         try:
-            directory.mkdir(exist_ok=True)
+            # Without parents: a worker that has lost the home must not make another in its place.
+            trial.local().mkdir(exist_ok=True)
             # The lock keeps out a worker that has outlived its driver by a moment.
-            with FileLock(directory / "lock"), watchdog(directory, self.timeout) as heartbeat:
+            with trial.lock("lock"), watchdog(trial, self.timeout) as heartbeat:
                 self.recipe.pipeline_class()  # It may import PyTorch.
                 with confined_to(device):
                     self._train(device, report, heartbeat)
         except (Exception, SystemExit) as error:
-            report(Progress(failure=Failure.of(error, directory)))
-            for draft in self.checkpoints.drafts():
-                shutil.rmtree(draft, ignore_errors=True)
+            report(Progress(failure=Failure.of(error, trial.local())))
+            with suppress(OSError):
+                self.checkpoints.remove_drafts()
 
     def _train(self, device: str, report: Report, heartbeat: Callable[[], None]) -> None:
         started = time.monotonic()

@@ -9,13 +9,13 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ray import tune
 
 from trocar_trainables.runtime.gpu_memory import uses_cuda
 from trocar_trainables.runtime.leg import Leg, Progress
+from trocar_trainables.runtime.worker import send_output_to
 from trocar_trainables.storage.sharing import umask_for
 from trocar_trainables.training.allocator import keep_freed_memory
 
@@ -61,10 +61,8 @@ class LegTrainable(tune.Trainable):
             if device == "cpu":
                 keep_freed_memory()
             # The cluster may have been started with another umask than the driver's.
-            with umask_for(leg.checkpoints.directory.parent):
-                # If the folder cannot be written, the leg itself finds out and reports why.
-                with suppress(OSError):
-                    _send_output_to(leg.checkpoints.directory)
+            with umask_for(leg.checkpoints.objects.local().parent):
+                send_output_to(leg.checkpoints.objects)
                 leg.run(device, self._reports.put)
             if uses_cuda():
                 gc.collect()
@@ -94,15 +92,3 @@ def _training_thread() -> queue.SimpleQueue[Callable[[], None]]:
     # Not an executor's thread, which would keep a stopped worker alive until its leg ended.
     threading.Thread(target=serve, daemon=True).start()
     return legs
-
-
-def _send_output_to(directory: Path) -> None:
-    """Append all output to the trial's `output.log`.
-
-    The file descriptors are redirected, to catch native code and earlier legs' log handlers too.
-    """
-    directory.mkdir(exist_ok=True)
-    with (directory / "output.log").open("ab") as log:
-        for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
-            stream.flush()
-            os.dup2(log.fileno(), descriptor)

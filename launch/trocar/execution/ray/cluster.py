@@ -1,23 +1,21 @@
 """A Ray cluster's nodes: their resources, and checks that they can run a sweep's trials."""
 
-import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import ray
-from filelock import FileLock, Timeout
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from trocar.execution.ray import internals
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar_spaces import Space
 from trocar_spaces.paths import data_paths
 from trocar_trainables import InputError
-from trocar_trainables.pipeline import BUILT_IN, find_pipeline
+from trocar_trainables.pipeline import find_pipeline
 from trocar_trainables.runtime.recipe import add_code
-from trocar_trainables.storage.sharing import share_like_parent
+from trocar_trainables.storage.objects import HeldError, Objects
 
 
 @dataclass(frozen=True)
@@ -79,15 +77,8 @@ def could_launch(share: Share) -> bool:
 def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
     """Make sure that the other nodes see the home, its locks, the data and the user's code."""
     here = ray.get_runtime_context().get_node_id()
-    home.create()
-    # A node sees this new file only if its folder of the same name really is the shared one.
-    with (
-        tempfile.TemporaryDirectory(dir=home.root, prefix=".seen-") as scratch,
-        FileLock(lock := f"{scratch}/lock"),
-    ):
-        # The nodes may run as another member of the home's group.
-        share_like_parent(Path(scratch))
-        paths = {lock: f"the home {home.root}. Give --home a folder that all nodes share."}
+    with home.marked() as mark:
+        paths = {str(mark.local()): f"the home {home}. Give --home a folder that all nodes share."}
         paths |= {
             path: f"the data {path}. Mount it there on all nodes."
             for path in data_paths(space)
@@ -96,7 +87,7 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
         checks = {
             node: ray.remote(num_cpus=0)(_find_problems)
             .options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False))
-            .remote(paths, lock, space.pipeline, space.code)
+            .remote(paths, mark, space.pipeline, space.code)
             for node in nodes
             if node.id != here
         }
@@ -115,21 +106,22 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
 
 
 def _find_problems(
-    paths: dict[str, str], held_lock: str, pipeline: str, code: list[str]
+    paths: dict[str, str], mark: Objects, pipeline: str, code: list[str]
 ) -> list[str]:
     """Runs on a node. `paths` maps each path that it must see to the message for missing it."""
     found = [f"cannot see {what}" for path, what in paths.items() if not Path(path).exists()]
-    if Path(held_lock).exists():
-        with suppress(Timeout), FileLock(held_lock, timeout=0):
+    if mark.local().exists():
+        with suppress(HeldError), mark.lock("lock", timeout=0):
             found.append(
                 "can take a file lock that the driver holds, so two nodes could write one file. "
                 "Give --home a file system that shares locks: NFS without `nolock` or "
                 "`local_lock`, or Lustre with `flock`."
             )
-    if pipeline not in BUILT_IN:
-        add_code(code)
-        try:
+    add_code(code)
+    try:
+        # A built-in pipeline is there if this function is, and importing it would take seconds.
+        if ":" in pipeline:
             find_pipeline(pipeline)
-        except InputError as error:
-            found.append(f"{error} `trocar submit` ships it.")
+    except InputError as error:
+        found.append(f"{error} `trocar submit` ships it.")
     return found

@@ -13,7 +13,7 @@ from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.execution.ray import internals
 from trocar.execution.ray.connection import TOKEN_REMEDY, require_listener
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.text.safety import redact
 from trocar_trainables import InputError
 
@@ -47,7 +47,7 @@ class Jobs:
             # With `exec`, the signal that stops a job reaches the driver itself.
             entrypoint=f"exec {shlex.join(command)}",
             runtime_env={"working_dir": folder, "env_vars": variables},
-            metadata={"trocar.sweep": sweep, "trocar.home": str(home.root)},
+            metadata={"trocar.sweep": sweep, "trocar.home": str(home)},
         )
         return job
 
@@ -83,7 +83,7 @@ class Jobs:
             job
             for job in self._client.list_jobs()
             if (facts := job.metadata or {}).get("trocar.sweep") == sweep
-            and (home is None or facts.get("trocar.home") == str(home.root))
+            and (home is None or facts.get("trocar.home") == str(home))
         ]
         if len(live := [job for job in jobs if not job.status.is_terminal()]) > 1:
             ids = ", ".join(str(job.submission_id) for job in live)

@@ -220,9 +220,7 @@ class Runs:
         self._infos[info.run_id] = info
         # If the database was lost, the former run's files may hold the only copy of a checkpoint.
         if self._server.is_own and (former := self._former_ids.pop(key, None)):
-            with suppress(OSError):
-                artifacts = self._server.home.artifacts
-                (artifacts / former).rename(artifacts / info.run_id)
+            self._server.home.hand_over_artifacts(former, info.run_id)
         return str(info.run_id)
 
     def _delete_replaced(self, run_id: str) -> None:
@@ -230,7 +228,7 @@ class Runs:
         with suppress(MlflowException):
             self._client.set_terminated(run_id, "KILLED")
             self._client.delete_run(run_id)
-            if (artifacts := self.artifacts(run_id)).folder and self._record.header.began_as > 1:
+            if (artifacts := self.artifacts(run_id)).folder and not self._record.header.keeps_all:
                 artifacts.delete(FOLDER)
 
     def _open(self, trial: Trial, key: str) -> MirroredRun:

@@ -7,7 +7,7 @@ from functools import partial
 from multiprocessing.pool import ThreadPool
 
 from trocar.analysis.retention import worth_keeping
-from trocar.store.home import SweepFolder
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking.mirror.refusals import Refusals
@@ -38,14 +38,14 @@ class Sender:
         self,
         server: Server,
         record: Record,
-        folder: SweepFolder,
+        store: SweepStore,
         sync_state: SyncState,
         refusals: Refusals,
     ) -> None:
         self._record, self._sync_state, self._refusals = record, sync_state, refusals
         self._is_served = server.is_served
         self._runs = Runs(server, record, sync_state)
-        self._uploads = Uploads(self._runs, record, folder, sync_state)
+        self._uploads = Uploads(self._runs, record, store, sync_state)
         self.waiting = {trial.number for trial in record.trials}
         """The trials for which something may still have to be sent."""
         if record.running:

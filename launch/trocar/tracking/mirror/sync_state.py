@@ -8,12 +8,13 @@ import json
 import os
 from dataclasses import dataclass, field
 
-from trocar.store.home import Home, SweepFolder
+from trocar.storage.sweep import SweepStore
 from trocar.store.trial import Trial
 from trocar.text.safety import redact_uri
 from trocar.tracking.server import sqlite_path, sqlite_uri
-from trocar_trainables.storage.files import write_atomically
 from trocar_trainables.user_code.scripts import users_tracking_uri
+
+STATE_FILE = "mlflow.json"
 
 
 def run_key(trial: Trial) -> str:
@@ -55,39 +56,39 @@ class SyncState:
     """The sweep's own run in each MLflow that it was sent to before this one, by URI."""
 
     @staticmethod
-    def read(folder: SweepFolder) -> "SyncState":
+    def read(store: SweepStore) -> "SyncState":
         try:
-            saved = json.loads(folder.mirror.read_bytes())
-        except (FileNotFoundError, ValueError):
+            saved = json.loads(store.notes.read(STATE_FILE) or b"")
+        except ValueError:
             return SyncState()
         runs = {key: MirroredRun(**run) for key, run in saved.pop("runs").items()}
         # An earlier release left the secrets in a URI's query.
         saved["server"] = redact_uri(saved["server"])
         if saved.pop("is_own") if "is_own" in saved else _was_own(saved["server"]):
             # The home may have been moved since.
-            saved["server"] = _own_uri(folder)
+            saved["server"] = _own_uri(store)
         return SyncState(**saved, runs=runs)
 
     def parents(self) -> dict[str, str]:
         """The sweep's own run in every MLflow that has one, by URI."""
         return self.former | ({self.server: self.parent} if self.parent else {})
 
-    def is_behind(self, folder: SweepFolder) -> bool:
-        return self.journal_size != folder.journal.stat().st_size
+    def is_behind(self, store: SweepStore) -> bool:
+        return self.journal_size != store.journal_size()
 
-    def write(self, folder: SweepFolder) -> None:
+    def write(self, store: SweepStore) -> None:
         runs = {key: vars(run) for key, run in list(self.runs.items())}
-        is_own = self.server == _own_uri(folder)
+        is_own = self.server == _own_uri(store)
         saved = vars(self) | {"runs": runs, "is_own": is_own}
-        write_atomically(folder.mirror, json.dumps(saved).encode())
+        store.notes.write(STATE_FILE, json.dumps(saved).encode())
 
     def run_id(self, trial: Trial) -> str | None:
         run = self.runs.get(run_key(trial))
         return run.run_id if run else None
 
 
-def _own_uri(folder: SweepFolder) -> str:
-    return sqlite_uri(Home(folder.root.parents[1]).database)
+def _own_uri(store: SweepStore) -> str:
+    return sqlite_uri(store.home.database)
 
 
 def _was_own(uri: str) -> bool:

@@ -2,16 +2,15 @@
 
 import importlib
 import logging
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
-from filelock import FileLock
-
-from trocar.store.home import Home, SweepFolder
-from trocar.store.journal import is_running
+from trocar.storage.home import Home
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.tracking import internals
 from trocar.tracking.mirror.refusals import Refusals
@@ -23,21 +22,24 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-Listener = Callable[[str], None]
-"""Takes the mirror's messages. By default all are logged as warnings, even its progress, which
-keeps them out of the standard output of commands such as `trocar report`."""
+
+class Listener(Protocol):
+    """Takes the mirror's messages. Without one they are warnings, which stay off stdout."""
+
+    def tell(self, message: str) -> None: ...
+
+    def log(self, message: str) -> None: ...
+
 
 PROGRESS_SECONDS = 5.0
 
 
 class _Mirror:
-    def __init__(
-        self, server: Server, record: Record, folder: SweepFolder, listener: Listener
-    ) -> None:
-        self._server, self._record, self._folder = server, record, folder
-        self._tell = listener
+    def __init__(self, record: Record, store: SweepStore, listener: Listener | None) -> None:
+        self._server, self._record, self._store = Server(store.home), record, store
+        self._listener, self._met_full_disk = listener, False
         self._sync_state = self._read_sync_state()
-        self._refusals = Refusals(listener)
+        self._refusals = Refusals(self._tell)
         self._sender: Sender | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(
@@ -65,7 +67,7 @@ class _Mirror:
             done = total - len(self._sender.waiting) if self._sender else 0
             self._tell(f"Bringing MLflow up to date: {done} of {total} trials.")
             self._thread.join(PROGRESS_SECONDS)
-        if self._sync_state.is_behind(self._folder):
+        if self._sync_state.is_behind(self._store):
             self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")
         if self._sender and not time_limit:
             from trocar.tracking.models.versions import Versions
@@ -74,15 +76,31 @@ class _Mirror:
             with suppress(Exception):
                 Versions(self._server, self._server.client()).protect()
 
+    def require_room(self) -> None:
+        """Raise one error for all that a full disk has kept from MLflow."""
+        if self._met_full_disk and SyncState.read(self._store).is_behind(self._store):
+            raise self._store.home.disks.error()
+
+    def _tell(self, message: str) -> None:
+        disks = self._store.home.disks
+        if not self._listener:
+            _log.warning(message)
+        # The mirror closes while the error that ends the sweep is being raised.
+        elif disks.are_full(sys.exception()) or disks.are_full(message):
+            self._met_full_disk = True
+            self._listener.log(message)
+        else:
+            self._listener.tell(message)
+
     def _follow_with_lock(self) -> None:
         """Wait for any other command that mirrors this sweep, or runs would be created twice."""
-        with suppress(OSError), FileLock(self._folder.mirror.with_suffix(".lock")):
+        with suppress(OSError), self._store.mirroring():
             self._sync_state = self._read_sync_state()
             self._write_sync_state()
             try:
                 self._follow()
             finally:
-                self._sync_state.write(self._folder)
+                self._sync_state.write(self._store)
 
     def _follow(self) -> None:
         from trocar.tracking.mirror.sender import RunsDeletedError, Sender
@@ -90,10 +108,10 @@ class _Mirror:
         last_tries, pause = 2, 0.0
         while last_tries:
             closing = self._closing.wait(pause)
-            size = self._folder.journal.stat().st_size
+            size = self._store.journal_size()
             try:
                 self._sender = self._sender or Sender(
-                    self._server, self._record, self._folder, self._sync_state, self._refusals
+                    self._server, self._record, self._store, self._sync_state, self._refusals
                 )
                 self._sender.send(closing, self._throttle)
             except Exception as error:
@@ -117,7 +135,7 @@ class _Mirror:
         self._closing.wait(min(1, 9 * seconds_worked))
 
     def _read_sync_state(self) -> SyncState:
-        known = SyncState.read(self._folder)
+        known = SyncState.read(self._store)
         name = self._server.name
         return known if known.server == name else SyncState(name, former=known.parents())
 
@@ -125,15 +143,15 @@ class _Mirror:
         if time.monotonic() - self._written > 2:
             self._written = time.monotonic()
             with suppress(OSError):
-                self._sync_state.write(self._folder)
+                self._sync_state.write(self._store)
 
 
 @contextmanager
 def mirroring(
-    server: Server, record: Record, folder: SweepFolder, listener: Listener = _log.warning
+    record: Record, store: SweepStore, listener: Listener | None = None
 ) -> Iterator[None]:
     """Mirror a record while its driver works, and leave no run RUNNING afterwards."""
-    mirror = _Mirror(server, record, folder, listener)
+    mirror = _Mirror(record, store, listener)
     mirror.start()
     time_limit = None
     try:
@@ -144,35 +162,35 @@ def mirroring(
     finally:
         record.running = False
         mirror.close(time_limit)
+    mirror.require_room()
 
 
-def catch_up(
-    server: Server, record: Record, folder: SweepFolder, listener: Listener = _log.warning
-) -> None:
+def catch_up(record: Record, store: SweepStore, listener: Listener | None = None) -> None:
     """Mirror a record on which no driver is at work."""
     record.running = False
-    if is_copy(folder, record):
+    if is_copy(store, record):
         return
-    mirror = _Mirror(server, record, folder, listener)
+    mirror = _Mirror(record, store, listener)
     mirror.start()
     mirror.close()
+    mirror.require_room()
 
 
 def sync(home: Home, name: str) -> None:
     """Send MLflow what it lacks of a sweep, unless the sweep is running and does so itself."""
-    folder, server = home.existing_sweep(name), Server(home)
-    if goes_to(server, folder) and not is_running(folder):
-        catch_up(server, Record.read(folder), folder)
+    store, server = home.existing_sweep(name), Server(home)
+    if goes_to(server, store) and not store.is_running():
+        catch_up(Record.read(store), store)
 
 
-def is_copy(folder: SweepFolder, record: Record) -> bool:
+def is_copy(store: SweepStore, record: Record) -> bool:
     """Whether a folder, such as `NAME.bak`, is a copy of a sweep beside it, whose runs it names."""
-    original = SweepFolder(folder.root.with_name(record.space.name))
-    if original == folder or not original.journal.exists():
+    original = store.home.sweep(record.space.name)
+    if original == store or not original.exists():
         return False
     return Record.read(original).header.id == record.header.id
 
 
-def goes_to(server: Server, folder: SweepFolder) -> bool:
+def goes_to(server: Server, store: SweepStore) -> bool:
     """Whether a sweep's results may be sent to this MLflow: not if they have gone to another."""
-    return SyncState.read(folder).server in ("", server.name)
+    return SyncState.read(store).server in ("", server.name)

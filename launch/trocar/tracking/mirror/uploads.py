@@ -1,6 +1,6 @@
 """The files of each trial's run: its configuration, its traceback, its pictures and checkpoint."""
 
-from trocar.store.home import SweepFolder
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking import entries
@@ -17,9 +17,9 @@ class Uploads:
     """Sends trials' files over one connection, checking each checkpoint's copy only once."""
 
     def __init__(
-        self, runs: Runs, record: Record, folder: SweepFolder, sync_state: SyncState
+        self, runs: Runs, record: Record, store: SweepStore, sync_state: SyncState
     ) -> None:
-        self._runs, self._record, self._folder, self._sync_state = runs, record, folder, sync_state
+        self._runs, self._record, self._store, self._sync_state = runs, record, store, sync_state
         self._checked: dict[str, tuple[int, bool]] = {}
         """For each run that was checked: the trial's epochs then, and whether it was kept."""
 
@@ -49,11 +49,9 @@ class Uploads:
         if not (run := self._run(trial)):
             return
         epochs, best = trial.epochs, trial.best_epoch(self._record.goal)
-        checkpoints = self._record.checkpoints(self._folder, trial)
+        checkpoints = self._record.checkpoints(self._store, trial)
         copy = CheckpointCopy(self._runs.artifacts(run.run_id), checkpoints, best)
-        # A format-1 sweep has a copy of every checkpoint, and its owner may count on them.
-        keeps_copies = self._record.header.began_as == 1
-        if is_kept or (keeps_copies and (run.uploaded or copy.exists())):
+        if is_kept:
             run.uploaded = run.pictures = best
             copy.store()
         elif run.uploaded or run.pictures != best:

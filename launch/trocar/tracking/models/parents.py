@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from trocar.storage.home import Home
 from trocar.store.header import Pin
-from trocar.store.home import Home
 from trocar_spaces import Space
 from trocar_spaces.paths import model_uris
 from trocar_trainables import InputError

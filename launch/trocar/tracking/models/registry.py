@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 
 from trocar.errors import RunError
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.text.safety import redact
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.entries import LONGEST_TEXT
@@ -44,7 +43,7 @@ class Registry:
     def changing(self) -> Iterator[None]:
         """Hold the home's registry lock, and raise MLflow's errors as `RunError`."""
         try:
-            with FileLock(self.server.home.root / "registry.lock"), self.server.as_default():
+            with self.server.home.lock("registry"), self.server.as_default():
                 yield
         except MlflowException as error:
             raise RunError(f"MLflow at {self.server.name}: {explain(error)}") from None

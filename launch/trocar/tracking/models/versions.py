@@ -14,7 +14,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities import LoggedModel, Metric
@@ -148,7 +147,7 @@ class Versions:
         if not self._unprotected():
             return []
         failed = []
-        with FileLock(self._server.home.root / "protection.lock"):
+        with self._server.home.lock("protection"):
             for version in self._unprotected():
                 try:
                     if not self.is_gone(version):

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar_trainables.common.recognition import KnownFrames
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import Video
-from trocar_trainables.storage.files import write_atomically
 
 Use = Literal["trained", "validated"]
 Evidence = Literal["pictures", "name", "operation"]
@@ -76,17 +75,15 @@ def describe(found: Mapping[str, Evidence]) -> str:
 
 def remember(home: Home, content: str, use: Use, names: Iterable[str]) -> None:
     """Add to the names that the home keeps for the export with this hash."""
-    known, file = remembered(home, content, use), _names_file(home, content, use)
+    known = remembered(home, content, use)
     if (both := known.union(names)) != known:
-        file.parent.mkdir(exist_ok=True)
-        write_atomically(file, json.dumps(sorted(both)).encode())
+        home.video_names.write(_key(content, use), json.dumps(sorted(both)).encode())
 
 
 def remembered(home: Home, content: str, use: Use) -> frozenset[str]:
     """Empty for a model that was promoted from another home."""
-    file = _names_file(home, content, use)
-    return frozenset(json.loads(file.read_bytes()) if file.exists() else ())
+    return frozenset(json.loads(home.video_names.read(_key(content, use)) or b"[]"))
 
 
-def _names_file(home: Home, content: str, use: Use) -> Path:
-    return home.root / "trained-videos" / f"{content}{'-validated' * (use == 'validated')}.json"
+def _key(content: str, use: Use) -> str:
+    return f"{content}{'-validated' * (use == 'validated')}.json"

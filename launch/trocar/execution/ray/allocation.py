@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from trocar.execution.ray import cluster, internals
 from trocar.execution.ray.cluster import Node, Share
-from trocar.store.home import Home
+from trocar.storage.home import Home
 from trocar.store.trial import Trial
 from trocar_spaces import Space
 from trocar_trainables import InputError

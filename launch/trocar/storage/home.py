@@ -1,0 +1,197 @@
+"""The home, which holds all sweeps, caches and MLflow's data."""
+
+import os
+import re
+import tempfile
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from trocar.storage.disk import Disks, size_of
+from trocar.storage.sweep import SweepStore
+from trocar_trainables import InputError
+from trocar_trainables.storage.folder import Folder
+from trocar_trainables.storage.objects import Objects
+from trocar_trainables.storage.sharing import group_rights, share_like_parent, umask_for
+from trocar_trainables.wording import suggest
+
+HomePath = str | Path | None
+"""A home as a user gives it. Left out, it is `TROCAR_HOME` or else `./trocar-home`."""
+
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
+"""It matches a single slash, because `Path` turns `s3://bucket` into `s3:/bucket`."""
+_FOLDERS = ("artifacts", "cache", "evaluations", "reports", "sweeps", "trained-videos", "trainings")
+_FILES = ("mlflow.db", "mlflow.lock", "protection.lock", "registry.lock", "ui.log")
+"""The home's top level. Whatever else lies there is the user's, and is never opened to a group."""
+
+
+def refuse_uri(given: str | Path, what: str, remedy: str) -> None:
+    """Raise `InputError` for a URI such as `s3://bucket/x`, which would become a local folder."""
+    # Only the scheme is shown, as the rest may hold a password.
+    if scheme := _URI.match(str(given)):
+        raise InputError(f"{what}, and {scheme[0]}/... is a URI. {remedy}")
+
+
+@dataclass(frozen=True)
+class Home:
+    _root: Path
+
+    @staticmethod
+    def at(path: HomePath) -> "Home":
+        given = path or os.environ.get("TROCAR_HOME") or "trocar-home"
+        refuse_uri(
+            given,
+            "the home must be a folder",
+            "Give --home or TROCAR_HOME a path, such as a mounted volume. To keep results in a "
+            "bucket, set MLFLOW_TRACKING_URI to a server that stores its artifacts there.",
+        )
+        return Home(Path(os.path.normpath(Path(given).expanduser().absolute())))
+
+    def __str__(self) -> str:
+        """As `--home` takes it."""
+        return str(self._root)
+
+    @property
+    def _objects(self) -> Objects:
+        return Folder(self._root)
+
+    @property
+    def disks(self) -> Disks:
+        return Disks(self._root)
+
+    @property
+    def cache(self) -> Path:
+        return self._objects.local("cache")
+
+    @property
+    def database(self) -> Path:
+        """Of the home's own MLflow."""
+        return self._root / "mlflow.db"
+
+    @property
+    def artifacts(self) -> Path:
+        return self._root / "artifacts"
+
+    @property
+    def ui_log(self) -> Path:
+        return self._objects.local("ui.log")
+
+    @property
+    def video_names(self) -> Objects:
+        """Of the videos that each model has seen. They may name patients, so no model has them."""
+        return self._objects.below("trained-videos")
+
+    def exists(self) -> bool:
+        return self._root.is_dir()
+
+    def size(self) -> int:
+        return size_of(self._root)
+
+    def create(self) -> None:
+        """Create the home, private as it holds patients' frames. An existing one keeps its mode."""
+        try:
+            self._root.mkdir(0o700, parents=True, exist_ok=True)
+            if group_rights(self._root):
+                self._lay_out()
+            self.cache.mkdir(exist_ok=True)
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise InputError(
+                f"cannot use {self._root} as the home: {error.strerror}. Give another with --home."
+            ) from None
+
+    @contextmanager
+    def in_use(self, out: Path | None = None) -> Iterator[None]:
+        """A command's work. A full disk becomes `DiskFullError`, and a group's home stays its own.
+
+        Files in `out` may show patients, so a command that has one keeps the user's umask. The
+        group then has to wait for its end.
+        """
+        with Disks(self._root, [out.absolute()] if out else []).explained():
+            try:
+                with nullcontext() if out else umask_for(self._root):
+                    yield
+            finally:
+                for name in (*_FOLDERS, *_FILES):
+                    share_like_parent(self._root / name, thorough=bool(out))
+
+    def _lay_out(self) -> None:
+        """Create the top level in advance, and share it.
+
+        SQLite would create its database read-only for the group. And unless the home has the
+        setgid bit, what is created in it would belong to its creator's own group.
+        """
+        for name in (*_FOLDERS, *_FILES):
+            path = self._root / name
+            # Somebody else has made it, or this user may only read.
+            with suppress(FileExistsError, PermissionError):
+                if name in _FOLDERS:
+                    path.mkdir()
+                else:
+                    path.touch(exist_ok=False)
+            share_like_parent(path, thorough=False)
+
+    def lock(
+        self, what: Literal["mlflow", "protection", "registry"]
+    ) -> AbstractContextManager[None]:
+        return self._objects.lock(f"{what}.lock")
+
+    @contextmanager
+    def marked(self) -> Iterator[Objects]:
+        """A new place with a lock named `lock`, which a node sees only if it shares this home."""
+        self.create()
+        with tempfile.TemporaryDirectory(dir=self._root, prefix=".seen-") as scratch:
+            mark = Folder(Path(scratch))
+            with mark.lock("lock"):
+                # The nodes may run as another member of the home's group.
+                share_like_parent(mark.local())
+                yield mark
+
+    def sweep(self, name: str) -> SweepStore:
+        return SweepStore(self, name, self._objects.below(f"sweeps/{name}"))
+
+    def sweep_names(self) -> list[str]:
+        names = (name.rstrip("/") for name in self._objects.list("sweeps"))
+        return sorted(name for name in names if self.sweep(name).exists())
+
+    def existing_sweep(self, name: str) -> SweepStore:
+        name = unicodedata.normalize("NFC", name)
+        if name not in (names := self.sweep_names()):
+            hint = suggest(name, names) if names else "it has none. Is --home right?"
+            raise InputError(f"no sweep {name!r} in {self}: {hint}")
+        return self.sweep(name)
+
+    def training(self, space: str, identity: str) -> Objects:
+        """What `trocar train` stores of one configuration."""
+        return self._objects.below(f"trainings/{space}-{identity[:8]}")
+
+    def trainings(self, space: str) -> list[Objects]:
+        pattern, names = f"{re.escape(space)}-.{{8}}/", self._objects.list("trainings")
+        return [self._objects.below(f"trainings/{n}") for n in names if re.fullmatch(pattern, n)]
+
+    def evaluation_folder(self, title: str) -> Path:
+        return self._objects.local("evaluations/" + re.sub(r"[^\w.-]+", "-", title))
+
+    def report_folder(self, title: str) -> Path:
+        return self._objects.local(f"reports/{title}")
+
+    def report_titles(self) -> list[str]:
+        return [name.rstrip("/") for name in self._objects.list("reports")]
+
+    def delete_reports(self, titles: Iterable[str]) -> None:
+        for title in titles:
+            self._objects.delete(f"reports/{title}")
+
+    def delete_artifacts(self, run_ids: Iterable[str]) -> None:
+        """Remove runs' files from the home's own MLflow, without asking it."""
+        for run_id in run_ids:
+            self._objects.delete(f"artifacts/{run_id}")
+
+    def hand_over_artifacts(self, run_id: str, successor: str) -> None:
+        with suppress(OSError):
+            (self.artifacts / run_id).rename(self.artifacts / successor)
+
+    def holds(self, path: Path) -> bool:
+        return path.resolve().is_relative_to(self._root.resolve())

@@ -1,0 +1,91 @@
+"""Reading a record of format 1 (release 0.1.0) or 2 (release 0.2.0) as one of the present format.
+
+Reading changes nothing, so a user who may not write can open a sweep. The driver that next runs it
+writes the header anew, and calls `complete`.
+"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from trocar.storage.sweep import SweepStore
+from trocar.store.defaults import FormerDefaults, Params
+from trocar.store.header import FORMAT
+from trocar.store.trial import Trial
+from trocar_spaces import Space
+from trocar_trainables import InputError
+from trocar_trainables.hashing import digest
+
+if TYPE_CHECKING:
+    from trocar.store.record import Record
+
+_FORMAT_1_PARAMS = "format_1_params"
+"""The study attribute with format-1 trials' resolved parameters. Finished trials are read-only."""
+_PRUNED = "pruned.json"
+"""Where format 2 noted the trials that were given up."""
+
+
+def upgrade_header(stored: dict[str, Any]) -> dict[str, Any]:
+    if stored["format"] > FORMAT:
+        raise InputError("this sweep was recorded by a newer trocar. Upgrade to open it.")
+    header = dict(stored)
+    if stored["format"] == 1:
+        environment = {"versions": header.pop("versions"), "files": {}}
+        header |= {"environments": [environment], "metrics_version": 1, "began_as": 1}
+    implied = {
+        "kinds_by": {"segmentation": ["head"], "reports": []}.get(header["space"]["pipeline"]),
+        "keeps_closest": header["began_as"] < 3,
+        "keeps_all": header["began_as"] == 1,
+    }
+    return implied | header | {"format": FORMAT}
+
+
+def upgrade_trials(trials: list[Trial], attributes: dict[str, Any]) -> None:
+    for number, resolved in attributes.get(_FORMAT_1_PARAMS, {}).items():
+        trials[int(number)].resolved = resolved
+    for trial in trials:
+        if trial.history and not trial.environments:
+            # Format 1 knew one environment only.
+            trial.environments = [0]
+
+
+def complete(record: "Record", store: SweepStore) -> None:
+    """Store in the record what an earlier format left out of it. This needs the pipeline."""
+    if record.header.began_as == 1 and any(t.resolved is None for t in record.trials):
+        for trial in record.trials:
+            trial.resolved = record.resolved(trial)
+        record.annotate(_FORMAT_1_PARAMS, {str(t.number): t.resolved for t in record.trials})
+    if saved := store.notes.read(_PRUNED):
+        pruned = json.loads(saved)
+        for trial in record.trials:
+            if trial.number in pruned["trials"] and record.state(trial) == "paused":
+                kept = record.checkpoints(store, trial).epochs()
+                if trial.epochs and trial.epochs not in kept:
+                    record.note(trial, given_up=digest(pruned["budget"]))
+        store.notes.delete(_PRUNED)
+
+
+def with_former_defaults(
+    space: Space, stored: list[tuple[Params, Params]], began_as: int
+) -> Callable[[Params], Params]:
+    """`FormerDefaults.restore`, given also the built-in pipelines' defaults in earlier formats."""
+    model = space.pipeline_class().Params
+    formats = range(began_as, FORMAT) if model.__module__.startswith("trocar_trainables.") else ()
+    files = (Path(__file__).with_name(f"format_{each}_defaults.yaml") for each in formats)
+    examples = [
+        (example["given"], example["resolved"])
+        for file in files
+        for example in yaml.safe_load(file.read_bytes())[model.__name__]
+    ]
+    defaults = FormerDefaults(space, [*stored, *examples])
+
+    def restore(params: Params) -> Params:
+        if examples and params.get("normalization") is None:
+            # Its `null` asks for the default, just as leaving it out does.
+            params = {key: value for key, value in params.items() if key != "normalization"}
+        return defaults.restore(params)
+
+    return restore
