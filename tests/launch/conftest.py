@@ -25,7 +25,7 @@ def new_lab(tmp_path_factory):
     def make():
         lab = Lab(tmp_path_factory.mktemp("lab"))
         lab.home.mkdir()
-        shutil.copy(template.root / "mlflow.db", lab.home)
+        shutil.copy(template.database, lab.home)
         return lab
 
     return make
