@@ -1,6 +1,7 @@
 """The command group, its shared options, and the exit codes."""
 
 import io
+import json
 import signal
 import sys
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from trocar_trainables.training.allocator import keep_freed_memory
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 FAILED, BAD_INPUT, REFUSED = 1, 2, 3
+PATH = click.Path(path_type=Path)
 
 
 def _end(message: str, code: int) -> NoReturn:
@@ -57,13 +59,17 @@ def _inherited(ctx: click.Context, param: click.Parameter, value: Path | None) -
     return value or ctx.find_root().params.get("home")
 
 
-home_option = click.option(
+_home_option = click.option(
     "--home",
-    type=click.Path(path_type=Path),
+    type=PATH,
     callback=_inherited,
     help="Where sweeps, caches and MLflow's data live. [default: $TROCAR_HOME or ./trocar-home]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def print_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2))
 
 
 def complete_space(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
@@ -90,7 +96,7 @@ sweep_argument = click.argument("name", metavar="SWEEP", shell_complete=complete
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="trocar")
-@home_option
+@_home_option
 def main(home: Path | None) -> None:
     """Hyperparameter search for surgical computer vision.
 
@@ -100,3 +106,8 @@ def main(home: Path | None) -> None:
     # These two train in this process.
     if click.get_current_context().invoked_subcommand in ("train", "promote"):
         keep_freed_memory()
+
+
+def command_with_home(function: Callable[..., None]) -> click.Command:
+    """Add a command to `trocar`, with `--home` as its last option."""
+    return _home_option(main.command()(function))

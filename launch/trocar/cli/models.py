@@ -1,17 +1,24 @@
 """Commands that register and use models."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 import trocar
-from trocar.cli.base import REFUSED, home_option, json_option, main, space_arguments, sweep_argument
+from trocar.cli.base import (
+    PATH,
+    REFUSED,
+    command_with_home,
+    json_option,
+    print_json,
+    space_arguments,
+    sweep_argument,
+)
 from trocar_trainables.wording import counted
 
 
-@main.command()
+@command_with_home
 @sweep_argument
 @click.option("--name", "model", required=True, help="The registered model.")
 @click.option("--trial", type=int, help="Promote this trial, not the winner.")
@@ -36,48 +43,23 @@ from trocar_trainables.wording import counted
     show_default=True,
     help="The most that any class's score may fall, unless noise explains it.",
 )
-@home_option
-def promote(
-    name: str,
-    model: str,
-    trial: int | None,
-    ensemble: bool,
-    refit: bool,
-    force: bool,
-    confidence: float,
-    margin: float,
-    home: Path | None,
-) -> None:
+def promote(name: str, model: str, **options: Any) -> None:
     """Register a sweep's winner, and make it the champion if it is better."""
-    promotion = trocar.promote(
-        name,
-        model,
-        trial=trial,
-        ensemble=ensemble,
-        refit=refit,
-        force=force,
-        confidence=confidence,
-        margin=margin,
-        home=home,
-    )
-    if not promotion.is_champion:
+    if not trocar.promote(name, model, **options).is_champion:
         raise click.exceptions.Exit(REFUSED)
 
 
-@main.command()
+@command_with_home
 @click.argument("model")
-@home_option
 def rollback(model: str, home: Path | None) -> None:
     """Make the previous champion the champion again."""
     click.echo(f"The champion is version {trocar.rollback(model, home=home)} again.")
 
 
-@main.command()
+@command_with_home
 @click.argument("model")
-@click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
-@click.option(
-    "--out", required=True, type=click.Path(path_type=Path), help="The folder to write to."
-)
+@click.argument("source", metavar="INPUT", type=PATH)
+@click.option("--out", required=True, type=PATH, help="The folder to write to.")
 @click.option("--masks", is_flag=True, help="For a video, also write each frame's mask.")
 @click.option(
     "--fps", type=float, help="For a report, how much a frame's number rises in a second."
@@ -87,14 +69,13 @@ def rollback(model: str, home: Path | None) -> None:
     default=None,
     help="[default: a GPU that works, unless the model's sweep has resources.gpus: 0]",
 )
-@home_option
 def predict(model: str, source: Path, out: Path, **options: Any) -> None:
     """Run a model on a frame, a folder or a video."""
     written = trocar.predict(model, source, out, **options)
     click.echo(f"Wrote {counted(len(written), 'file')} to {out}")
 
 
-@main.command()
+@command_with_home
 @click.argument("model")
 @space_arguments
 @click.option(
@@ -103,26 +84,18 @@ def predict(model: str, source: Path, out: Path, **options: Any) -> None:
     help="[default: val and test, or all for data without splits]",
 )
 @click.option("--against", metavar="MODEL", help="A second model, to compare on the same videos.")
-@click.option(
-    "--out", type=click.Path(path_type=Path), help="The folder for scores by video and by frame."
-)
+@click.option("--out", type=PATH, help="The folder for scores by video and by frame.")
 @json_option
-@home_option
-def evaluate(
-    model: str, space: str, overrides: tuple[str, ...], as_json: bool, **options: Any
-) -> None:
+def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a model on labelled data. SPACE may also be a folder with a manifest."""
-    scores = trocar.evaluate(model, space, overrides, quiet=as_json, **options)
+    scores = trocar.evaluate(quiet=as_json, **arguments)
     if as_json:
-        click.echo(json.dumps(scores.splits, indent=2))
+        print_json(scores.splits)
 
 
-@main.command()
+@command_with_home
 @click.argument("model")
-@click.option(
-    "--out", required=True, type=click.Path(path_type=Path), help="The .onnx file to write."
-)
-@home_option
+@click.option("--out", required=True, type=PATH, help="The .onnx file to write.")
 def export(model: str, out: Path, home: Path | None) -> None:
     """Write a model as ONNX, if its pipeline can."""
     click.echo(f"Wrote {trocar.export(model, out, home=home)}")

@@ -1,18 +1,21 @@
-"""Commands that run and inspect sweeps."""
+"""Commands that prepare, run and inspect sweeps."""
 
-import json
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import click
 
 import trocar
 from trocar.cli.base import (
+    PATH,
+    command_with_home,
     complete_space,
     complete_sweep,
-    home_option,
     json_option,
     main,
+    print_json,
     space_arguments,
     sweep_argument,
 )
@@ -32,25 +35,84 @@ accept_option = click.option(
 
 
 @main.command()
+@click.argument("folder", type=PATH)
+@click.option(
+    "--format",
+    metavar="NAME",
+    help="coco, cvat, labelme, supervisely, yolo, labelme-folders, voc, nnunet, cholecseg8k, "
+    "endovis2017 or masks.",
+)
+@click.option("--images", metavar="GLOB", help="Which files are the frames, as in 'photos/*'.")
+@click.option(
+    "--masks",
+    metavar="GLOB",
+    help="Which files are the masks or annotations, as in '*_mask.png'.",
+)
+@click.option(
+    "--classes",
+    metavar="FILE",
+    type=PATH,
+    help="A list of the classes, in place of any in FOLDER.",
+)
+@click.option(
+    "--video-pattern",
+    metavar="REGEX",
+    help="A regular expression whose first group names a frame's video.",
+)
+@click.option("--stills", is_flag=True, help="No two frames are from one video or patient.")
+@click.option("--train", metavar="VIDEOS", help="The training videos: 'a,b,c', or a text file.")
+@click.option("--val", metavar="VIDEOS", help="The validation videos.")
+@click.option("--test", metavar="VIDEOS", help="The test videos.")
+@click.option("--resplit", is_flag=True, help="Disregard the data's splits, and deal out videos.")
+@click.option(
+    "--unlabelled",
+    type=click.Choice(["skip", "background"]),
+    help="What to do with frames that have no labels.",
+)
+@click.option("--same-class", is_flag=True, help="All that is marked is one class.")
+@click.option("--out", type=PATH, help="Where to write. [default: FOLDER]")
+def init(folder: Path, **options: Any) -> None:
+    """Write a manifest, a space and a preview for a folder of labelled frames.
+
+    It reads COCO, VOC, CVAT, labelme, Supervisely, nnU-Net, Roboflow, YOLO, EndoVis, CholecSeg8k,
+    and plain folders of frames and masks. For reports, it reads CholecT50 and a table of
+    image,caption,video. It says when it needs an option.
+    """
+    trocar.init(folder, **options)
+
+
+@command_with_home
+@space_arguments
+@json_option
+def check(space: str, overrides: tuple[str, ...], as_json: bool, home: Path | None) -> None:
+    """Validate a space, its data and its resources. Nothing trains."""
+    if not as_json:
+        trocar.check(space, overrides, home=home)
+        return
+    from trocar.commands.check import as_document
+
+    with redirect_stdout(sys.stderr):
+        document = as_document(space, overrides, trocar.check(space, overrides, home=home))
+    print_json(document)
+
+
+@command_with_home
 @space_arguments
 @accept_option
-@home_option
 def sweep(space: str, overrides: tuple[str, ...], accept_changes: bool, home: Path | None) -> None:
     """Run a sweep. The same command resumes it; a larger budget or space extends it."""
     trocar.sweep(space, overrides, home=home, accept_changes=accept_changes)
 
 
-@main.command()
+@command_with_home
 @space_arguments
-@home_option
 def train(space: str, overrides: tuple[str, ...], home: Path | None) -> None:
     """Train the default configuration, without Ray."""
     trocar.train(space, overrides, home=home)
 
 
-@main.command()
+@command_with_home
 @click.argument("name", required=False, shell_complete=complete_space)
-@home_option
 def spaces(name: str | None, home: Path | None) -> None:
     """List the shipped spaces, or print one to start from."""
     for key, text in trocar.spaces(name).items():
@@ -60,25 +122,17 @@ def spaces(name: str | None, home: Path | None) -> None:
 @main.command()
 def schema() -> None:
     """Print the JSON Schema of a space, for editors."""
-    click.echo(json.dumps(trocar.schema(), indent=2))
+    print_json(trocar.schema())
 
 
-@main.command()
+@command_with_home
 @space_arguments
 @address_option
 @click.option("--follow", is_flag=True, help="Print the job's log until it ends.")
 @accept_option
-@home_option
-def submit(
-    space: str,
-    overrides: tuple[str, ...],
-    address: str,
-    follow: bool,
-    accept_changes: bool,
-    home: Path | None,
-) -> None:
+def submit(address: str, follow: bool, **arguments: Any) -> None:
     """Run a sweep as a detached Ray job."""
-    job = trocar.submit(space, overrides, address=address, home=home, accept_changes=accept_changes)
+    job = trocar.submit(address=address, **arguments)
     if follow:
         raise click.exceptions.Exit(trocar.follow(job, address=address))
 
@@ -99,23 +153,21 @@ def stop(job: str, address: str) -> None:
     trocar.stop(job, address=address)
 
 
-@main.command()
+@command_with_home
 @sweep_argument
 @json_option
-@home_option
 def status(name: str, as_json: bool, home: Path | None) -> None:
     """Show a sweep's trials and its best one."""
     from trocar.console.status import print_status
 
     if as_json:
-        click.echo(json.dumps(trocar.status(name, home=home), indent=2))
+        print_json(trocar.status(name, home=home))
     else:
         print_status(name, home)
 
 
-@main.command()
+@command_with_home
 @sweep_argument
-@home_option
 def sync(name: str, home: Path | None) -> None:
     """Send MLflow what it lacks of a sweep."""
     require_room(Home.at(home).root)
@@ -126,35 +178,26 @@ def sync(name: str, home: Path | None) -> None:
         )
 
 
-@main.command()
+@command_with_home
 @click.argument("names", metavar="SWEEP...", nargs=-1, required=True, shell_complete=complete_sweep)
-@click.option("--out", type=click.Path(path_type=Path), help="The folder to write to.")
+@click.option("--out", type=PATH, help="The folder to write to.")
 @click.option("--reference", type=int, metavar="TRIAL", help="The grid's cell to compare with.")
 @click.option("--metric", "metrics", multiple=True, help="A further column of ablation tables.")
-@home_option
-def report(
-    names: tuple[str, ...],
-    out: Path | None,
-    reference: int | None,
-    metrics: tuple[str, ...],
-    home: Path | None,
-) -> None:
+def report(names: tuple[str, ...], **options: Any) -> None:
     """Write one self-contained HTML page about one or more sweeps."""
-    click.echo(trocar.report(*names, out=out, reference=reference, metrics=metrics, home=home))
+    click.echo(trocar.report(*names, **options))
 
 
-@main.command()
+@command_with_home
 @click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
-@home_option
 def ui(port: int, home: Path | None) -> None:
     """Open MLflow's interface, on this machine only."""
     trocar.ui(port=port, home=home)
 
 
-@main.command()
+@command_with_home
 @sweep_argument
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
-@home_option
 def clean(name: str, yes: bool, home: Path | None) -> None:
     """Remove the checkpoints that a sweep can spare, after listing them."""
 
@@ -169,10 +212,9 @@ def clean(name: str, yes: bool, home: Path | None) -> None:
         click.echo(f"Freed {size_text(sum(freed.values()))}.")
 
 
-@main.command()
+@command_with_home
 @sweep_argument
 @click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
-@home_option
 def delete(name: str, yes: bool, home: Path | None) -> None:
     """Delete a sweep and its runs in MLflow. Its registered models stay."""
 
@@ -194,15 +236,14 @@ def _ask(action: str) -> bool:
     return False
 
 
-@main.command("list")
+@command_with_home
 @json_option
-@home_option
-def list_home(as_json: bool, home: Path | None) -> None:
+def list_command(as_json: bool, home: Path | None) -> None:
     """Show the home's sweeps and models, with their best scores and sizes."""
     from trocar.console.inventory import print_inventory
 
     found = trocar.list(home=home)
     if as_json:
-        click.echo(json.dumps(found, indent=2))
+        print_json(found)
     else:
         print_inventory(found)
