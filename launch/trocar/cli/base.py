@@ -87,11 +87,21 @@ def complete_sweep(ctx: click.Context, param: click.Parameter, start: str) -> li
 
 
 def space_arguments(command: Command) -> Command:
-    command = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")(command)
-    return click.argument("space", shell_complete=complete_space)(command)
+    overrides = click.argument(
+        "overrides",
+        nargs=-1,
+        metavar="[KEY=VALUE]...",
+        help="Changes to the space, with dotted keys and YAML values, as in budget.trials=8.",
+    )
+    space = click.argument(
+        "space", shell_complete=complete_space, help="A YAML file, or a name from `trocar spaces`."
+    )
+    return space(overrides(command))
 
 
-sweep_argument = click.argument("name", metavar="SWEEP", shell_complete=complete_sweep)
+sweep_argument = click.argument(
+    "name", metavar="SWEEP", shell_complete=complete_sweep, help="A name from `trocar list`."
+)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -102,6 +112,8 @@ def main(home: Path | None) -> None:
 
     SPACE is a YAML file or a shipped name, and SWEEP is a space's name. MODEL is a registered
     name, meaning its champion, or an MLflow model URI. To try it: trocar sweep demo
+
+    Exit codes: 0 done, 1 failed, 2 bad input, 3 promotion refused, 128+N stopped by signal N.
     """
     # These two train in this process.
     if click.get_current_context().invoked_subcommand in ("train", "promote"):

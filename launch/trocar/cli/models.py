@@ -17,10 +17,14 @@ from trocar.cli.base import (
 )
 from trocar_trainables.wording import counted
 
+model_argument = click.argument(
+    "model", help="A registered name, meaning its champion, or a URI such as models:/NAME/2."
+)
+
 
 @command_with_home
 @sweep_argument
-@click.option("--name", "model", required=True, help="The registered model.")
+@click.option("--name", "model", required=True, help="The name to register it under.")
 @click.option("--trial", type=int, help="Promote this trial, not the winner.")
 @click.option(
     "--ensemble",
@@ -44,21 +48,25 @@ from trocar_trainables.wording import counted
     help="The most that any class's score may fall, unless noise explains it.",
 )
 def promote(name: str, model: str, **options: Any) -> None:
-    """Register a sweep's winner, and make it the champion if it is better."""
+    """Register a sweep's winner, and make it the champion if it is better.
+
+    A name's first model becomes its champion. Later ones must pass the gate, which compares them
+    with the champion on the test videos. One that does not becomes the challenger (exit code 3).
+    """
     if not trocar.promote(name, model, **options).is_champion:
         raise click.exceptions.Exit(REFUSED)
 
 
 @command_with_home
-@click.argument("model")
+@click.argument("model", help="A registered name.")
 def rollback(model: str, home: Path | None) -> None:
     """Make the previous champion the champion again."""
     click.echo(f"The champion is version {trocar.rollback(model, home=home)} again.")
 
 
 @command_with_home
-@click.argument("model")
-@click.argument("source", metavar="INPUT", type=PATH)
+@model_argument
+@click.argument("source", metavar="INPUT", type=PATH, help="A frame, a folder or a video.")
 @click.option("--out", required=True, type=PATH, help="The folder to write to.")
 @click.option("--masks", is_flag=True, help="For a video, also write each frame's mask.")
 @click.option(
@@ -67,7 +75,7 @@ def rollback(model: str, home: Path | None) -> None:
 @click.option(
     "--gpu/--no-gpu",
     default=None,
-    help="[default: a GPU that works, unless the model's sweep has resources.gpus: 0]",
+    help="Whether to use a GPU. [default: a GPU that works, unless the model's sweep has resources.gpus: 0]",
 )
 def predict(model: str, source: Path, out: Path, **options: Any) -> None:
     """Run a model on a frame, a folder or a video."""
@@ -76,26 +84,33 @@ def predict(model: str, source: Path, out: Path, **options: Any) -> None:
 
 
 @command_with_home
-@click.argument("model")
+@model_argument
 @space_arguments
 @click.option(
     "--split",
     type=click.Choice(["val", "test", "all"]),
-    help="[default: val and test, or all for data without splits]",
+    help="The videos to score. [default: val and test, or all for data without splits]",
 )
 @click.option("--against", metavar="MODEL", help="A second model, to compare on the same videos.")
-@click.option("--out", type=PATH, help="The folder for scores by video and by frame.")
+@click.option(
+    "--out",
+    type=PATH,
+    help="The folder for scores by video and by frame. [default: in the home]",
+)
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
-    """Score a model on labelled data. SPACE may also be a folder with a manifest."""
+    """Score a model on labelled data. SPACE may also be a folder with a manifest.
+
+    Videos that the model trained on are left out.
+    """
     scores = trocar.evaluate(quiet=as_json, **arguments)
     if as_json:
         print_json(scores.splits)
 
 
 @command_with_home
-@click.argument("model")
+@model_argument
 @click.option("--out", required=True, type=PATH, help="The .onnx file to write.")
 def export(model: str, out: Path, home: Path | None) -> None:
-    """Write a model as ONNX, if its pipeline can."""
+    """Write a model as ONNX, if its pipeline can. Segmentation can, with trocar[onnx]."""
     click.echo(f"Wrote {trocar.export(model, out, home=home)}")

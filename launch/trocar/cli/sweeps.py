@@ -25,7 +25,10 @@ from trocar.store.sizes import size_text
 from trocar_trainables.wording import counted
 
 address_option = click.option(
-    "--address", required=True, envvar="RAY_ADDRESS", help="The Jobs API, as http://HOST:8265."
+    "--address",
+    required=True,
+    envvar="RAY_ADDRESS",
+    help="Ray's Jobs API, as http://HOST:8265. Left out, it is $RAY_ADDRESS.",
 )
 accept_option = click.option(
     "--accept-changes",
@@ -40,7 +43,7 @@ accept_option = click.option(
     "--format",
     metavar="NAME",
     help="coco, cvat, labelme, supervisely, yolo, labelme-folders, voc, nnunet, cholecseg8k, "
-    "endovis2017 or masks.",
+    "endovis2017 or masks. Left out, the files tell.",
 )
 @click.option("--images", metavar="GLOB", help="Which files are the frames, as in 'photos/*'.")
 @click.option(
@@ -57,26 +60,28 @@ accept_option = click.option(
 @click.option(
     "--video-pattern",
     metavar="REGEX",
-    help="A regular expression whose first group names a frame's video.",
+    help=r"A regular expression whose first group names a frame's video, as in '(\d+)_'.",
 )
 @click.option("--stills", is_flag=True, help="No two frames are from one video or patient.")
 @click.option("--train", metavar="VIDEOS", help="The training videos: 'a,b,c', or a text file.")
-@click.option("--val", metavar="VIDEOS", help="The validation videos.")
-@click.option("--test", metavar="VIDEOS", help="The test videos.")
+@click.option("--val", metavar="VIDEOS", help="The validation videos, given likewise.")
+@click.option("--test", metavar="VIDEOS", help="The test videos, given likewise.")
 @click.option("--resplit", is_flag=True, help="Disregard the data's splits, and deal out videos.")
 @click.option(
     "--unlabelled",
     type=click.Choice(["skip", "background"]),
-    help="What to do with frames that have no labels.",
+    help="Whether frames without labels are left out, or show only background.",
 )
-@click.option("--same-class", is_flag=True, help="All that is marked is one class.")
+@click.option(
+    "--same-class", is_flag=True, help="All that is marked is one class, as in masks of instances."
+)
 @click.option("--out", type=PATH, help="Where to write. [default: FOLDER]")
 def init(folder: Path, **options: Any) -> None:
     """Write a manifest, a space and a preview for a folder of labelled frames.
 
     It reads COCO, VOC, CVAT, labelme, Supervisely, nnU-Net, Roboflow, YOLO, EndoVis, CholecSeg8k,
     and plain folders of frames and masks. For reports, it reads CholecT50 and a table of
-    image,caption,video. It says when it needs an option.
+    image,caption,video. It says when it needs an option, and changes none of your files.
     """
     trocar.init(folder, **options)
 
@@ -107,7 +112,7 @@ def sweep(space: str, overrides: tuple[str, ...], accept_changes: bool, home: Pa
 @command_with_home
 @space_arguments
 def train(space: str, overrides: tuple[str, ...], home: Path | None) -> None:
-    """Train the default configuration, without Ray."""
+    """Train the default configuration, without Ray or MLflow. The same command resumes it."""
     trocar.train(space, overrides, home=home)
 
 
@@ -131,7 +136,10 @@ def schema() -> None:
 @click.option("--follow", is_flag=True, help="Print the job's log until it ends.")
 @accept_option
 def submit(address: str, follow: bool, **arguments: Any) -> None:
-    """Run a sweep as a detached Ray job."""
+    """Run a sweep as a detached Ray job. Submitting it again resumes or extends it.
+
+    Your own modules are sent along. Give --home and the data as absolute paths on the cluster.
+    """
     job = trocar.submit(address=address, **arguments)
     if follow:
         raise click.exceptions.Exit(trocar.follow(job, address=address))
@@ -141,7 +149,10 @@ def submit(address: str, follow: bool, **arguments: Any) -> None:
 @click.argument("job")
 @address_option
 def follow(job: str, address: str) -> None:
-    """Print a submitted sweep's log until it ends. JOB is a job's id or a sweep's name."""
+    """Print a submitted sweep's log until it ends. JOB is a job's id or a sweep's name.
+
+    It ends with the sweep's exit code. Ctrl-C leaves the sweep running.
+    """
     raise click.exceptions.Exit(trocar.follow(job, address=address))
 
 
@@ -157,7 +168,7 @@ def stop(job: str, address: str) -> None:
 @sweep_argument
 @json_option
 def status(name: str, as_json: bool, home: Path | None) -> None:
-    """Show a sweep's trials and its best one."""
+    """Show a sweep's trials and its best one. The sweep may be running."""
     from trocar.console.status import print_status
 
     if as_json:
@@ -180,18 +191,31 @@ def sync(name: str, home: Path | None) -> None:
 
 @command_with_home
 @click.argument("names", metavar="SWEEP...", nargs=-1, required=True, shell_complete=complete_sweep)
-@click.option("--out", type=PATH, help="The folder to write to.")
-@click.option("--reference", type=int, metavar="TRIAL", help="The grid's cell to compare with.")
-@click.option("--metric", "metrics", multiple=True, help="A further column of ablation tables.")
+@click.option("--out", type=PATH, help="The folder to write to. [default: in the home]")
+@click.option(
+    "--reference",
+    type=int,
+    metavar="TRIAL",
+    help="A trial of the grid's cell that the others are compared with. [default: the first cell]",
+)
+@click.option(
+    "--metric", "metrics", multiple=True, help="A further column of ablation tables. Repeatable."
+)
 def report(names: tuple[str, ...], **options: Any) -> None:
-    """Write one self-contained HTML page about one or more sweeps."""
+    """Write one self-contained HTML page about one or more sweeps.
+
+    Beside it go trials.parquet, epochs.parquet, and a grid's ablation table as Markdown and LaTeX.
+    The page shows validation frames, so share it as you would the data.
+    """
     click.echo(trocar.report(*names, **options))
 
 
 @command_with_home
-@click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
+@click.option(
+    "--port", type=click.IntRange(1, 65535), default=5000, show_default=True, help="On 127.0.0.1."
+)
 def ui(port: int, home: Path | None) -> None:
-    """Open MLflow's interface, on this machine only."""
+    """Open MLflow's interface, on this machine only. Use the printed link, which holds a token."""
     trocar.ui(port=port, home=home)
 
 
@@ -199,7 +223,10 @@ def ui(port: int, home: Path | None) -> None:
 @sweep_argument
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
 def clean(name: str, yes: bool, home: Path | None) -> None:
-    """Remove the checkpoints that a sweep can spare, after listing them."""
+    """Remove the checkpoints that a sweep can spare, after listing them.
+
+    Every result stays, and so do the checkpoints that promoting the winner or resuming needs.
+    """
 
     def approve(sizes: dict[Path, int]) -> bool:
         for path, size in sizes.items():
