@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from trocar.analysis.ranking import is_feasible, pareto_front, winner
 from trocar.reporting.effects import Analysis, Finding
-from trocar.reporting.shapes import Parameter
+from trocar.reporting.selection import Parameter
 from trocar.search.halving import rungs
 from trocar.search.order import Floats
 from trocar.store.record import Record

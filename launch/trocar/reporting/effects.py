@@ -1,4 +1,4 @@
-"""What matters most: the parameters whose effect holds, among trials trained for equally long."""
+"""What matters most: the parameters with a significant effect, among trials trained for equally long."""
 
 import math
 import statistics
@@ -9,8 +9,16 @@ from itertools import groupby
 import numpy as np
 from scipy.special import stdtrit
 
-from trocar.reporting.selection import Remainder, Terms, outlier_limit, robust_fit, select, without
-from trocar.reporting.shapes import Parameter, curves
+from trocar.reporting.selection import (
+    Parameter,
+    Remainder,
+    Terms,
+    curves,
+    outlier_limit,
+    robust_fit,
+    select,
+    without,
+)
 from trocar.search.halving import rungs
 from trocar.search.order import Floats, Mask
 from trocar.search.samplers.encoding import position
@@ -26,14 +34,14 @@ _FEWEST_SURVIVORS = 10
 _BEST_EPOCHS = 3
 FALSE_FINDINGS = 0.04
 """The share of sweeps in which a parameter is named although none matters, all rungs together."""
-_LEVEL = 0.03
-"""The tests' level. It is lower, since a sampler that learns makes chance patterns likelier."""
+_SIGNIFICANCE_LEVEL = 0.03
+"""Below `FALSE_FINDINGS`, since a sampler that learns makes chance patterns likelier."""
 _LATER_SHARE = 0.2
 """The part of that level which goes to the later rung. It has fewer trials, so less to gain."""
 _NEAR_TOP = 0.1
 """A value is among a curve's best if it lies within this part of the curve's height of its top."""
-_POSSIBLE = 0.1
-"""The probability of that from which a value belongs to the best range."""
+_LEAST_CHANCE = 0.1
+"""A value is in the best range if it has at least this probability of being near the top."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,7 @@ def analyses(record: Record) -> list[Analysis]:
         choices = [trial.choices for trial in reached[rung]]
         sampled = (Parameter.sampled(node, choices) for node, _ in dimensions(record.space.tree))
         if parameters := [parameter for parameter in sampled if len(set(parameter.values)) > 1]:
-            findings = _findings(parameters, values, record.goal.sign, share * _LEVEL)
+            findings = _findings(parameters, values, record.goal.sign, share * _SIGNIFICANCE_LEVEL)
             broken = np.array([bool(trial.broken(record.goal, rung)) for trial in reached[rung]])
             found.append(Analysis(rung, rung != steps[0], values, broken, parameters, findings))
     return found
@@ -164,12 +172,12 @@ def _effects(terms: Terms, values: Floats) -> tuple[float, dict[Parameter, Float
 
 def _best_options(parameter: Parameter, remainder: Remainder) -> list[tuple[Label, Label]]:
     """Those that no other beats in a one-sided t test at 95%, with Bonferroni's correction."""
-    options, held = parameter.options, remainder.held
+    options, explained = parameter.options, remainder.explained
     columns = parameter.columns()
-    columns -= held @ (held.T @ columns)
+    columns -= explained @ (explained.T @ columns)
     solver = np.linalg.pinv(columns, 1e-9)
     levels = solver @ remainder.scores
-    freedom = max(1, len(held) - held.shape[1] - len(options) + 1)
+    freedom = max(1, len(explained) - explained.shape[1] - len(options) + 1)
     noise = np.sqrt(np.sum((remainder.scores - columns @ levels) ** 2) / freedom)
     errors = noise * np.linalg.norm(solver[:, None] - solver, axis=2)
     margins = stdtrit(freedom, 1 - 0.05 / (len(options) - 1)) * errors + 1e-9
@@ -187,7 +195,7 @@ def _best_parts(
     weights = remainder.curve_weights(parameter)
     heights = curves(np.array([position(node, value) for value in values])) * np.sign(weights)
     chances = (heights >= heights.max(axis=0) - _NEAR_TOP * np.ptp(heights, axis=0)) @ abs(weights)
-    possible = chances >= _POSSIBLE
+    possible = chances >= _LEAST_CHANCE
     groups = groupby(zip(values, possible, strict=True), key=lambda pair: pair[1])
     parts = [[value for value, _ in group] for is_possible, group in groups if is_possible]
     return [] if possible.all() else [(part[0], part[-1]) for part in parts]

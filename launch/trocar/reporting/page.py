@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import jinja2
@@ -10,10 +11,9 @@ import jinja2
 from trocar.analysis.edges import edge_lines
 from trocar.analysis.ranking import finalists, pareto_front, ranked, winner
 from trocar.analysis.ties import find_ties
-from trocar.analysis.verdict import space_change_lines, tally, verdict
+from trocar.analysis.verdict import space_change_lines, tally, trials_text, verdict
 from trocar.reporting import charts
 from trocar.reporting.ablation import AblationOptions, ablation
-from trocar.reporting.changes import changes
 from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
 from trocar.store.home import Home
 from trocar.store.record import Record
@@ -79,7 +79,7 @@ def _sweep(record: Record, home: Home, options: AblationOptions | None) -> dict[
         "best": best,
         "ties": outcome,
         "on_top": [outcome.leader, *outcome.tied] if outcome else [],
-        "changes": changes(record),
+        "changes": _software_changes(record),
         "space_notes": [*space_change_lines(record), *edge_lines(record)],
         "verdict": verdict(record),
         "tally": tally(record),
@@ -132,3 +132,25 @@ def _illustrations(record: Record, home: Home) -> list[Illustration]:
         with suppress(FileNotFoundError):
             return read_illustrations(checkpoints.path(best.best_epoch(record.goal)) / "pictures")
     return []
+
+
+def _software_changes(record: Record) -> list[str]:
+    """A sentence for each change of libraries or files that has trained trials on both sides."""
+    known = record.header.environments
+    trained = [trial for trial in record.trials if trial.history]
+    lines = []
+    for before, after in pairwise(sorted({index for t in trained for index in t.environments})):
+        old, new = known[before].versions, known[after].versions
+        found = [
+            f"{name} went from {old[name]} to {new[name]}"
+            for name in old
+            if new.get(name, old[name]) != old[name]
+        ]
+        # A run in between may have trained nothing, and its accepted changes still apply.
+        files = sorted({file for each in known[before + 1 : after + 1] for file in each.accepted})
+        if files:
+            found.append(f"a change to {', '.join(files)} was accepted")
+        if found:
+            later = trials_text(trial for trial in trained if after in trial.environments)
+            lines.append(f"Before training or continuing {later}, {'; '.join(found)}.")
+    return lines
