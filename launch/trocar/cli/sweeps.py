@@ -267,7 +267,7 @@ def _ask(action: str) -> bool:
 @json_option
 def list_command(as_json: bool, home: Path | None) -> None:
     """Show the home's sweeps and models, with their best scores and sizes."""
-    from trocar.console.inventory import print_inventory
+    from trocar.console.status import print_inventory
 
     found = trocar.list(home=home)
     if as_json:

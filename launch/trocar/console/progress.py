@@ -10,7 +10,7 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from trocar.console.leaderboard import leaderboard
+from trocar.console.status import leaderboard
 from trocar.console.terminal import console
 from trocar.execution import logs
 from trocar.search.halving import rungs

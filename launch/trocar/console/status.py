@@ -1,12 +1,18 @@
-"""What `trocar status` prints. It reads the record only, and so never waits for MLflow."""
+"""What `trocar status` and `trocar list` print. A status never waits for MLflow."""
+
+from typing import Any
+
+from rich.table import Table
 
 from trocar.analysis.edges import edge_lines
+from trocar.analysis.ranking import ranked
 from trocar.analysis.summary import traceback_file
-from trocar.analysis.verdict import space_change_lines, tally, verdict
-from trocar.console.leaderboard import leaderboard
-from trocar.console.terminal import command, say, show
+from trocar.analysis.verdict import choices_line, repeat_text, space_change_lines, tally, verdict
+from trocar.console.terminal import command, say, show, table
 from trocar.store.home import Home, HomePath
 from trocar.store.record import Record
+from trocar.store.sizes import size_text
+from trocar.text.values import breach_text, number
 from trocar.tracking.mirror.sync_state import SyncState
 
 
@@ -29,3 +35,57 @@ def print_status(name: str, home: HomePath) -> None:
             say(f"Its log is {folder.log}")
     if not record.running and SyncState.read(folder).is_behind(folder):
         say(f"MLflow is behind. To bring it up to date: {command(place, 'sync', name)}")
+
+
+def leaderboard(record: Record, most: int | None = None) -> Table:
+    """The best trials, then those in training; with `most` left out, all of them."""
+    goal = record.goal
+    shown = ranked(record.searched, goal)[:most]
+    listed = set(shown)
+    rest = [t for t in record.trials if t not in listed]
+    shown += [t for t in rest if most is None or record.state(t) == "running"][:most]
+    rows = (
+        (
+            trial.number,
+            record.state(trial) + breach_text(trial.broken(goal)),
+            trial.epochs,
+            *(trial.best_metrics(goal)[name] if trial.scored else None for name in goal.metrics),
+            choices_line(record, trial) if trial.confirms is None else repeat_text(record, trial),
+        )
+        for trial in shown
+    )
+    return table(["trial", "state", "epochs", *goal.metrics, "configuration"], rows)
+
+
+def print_inventory(found: dict[str, Any]) -> None:
+    """Print the result of `trocar.list`."""
+    sweeps = [
+        (
+            *(sweep[key] for key in ("name", "state", "trials", "objective")),
+            sweep["best"] and sweep["best"]["value"],
+            size_text(sweep["size"] or 0),
+        )
+        for sweep in found["sweeps"]
+    ]
+    models = [
+        (
+            *(model[key] for key in ("name", "champion", "sweep")),
+            ", ".join(f"{name} {number(value)}" for name, value in model["scores"].items()),
+            size_text(model["size"]),
+        )
+        for model in found["models"] or ()
+    ]
+    for columns, rows in (
+        (["sweep", "state", "trials", "objective", "best", "size"], sweeps),
+        (["model", "champion", "from sweep", "scores", "size"], models),
+    ):
+        if rows:
+            show(table(columns, rows))
+            say("")
+    for sweep in found["sweeps"]:
+        if sweep["error"]:
+            say(f"{sweep['name']}: {sweep['error']}")
+    say(
+        f"{found['home']} holds {'' if sweeps else 'no sweep, and '}{size_text(found['size'])}, "
+        f"of which the cache takes {size_text(found['cache_size'])}."
+    )
