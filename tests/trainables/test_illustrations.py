@@ -1,7 +1,7 @@
 import json
 import re
 
-from trocar_trainables.illustrations.reading import read_illustrations
+from trocar_trainables.illustrations import read_illustrations
 
 
 def by_title(folder):

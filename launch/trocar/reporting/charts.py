@@ -17,7 +17,7 @@ from trocar.search.order import Floats
 from trocar.store.record import Record
 from trocar.text.choices import value_text
 from trocar_spaces.tree import Choice
-from trocar_trainables.illustrations.drawing import ACCENT, BAD, FAINT, STRONG, chart, label
+from trocar_trainables.illustrations import ACCENT, BAD, FAINT, STRONG, chart, label
 
 _SHADE = "#dcefed"
 _PANELS_ACROSS = 4

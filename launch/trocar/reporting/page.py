@@ -25,8 +25,7 @@ from trocar.text.values import breach_text, brief, duration, number
 from trocar_spaces.syntax import dump_yaml
 from trocar_spaces.tree import dimensions
 from trocar_trainables import InputError, Table
-from trocar_trainables.illustrations.items import Illustration, Picture
-from trocar_trainables.illustrations.reading import read_illustrations
+from trocar_trainables.illustrations import Illustration, Picture, read_illustrations
 
 
 def render(records: Sequence[Record], home: Home, options: AblationOptions | None = None) -> str:
