@@ -2,17 +2,20 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
+from trocar.search.halving import Halving, rungs
 from trocar.search.observations import Observations
 from trocar.search.order import Floats
 from trocar.search.samplers import find_sampler
 from trocar.search.samplers.rank_gp import GaussianProcessSampler
-from trocar.search.warm_start import translate
+from trocar.search.scores import Scores
 from trocar.store.record import Record
-from trocar_spaces.tree import Choices, Label, Range, combinations, count, dimensions, sample
+from trocar_spaces.points import locate
+from trocar_spaces.tree import Choices, Label, Node, Range, combinations, count, dimensions, sample
 from trocar_spaces.validation import param_problems
 from trocar_trainables import InputError
 from trocar_trainables.training.seeds import derive_seed
@@ -29,7 +32,7 @@ class Proposer:
     def __init__(self, record: Record, earlier: Sequence[Record] = ()) -> None:
         self._space = space = record.space
         self._dimensions = {node.name: node for node, _ in dimensions(space.tree)}
-        self.sampler = find_sampler(space)(space, [translate(r, space.tree) for r in earlier])
+        self.sampler = find_sampler(space)(space, [_translate(r, space.tree) for r in earlier])
         self._tried: set[frozenset[tuple[str, Label]]] = set()
         self._seen = 0
         self._exhausted = False
@@ -97,3 +100,22 @@ class Proposer:
         if space.complete(recipe) == recipe:
             yield recipe
         yield from (space.complete(space.locate(start)) for start in space.search.start)
+
+
+def _translate(earlier: Record, tree: Node) -> Observations:
+    """The trials of `earlier`, each with those of its values that `tree` holds.
+
+    They are judged by the earlier sweep's own objectives. A trial that failed counts with the
+    scores that it had reached, as the cause may not recur in the new sweep.
+    """
+    theirs = [node for node, _ in dimensions(earlier.space.tree)]
+    same = {node.name for node, _ in dimensions(tree) if node in theirs}
+    choices = [
+        locate(tree, trial.params) | {name: trial.choices[name] for name in same & {*trial.choices}}
+        for trial in earlier.searched
+    ]
+    scores = Scores(earlier, rungs(earlier.space))
+    useful = Halving(earlier.space, scores).useful_rungs()
+    return replace(
+        scores.observations(useful, scores.failed & (scores.epochs == 0)), choices=choices
+    )

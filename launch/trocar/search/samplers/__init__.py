@@ -13,9 +13,9 @@ from trocar_trainables.user_code.imports import import_named
 
 BUILT_IN = {
     "gp": "trocar.search.samplers.rank_gp:GaussianProcessSampler",
-    "tpe": "trocar.search.samplers.tpe:TpeSampler",
-    "random": "trocar.search.samplers.random_draws:RandomSampler",
-    "grid": "trocar.search.samplers.grid:GridSampler",
+    "tpe": "trocar.search.samplers.basic:TpeSampler",
+    "random": "trocar.search.samplers.basic:RandomSampler",
+    "grid": "trocar.search.samplers.basic:GridSampler",
 }
 
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trocar.search.order import Floats
+from trocar.search.samplers.gaussian_process import Inputs
 from trocar_spaces.tree import Choice, Choices, Label, Node, Range, dimensions
 
 _FREQUENCIES = np.array([0.7, 1.6, 3, 5])
@@ -109,15 +110,14 @@ class Encoding:
             points[points[:, parent] != option, column] = np.nan
         return points
 
-    def features(self, points: Floats) -> Floats:
-        """[points, columns]. Each dimension has its own columns, a vector of length about 1."""
-        return np.hstack(self._blocks(points))
+    def inputs(self, points: Floats) -> Inputs:
+        """Each dimension has its own columns of the features, a vector of length about 1.
 
-    def extremeness(self, points: Floats) -> Floats:
-        """How near each point is to the ends of the ranges: 0 on average for random points."""
+        The one trend is how near a point is to the ends of the ranges: 0 for the average point.
+        """
         squares = (2 * points[:, self.is_range] - 1) ** 2 - 1 / 3
-        found: Floats = 4 * np.nansum(squares, axis=1) / math.sqrt(max(squares.shape[1], 1))
-        return found
+        extremeness = 4 * np.nansum(squares, axis=1) / math.sqrt(max(squares.shape[1], 1))
+        return Inputs(np.hstack(self._blocks(points)), extremeness[:, None])
 
     def _blocks(self, points: Floats) -> list[Floats]:
         """The features of each dimension. The last column of each marks an absent value."""

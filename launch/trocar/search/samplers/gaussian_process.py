@@ -42,7 +42,7 @@ class Inputs(NamedTuple):
     """Encoded configurations."""
 
     features: Floats
-    """[configurations, columns], as `Encoding.features` gives them."""
+    """[configurations, columns], as `Encoding.inputs` gives them."""
     trends: Floats
     """[configurations, any]. Each column acts linearly, with a factor of about 0 ± 1."""
 

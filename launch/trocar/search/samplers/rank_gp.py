@@ -1,20 +1,24 @@
-"""The `gp` sampler: expected improvement, under a Gaussian process of the results' ranks."""
+"""The `gp` sampler: expected improvement, under a Gaussian process of the results' ranks.
+
+Earlier sweeps give it a `Prior`. Under a budget of hours, it divides by each candidate's `Cost`.
+"""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr, ndtr, ndtri
 
 from trocar.search.observations import Observations
 from trocar.search.order import Floats, quantiles
-from trocar.search.samplers.cost import Cost
 from trocar.search.samplers.encoding import Encoding
 from trocar.search.samplers.gaussian_process import GaussianProcess, Inputs, one_thread
-from trocar.search.samplers.prior import Prior
+from trocar.store.trial import Trial
 from trocar_spaces import Space
-from trocar_spaces.tree import Choices
+from trocar_spaces.tree import Choices, to_params
 
 _STARTUP = 4
 """Until this many trials have a result, proposals are random, unless earlier sweeps inform them."""
@@ -32,6 +36,9 @@ _HINT_DOUBT = 0.7
 
 Acquisition = Callable[[Inputs], Floats]
 """Rates encoded configurations, on a log scale. Higher is better."""
+
+_BEST = 10
+"""How many of an earlier sweep's best configurations become candidates."""
 
 
 class GaussianProcessSampler:
@@ -76,7 +83,7 @@ class GaussianProcessSampler:
 
     def encode(self, points: Floats) -> Inputs:
         """The trends are a point's extremeness, and then what each earlier sweep predicts."""
-        own = Inputs(self.encoding.features(points), self.encoding.extremeness(points)[:, None])
+        own = self.encoding.inputs(points)
         return own._replace(trends=np.hstack([own.trends, _HINT_DOUBT * self.prior.hints(own)]))
 
     def hints(self, choices: Sequence[Choices]) -> Floats | None:
@@ -189,3 +196,107 @@ def log_improvement(z: Floats) -> Floats:
     exact = np.log(near * ndtr(near) + np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi))
     found: Floats = exact - (np.minimum(z, -6) ** 2 - 36) / 2
     return found
+
+
+class Prior:
+    """A model of each earlier sweep that has something to tell. It is false if none has.
+
+    The sweeps are given in the new space's terms, so their choices may have gaps. Each trial
+    counts with its best score, however long it trained.
+    """
+
+    def __init__(self, encoding: Encoding, earlier: Sequence[Observations], seed: int) -> None:
+        self._models: list[tuple[GaussianProcess, float]] = []
+        """Each with its mean prediction for its own trials."""
+        self.best = encoding.points([])
+        """The points of each sweep's best configurations."""
+        for observations in earlier:
+            self._learn(encoding, observations.latest(), seed)
+
+    def __bool__(self) -> bool:
+        return bool(self._models)
+
+    @property
+    def relevance(self) -> Floats | None:
+        """How much each dimension has mattered."""
+        return np.mean([model.relevance for model, _ in self._models], axis=0) if self else None
+
+    def hints(self, inputs: Inputs) -> Floats:
+        """[configurations, sweeps]: each one's prediction, in standard deviations of its ranks."""
+        means = [model.mean(inputs, 1) - centre for model, centre in self._models]
+        return np.reshape(means, (len(means), len(inputs.features))).T
+
+    @one_thread()
+    def _learn(self, encoding: Encoding, observations: Observations, seed: int) -> None:
+        points = encoding.points(observations.choices)
+        results = encoding.inputs(points).take(observations.rows)
+        # Exponential scores stress the best trials, where the new sweep should begin.
+        targets = -np.log1p(-observations.ranks(random.Random(seed))) - 1
+        # It has nothing to tell if its trials all scored alike, or look alike in this space.
+        if not (len(targets) and np.ptp(targets) and np.ptp(results.features, axis=0).any()):
+            return
+        model = GaussianProcess(encoding.owners, results, np.ones_like(observations.rows), targets)
+        self._models.append((model, float(model.mean(results, 1).mean())))
+        best = observations.rows[np.argsort(-targets, kind="stable")[:_BEST]]
+        self.best = np.vstack([self.best, points[best]])
+
+
+class Cost:
+    """Predicts a trial's time: an average number of epochs, plus the stages that are not cached.
+
+    `inputs` encodes `trials`, of which at least one must have ended an epoch.
+    """
+
+    def __init__(
+        self, space: Space, trials: Sequence[Trial], encoding: Encoding, inputs: Inputs
+    ) -> None:
+        self._tree, self._encoding = space.tree, encoding
+        self._stages: Sequence[Sequence[str]] = space.capabilities.stage_params
+        measured = np.flatnonzero([trial.epochs for trial in trials])
+        timed = [trials[row] for row in measured.tolist()]
+        logs = np.log([max(trial.seconds / trial.epochs, 1e-6) for trial in timed])
+        self._centre, self._spread = logs.mean(), logs.std() or 1
+        targets = (logs - self._centre) / self._spread
+        self._epoch = GaussianProcess(
+            encoding.owners, inputs.take(measured), np.ones_like(measured), targets
+        )
+        self._epochs = np.mean([trial.epochs for trial in timed])
+
+        # Each trial's setup is the sum of the stages that it was the first to need.
+        self._cached: set[tuple[int, str]] = set()
+        built = []
+        for trial in trials:
+            built.append(self._to_build(trial.params))
+            if trial.history or not trial.failure:
+                self._cached.update(self._keys(trial.params))
+        self._prices = nnls(np.array(built)[measured], [t.setup_seconds for t in timed])[0]
+        if len(self._stages) and np.array(built)[measured].all():
+            # Nothing has been shared yet, so what the setup was spent on is unknown.
+            self._prices = np.append(
+                0, [self._prices.sum() / len(self._stages)] * len(self._stages)
+            )
+
+    def seconds(self, points: Floats, inputs: Inputs) -> Floats:
+        epoch = np.exp(self._centre + self._spread * self._epoch.mean(inputs, 1))
+        candidates = map(self._encoding.choices, points)
+        builds = [self._to_build(to_params(self._tree, choices)) for choices in candidates]
+        total: Floats = self._epochs * epoch + np.array(builds) @ self._prices
+        return total
+
+    def _to_build(self, params: dict[str, Any]) -> list[float]:
+        """1 for what every setup does, then 1 or 0 for each stage."""
+        return [1, *(float(key not in self._cached) for key in self._keys(params))]
+
+    def _keys(self, params: dict[str, Any]) -> list[tuple[int, str]]:
+        return [
+            (index, repr([_look_up(params, key) for key in keys]))
+            for index, keys in enumerate(self._stages)
+        ]
+
+
+def _look_up(params: Any, dotted: str) -> Any:
+    """None for a key that is left at its default. A bare name stands for all that is below it."""
+    for key in dotted.split("."):
+        if isinstance(params, dict):
+            params = params.get(key)
+    return params
