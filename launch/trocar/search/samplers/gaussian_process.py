@@ -18,8 +18,8 @@ from trocar.search.order import Floats, Indices
 
 _ADDITIVE, _JOINT, _NOISE = 0.6, 0.8, 0.06
 """The variances that are expected before any result is seen."""
-_PRIOR_WEIGHT = 2.0
-"""How many results those expectations are worth."""
+_PRIOR_PSEUDO_RESULTS = 2.0
+"""Those variances are trusted as if this many results had confirmed them."""
 _ROUNDS = 2
 _SHARPNESS = 6.0
 """How quickly the joint term falls off with distance."""
@@ -144,10 +144,8 @@ class GaussianProcess:
 
         fit = by_term(np.outer(self._weights, self._weights))
         freedom = by_term(self._whitener.T @ self._whitener)
-        now = self._variances
-        updated: Floats = (now**2 * fit + _PRIOR_WEIGHT * expected) / (
-            now * freedom + _PRIOR_WEIGHT
-        )
+        current, prior = self._variances, _PRIOR_PSEUDO_RESULTS
+        updated: Floats = (current**2 * fit + prior * expected) / (current * freedom + prior)
         return updated
 
 

@@ -20,24 +20,25 @@ from trocar.store.trial import Trial
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices, to_params
 
-_STARTUP = 4
+_STARTUP_TRIALS = 4
 """Until this many trials have a result, proposals are random, unless earlier sweeps inform them."""
 _CANDIDATES, _PARENTS = 80, 5
-_STEP = 0.6
+"""How many points are drawn at a time, and how many of the best are varied to get neighbours."""
+_LARGEST_STEP = 0.6
 """The largest standard deviation of a move from a parent, as a share of the range."""
-_MARGIN = 1.4
-"""The least improvement that the boldest proposal seeks, in standard deviations of the targets."""
-_DOUBT = (0.7, 2.8)
-"""The factor on the model's uncertainty, for the most careful proposal and for the boldest."""
-_RESERVED = 1.0
-"""The most of the space that is ruled out for lying near a trial, if none of it overlaps."""
-_HINT_DOUBT = 0.7
-"""The standard deviation of the factor on an earlier sweep's prediction."""
+_LARGEST_MARGIN = 1.4
+"""The improvement that the most exploring proposal asks for, in standard deviations of targets."""
+_UNCERTAINTY_FACTORS = (0.7, 2.8)
+"""What the model's uncertainty is multiplied by, in the least and the most exploring proposal."""
+_MOST_EXCLUDED = 1.0
+"""Candidates near a trial come last. Those regions cover at most this share of the space."""
+_HINT_WEIGHT_STD = 0.7
+"""How far the new results are expected to change the weight of an earlier sweep's prediction."""
 
 Acquisition = Callable[[Inputs], Floats]
 """Rates encoded configurations, on a log scale. Higher is better."""
 
-_BEST = 10
+_EARLIER_BEST = 10
 """How many of an earlier sweep's best configurations become candidates."""
 
 
@@ -76,22 +77,24 @@ class GaussianProcessSampler:
         parents = np.vstack([self._points[np.argsort(-predicted)[:_PARENTS]], self.prior.best])
         earlier_best = self._filled(self.prior.best, generator)
         points = np.vstack([points, encoding.snap(earlier_best), self._near(parents, generator)])
-        worth = rate(points)
-        closer = self._near(points[np.argsort(-worth)[:_PARENTS]], generator)
-        points, worth = np.vstack([points, closer]), np.append(worth, rate(closer))
-        return map(encoding.choices, points[np.lexsort([-worth, self._crowded(points, rng)])])
+        ratings = rate(points)
+        closer = self._near(points[np.argsort(-ratings)[:_PARENTS]], generator)
+        points, ratings = np.vstack([points, closer]), np.append(ratings, rate(closer))
+        return map(encoding.choices, points[np.lexsort([-ratings, self._crowded(points, rng)])])
 
     def encode(self, points: Floats) -> Inputs:
         """The trends are a point's extremeness, and then what each earlier sweep predicts."""
         own = self.encoding.inputs(points)
-        return own._replace(trends=np.hstack([own.trends, _HINT_DOUBT * self.prior.hints(own)]))
+        return own._replace(
+            trends=np.hstack([own.trends, _HINT_WEIGHT_STD * self.prior.hints(own)])
+        )
 
     def hints(self, choices: Sequence[Choices]) -> Floats | None:
         """What the earlier sweeps predict, on average, for each trial; None if there are none."""
         if not self.prior:
             return None
         self._catch_up(choices)
-        return _expected(self._tried)
+        return _mean_hint(self._tried)
 
     def fit(
         self, observations: Observations, rng: random.Random
@@ -102,7 +105,7 @@ class GaussianProcessSampler:
         """
         self._catch_up(observations.choices)
         rows, epochs, tried = observations.rows, observations.epochs, self._tried
-        starting = len(set(rows.tolist())) < _STARTUP
+        starting = len(set(rows.tolist())) < _STARTUP_TRIALS
         if starting and not self.prior:
             return None
         targets, broken = ndtri(observations.ranks(rng)), observations.violations > 0
@@ -112,25 +115,28 @@ class GaussianProcessSampler:
             targets = np.minimum(targets, allowed.max() if len(allowed) else targets.min())
         results, epoch = tried.take(rows), int(epochs.max(initial=1))
         # Targets are ranks among these results, so hints count only relative to theirs.
-        centre = _expected(results).sum() / max(len(rows), 1)
-        residuals = targets - _expected(results) + centre
+        centre = _mean_hint(results).sum() / max(len(rows), 1)
+        residuals = targets - _mean_hint(results) + centre
         model = GaussianProcess(
             self.encoding.owners, results, epochs, residuals, self.prior.relevance
         )
-        predicted = model.mean(tried, epoch) + _expected(tried) - centre
+        predicted = model.mean(tried, epoch) + _mean_hint(tried) - centre
         to_beat = max(np.delete(predicted, rows[broken]), default=min(predicted, default=0))
         pending = tried.take(np.flatnonzero(observations.pending))
         within_limits = self._within_limits(observations) if broken.any() else lambda inputs: 0
 
         # Proposals range from refining the best trial to exploring. A warm start begins with
         # what the earlier sweeps favour.
-        boldness = 0 if starting else rng.random()
-        margin, doubt = boldness * _MARGIN, np.interp(boldness, (0, 1), _DOUBT)
+        exploration = 0 if starting else rng.random()
+        margin, factor = (
+            exploration * _LARGEST_MARGIN,
+            np.interp(exploration, (0, 1), _UNCERTAINTY_FACTORS),
+        )
 
         def acquisition(inputs: Inputs) -> Floats:
             mean, deviation = model.predict(inputs, epoch, pending)
-            lead = mean + _expected(inputs) - centre - to_beat - margin
-            improvement = np.log(deviation) + log_improvement(lead / (doubt * deviation))
+            lead = mean + _mean_hint(inputs) - centre - to_beat - margin
+            improvement = np.log(deviation) + log_improvement(lead / (factor * deviation))
             return improvement + within_limits(inputs)
 
         return acquisition, predicted
@@ -168,7 +174,9 @@ class GaussianProcessSampler:
         """Change a few values of random parents. The others stay exact, to share cached stages."""
         encoding = self.encoding
         points = self._filled(generator.choice(parents, _CANDIDATES), generator)
-        steps = generator.normal(0, _STEP, points.shape) * generator.random((_CANDIDATES, 1))
+        steps = generator.normal(0, _LARGEST_STEP, points.shape) * generator.random(
+            (_CANDIDATES, 1)
+        )
         moved = np.where(encoding.is_range, points + steps, encoding.draw(generator, _CANDIDATES))
         changed = generator.random(points.shape) < 3 / (points.shape[1] + 2)
         return encoding.snap(np.where(changed, moved, points))
@@ -176,16 +184,16 @@ class GaussianProcessSampler:
     def _crowded(self, points: Floats, rng: random.Random) -> Floats:
         """Whether each point is so near a trial that it would measure little but noise."""
         # The share is random, so that some proposals may refine a good trial.
-        share = _RESERVED * rng.uniform(0.3, 1) ** 3 / (len(self._points) + 1)
+        share = _MOST_EXCLUDED * rng.uniform(0.3, 1) ** 3 / (len(self._points) + 1)
         spacing = share ** (1 / max(self.encoding.is_range.sum(), 1)) / 2
         new, tried = np.nan_to_num(points, nan=-1), np.nan_to_num(self._points, nan=-1)
         crowded: Floats = (cdist(new, tried, "chebyshev") < spacing).any(axis=1)
         return crowded
 
 
-def _expected(inputs: Inputs) -> Floats:
+def _mean_hint(inputs: Inputs) -> Floats:
     """The mean of the earlier sweeps' predictions, or 0 if there are none."""
-    hints = inputs.trends[:, 1:] / _HINT_DOUBT
+    hints = inputs.trends[:, 1:] / _HINT_WEIGHT_STD
     mean: Floats = hints.sum(axis=1) / max(hints.shape[1], 1)
     return mean
 
@@ -237,7 +245,7 @@ class Prior:
             return
         model = GaussianProcess(encoding.owners, results, np.ones_like(observations.rows), targets)
         self._models.append((model, float(model.mean(results, 1).mean())))
-        best = observations.rows[np.argsort(-targets, kind="stable")[:_BEST]]
+        best = observations.rows[np.argsort(-targets, kind="stable")[:_EARLIER_BEST]]
         self.best = np.vstack([self.best, points[best]])
 
 
