@@ -51,10 +51,10 @@ def _is_model(path: Path) -> bool:
     return path.parts[:1] == ("models:",)
 
 
-def _given_paths(space: Space) -> set[tuple[str, Path]]:
+def _given_paths(space: Space, text_too: bool = False) -> set[tuple[str, Path]]:
     model = space.pipeline_class().Params
     configurations = (to_params(space.tree, space.complete(known)) for known in extremes(space))
-    return {found for params in configurations for found in _declared(model, params)}
+    return {found for params in configurations for found in _declared(model, params, text_too)}
 
 
 def param_files(space: Space) -> set[Path]:
@@ -62,16 +62,13 @@ def param_files(space: Space) -> set[Path]:
 
     A folder stands for the weights in it.
     """
-    model = space.pipeline_class().Params
     files: set[Path] = set()
-    for known in extremes(space):
-        params = to_params(space.tree, space.complete(known))
-        for _, path in _declared(model, params, text_too=True):
-            # Unlike `Path`'s methods, these take any text, however long.
-            if os.path.isdir(path):  # noqa: PTH112
-                files |= {file for file in path.glob("*") if file.suffix in _WEIGHTS}
-            else:
-                files.add(path)
+    for _, path in _given_paths(space, text_too=True):
+        # Unlike `Path`'s methods, these take any text, however long.
+        if os.path.isdir(path):  # noqa: PTH112
+            files |= {file for file in path.glob("*") if file.suffix in _WEIGHTS}
+        else:
+            files.add(path)
     return {file for file in files if os.path.isfile(file)}  # noqa: PTH113
 
 

@@ -75,7 +75,7 @@ def rollback(model: str, home: Path | None) -> None:
 @click.option(
     "--gpu/--no-gpu",
     default=None,
-    help="Whether to use a GPU. [default: a GPU that works, unless the model's sweep has resources.gpus: 0]",
+    help="Use a GPU that works. [default: yes, unless the model's sweep has resources.gpus: 0]",
 )
 def predict(model: str, source: Path, out: Path, **options: Any) -> None:
     """Run a model on a frame, a folder or a video."""

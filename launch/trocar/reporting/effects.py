@@ -1,4 +1,4 @@
-"""What matters most: the parameters with a significant effect, among trials trained for equally long."""
+"""What matters most: the significant parameters, among trials trained for equally long."""
 
 import math
 import statistics

@@ -24,6 +24,8 @@ _STARTUP_TRIALS = 4
 """Until this many trials have a result, proposals are random, unless earlier sweeps inform them."""
 _CANDIDATES, _PARENTS = 80, 5
 """How many points are drawn at a time, and how many of the best are varied to get neighbours."""
+_EARLIER_BEST = 10
+"""How many of an earlier sweep's best configurations become candidates."""
 _LARGEST_STEP = 0.6
 """The largest standard deviation of a move from a parent, as a share of the range."""
 _LARGEST_MARGIN = 1.4
@@ -37,9 +39,6 @@ _HINT_WEIGHT_STD = 0.7
 
 Acquisition = Callable[[Inputs], Floats]
 """Rates encoded configurations, on a log scale. Higher is better."""
-
-_EARLIER_BEST = 10
-"""How many of an earlier sweep's best configurations become candidates."""
 
 
 class GaussianProcessSampler:
