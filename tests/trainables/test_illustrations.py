@@ -47,6 +47,11 @@ def test_wrong_captions_are_marked_and_keep_their_frames(tmp_path):
     (table,) = read_illustrations(tmp_path)
     assert [picture and picture.content for picture in table.pictures] == [None, b"jpeg"]
 
+    (tmp_path / "1.jpg").rename(tmp_path / "1.JPEG")
+    (tmp_path / "captions.json").write_text(json.dumps([wrong | {"picture": "1.JPEG"}]))
+    (table,) = read_illustrations(tmp_path)
+    assert table.pictures[0].uri == "data:image/jpeg;base64,anBlZw=="
+
 
 def test_any_pipeline_can_hand_over_tables_and_pictures(tmp_path):
     (tmp_path / "by_phase.csv").write_text('\ufeffphase,f1\r\n"a, b",0.5\r\n')

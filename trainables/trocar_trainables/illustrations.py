@@ -7,6 +7,7 @@ import base64
 import csv
 import io
 import json
+import mimetypes
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,9 +24,8 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from trocar_trainables.pipeline import Table
 
-_MEDIA_TYPES = {".png": "image/png", ".svg": "image/svg+xml", ".jpg": "image/jpeg"}
-
 _MOST_ROWS = 100
+_ROW_INCHES = 0.26
 
 P = ParamSpec("P")
 
@@ -41,20 +41,17 @@ _STYLE: Any = {
     "figure.constrained_layout.use": True,
 }
 
-_ROW_INCHES = 0.26
-
 
 @dataclass(frozen=True)
 class Picture:
     title: str
     content: bytes
-    suffix: str
-    """One of `_MEDIA_TYPES`."""
+    media_type: str | None
 
     @property
     def uri(self) -> str:
         """The picture as a data URI, for a page that needs no other file."""
-        return f"data:{_MEDIA_TYPES[self.suffix]};base64,{base64.b64encode(self.content).decode()}"
+        return f"data:{self.media_type or ''};base64,{base64.b64encode(self.content).decode()}"
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ def _title(path: Path) -> str:
 
 
 def _picture(path: Path) -> Picture:
-    return Picture(_title(path), path.read_bytes(), path.suffix)
+    return Picture(_title(path), path.read_bytes(), mimetypes.guess_type(path)[0])
 
 
 def _table(path: Path) -> PictureTable:
@@ -129,7 +126,7 @@ def chart(title: str) -> Callable[[Callable[P, Figure]], Callable[P, Picture]]:
             with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph")
                 draw(*args, **kwargs).savefig(image, format="svg", metadata={"Date": None})
-            return Picture(title, image.getvalue(), ".svg")
+            return Picture(title, image.getvalue(), "image/svg+xml")
 
         return as_picture
 
