@@ -42,7 +42,7 @@ def carry_over(choices: Choices, old: Node, new: Node) -> Choices | None:
     Returns:
         None if `new` has no such configuration.
     """
-    found = _match(new, _values(old, choices), choices)
+    found = _match(new, to_params(old, choices, merged=False), choices)
     if found is None or to_params(new, found) != to_params(old, choices):
         return None
     return found
@@ -57,20 +57,8 @@ def drawn_dimensions(tree: Node, choices: Choices) -> dict[str, object]:
     }
 
 
-def _values(node: Node, choices: Choices) -> Any:
-    """As `to_params`, but without merging variants, so that the result has the tree's shape."""
-    match node:
-        case Choice():
-            return _values(node.options[choices[node.name]], choices)
-        case Items():
-            return [_values(item, choices) for item in node.items]
-        case Group():
-            return {key: _values(member, choices) for key, member in node.members.items()}
-    return to_params(node, choices)
-
-
 def _match(node: Node, value: Any, former: Choices) -> Choices | None:
-    """The choices for which `_values` gives `value`. Of several options, the former one wins."""
+    """The choices whose unmerged params are `value`. Of several options, the former one wins."""
     match node:
         case Fixed() if node.value == value:
             # In Python, True equals 1.

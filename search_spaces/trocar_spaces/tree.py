@@ -129,20 +129,20 @@ def plainest(dimension: Dimension) -> Label:
     return dimension.at(0.5) if isinstance(dimension, Range) else next(iter(dimension.options))
 
 
-def to_params(node: Node, choices: Choices) -> Any:
-    """The nested params that these choices give, with each variant merged into its mapping."""
+def to_params(node: Node, choices: Choices, merged: bool = True) -> Any:
+    """The nested params that these choices give. If `merged`, each variant joins its mapping."""
     match node:
         case Fixed():
             return node.value
         case Range():
             return choices[node.name]
         case Choice():
-            return to_params(node.options[choices[node.name]], choices)
+            return to_params(node.options[choices[node.name]], choices, merged)
         case Items():
-            return [to_params(item, choices) for item in node.items]
+            return [to_params(item, choices, merged) for item in node.items]
         case Group():
-            params = {key: to_params(member, choices) for key, member in node.members.items()}
-            if not isinstance(node.members.get(VARIANT), Choice):
+            params = {key: to_params(each, choices, merged) for key, each in node.members.items()}
+            if not (merged and isinstance(node.members.get(VARIANT), Choice)):
                 return params
             variant = params.pop(VARIANT)
             return merge(params, {key: variant[key] for key in variant if key != "name"})
