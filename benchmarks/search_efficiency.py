@@ -17,8 +17,8 @@ from search_replay.stock import Gp, Optuna, PauseAndPromote, RandomSearch, Tpe
 from search_replay.summary import Summary, curve, speedup
 from search_replay.tasks import Task
 
-from trocar.search.order import Floats
 from trocar.search.samplers.gaussian_process import one_thread
+from trocar.search.scores import Floats
 from trocar.store.record import Record
 from trocar_spaces.tree import Choices
 

@@ -14,8 +14,8 @@ from search_replay.lcbench import PARAMS, Curves, Surrogate, Variant, count_ends
 from search_replay.replay import EPOCHS
 from search_replay.summary import Summary, final_regret
 
-from trocar.search.order import Floats
 from trocar.search.samplers.gaussian_process import one_thread
+from trocar.search.scores import Floats
 
 Search = Callable[[Curves, int, int], None]
 

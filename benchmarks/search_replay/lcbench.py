@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from trocar.search.order import Floats
+from trocar.search.scores import Floats
 from trocar_spaces.grammar import parse_params
 from trocar_spaces.tree import Range, dimensions
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import optuna
 
-from trocar.search.observations import Observations
 from trocar.search.planner import Planner
 from trocar.search.proposals import Proposer
 from trocar.search.samplers.rank_gp import GaussianProcessSampler
+from trocar.search.scores import Observations
 from trocar.store.record import Record
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices

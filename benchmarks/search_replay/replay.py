@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from trocar.search.order import Floats
+from trocar.search.scores import Floats
 
 from .tasks import Task
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trocar.search.order import Floats
+from trocar.search.scores import Floats
 
 _RESAMPLES = 500
 

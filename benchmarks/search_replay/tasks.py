@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from trocar.search.order import Floats
+from trocar.search.scores import Floats
 from trocar_spaces.tree import Choices
 
 FULL_LENGTH = 50

@@ -13,7 +13,7 @@ from trocar.analysis.ranking import is_feasible, pareto_front, winner
 from trocar.reporting.effects import Analysis, Finding
 from trocar.reporting.selection import Parameter
 from trocar.search.halving import rungs
-from trocar.search.order import Floats
+from trocar.search.scores import Floats
 from trocar.store.record import Record
 from trocar.text.choices import value_text
 from trocar_spaces.tree import Choice

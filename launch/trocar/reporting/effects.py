@@ -20,9 +20,9 @@ from trocar.reporting.selection import (
     without,
 )
 from trocar.search.halving import rungs
-from trocar.search.order import Floats, Mask
 from trocar.search.samplers.encoding import position
 from trocar.search.samplers.gaussian_process import one_thread
+from trocar.search.scores import Floats, Mask
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.choices import value_text

@@ -18,8 +18,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, ndtri
 
-from trocar.search.order import Floats, Indices, Mask, quantiles
 from trocar.search.samplers.encoding import position
+from trocar.search.scores import Floats, Indices, Mask, quantiles
 from trocar_spaces.tree import Choice, Choices, Dimension, Label
 
 _CENTRES = np.linspace(0, 1, 21)

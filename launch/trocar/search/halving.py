@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from trocar.search.order import Floats, Indices, Mask, best_first, quantiles
-from trocar.search.scores import Scores
+from trocar.search.scores import Floats, Indices, Mask, Scores, best_first, quantiles
 from trocar.store.trial import Trial
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices

@@ -7,9 +7,8 @@ import numpy as np
 
 from trocar.search.confirmation import next_repeat
 from trocar.search.halving import Halving, Place, rungs
-from trocar.search.order import Indices, Mask
 from trocar.search.proposals import Proposer
-from trocar.search.scores import Scores
+from trocar.search.scores import Indices, Mask, Scores
 from trocar.search.time_budget import TimeBudget
 from trocar.store.record import Record
 from trocar.store.trial import Trial

@@ -8,11 +8,9 @@ from itertools import islice
 import numpy as np
 
 from trocar.search.halving import Halving, rungs
-from trocar.search.observations import Observations
-from trocar.search.order import Floats
 from trocar.search.samplers import find_sampler
 from trocar.search.samplers.rank_gp import GaussianProcessSampler
-from trocar.search.scores import Scores
+from trocar.search.scores import Floats, Observations, Scores
 from trocar.store.record import Record
 from trocar_spaces.points import locate
 from trocar_spaces.tree import Choices, Label, Node, Range, combinations, count, dimensions, sample

@@ -1,23 +1,117 @@
-"""A record's trials as arrays, so that comparing a thousand costs little more than ten."""
+"""Trials' scores as arrays: putting them in order, and what a sampler learns from them."""
 
+import random
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
-from trocar.search.observations import Observations
-from trocar.search.order import Floats, Indices, Mask
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar_spaces.tree import Choices
 
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+def quantiles(values: Floats) -> Floats:
+    """Ranks between 0 and 1. Equal values share theirs."""
+    ordered = np.sort(values)
+    below, up_to = ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")
+    return (below + up_to) / (2 * len(values))
+
+
+def best_first(merits: Floats) -> Indices:
+    """The order of [trials, merit]. Of equals the older comes first, so a tie displaces nobody.
+
+    With several objectives, the fewer trials beat one on all of them, the earlier it comes.
+    """
+    keys = list(-merits.T)
+    if len(keys) > 2 and len(merits):
+        beaten = _beaten_by(merits)
+        front = np.flatnonzero(beaten == 0)
+        spread = np.zeros(len(merits))
+        spread[front] = _spread(merits[front, 1:])
+        keys[1:1] = [beaten, spread]
+    return np.lexsort(keys[::-1])
+
+
+def _beaten_by(merits: Floats) -> Indices:
+    """For each trial, how many others are as good in every column and better in one."""
+    as_good = np.ones((len(merits), len(merits)), dtype=bool)
+    for column in merits.T.copy():
+        as_good &= column[:, None] >= column
+    counts: Indices = np.count_nonzero(as_good & ~as_good.T, axis=0)
+    return counts
+
+
+def _spread(front: Floats) -> Floats:
+    """Each point's place in an order that covers a Pareto front evenly.
+
+    The best on the main objective is first. Each next is the farthest from all before it.
+    """
+    points = np.column_stack([quantiles(gain) for gain in front.T])
+    turns, gaps = np.zeros(len(front)), np.full(len(front), np.inf)
+    taken = points[:, 0].argmax()
+    for turn in range(len(front)):
+        turns[taken] = turn
+        gaps = np.minimum(gaps, ((points - points[taken]) ** 2).sum(axis=1))
+        gaps[taken] = -1
+        taken = gaps.argmax()
+    return turns
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The trials so far, be they finished, paused or running, and their results.
+
+    A trial has one result for each rung that it has reached, and one for its latest epoch if that
+    lies between rungs. A result is the trial's best epoch up to then.
+    """
+
+    choices: Sequence[Choices]
+    """The configuration of each trial."""
+    pending: Mask
+    """For each trial, whether its first result is still to come."""
+    rows: Indices
+    """For each result, the index of its trial in `choices`."""
+    epochs: Indices
+    """For each result, how long the trial had trained."""
+    gains: Floats
+    """[results, objectives], signed so that higher is better. -inf if the trial has failed."""
+    violations: Floats
+    """For each result, how far it breaks the constraints: 0 if it meets them, NaN if unknown."""
+    trials: Sequence[Trial] = ()
+    """The record's entry for each trial, with all metrics and times. Empty outside a sweep."""
+
+    def latest(self) -> "Observations":
+        """The same trials, each with only its last result."""
+        by_length = np.argsort(self.epochs, kind="stable")
+        kept = sorted(dict(zip(self.rows[by_length], by_length, strict=True)).values())
+        results = ("rows", "epochs", "gains", "violations")
+        return replace(self, **{name: getattr(self, name)[kept] for name in results})
+
+    def ranks(self, rng: random.Random) -> Floats:
+        """The rank of each result among all, from 0 (worst) to 1.
+
+        Several objectives get random weights, and a result is judged mostly by its weakest. Over
+        many proposals this reaches every part of the Pareto front (Knowles' ParEGO).
+        """
+        weights = [rng.expovariate(1) for _ in self.gains.T]
+        shortfalls = np.column_stack([1 - quantiles(column) for column in self.gains.T]) * weights
+        return quantiles(-shortfalls.max(axis=1) - 0.05 * shortfalls.sum(axis=1))
+
 
 class Scores:
-    """A cache of the record, with a row for each trial of the search. Repeats are left out.
+    """A cache of the record, so that comparing a thousand trials costs little more than ten.
 
-    It holds each trial's `Goal.merit` at its best epoch: over all its epochs, and over those up to
-    each of the `rungs`. A rung that a trial has not reached holds NaN.
+    Each trial of the search has a row, and repeats have none. A row holds the trial's `Goal.merit`
+    at its best epoch: over all its epochs, and over those up to each of the `rungs`. A rung that
+    it has not reached holds NaN.
     """
 
     def __init__(self, record: Record, rungs: Sequence[int] = ()) -> None:

@@ -11,8 +11,8 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from trocar.search.observations import Observations
 from trocar.search.samplers.rank_gp import GaussianProcessSampler
+from trocar.search.scores import Observations
 from trocar.store.record import distribution
 from trocar_spaces.space import Search, Space
 from trocar_spaces.tree import Choices, dimensions

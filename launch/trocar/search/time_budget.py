@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from trocar.search.order import Indices
-from trocar.search.scores import Scores
+from trocar.search.scores import Indices, Scores
 from trocar_spaces import Space
 from trocar_spaces.tree import VARIANT, dimensions
 

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from trocar.search.observations import Observations
+from trocar.search.scores import Observations
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices, count
 from trocar_trainables import InputError

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import optuna
 
-from trocar.search.observations import Observations
-from trocar.search.order import best_first
+from trocar.search.scores import Observations, best_first
 from trocar.store.record import distribution
 from trocar_spaces import Space
 from trocar_spaces.tree import (

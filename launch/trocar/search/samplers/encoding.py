@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trocar.search.order import Floats
 from trocar.search.samplers.gaussian_process import Inputs
+from trocar.search.scores import Floats
 from trocar_spaces.tree import Choice, Choices, Label, Node, Range, dimensions
 
 _FREQUENCIES = np.array([0.7, 1.6, 3, 5])

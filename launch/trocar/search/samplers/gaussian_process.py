@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 from threadpoolctl import ThreadpoolController
 
-from trocar.search.order import Floats, Indices
+from trocar.search.scores import Floats, Indices
 
 _ADDITIVE, _JOINT, _NOISE = 0.6, 0.8, 0.06
 """The variances that are expected before any result is seen."""

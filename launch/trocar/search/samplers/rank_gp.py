@@ -12,10 +12,9 @@ from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr, ndtr, ndtri
 
-from trocar.search.observations import Observations
-from trocar.search.order import Floats, quantiles
 from trocar.search.samplers.encoding import Encoding
 from trocar.search.samplers.gaussian_process import GaussianProcess, Inputs, one_thread
+from trocar.search.scores import Floats, Observations, quantiles
 from trocar.store.trial import Trial
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices, to_params
