@@ -10,7 +10,7 @@ from typing import Literal, cast
 from trocar.analysis.ranking import ranked, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.values import brief
+from trocar.text import brief
 from trocar_spaces.tree import Range, dimensions
 from trocar_spaces.widening import range_override, wider_bounds
 

@@ -10,7 +10,7 @@ from optuna.distributions import FloatDistribution
 from trocar.analysis.ranking import pareto_front, ranked, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.values import flatten
+from trocar.text import flatten
 
 LEADERS = 5
 """How many of the best trials are kept, however early they were stopped."""

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from trocar.analysis.naming import value_text
 from trocar.analysis.ranking import finalists, pareto_front, winner
 from trocar.analysis.ties import Ties, find_ties
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.choices import value_text
-from trocar.text.values import duration, number
+from trocar.text import duration, number
 from trocar_spaces.tree import dimensions
 from trocar_trainables.wording import counted
 

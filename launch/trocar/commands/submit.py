@@ -9,7 +9,7 @@ from trocar.console.terminal import say
 from trocar.execution.job_bundle import SPACE_FILE, pack
 from trocar.execution.ray.jobs import connect_jobs
 from trocar.store.home import Home, HomePath
-from trocar.text.safety import redact, redact_uri
+from trocar.text import redact, redact_uri
 from trocar.tracking.server import Server
 from trocar_spaces import load_space
 from trocar_spaces.overrides import Overrides

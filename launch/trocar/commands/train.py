@@ -12,7 +12,7 @@ from trocar.execution.signals import Signals
 from trocar.execution.splitting import plan_splitting
 from trocar.store.defaults import FormerDefaults, reports_in_format_2
 from trocar.store.home import Home, HomePath
-from trocar.text.values import breach_text, duration, number
+from trocar.text import breach_text, duration, number
 from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces import Space, load_space
 from trocar_spaces.overrides import Overrides

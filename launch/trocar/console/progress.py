@@ -16,8 +16,7 @@ from trocar.execution import logs
 from trocar.search.halving import rungs
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.safety import plain
-from trocar.text.values import breach_text, duration, number
+from trocar.text import breach_text, duration, number, plain
 from trocar_trainables.wording import counted
 
 

@@ -3,7 +3,7 @@
 from trocar.console.terminal import Cell, say, show, table
 from trocar.promotion.evaluation import SplitScores
 from trocar.promotion.gate import FEWEST_VIDEOS, interval
-from trocar.text.values import number
+from trocar.text import number
 from trocar.tracking.models.videos import describe
 from trocar_trainables.wording import counted
 

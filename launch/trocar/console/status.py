@@ -12,7 +12,7 @@ from trocar.console.terminal import command, say, show, table
 from trocar.store.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.store.sizes import size_text
-from trocar.text.values import breach_text, number
+from trocar.text import breach_text, number
 from trocar.tracking.mirror.sync_state import SyncState
 
 

@@ -12,8 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trocar.store.home import Home
-from trocar.text.safety import plain, redact
-from trocar.text.values import number
+from trocar.text import number, plain, redact
 
 Cell = str | int | float | None
 

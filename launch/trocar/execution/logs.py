@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from trocar.store.home import SweepFolder
-from trocar.text.safety import plain, redact
+from trocar.text import plain, redact
 from trocar_trainables.runtime.failures import Failure
 
 _SECRET = re.compile(r"(TOKEN|PASSWORD|SECRET|_KEY)$")

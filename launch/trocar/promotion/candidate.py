@@ -13,7 +13,7 @@ from trocar.promotion.scoring import Scorer
 from trocar.store.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.values import breach_text, flatten
+from trocar.text import breach_text, flatten
 from trocar.tracking.entries import trial_params
 from trocar.tracking.models.registry import Registry
 from trocar_spaces.paths import substitute

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from trocar.analysis.naming import describe_data
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.gate import interval
 from trocar.promotion.scoring import on_test
-from trocar.text.data import describe_data
-from trocar.text.markup import markdown_table, markdown_text
-from trocar.text.values import number
+from trocar.text import markdown_table, markdown_text, number
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import Evaluation
 

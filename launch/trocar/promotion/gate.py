@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
-from trocar.text.values import number
+from trocar.text import number
 from trocar_trainables import Evaluation
 
 FEWEST_VIDEOS = 3

@@ -8,7 +8,7 @@ from trocar.errors import RunError
 from trocar.store.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.values import number
+from trocar.text import number
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import CPU_TOLERANCE, GPU_TOLERANCE
 from trocar_trainables.pipeline import Fold, Split, Video

@@ -11,13 +11,13 @@ from typing import Any
 
 from scipy.special import stdtrit
 
+from trocar.analysis.naming import value_text
 from trocar.analysis.noise import variance_factor
 from trocar.analysis.ranking import finalists, ranked
 from trocar.analysis.ties import Ties, find_ties
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.choices import value_text
-from trocar.text.values import brief, number
+from trocar.text import brief, number
 from trocar_spaces import Space
 from trocar_spaces.tree import Choice, combinations, dimensions
 from trocar_trainables import InputError, Table

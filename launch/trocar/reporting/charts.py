@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from trocar.analysis.naming import value_text
 from trocar.analysis.ranking import is_feasible, pareto_front, winner
 from trocar.reporting.effects import Analysis, Finding
 from trocar.reporting.selection import Parameter
 from trocar.search.halving import rungs
 from trocar.search.scores import Floats
 from trocar.store.record import Record
-from trocar.text.choices import value_text
 from trocar_spaces.tree import Choice
 from trocar_trainables.illustrations import ACCENT, BAD, FAINT, STRONG, chart, label
 

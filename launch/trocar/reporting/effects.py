@@ -9,6 +9,7 @@ from itertools import groupby
 import numpy as np
 from scipy.special import stdtrit
 
+from trocar.analysis.naming import value_text
 from trocar.reporting.selection import (
     Parameter,
     Remainder,
@@ -25,7 +26,6 @@ from trocar.search.samplers.gaussian_process import one_thread
 from trocar.search.scores import Floats, Mask
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.choices import value_text
 from trocar_spaces.tree import Choice, Label, Range, dimensions
 from trocar_trainables.runtime.goal import Goal
 

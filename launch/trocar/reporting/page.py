@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from trocar.analysis.edges import edge_lines
+from trocar.analysis.naming import describe_data, value_text
 from trocar.analysis.ranking import finalists, pareto_front, ranked, winner
 from trocar.analysis.ties import find_ties
 from trocar.analysis.verdict import space_change_lines, tally, trials_text, verdict
@@ -18,10 +19,7 @@ from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
 from trocar.store.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.choices import value_text
-from trocar.text.data import describe_data
-from trocar.text.markup import latex_table, markdown_table
-from trocar.text.values import breach_text, brief, duration, number
+from trocar.text import breach_text, brief, duration, latex_table, markdown_table, number
 from trocar_spaces.syntax import dump_yaml
 from trocar_spaces.tree import dimensions
 from trocar_trainables import InputError, Table

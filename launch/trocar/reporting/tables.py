@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from trocar.store.record import Record
-from trocar.text.values import as_text, flatten
+from trocar.text import as_text, flatten
 
 
 def trials_table(records: Sequence[Record]) -> pa.Table:

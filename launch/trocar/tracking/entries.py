@@ -6,7 +6,7 @@ from typing import Any
 from trocar.analysis.ranking import finalists, winner
 from trocar.store.record import Record, State
 from trocar.store.trial import Trial
-from trocar.text.values import as_text, brief, flatten
+from trocar.text import as_text, brief, flatten
 from trocar_spaces.tree import VARIANT
 from trocar_trainables import InputError
 from trocar_trainables.hashing import digest

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from trocar.environment import environment
 from trocar.store.home import Home
-from trocar.text.safety import redact, redact_uri
+from trocar.text import redact, redact_uri
 from trocar.tracking import internals
 from trocar_trainables import InputError
 from trocar_trainables.user_code.scripts import users_tracking_uri

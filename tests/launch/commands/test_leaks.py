@@ -14,7 +14,7 @@ from tests.launch.cli.test_cli import invoke
 from tests.launch.store.test_home import AWKWARD
 from tests.launch.tracking.mirrored import Mirrored
 from tests.programs import free_ports
-from trocar.text.safety import redact
+from trocar.text import redact
 
 
 @pytest.mark.parametrize(

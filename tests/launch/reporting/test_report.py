@@ -12,12 +12,12 @@ import pytest
 
 import trocar
 from tests.launch.records import add, memory_record, start_record
+from trocar.analysis.naming import value_text
 from trocar.reporting.ablation import ablation
 from trocar.reporting.page import render
 from trocar.store.header import Environment
 from trocar.store.home import Home
-from trocar.text.choices import value_text
-from trocar.text.markup import latex_table, markdown_table
+from trocar.text import latex_table, markdown_table
 from trocar_spaces import load_space
 from trocar_spaces.grammar import parse_params
 from trocar_spaces.tree import combinations, dimensions

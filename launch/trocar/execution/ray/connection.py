@@ -20,7 +20,7 @@ from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.execution.ray import internals
 from trocar.execution.ray.cleanup import cleaning_up
-from trocar.text.safety import redact
+from trocar.text import redact
 from trocar_trainables import InputError
 from trocar_trainables.runtime.tune import USER_HOME
 

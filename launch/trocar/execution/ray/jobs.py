@@ -14,7 +14,7 @@ from trocar.errors import RunError
 from trocar.execution.ray import internals
 from trocar.execution.ray.connection import TOKEN_REMEDY, require_listener
 from trocar.store.home import Home
-from trocar.text.safety import redact
+from trocar.text import redact
 from trocar_trainables import InputError
 
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from trocar.analysis.ranking import finalists, winner
 from trocar.store.record import Record
-from trocar.text.markup import markdown_text
-from trocar.text.values import number
+from trocar.text import markdown_text, number
 from trocar.tracking import pages
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar_trainables.hashing import digest

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from trocar.store.home import Home, SweepFolder
 from trocar.store.trial import Trial
-from trocar.text.safety import redact_uri
+from trocar.text import redact_uri
 from trocar.tracking.server import sqlite_path, sqlite_uri
 from trocar_trainables.storage.files import write_atomically
 from trocar_trainables.user_code.scripts import users_tracking_uri

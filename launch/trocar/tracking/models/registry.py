@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 
 from trocar.errors import RunError
 from trocar.store.home import Home
-from trocar.text.safety import redact
+from trocar.text import redact
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.entries import LONGEST_TEXT
 from trocar.tracking.internals import transfer_timeout

@@ -1,1 +1,0 @@
-"""Scores, times and users' names as text."""
