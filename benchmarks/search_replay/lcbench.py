@@ -10,8 +10,7 @@ import numpy as np
 import onnxruntime
 
 from trocar.search.scores import Floats
-from trocar_spaces.grammar import parse_params
-from trocar_spaces.tree import Range, dimensions
+from trocar_spaces.tree import Range, dimensions, parse_params
 
 from .tasks import FULL_LENGTH
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from trocar_spaces.overrides import Overrides, override, parse_overrides
 from trocar_spaces.paths import absolute, anchor_paths
 from trocar_spaces.space import Space
-from trocar_spaces.syntax import MOST_BYTES, parse_yaml
+from trocar_spaces.syntax import MOST_BYTES, Overrides, override, parse_overrides, parse_yaml
 from trocar_spaces.validation import check_interface, find_problems
 from trocar_trainables import InputError
 from trocar_trainables.settings import describe

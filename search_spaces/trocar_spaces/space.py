@@ -18,9 +18,18 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
-from trocar_spaces.grammar import parse_params
-from trocar_spaces.points import locate
-from trocar_spaces.tree import Choice, Choices, Group, choose, count, dimensions, merge, plainest
+from trocar_spaces.matching import locate
+from trocar_spaces.tree import (
+    Choice,
+    Choices,
+    Group,
+    choose,
+    count,
+    dimensions,
+    merge,
+    parse_params,
+    plainest,
+)
 from trocar_trainables.pipeline import Capabilities, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.runtime.recipe import Recipe, add_code

@@ -5,10 +5,19 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trocar_spaces.grammar import CHOICES, RANGES, parse_params
-from trocar_spaces.points import locate
+from trocar_spaces.matching import locate
 from trocar_spaces.syntax import dump_yaml, parse_yaml
-from trocar_spaces.tree import Range, combinations, count, dimensions, sample, to_params
+from trocar_spaces.tree import (
+    CHOICES,
+    RANGES,
+    Range,
+    combinations,
+    count,
+    dimensions,
+    parse_params,
+    sample,
+    to_params,
+)
 from trocar_trainables import InputError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)

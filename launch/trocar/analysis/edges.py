@@ -12,7 +12,7 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text import brief
 from trocar_spaces.tree import Range, dimensions
-from trocar_spaces.widening import range_override, wider_bounds
+from trocar_spaces.validation import range_override, wider_bounds
 
 Side = Literal["low", "high"]
 

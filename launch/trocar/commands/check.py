@@ -19,8 +19,7 @@ from trocar.search.samplers import find_sampler
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
-from trocar_spaces import load_space
-from trocar_spaces.overrides import Overrides
+from trocar_spaces import Overrides, load_space
 from trocar_spaces.tree import count, dimensions
 from trocar_trainables import DataSummary, InputError
 from trocar_trainables.wording import counted

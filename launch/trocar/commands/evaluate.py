@@ -17,9 +17,8 @@ from trocar.promotion.pipelines import capabilities_of
 from trocar.promotion.videos import seen_by
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
-from trocar_spaces import load_space
+from trocar_spaces import Overrides, load_space
 from trocar_spaces.loading import folder_space, is_shipped
-from trocar_spaces.overrides import Overrides
 from trocar_trainables import InputError
 from trocar_trainables.hashing import digest
 from trocar_trainables.media.tables import write_table

@@ -11,8 +11,7 @@ from trocar.execution.ray.jobs import connect_jobs
 from trocar.store.home import Home, HomePath
 from trocar.text import redact, redact_uri
 from trocar.tracking.server import Server
-from trocar_spaces import load_space
-from trocar_spaces.overrides import Overrides
+from trocar_spaces import Overrides, load_space
 from trocar_trainables import InputError
 
 

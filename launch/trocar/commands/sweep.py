@@ -39,8 +39,7 @@ from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import catch_up, mirroring
 from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
-from trocar_spaces import Space, load_space
-from trocar_spaces.overrides import Overrides
+from trocar_spaces import Overrides, Space, load_space
 from trocar_trainables.runtime.failures import says_disk_full
 
 

@@ -14,8 +14,7 @@ from trocar.store.defaults import FormerDefaults, reports_in_format_2
 from trocar.store.home import Home, HomePath
 from trocar.text import breach_text, duration, number
 from trocar.tracking.models.parents import fetch_parents
-from trocar_spaces import Space, load_space
-from trocar_spaces.overrides import Overrides
+from trocar_spaces import Overrides, Space, load_space
 from trocar_spaces.paths import substitute
 from trocar_spaces.tree import to_params
 from trocar_spaces.validation import valid_default

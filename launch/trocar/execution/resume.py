@@ -11,9 +11,9 @@ from trocar.store.home import SweepFolder
 from trocar.store.journal import open_storage
 from trocar.store.record import Record
 from trocar_spaces import Space
-from trocar_spaces.changes import carry_over, differences, drawn_dimensions
+from trocar_spaces.matching import carry_over, differences, drawn_dimensions
 from trocar_spaces.paths import data_paths
-from trocar_spaces.widening import wider_bounds
+from trocar_spaces.validation import wider_bounds
 from trocar_trainables import InputError
 
 

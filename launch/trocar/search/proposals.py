@@ -12,7 +12,7 @@ from trocar.search.samplers import find_sampler
 from trocar.search.samplers.rank_gp import GaussianProcessSampler
 from trocar.search.scores import Floats, Observations, Scores
 from trocar.store.record import Record
-from trocar_spaces.points import locate
+from trocar_spaces.matching import locate
 from trocar_spaces.tree import Choices, Label, Node, Range, combinations, count, dimensions, sample
 from trocar_spaces.validation import param_problems
 from trocar_trainables import InputError

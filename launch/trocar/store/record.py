@@ -28,7 +28,7 @@ from trocar.store.home import SweepFolder
 from trocar.store.journal import is_running, open_storage
 from trocar.store.trial import Trial
 from trocar_spaces import Space
-from trocar_spaces.changes import carry_over, differences
+from trocar_spaces.matching import carry_over, differences
 from trocar_spaces.paths import substitute
 from trocar_spaces.tree import Choices, Dimension, Range, dimensions, to_params
 from trocar_trainables import InputError

@@ -19,8 +19,7 @@ from trocar.store.header import Environment
 from trocar.store.home import Home
 from trocar.text import latex_table, markdown_table
 from trocar_spaces import load_space
-from trocar_spaces.grammar import parse_params
-from trocar_spaces.tree import combinations, dimensions
+from trocar_spaces.tree import combinations, dimensions, parse_params
 
 AWKWARD = "<img src=x onerror=alert(1)> $a_b^$ | [red]é\x1b[2J"
 
