@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from trocar.search.order import Floats
-from trocar_spaces.grammar import parse_params
-from trocar_spaces.tree import Range, dimensions
+from trocar.search.scores import Floats
+from trocar_spaces.tree import Range, dimensions, parse_params
 
 from .tasks import FULL_LENGTH
 

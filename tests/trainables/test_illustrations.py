@@ -1,7 +1,7 @@
 import json
 import re
 
-from trocar_trainables.illustrations.reading import read_illustrations
+from trocar_trainables.illustrations import read_illustrations
 
 
 def by_title(folder):
@@ -46,6 +46,11 @@ def test_wrong_captions_are_marked_and_keep_their_frames(tmp_path):
     (tmp_path / "captions.json").write_text(json.dumps(entries))
     (table,) = read_illustrations(tmp_path)
     assert [picture and picture.content for picture in table.pictures] == [None, b"jpeg"]
+
+    (tmp_path / "1.jpg").rename(tmp_path / "1.JPEG")
+    (tmp_path / "captions.json").write_text(json.dumps([wrong | {"picture": "1.JPEG"}]))
+    (table,) = read_illustrations(tmp_path)
+    assert table.pictures[0].uri == "data:image/jpeg;base64,anBlZw=="
 
 
 def test_any_pipeline_can_hand_over_tables_and_pictures(tmp_path):

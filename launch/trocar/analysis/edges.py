@@ -2,17 +2,15 @@
 
 import math
 import shlex
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Literal, cast
 
 from trocar.analysis.ranking import ranked, winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.values import brief
+from trocar.text import brief
 from trocar_spaces.tree import Range, dimensions
-from trocar_spaces.widening import range_override, wider_bounds
+from trocar_spaces.validation import range_override
 
 Side = Literal["low", "high"]
 
@@ -50,7 +48,7 @@ def edges(record: Record) -> list[Edge]:
         if isinstance(node, Range) and node.name in best.choices
         if (side := _side(record, node, [t for t in order if node.name in t.choices]))
     ]
-    wider = _wider_bounds(record) if sides else {}
+    wider = record.wider_bounds() if sides else {}
     found = []
     for node, side in sides:
         low, high = wider[node.name]
@@ -91,19 +89,6 @@ def _side(record: Record, node: Range, order: list[Trial]) -> Side | None:
     merits = [record.goal.merit(trial.best_metrics(record.goal)) for trial in order]
     pairs = zip(merits, distances, strict=True)
     return side if any(merit < merits[0] and away > distances[0] for merit, away in pairs) else None
-
-
-def _wider_bounds(record: Record) -> dict[str, list[float]]:
-    """The stored bounds. For a format-1 record, which has none, the pipeline is asked."""
-    if record.header.wider_bounds is not None:
-        return record.header.wider_bounds
-    try:
-        # What the user's module prints on import must not end up in `status --json`.
-        with redirect_stdout(sys.stderr):
-            return wider_bounds(record.space)
-    except (Exception, SystemExit):
-        # The user's code may be missing here, or raise anything.
-        return wider_bounds(record.space, ask_pipeline=False)
 
 
 def _larger_budget(record: Record) -> str:

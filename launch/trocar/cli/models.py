@@ -1,19 +1,30 @@
 """Commands that register and use models."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 import trocar
-from trocar.cli.base import REFUSED, home_option, json_option, main, space_arguments, sweep_argument
+from trocar.cli.base import (
+    PATH,
+    REFUSED,
+    command_with_home,
+    json_option,
+    print_json,
+    space_arguments,
+    sweep_argument,
+)
 from trocar_trainables.wording import counted
 
+model_argument = click.argument(
+    "model", help="A registered name, meaning its champion, or a URI such as models:/NAME/2."
+)
 
-@main.command()
+
+@command_with_home
 @sweep_argument
-@click.option("--name", "model", required=True, help="The registered model.")
+@click.option("--name", "model", required=True, help="The name to register it under.")
 @click.option("--trial", type=int, help="Promote this trial, not the winner.")
 @click.option(
     "--ensemble",
@@ -36,48 +47,27 @@ from trocar_trainables.wording import counted
     show_default=True,
     help="The most that any class's score may fall, unless noise explains it.",
 )
-@home_option
-def promote(
-    name: str,
-    model: str,
-    trial: int | None,
-    ensemble: bool,
-    refit: bool,
-    force: bool,
-    confidence: float,
-    margin: float,
-    home: Path | None,
-) -> None:
-    """Register a sweep's winner, and make it the champion if it is better."""
-    promotion = trocar.promote(
-        name,
-        model,
-        trial=trial,
-        ensemble=ensemble,
-        refit=refit,
-        force=force,
-        confidence=confidence,
-        margin=margin,
-        home=home,
-    )
-    if not promotion.is_champion:
+def promote(name: str, model: str, **options: Any) -> None:
+    """Register a sweep's winner, and make it the champion if it is better.
+
+    A name's first model becomes its champion. Later ones must pass the gate, which compares them
+    with the champion on the test videos. One that does not becomes the challenger (exit code 3).
+    """
+    if not trocar.promote(name, model, **options).is_champion:
         raise click.exceptions.Exit(REFUSED)
 
 
-@main.command()
-@click.argument("model")
-@home_option
+@command_with_home
+@click.argument("model", help="A registered name.")
 def rollback(model: str, home: Path | None) -> None:
     """Make the previous champion the champion again."""
     click.echo(f"The champion is version {trocar.rollback(model, home=home)} again.")
 
 
-@main.command()
-@click.argument("model")
-@click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
-@click.option(
-    "--out", required=True, type=click.Path(path_type=Path), help="The folder to write to."
-)
+@command_with_home
+@model_argument
+@click.argument("source", metavar="INPUT", type=PATH, help="A frame, a folder or a video.")
+@click.option("--out", required=True, type=PATH, help="The folder to write to.")
 @click.option("--masks", is_flag=True, help="For a video, also write each frame's mask.")
 @click.option(
     "--fps", type=float, help="For a report, how much a frame's number rises in a second."
@@ -85,44 +75,42 @@ def rollback(model: str, home: Path | None) -> None:
 @click.option(
     "--gpu/--no-gpu",
     default=None,
-    help="[default: a GPU that works, unless the model's sweep has resources.gpus: 0]",
+    help="Use a GPU that works. [default: yes, unless the model's sweep has resources.gpus: 0]",
 )
-@home_option
 def predict(model: str, source: Path, out: Path, **options: Any) -> None:
     """Run a model on a frame, a folder or a video."""
     written = trocar.predict(model, source, out, **options)
     click.echo(f"Wrote {counted(len(written), 'file')} to {out}")
 
 
-@main.command()
-@click.argument("model")
+@command_with_home
+@model_argument
 @space_arguments
 @click.option(
     "--split",
     type=click.Choice(["val", "test", "all"]),
-    help="[default: val and test, or all for data without splits]",
+    help="The videos to score. [default: val and test, or all for data without splits]",
 )
 @click.option("--against", metavar="MODEL", help="A second model, to compare on the same videos.")
 @click.option(
-    "--out", type=click.Path(path_type=Path), help="The folder for scores by video and by frame."
+    "--out",
+    type=PATH,
+    help="The folder for scores by video and by frame. [default: in the home]",
 )
 @json_option
-@home_option
-def evaluate(
-    model: str, space: str, overrides: tuple[str, ...], as_json: bool, **options: Any
-) -> None:
-    """Score a model on labelled data. SPACE may also be a folder with a manifest."""
-    scores = trocar.evaluate(model, space, overrides, quiet=as_json, **options)
+def evaluate(as_json: bool, **arguments: Any) -> None:
+    """Score a model on labelled data. SPACE may also be a folder with a manifest.
+
+    Videos that the model trained on are left out.
+    """
+    scores = trocar.evaluate(quiet=as_json, **arguments)
     if as_json:
-        click.echo(json.dumps(scores.splits, indent=2))
+        print_json(scores.splits)
 
 
-@main.command()
-@click.argument("model")
-@click.option(
-    "--out", required=True, type=click.Path(path_type=Path), help="The .onnx file to write."
-)
-@home_option
+@command_with_home
+@model_argument
+@click.option("--out", required=True, type=PATH, help="The .onnx file to write.")
 def export(model: str, out: Path, home: Path | None) -> None:
-    """Write a model as ONNX, if its pipeline can."""
+    """Write a model as ONNX, if its pipeline can. Segmentation can, with trocar[onnx]."""
     click.echo(f"Wrote {trocar.export(model, out, home=home)}")

@@ -9,10 +9,9 @@ from trocar.console.terminal import say
 from trocar.execution.ray.job_bundle import SPACE_FILE, pack
 from trocar.execution.ray.jobs import connect_jobs
 from trocar.storage.home import Home, HomePath
-from trocar.text.safety import redact, redact_uri
+from trocar.text import redact, redact_uri
 from trocar.tracking.server import Server
-from trocar_spaces import load_space
-from trocar_spaces.overrides import Overrides
+from trocar_spaces import Overrides, load_space
 from trocar_trainables import InputError
 
 

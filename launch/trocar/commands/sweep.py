@@ -29,7 +29,7 @@ from trocar.store.status import Status
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import catch_up, mirroring
 from trocar.tracking.server import Server
-from trocar_spaces.overrides import Overrides
+from trocar_spaces import Overrides
 
 
 def sweep(

@@ -12,10 +12,9 @@ from trocar.execution.signals import Signals
 from trocar.execution.splitting import plan_splitting
 from trocar.storage.home import Home, HomePath
 from trocar.store.migrations.training import find_training
-from trocar.text.values import breach_text, duration, number
+from trocar.text import breach_text, duration, number
 from trocar.tracking.models.parents import fetch_parents
-from trocar_spaces import Space, load_space
-from trocar_spaces.overrides import Overrides
+from trocar_spaces import Overrides, Space, load_space
 from trocar_spaces.paths import substitute
 from trocar_spaces.tree import to_params
 from trocar_spaces.validation import valid_default

@@ -12,14 +12,13 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from trocar.console.leaderboard import leaderboard
+from trocar.console.status import leaderboard
 from trocar.console.terminal import console
 from trocar.search.halving import rungs
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.safety import plain, without_secrets
-from trocar.text.values import breach_text, duration, number
+from trocar.text import breach_text, duration, number, plain, without_secrets
 from trocar_trainables.wording import counted
 
 

@@ -19,7 +19,7 @@ from trocar.search.planner import Planner
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text.safety import without_secrets
+from trocar.text import without_secrets
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.leg import Leg, Progress
 from trocar_trainables.runtime.worker import collect_hang, last_output

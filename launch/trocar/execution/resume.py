@@ -17,12 +17,12 @@ from trocar.store.header import Override, Splitting
 from trocar.store.migrations.record import complete
 from trocar.store.record import Record
 from trocar.tracking.models.parents import fetch_parents
-from trocar_spaces import Space, load_space
-from trocar_spaces.changes import carry_over, differences, drawn_dimensions
+from trocar_spaces import Overrides, Space, load_space
 from trocar_spaces.loading import read_space
-from trocar_spaces.overrides import Overrides, parse_overrides
+from trocar_spaces.matching import carry_over, differences, drawn_dimensions
 from trocar_spaces.paths import data_paths
-from trocar_spaces.widening import wider_bounds
+from trocar_spaces.syntax import parse_overrides
+from trocar_spaces.validation import wider_bounds
 from trocar_trainables import InputError
 
 Tell = Callable[[str], None]

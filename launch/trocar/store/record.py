@@ -7,6 +7,7 @@ Optuna's finished trials cannot be changed.
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 from functools import cached_property
@@ -29,7 +30,7 @@ from trocar.store.header import Environment, Header, SpaceChange
 from trocar.store.migrations import record as migrations
 from trocar.store.trial import Trial
 from trocar_spaces import Space
-from trocar_spaces.changes import carry_over, differences
+from trocar_spaces.matching import carry_over, differences
 from trocar_spaces.paths import substitute
 from trocar_spaces.tree import Choices, Dimension, Range, dimensions, to_params
 from trocar_trainables import InputError
@@ -216,10 +217,15 @@ class Record:
         )
 
     def resolved(self, trial: Trial) -> dict[str, Any]:
-        """All of a trial's parameters. If the record lacks them, this needs the pipeline."""
+        """A trial's parameters, with their defaults if the record or the pipeline here has them."""
         if trial.resolved is not None:
             return trial.resolved
-        return self.space.resolve(self._with_former_defaults(trial.params))
+        with suppress(InputError):
+            return self.space.resolve(self._with_former_defaults(trial.params))
+        return trial.params
+
+    def wider_bounds(self) -> dict[str, list[float]]:
+        return self.header.wider_bounds or migrations.find_wider_bounds(self.space)
 
     def with_versions(self, params: dict[str, Any]) -> dict[str, Any]:
         """`params` with each registered model named by the version that the sweep started from."""
@@ -243,6 +249,7 @@ class Record:
             space=space.model_dump(mode="json"),
             environments=[*known, environment] if is_new else known,
             space_changes=[*self.header.space_changes, *changes],
+            wider_bounds=None,
             kinds_by=_kinds_by(space),
             finished=False,
         )

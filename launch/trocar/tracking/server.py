@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from trocar.environment import environment
 from trocar.storage.home import Home
-from trocar.text.safety import redact, redact_uri
+from trocar.text import redact, redact_uri
 from trocar.tracking import internals
 from trocar_trainables import InputError
 from trocar_trainables.user_code.scripts import users_tracking_uri

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.launch.records import add, start_record
-from trocar.analysis.retention import worth_keeping
+from trocar.analysis.retention import checkpoints_to_keep, worth_keeping
 from trocar_trainables.runtime.failures import Failure
 
 
@@ -41,3 +41,16 @@ def test_the_pareto_front_is_worth_keeping(lab):
     for score, cost in [(0.1, 0.1), (0.2, 0.9), *((0.5 + i / 100, 0.5) for i in range(5))]:
         add(record, {"x": cost}, score)
     assert worth_keeping(record) == {0, 2, 3, 4, 5, 6}
+
+
+def test_the_record_alone_says_which_checkpoints_stay(record):
+    record.update(space=record.header.space | {"pipeline": "absent:Toy"})
+    add(record, {"x": 0.5, "shape": "rising"}, 0, 0.01, 0)
+    record.set_failure(record.trials[9], Failure("diverged", "loss is nan"))
+    record.note(record.trials[0], given_up=record.budget_id)
+    assert checkpoints_to_keep(record) == {0: set(), 9: set(), 10: {2}}
+
+    record.update(finished=True)
+    assert checkpoints_to_keep(record) == {0: set(), 9: set(), 10: {2}}
+    kept = {n: epochs for n, epochs in checkpoints_to_keep(record, cleaning=True).items() if epochs}
+    assert kept == {4: {1}, 5: {1}, 6: {1}, 7: {1}, 8: {1}, 10: {2}}

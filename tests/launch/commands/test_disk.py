@@ -9,7 +9,7 @@ import pytest
 import trocar
 from tests.harness import fill, small_disk
 from tests.launch.cli.test_cli import invoke
-from tests.launch.store.test_home import AWKWARD
+from tests.launch.storage.test_home import AWKWARD
 from tests.launch.tracking.mirrored import Mirrored
 from trocar import RunError
 from trocar.analysis.retention import worth_keeping

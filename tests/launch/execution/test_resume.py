@@ -154,3 +154,13 @@ def test_an_override_that_the_record_lacks_is_asked_for(lab, tried):
     record.update(overrides={})
     with pytest.raises(InputError, match="give that override again"):
         resume(lab)
+
+
+def test_the_trials_that_format_2_pruned_are_given_up_in_the_record(lab, tried):
+    pruned = lab.home / "sweeps/toy/pruned.json"
+    pruned.write_text('{"budget": [6, null, null, 0], "trials": [0, 7]}')
+    resume(lab)
+    record = lab.record()
+    assert [record.is_given_up(trial) for trial in record.trials] == [True, False]
+    assert not pruned.exists()
+    assert not resume(lab, "budget.trials=7").is_given_up(record.trials[0])

@@ -5,7 +5,9 @@ writes the header anew, and calls `complete`.
 """
 
 import json
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ from trocar.store.defaults import FormerDefaults, Params
 from trocar.store.header import FORMAT
 from trocar.store.trial import Trial
 from trocar_spaces import Space
+from trocar_spaces.validation import wider_bounds
 from trocar_trainables import InputError
 from trocar_trainables.hashing import digest
 
@@ -59,13 +62,25 @@ def complete(record: "Record", store: SweepStore) -> None:
             trial.resolved = record.resolved(trial)
         record.annotate(_FORMAT_1_PARAMS, {str(t.number): t.resolved for t in record.trials})
     if saved := store.notes.read(_PRUNED):
-        pruned = json.loads(saved)
-        for trial in record.trials:
-            if trial.number in pruned["trials"] and record.state(trial) == "paused":
-                kept = record.checkpoints(store, trial).epochs()
-                if trial.epochs and trial.epochs not in kept:
+        # Without this, a trial that was given up is merely trained again.
+        with suppress(ValueError):
+            pruned = json.loads(saved)
+            for trial in (t for t in record.trials if t.number in pruned["trials"] and t.scored):
+                is_gone = trial.epochs not in record.checkpoints(store, trial).epochs()
+                if is_gone and record.state(trial) != "completed":
                     record.note(trial, given_up=digest(pruned["budget"]))
         store.notes.delete(_PRUNED)
+
+
+def find_wider_bounds(space: Space) -> dict[str, list[float]]:
+    """Format 1 stored none, so the pipeline is asked."""
+    try:
+        # What the user's module prints on import must not end up in `status --json`.
+        with redirect_stdout(sys.stderr):
+            return wider_bounds(space)
+    except (Exception, SystemExit):
+        # The user's code may be missing here, or raise anything.
+        return wider_bounds(space, ask_pipeline=False)
 
 
 def with_former_defaults(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from trocar.storage.sweep import SweepStore
 from trocar.store.trial import Trial
-from trocar.text.safety import redact_uri
+from trocar.text import redact_uri
 from trocar.tracking.server import sqlite_path, sqlite_uri
 from trocar_trainables.user_code.scripts import users_tracking_uri
 
