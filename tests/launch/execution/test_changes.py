@@ -142,7 +142,7 @@ def test_a_set_keeps_its_members_in_any_order():
     stored = [
         ({}, then | {"schedule": then["schedule"] | {"restarts": r}}) for r in ([1, 2], [2, 1])
     ]
-    assert FormerDefaults(space, stored, 2).restore({})["schedule"]["restarts"] == [1, 2]
+    assert FormerDefaults(space, stored).restore({})["schedule"]["restarts"] == [1, 2]
 
 
 def test_a_component_counts_too(tmp_path):

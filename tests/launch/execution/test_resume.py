@@ -19,7 +19,8 @@ def resume(lab, *overrides, tell=print):
     home = Home.at(lab.home)
     space, applied = load_as_before(lab.file, overrides, home, tell)
     run = Run(home.sweep("toy"), space, applied, None, InputFiles(space, lab.home))
-    return run.begin(run.reconcile(open_record(run.store, tell), False), Splitting())
+    with run.store.driving():
+        return run.begin(run.reconcile(open_record(run.store, tell), False), Splitting())
 
 
 def search(record):
