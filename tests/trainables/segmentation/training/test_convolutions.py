@@ -2,12 +2,10 @@ import copy
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from trocar_trainables.segmentation.models.heads import Fusion
-from trocar_trainables.segmentation.training import winograd
 from trocar_trainables.segmentation.training.convolutions import speed_up_convolutions
 
 
@@ -17,8 +15,8 @@ def sped_up(layer):
     return faster
 
 
-def maps_of(*shape, dtype=torch.double):
-    return torch.rand(2, *shape, dtype=dtype, requires_grad=True)
+def maps_of(*shape):
+    return torch.rand(2, *shape, dtype=torch.double, requires_grad=True)
 
 
 def with_gradients(output, *inputs):
@@ -30,39 +28,6 @@ def operations(layer, inputs):
     with FlopCounterMode(display=False) as counter:
         layer(inputs)
     return counter.get_total_flops()
-
-
-@pytest.mark.parametrize("size", [(1, 1), (2, 3), (5, 7), (8, 12)])
-@pytest.mark.parametrize("dilation", [1, 2, 3])
-def test_winograd_gives_the_plain_result_and_gradients(size, dilation):
-    maps, weight = maps_of(3, *size), maps_of(3, 3, 3)
-    torch.testing.assert_close(
-        with_gradients(winograd.convolve(maps, weight, dilation), maps, weight),
-        with_gradients(F.conv2d(maps, weight, None, 1, dilation, dilation), maps, weight),
-    )
-
-
-def test_winograds_output_can_be_changed_in_place():
-    maps, weight = maps_of(3, 4, 4), maps_of(3, 3, 3)
-    torch.testing.assert_close(
-        with_gradients(winograd.convolve(maps, weight, 1).sub_(5).relu_(), maps),
-        with_gradients(F.conv2d(maps, weight, padding=1).sub_(5).relu_(), maps),
-    )
-
-
-@pytest.mark.parametrize(
-    ("size", "stride", "dilation"), [((12, 20), 1, 1), ((12, 20), 1, 2), ((1, 1), 2, 1)]
-)
-def test_in_bf16_the_work_is_halved_and_the_error_is_under_one_percent(size, stride, dilation):
-    plain = nn.Conv2d(128, 128, 3, stride, dilation, dilation)
-    fast, maps = sped_up(plain), maps_of(128, *size, dtype=torch.float32)
-    with torch.autocast("cpu", torch.bfloat16):
-        output = fast(maps)
-        assert operations(fast, maps) < operations(plain, maps) / 2
-    found = with_gradients(output, maps, *fast.parameters())
-    expected = with_gradients(plain(maps), maps, *plain.parameters())
-    for ours, exact in zip(found, expected, strict=True):
-        assert (ours - exact).norm() < 0.01 * exact.norm()
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from trocar_trainables.segmentation.models.heads import Fusion
-from trocar_trainables.segmentation.training import winograd
 
 
 def speed_up_convolutions(network: nn.Module) -> None:
@@ -60,15 +59,7 @@ def _convolve(
     if not all(padding):
         rows, columns = (slice(None) if each else slice(1, 2) for each in padding)
         weight = weight.movedim(1, -1)[:, rows, columns].movedim(-1, 1)
-    elif stride == 1 and _is_bf16_on_cpu(maps) and winograd.pays(maps, weight, dilation):
-        output = winograd.convolve(maps.bfloat16(), weight.bfloat16(), dilation)
-        return output if bias is None else output + bias.bfloat16().view(-1, 1, 1)
     return F.conv2d(maps, weight, bias, stride, padding, dilation)
-
-
-def _is_bf16_on_cpu(maps: Tensor) -> bool:
-    is_cast = maps.is_cpu and torch.is_autocast_enabled("cpu")
-    return is_cast and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
 def _convolve_upsampled(
