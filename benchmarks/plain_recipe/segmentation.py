@@ -12,8 +12,7 @@ from torchvision.transforms import v2
 from trocar_trainables import Context
 from trocar_trainables.segmentation.data.dataset import Dataset, load_dataset
 from trocar_trainables.segmentation.data.listing import IGNORED
-from trocar_trainables.segmentation.models.assembly import build_network
-from trocar_trainables.segmentation.models.initial_weights import load_backbone
+from trocar_trainables.segmentation.models.assembly import build_network, load_backbone
 from trocar_trainables.segmentation.params import SegmentationParams
 from trocar_trainables.training.precision import Precision
 

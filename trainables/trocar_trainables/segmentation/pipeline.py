@@ -14,12 +14,12 @@ from torch import Tensor
 from trocar_trainables.common.snapshots import snapshot
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split, Video
+from trocar_trainables.segmentation.checking import estimate_disk_use, scorable_metrics, summarize
 from trocar_trainables.segmentation.data.dataset import load_dataset, recall_dataset
 from trocar_trainables.segmentation.data.frame_cache import Batch
 from trocar_trainables.segmentation.data.settings import SegmentationData
-from trocar_trainables.segmentation.data.summary import scorable_metrics, summarize
 from trocar_trainables.segmentation.inference import exporting
-from trocar_trainables.segmentation.inference.architecture import describe_network
+from trocar_trainables.segmentation.inference.exporting import describe_network
 from trocar_trainables.segmentation.inference.onnx_export import write_onnx
 from trocar_trainables.segmentation.inference.prediction import write_predictions
 from trocar_trainables.segmentation.metrics.evaluation import evaluate_export
@@ -34,15 +34,17 @@ from trocar_trainables.segmentation.metrics.illustration import write_illustrati
 from trocar_trainables.segmentation.metrics.iou import iou_metrics, scored_iou
 from trocar_trainables.segmentation.metrics.latency import shared_latency, version_1_latency
 from trocar_trainables.segmentation.metrics.validation import Validation, infer, validate
-from trocar_trainables.segmentation.models.assembly import build_network
+from trocar_trainables.segmentation.models.assembly import (
+    build_network,
+    load_backbone,
+    normalization_of,
+)
 from trocar_trainables.segmentation.models.frozen import FrozenBackbone
-from trocar_trainables.segmentation.models.initial_weights import load_backbone, normalization_of
 from trocar_trainables.segmentation.models.network import Inputs, Network
 from trocar_trainables.segmentation.models.parent import Parent, Seen
 from trocar_trainables.segmentation.params import SegmentationParams
 from trocar_trainables.segmentation.training.batches import FeatureBatches, FrameBatches
 from trocar_trainables.segmentation.training.convolutions import speed_up_convolutions
-from trocar_trainables.segmentation.training.disk import estimate_disk_use
 from trocar_trainables.segmentation.training.trainer import Trainer
 from trocar_trainables.training.precision import Precision
 from trocar_trainables.training.seeds import seed_everything

@@ -13,10 +13,10 @@ from pydantic import ValidationError
 from tests.trainables.segmentation.scenes import NAMES, rewrite
 from trocar_trainables import InputError
 from trocar_trainables.media.dealing import deal_videos, default_sizes
+from trocar_trainables.segmentation.checking import summarize
 from trocar_trainables.segmentation.data.dataset import load_dataset
 from trocar_trainables.segmentation.data.frame_cache import FrameStore
 from trocar_trainables.segmentation.data.settings import SegmentationData
-from trocar_trainables.segmentation.data.summary import summarize
 
 
 def load(root, **settings):

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from tests.trainables.segmentation.scenes import pipeline_of
 from trocar_trainables import InputError
 from trocar_trainables.backbones.pretrained import load_weights, with_weights_tag
-from trocar_trainables.segmentation.models import assembly, initial_weights
+from trocar_trainables.segmentation.models import assembly
 from trocar_trainables.segmentation.models.assembly import build_network
 from trocar_trainables.segmentation.params import SegmentationParams
 
@@ -29,9 +29,7 @@ def build_backbone(name, stride=None):
 
 
 def load_backbone(backbone, weights):
-    initial_weights.load_backbone(
-        backbone, SegmentationParams(weights=weights, normalization="timm")
-    )
+    assembly.load_backbone(backbone, SegmentationParams(weights=weights, normalization="timm"))
 
 
 @pytest.mark.parametrize(

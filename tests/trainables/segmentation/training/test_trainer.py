@@ -5,8 +5,8 @@ import timm
 import torch
 
 from tests.trainables.segmentation.scenes import pipeline_of
-from trocar_trainables.segmentation.training.averaging import Average
 from trocar_trainables.segmentation.training.optimizers import layers
+from trocar_trainables.segmentation.training.trainer import Average
 
 
 def test_a_transformers_layers_are_its_embedding_and_its_blocks():

@@ -1,15 +1,21 @@
 """Writing a trained network, or an ensemble of exports, as an export."""
 
 import copy
+import inspect
 import json
+import os
 import shutil
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import packages_distributions
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import torch
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 from safetensors.torch import save
 from torch import Tensor
 
@@ -17,8 +23,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.segmentation.data.dataset import Dataset
 from trocar_trainables.segmentation.inference import portable, predictor
-from trocar_trainables.segmentation.inference.architecture import Architecture, describe_network
-from trocar_trainables.segmentation.inference.isolation import fault_in_isolation
+from trocar_trainables.segmentation.inference.bundle import Bundle, bundle
 from trocar_trainables.segmentation.inference.overlays import class_colors
 from trocar_trainables.segmentation.models.network import Network
 from trocar_trainables.segmentation.models.parent import Seen
@@ -26,6 +31,75 @@ from trocar_trainables.segmentation.params import Head
 
 _REQUIREMENTS = {"numpy", "pillow", "pydantic", "safetensors", "timm", "torch"}
 """What `predictor.py` and the built-in networks import."""
+
+_TROCAR = ("trocar", "trocar_spaces", "trocar_trainables")
+_PROGRAM = """
+import json, pathlib, runpy, sys
+sys.modules.update(dict.fromkeys(sys.argv[1:]))
+import numpy as np
+expected = np.array(json.loads(pathlib.Path("model.json").read_bytes())["probe"])
+try:
+    probe = runpy.run_path("predictor.py")["Predictor"](pathlib.Path.cwd()).probe()
+except ModuleNotFoundError as error:
+    sys.exit(f"it imports {error.name}, which an export cannot hold")
+except Exception as error:
+    sys.exit(" ".join(f"{type(error).__name__}: {error}".split()))
+if not np.allclose(probe, expected, rtol=0, atol=1e-3 * np.abs(expected).max(initial=1e-3)):
+    sys.exit("rebuilt from its code and weights, it gives other outputs")
+"""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What an export rebuilds a network from, and by which equal networks are recognised."""
+
+    description: dict[str, Any]
+    """The content of `portable.ARCHITECTURE`."""
+    code: Bundle
+    omitted: list[str]
+    """The head's options that are left to their defaults, being paths or more than JSON holds."""
+
+
+def describe_network(network: Network, head: Head, classes: int) -> Architecture:
+    target, name = head.target, head.name
+    if name in Head.built_in:
+        name = f"{target.__module__}:{target.__name__}"
+    module = name.partition(":")[0]
+    code = bundle([portable.__name__, module])
+    if module.partition(".")[0] in code.packages:
+        name = f".{name}"
+    parameters = inspect.signature(target).parameters
+    options, omitted = {}, []
+    for key, value in (head.model_extra or {}).items():
+        # JSON would change a default without an annotation, such as a tuple.
+        if repr(value) == repr(parameters[key].default):
+            continue
+        try:
+            written = to_jsonable_python(value)
+        except PydanticSerializationError:
+            omitted.append(key)
+            continue
+        if _holds_path(written):
+            omitted.append(key)
+        else:
+            options[key] = written
+    layout = network.layout
+    description = {
+        "backbone": {"name": layout.name, "options": layout.options, "multiple": layout.multiple},
+        "neck": network.neck_options,
+        "head": {"name": name, "options": dict(sorted(options.items()))},
+        "classes": classes,
+        "size": network.size,
+    }
+    return Architecture(description, code, omitted)
+
+
+def _holds_path(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return any(map(_holds_path, value))
+    return isinstance(value, str) and PurePath(value).is_absolute()
 
 
 @contextmanager
@@ -140,3 +214,20 @@ def _finish(
         example=[{"image": predictor.encode_png(predictor.color_card((48, 32)))}],
         probe=probe,
     ).write(directory)
+
+
+def fault_in_isolation(export: Path, hidden: Iterable[str]) -> str | None:
+    """Why the export does not give its probe's values in a process without trocar and `hidden`."""
+    libraries = (path for path in sys.path if Path(path).name in ("site-packages", "dist-packages"))
+    ended = subprocess.run(
+        [sys.executable, "-B", "-P", "-c", _PROGRAM, *_TROCAR, *hidden],
+        cwd=export,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(libraries)},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if not ended.returncode:
+        return None
+    return ended.stderr.strip().rpartition("\n")[2] or f"exit code {ended.returncode}"

@@ -12,8 +12,7 @@ from typing import Any
 import torch
 
 from trocar_trainables.pipeline import Context
-from trocar_trainables.segmentation.inference.architecture import Architecture
-from trocar_trainables.segmentation.inference.exporting import one_thread
+from trocar_trainables.segmentation.inference.exporting import Architecture, one_thread
 from trocar_trainables.segmentation.inference.portable import FromFrames
 from trocar_trainables.segmentation.inference.predictor import color_card, likeliest
 from trocar_trainables.segmentation.metrics.validation import infer

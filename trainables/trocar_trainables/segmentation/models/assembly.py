@@ -1,14 +1,22 @@
-"""Building the network that a trial's parameters describe, with random weights."""
+"""Building the network that a trial's parameters describe, and loading its backbone's weights."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import timm
 
-from trocar_trainables.backbones.pretrained import with_weights_tag
+from trocar_trainables.backbones.normalization import (
+    ENDOVIT_BACKBONE,
+    Normalization,
+    settle_normalization,
+)
+from trocar_trainables.backbones.pretrained import load_file, load_weights, with_weights_tag
+from trocar_trainables.backbones.weight_files import WeightsFile
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.models.backbones import LEVELS, Backbone, Layout, padded_size
 from trocar_trainables.segmentation.models.network import Network
+from trocar_trainables.segmentation.models.parent import Parent
 from trocar_trainables.segmentation.params import SegmentationParams
 
 _MULTIPLE = 32
@@ -18,7 +26,7 @@ _MULTIPLE = 32
 def build_network(
     params: SegmentationParams, classes: int, size: tuple[int, int], layout: Layout | None = None
 ) -> Network:
-    """For images of `size`, which is width and height. Given a `layout`, it gets no backbone."""
+    """Untrained, for images of this width and height. Given a `layout`, it gets no backbone."""
     backbone = None
     if layout is None:
         backbone = build_backbone(params, size)
@@ -69,3 +77,34 @@ def _at_stride(params: SegmentationParams, size: tuple[int, int], stride: int) -
             f"params.backbone: {name} gives no feature maps at output stride {stride} "
             f"({error!r}). Choose another backbone, or leave params.output_stride out."
         ) from error
+
+
+def load_backbone(backbone: Backbone, params: SegmentationParams) -> None:
+    """Raises `InputError` if `params.weights` cannot be had, or do not fit."""
+    name, weights = backbone.layout.name, params.weights
+    options = {k: v for k, v in backbone.layout.options.items() if k != "output_stride"}
+    if parent := Parent.at(weights):
+        parent.fill_backbone(backbone)
+    elif isinstance(weights, Path):
+        file = WeightsFile.read(weights)
+        backbone.match_activations(file.tensors)
+        load_file(backbone.model, name, file, **options)
+    else:
+        load_weights(backbone.model, name, weights, **options)
+    if normalization := normalization_of(params):
+        normalization.apply(backbone)
+
+
+def normalization_of(params: SegmentationParams) -> Normalization | None:
+    """See `settle_normalization`."""
+    setting, weights = params.normalization, params.weights
+    if setting == "timm_or_endovit":
+        is_endovit = (
+            params.backbone == ENDOVIT_BACKBONE
+            and isinstance(weights, Path)
+            and weights.is_file()
+            and "endovit" in "/".join(weights.parts[-4:]).lower()
+            and WeightsFile.read(weights).nesting == ("model",)
+        )
+        setting = "endovit" if is_endovit else "timm"
+    return settle_normalization(setting, params.backbone, weights, "params")

@@ -10,9 +10,13 @@ from safetensors.torch import load_file, save
 from trocar_trainables.errors import InputError
 from trocar_trainables.hashing import digest, hash_file, hash_files
 from trocar_trainables.pipeline import Context
-from trocar_trainables.segmentation.models.assembly import build_backbone, preferred_stride
+from trocar_trainables.segmentation.models.assembly import (
+    build_backbone,
+    load_backbone,
+    normalization_of,
+    preferred_stride,
+)
 from trocar_trainables.segmentation.models.backbones import Backbone, Layout
-from trocar_trainables.segmentation.models.initial_weights import load_backbone, normalization_of
 from trocar_trainables.segmentation.params import SegmentationParams
 from trocar_trainables.stages import stage
 from trocar_trainables.storage.files import link_files

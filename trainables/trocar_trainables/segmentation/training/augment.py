@@ -3,15 +3,18 @@
 The defaults are those of Pissas et al., section 2.5.
 """
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 from torchvision.transforms.v2.functional import gaussian_blur
 
-from trocar_trainables.segmentation.training.warping import draw_windows, warp
+from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.settings import Fraction, Settings
 from trocar_trainables.training.colors import (
     adjust_brightness,
@@ -61,8 +64,7 @@ def augment(
     images = torch.where(flipped, images.flip(-1), images)
     labels = torch.where(flipped[:, 0], labels.flip(-1), labels)
     if settings.scale > 1 or settings.crop < 1 or settings.rotation:
-        limits = settings.scale, settings.crop, settings.rotation
-        images, labels = warp(images, labels, draw_windows(images.shape, *limits, random))
+        images, labels = _warp(images, labels, _draw_windows(images.shape, settings, random))
     for frame in np.flatnonzero(random.random(count) < settings.blur).tolist():
         images[frame] = gaussian_blur(images[frame], [int(random.choice([3, 5, 7]))] * 2)
     jitters = [
@@ -77,3 +79,31 @@ def augment(
         if low < high:
             images = adjust(images, per_frame(random.uniform(low, high, count).astype(np.float32)))
     return images, labels
+
+
+def _draw_windows(
+    shape: Sequence[int], settings: Augmentation, random: np.random.Generator
+) -> NDArray[np.float32]:
+    """For each frame, the 2 × 3 map from a place in the result to its place in the frame.
+
+    Both run from −1 to 1. `shape` is the batch's.
+    """
+    count, _, height, width = shape
+    scale, crop, rotation = settings.scale, settings.crop, settings.rotation
+    sides = random.uniform(crop, 1, (count, 2)) * scale ** random.uniform(-1, 1, (count, 1))
+    # A window that is smaller than the frame stays inside it, and a larger one contains it.
+    centres = random.uniform(-1, 1, (count, 2)) * abs(1 - sides)
+    angles = np.radians(random.uniform(-rotation, rotation, count))
+    cos, sin, aspect = np.cos(angles), np.sin(angles), width / height
+    turns = np.array([[cos, -sin / aspect], [sin * aspect, cos]]).transpose(2, 0, 1)
+    return np.dstack([turns * sides[:, None, :], centres]).astype(np.float32)
+
+
+def _warp(images: Tensor, labels: Tensor, windows: NDArray[np.float32]) -> tuple[Tensor, Tensor]:
+    """Zoom, crop and turn in one resampling. Past a frame's edge, it is black and unlabelled."""
+    maps = torch.from_numpy(windows).to(images.device, non_blocking=True)
+    grid = F.affine_grid(maps, list(images.shape), align_corners=False)
+    # Sampling fills the outside with zeros, so the labels are shifted to put IGNORED at zero.
+    shifted = labels.unsqueeze(1).float() - IGNORED
+    moved = F.grid_sample(shifted, grid, "nearest", align_corners=False)[:, 0] + IGNORED
+    return F.grid_sample(images, grid, align_corners=False), moved.to(labels.dtype)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.listing import IGNORED
+from trocar_trainables.segmentation.metrics.iou import histogram
 from trocar_trainables.settings import Component, Fraction, Settings
-from trocar_trainables.training.counting import histogram
 from trocar_trainables.wording import suggest
 
 

@@ -1,23 +1,73 @@
 """Training a network for one epoch at a time. The host waits for the device only at the end."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from trocar_trainables.pipeline import Context
 from trocar_trainables.segmentation.data.listing import IGNORED
+from trocar_trainables.segmentation.inference.predictor import likeliest
+from trocar_trainables.segmentation.metrics.iou import class_iou, confusion_matrix
 from trocar_trainables.segmentation.models.network import Inputs, Network
 from trocar_trainables.segmentation.params import SegmentationParams
-from trocar_trainables.segmentation.training.averaging import Average
 from trocar_trainables.segmentation.training.batches import FrameBatches
-from trocar_trainables.segmentation.training.feedback import Feedback
 from trocar_trainables.segmentation.training.optimizers import layers, parameter_groups
 from trocar_trainables.segmentation.training.samplers import Counts
 from trocar_trainables.training.precision import Precision
 from trocar_trainables.training.seeds import derive_seed, seed_everything
+
+
+class Average:
+    """An exponential moving average (EMA) of a network's weights and batch norm's statistics."""
+
+    def __init__(self, network: Network, decay: float) -> None:
+        self.network = copy.deepcopy(network).requires_grad_(False)
+        self._decay, self._steps = decay, 0
+        self._followed, self._own = (
+            [each for each in module.state_dict().values() if each.is_floating_point()]
+            for module in (network, self.network)
+        )
+
+    def update(self) -> None:
+        self._steps += 1
+        # Early on the decay is lower, or the initial weights would linger in a short training.
+        decay = min(self._decay, self._steps / (self._steps + 9))
+        torch.optim.swa_utils.get_ema_multi_avg_fn(decay)(self._own, self._followed, None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"network": self.network.state_dict(), "steps": self._steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self._steps = state["steps"]
+
+
+class Feedback:
+    """Passes each batch's IoU on one step late, by when the device has finished computing it."""
+
+    def __init__(self, observe: Callable[[NDArray[np.float64]], None]) -> None:
+        self._observe = observe
+        self._waiting: deque[tuple[Tensor, torch.cuda.Event | None]] = deque()
+
+    def send(self, logits: Tensor, labels: Tensor) -> None:
+        confusion = confusion_matrix(likeliest(logits), labels, logits.shape[1])
+        copy = confusion.to("cpu", non_blocking=True)
+        copied = torch.cuda.current_stream(logits.device).record_event() if logits.is_cuda else None
+        self.flush()
+        self._waiting.append((copy, copied))
+
+    def flush(self) -> None:
+        while self._waiting:
+            confusion, copied = self._waiting.popleft()
+            if copied is not None:
+                copied.synchronize()
+            self._observe(class_iou(confusion.numpy()))
 
 
 class Trainer:
