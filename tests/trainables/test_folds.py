@@ -58,7 +58,7 @@ def test_segmentation(tmp_path, params):
         )
         # The shared store holds every video, so check which frames training really reads.
         frames = pipeline._dataset.frames("train")
-        ((_, batch),) = pipeline._batches._read("train", [range(len(frames))])
+        (batch,) = pipeline._batches._store("train").batches([range(len(frames))])
         assert np.array_equal(batch.frames, [pipeline._dataset.read_frame(each) for each in frames])
         assert not {frame.video for frame in frames} & {*videos, "f"}
     # Both splits plain and flipped, for all folds, and each fold's own validation frames.

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import SPLITS, DataSummary, DiskUse, Table
 from trocar_trainables.segmentation.data.dataset import Dataset
-from trocar_trainables.segmentation.data.frame_cache import cache_use
 from trocar_trainables.segmentation.metrics.frame_scores import FRAME_METRICS, frame_metrics
 from trocar_trainables.segmentation.metrics.iou import iou_metrics
 from trocar_trainables.segmentation.models.assembly import build_network
-from trocar_trainables.segmentation.models.frozen import backbone_key
 from trocar_trainables.segmentation.models.network import Network
 from trocar_trainables.segmentation.params import SegmentationParams
-from trocar_trainables.segmentation.training.features import bytes_per_frame, views
+from trocar_trainables.segmentation.training.batches import cache_use
+from trocar_trainables.segmentation.training.frozen import backbone_key, bytes_per_frame, views
 from trocar_trainables.segmentation.training.samplers import PAPER_THRESHOLD, class_repeat_factors
 from trocar_trainables.segmentation.training.trainer import freeze_and_scale
 

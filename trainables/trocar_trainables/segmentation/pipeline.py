@@ -16,7 +16,6 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split, Video
 from trocar_trainables.segmentation.checking import estimate_disk_use, scorable_metrics, summarize
 from trocar_trainables.segmentation.data.dataset import load_dataset, recall_dataset
-from trocar_trainables.segmentation.data.frame_cache import Batch
 from trocar_trainables.segmentation.data.settings import SegmentationData
 from trocar_trainables.segmentation.inference import exporting
 from trocar_trainables.segmentation.inference.exporting import describe_network
@@ -39,12 +38,12 @@ from trocar_trainables.segmentation.models.assembly import (
     load_backbone,
     normalization_of,
 )
-from trocar_trainables.segmentation.models.frozen import FrozenBackbone
 from trocar_trainables.segmentation.models.network import Inputs, Network
 from trocar_trainables.segmentation.models.parent import Parent, Seen
 from trocar_trainables.segmentation.params import SegmentationParams
-from trocar_trainables.segmentation.training.batches import FeatureBatches, FrameBatches
+from trocar_trainables.segmentation.training.batches import Batch, FrameBatches
 from trocar_trainables.segmentation.training.convolutions import speed_up_convolutions
+from trocar_trainables.segmentation.training.frozen import FeatureBatches, FrozenBackbone
 from trocar_trainables.segmentation.training.trainer import Trainer
 from trocar_trainables.training.precision import Precision
 from trocar_trainables.training.seeds import seed_everything
@@ -261,8 +260,7 @@ class Segmentation:
         return shared_latency(network, architecture, self._context)
 
     def _in_order(self, rows: Sequence[int]) -> Iterator[tuple[Inputs, Batch]]:
-        size = self._params.batch_size
-        return self._batches.validation(rows[i : i + size] for i in range(0, len(rows), size))
+        return self._batches.validation(rows, self._params.batch_size)
 
     def _validate(self) -> Validation:
         batches = self._in_order(range(len(self._dataset.frames("val"))))

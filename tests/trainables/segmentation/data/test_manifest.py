@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 from pydantic import ValidationError
 
-from tests.trainables.segmentation.scenes import NAMES, rewrite
+from tests.trainables.segmentation.scenes import NAMES, context_of, rewrite
 from trocar_trainables import InputError
 from trocar_trainables.media.dealing import deal_videos, default_sizes
 from trocar_trainables.segmentation.checking import summarize
 from trocar_trainables.segmentation.data.dataset import load_dataset
-from trocar_trainables.segmentation.data.frame_cache import FrameStore
 from trocar_trainables.segmentation.data.settings import SegmentationData
+from trocar_trainables.segmentation.training.batches import FrameStore
 
 
 def load(root, **settings):
@@ -141,7 +141,7 @@ def test_checking_and_caching_hold_few_frames_in_memory(root):
         Image.open(path).resize((500, 360), Image.Resampling.NEAREST).save(path)
     pa.array([b""])  # Arrow imports pandas for its first array.
     tracemalloc.start()
-    FrameStore(load(root), "train", (500, 360), root.parent / "cache", lambda: None)
+    FrameStore(load(root), "train", (500, 360), context_of(root))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 7 * 500 * 360 * 3

@@ -36,12 +36,12 @@ def test_trials_share_the_features_and_check_knows_their_size(root, tmp_path):
 
 @pytest.mark.parametrize("backbone", ["test_vit", "test_resnet"])
 def test_cached_features_are_those_of_the_flipped_frames(context, backbone, monkeypatch):
-    monkeypatch.setattr("trocar_trainables.segmentation.training.features._FEWEST_FRAMES", 4)
+    monkeypatch.setattr("trocar_trainables.segmentation.training.frozen._FEWEST_FRAMES", 4)
     flipped = {"augmentation": FROZEN["augmentation"] | {"flip": 1}, "cpu_precision": "fp32"}
     pipeline = pipeline_of(context, **FROZEN | flipped | {"backbone": backbone})
     batches, rows = pipeline._batches, [[5, 2]]
     ((maps, labels),) = batches.training(rows, np.random.default_rng(0))
-    (plain,) = batches._open("train")[0].batches(rows, torch.device("cpu"))
+    (plain,) = batches._store("train").batches(rows)
     expected = encode(pipeline._frozen.build(), to_images(plain.frames).flip(-1))
     torch.testing.assert_close(maps, expected, rtol=1e-3, atol=1e-3)
     assert torch.equal(labels, plain.labels.flip(-1).long())

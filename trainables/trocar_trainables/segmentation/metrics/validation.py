@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trocar_trainables.segmentation.data.frame_cache import Batch
 from trocar_trainables.segmentation.inference.predictor import likeliest, scale_logits
 from trocar_trainables.segmentation.metrics.frame_scores import Labels, Scores
 from trocar_trainables.segmentation.metrics.iou import confusion_matrix
 from trocar_trainables.segmentation.models.network import Inputs, Network
+from trocar_trainables.segmentation.training.batches import Batch
 from trocar_trainables.training.precision import Precision
 
 
