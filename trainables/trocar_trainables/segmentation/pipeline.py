@@ -14,31 +14,25 @@ from torch import Tensor
 from trocar_trainables.common.snapshots import snapshot
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split, Video
+from trocar_trainables.segmentation import migrations
 from trocar_trainables.segmentation.checking import estimate_disk_use, scorable_metrics, summarize
 from trocar_trainables.segmentation.data.dataset import load_dataset, recall_dataset
 from trocar_trainables.segmentation.data.settings import SegmentationData
 from trocar_trainables.segmentation.inference import exporting
-from trocar_trainables.segmentation.inference.exporting import describe_network
 from trocar_trainables.segmentation.inference.onnx_export import write_onnx
 from trocar_trainables.segmentation.inference.prediction import write_predictions
 from trocar_trainables.segmentation.metrics.evaluation import evaluate_export
 from trocar_trainables.segmentation.metrics.frame_scores import (
     FRAME_METRICS,
-    by_video,
-    frame_metrics,
-    frame_scorer,
-    mean_scores,
 )
-from trocar_trainables.segmentation.metrics.illustration import write_illustrations
-from trocar_trainables.segmentation.metrics.iou import iou_metrics, scored_iou
-from trocar_trainables.segmentation.metrics.latency import shared_latency, version_1_latency
-from trocar_trainables.segmentation.metrics.validation import Validation, infer, validate
-from trocar_trainables.segmentation.models.assembly import (
-    build_network,
-    load_backbone,
-    normalization_of,
+from trocar_trainables.segmentation.metrics.latency import shared_latency
+from trocar_trainables.segmentation.metrics.validation import (
+    Validation,
+    validate,
+    write_illustrations,
 )
-from trocar_trainables.segmentation.models.network import Inputs, Network
+from trocar_trainables.segmentation.models import assembly
+from trocar_trainables.segmentation.models.network import Network
 from trocar_trainables.segmentation.models.parent import Parent, Seen
 from trocar_trainables.segmentation.params import SegmentationParams
 from trocar_trainables.segmentation.training.batches import Batch, FrameBatches
@@ -113,7 +107,7 @@ class Segmentation:
 
     @classmethod
     def check_params(cls, params: SegmentationParams) -> None:
-        normalization_of(params)
+        assembly.normalization_of(params)
 
     @classmethod
     def deal_folds(cls, context: Context, count: int) -> list[list[str]]:
@@ -140,13 +134,7 @@ class Segmentation:
     def step(self) -> dict[str, float]:
         loss = self._trainer.train_epoch(self._batches)
         self._validation = validation = self._validate()
-        iou = scored_iou(validation.confusion, self._context.metrics_version)
-        scores = iou_metrics(iou, self._dataset.names, self._dataset.groups(), "val")
-        if validation.frame_scores:
-            videos = by_video(
-                [f.video for f in self._dataset.frames("val")], validation.frame_scores
-            )
-            scores |= frame_metrics(mean_scores(videos.values()), self._dataset.names, "val")
+        scores = dict(validation.scores)
         if not math.isfinite(loss + validation.loss):
             scores = dict.fromkeys(scores, math.nan)
         if "latency_ms" in self._context.required_metrics:
@@ -161,23 +149,18 @@ class Segmentation:
 
     def load(self, directory: Path) -> None:
         state = torch.load(directory / _CHECKPOINT, map_location="cpu", weights_only=True)
+        state = migrations.FIRST_CHECKPOINTS | state
         self.network.load_state_dict(state["network"])
         self._trainer = self._new_trainer()
         self._trainer.load_state_dict(state)
-        self._inherited = state.get("inherited", self._inherited)
-        same_definition = state.get("metrics_version", 1) == self._metrics_version
+        self._inherited = state["inherited"]
+        same_definition = state["metrics_version"] == self._metrics_version
         self._latency = state["latency"] if same_definition else None
         self._validation = None
 
     def illustrate(self, directory: Path) -> None:
-        def segment(rows: Sequence[int]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-            for inputs, batch in self._in_order(rows):
-                logits = infer(self._trainer.result, self._scoring_precision, inputs)
-                yield from zip(batch.frames, batch.truths, logits, strict=True)
-
         validation = self._validation or self._validate()
-        iou = scored_iou(validation.confusion, self._context.metrics_version)
-        write_illustrations(directory, self._dataset, validation, iou, segment)
+        write_illustrations(directory, self._dataset, validation, self._segment)
 
     def export(self, directory: Path) -> None:
         network, head = self._whole_network(), self._params.head
@@ -207,7 +190,7 @@ class Segmentation:
     def _trainer(self) -> Trainer:
         """Initial weights are loaded only now, since a trial that resumes has no use for them."""
         if self.network.backbone:
-            load_backbone(self.network.backbone, self._params)
+            assembly.load_backbone(self.network.backbone, self._params)
         if parent := Parent.at(self._params.weights):
             self._inherited, names = parent.seen, self._dataset.names
             if not parent.fill_decoder(self.network, names, self._build_network(len(names) + 1)):
@@ -242,7 +225,7 @@ class Segmentation:
 
     def _build_network(self, classes: int) -> Network:
         layout = self._frozen.layout if self._frozen else None
-        return build_network(self._params, classes, self._size, layout)
+        return assembly.build_network(self._params, classes, self._size, layout)
 
     def _whole_network(self) -> Network:
         """The trained network from images to logits, which holds a frozen backbone too."""
@@ -255,14 +238,16 @@ class Segmentation:
     def _measure_latency(self) -> float:
         network = self._whole_network()
         if self._metrics_version == 1:
-            return version_1_latency(network, self._scoring_precision, self._device)
-        architecture = describe_network(network, self._params.head, len(self._dataset.classes))
-        return shared_latency(network, architecture, self._context)
+            return migrations.version_1_latency(network, self._scoring_precision, self._device)
+        return shared_latency(network, self._params.head, len(self._dataset.classes), self._context)
 
-    def _in_order(self, rows: Sequence[int]) -> Iterator[tuple[Inputs, Batch]]:
-        return self._batches.validation(rows, self._params.batch_size)
+    @torch.no_grad()
+    def _segment(self, rows: Sequence[int]) -> Iterator[tuple[Batch, Tensor]]:
+        network = self._trainer.result.eval()
+        for inputs, batch in self._batches.validation(rows, self._params.batch_size):
+            with self._scoring_precision.autocast():
+                logits = network(inputs)[0]
+            yield batch, logits
 
     def _validate(self) -> Validation:
-        batches = self._in_order(range(len(self._dataset.frames("val"))))
-        scorer = frame_scorer(self._context, len(self._dataset.classes))
-        return validate(self._trainer.result, self._loss, self._scoring_precision, batches, scorer)
+        return validate(self._segment, self._loss, self._dataset, self._context)

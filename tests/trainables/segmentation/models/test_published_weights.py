@@ -13,6 +13,7 @@ from torchvision.models.convnext import CNBlockConfig, ConvNeXt
 from tests.trainables.segmentation.scenes import pipeline_of
 from trocar_trainables import InputError
 from trocar_trainables.backbones import normalization
+from trocar_trainables.segmentation import migrations
 from trocar_trainables.segmentation.models import assembly
 from trocar_trainables.segmentation.models.assembly import build_backbone
 from trocar_trainables.segmentation.params import SegmentationParams
@@ -65,7 +66,7 @@ def test_surgenet_dino_is_fitted_to_another_resolution(tmp_path):
 
 
 def test_endovit_gets_its_own_normalisation(tmp_path, monkeypatch):
-    for module in (normalization, assembly):
+    for module in (normalization, migrations):
         monkeypatch.setattr(module, "ENDOVIT_BACKBONE", "test_vit")
     state = timm.create_model("test_vit", num_classes=0).state_dict()
     decoder = {"mask_token": torch.zeros(1, 1, 8), "decoder_blocks.0.norm1.weight": torch.zeros(8)}

@@ -13,7 +13,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from trocar_trainables.segmentation.data.listing import IGNORED, SemanticClass, is_background
 
-LINE = 20
+_LINE = 20
 """The height of a line of text, in pixels."""
 
 UNTINTED = "#404040"
@@ -46,7 +46,7 @@ def class_colors(classes: Sequence[SemanticClass]) -> list[str]:
 
 
 @functools.cache
-def font() -> ImageFont.FreeTypeFont:
+def _font() -> ImageFont.FreeTypeFont:
     # Pillow's own font lacks accented and Greek letters.
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 13)
 
@@ -63,15 +63,15 @@ def overlay(frame: Image.Image, labels: NDArray[np.uint8], colors: Sequence[str]
 
 def legend(names: Sequence[str], colors: Sequence[str], width: int) -> Image.Image:
     """A strip of the classes' colours and names, at least `width` wide."""
-    lengths = [int(font().getlength(name)) + LINE + 12 for name in names]
+    lengths = [int(_font().getlength(name)) + _LINE + 12 for name in names]
     width = max(width, *lengths)
     places, x, y = [], 0, 0
     for length in lengths:
         if x + length > width:
-            x, y = 0, y + LINE
+            x, y = 0, y + _LINE
         places.append((x, y))
         x += length
-    strip = Image.new("RGB", (width, y + LINE + 4), "white")
+    strip = Image.new("RGB", (width, y + _LINE + 4), "white")
     draw = ImageDraw.Draw(strip)
     for (x, y), name, color in zip(places, names, colors, strict=True):
         draw.rectangle(
@@ -79,8 +79,26 @@ def legend(names: Sequence[str], colors: Sequence[str], width: int) -> Image.Ima
         )
         if color == UNTINTED:
             draw.line((x + 4, y + 18, x + 17, y + 5), "black")
-        draw.text((x + LINE + 2, y + 4), name, "black", font())
+        draw.text((x + _LINE + 2, y + 4), name, "black", _font())
     return strip
+
+
+def caption(text: str, width: int, margin: int = 0) -> Image.Image:
+    """One line. If it is too long it loses its start, which frames of one video share anyway."""
+    line = Image.new("RGB", (width, _LINE + 2 * margin), "white")
+    start = min(2 + margin, width - _font().getlength(text))
+    ImageDraw.Draw(line).text((start, 3 + margin), text, "black", _font())
+    return line
+
+
+def side_by_side(pictures: Sequence[Image.Image], gap: int) -> Image.Image:
+    """Pictures of one width, in a row."""
+    step = pictures[0].width + gap
+    size = (step * len(pictures) - gap, max(each.height for each in pictures))
+    sheet = Image.new("RGB", size, "white")
+    for column, picture in enumerate(pictures):
+        sheet.paste(picture, (column * step, 0))
+    return sheet
 
 
 def stack(pictures: Sequence[Image.Image]) -> Image.Image:

@@ -17,6 +17,7 @@ from trocar_trainables.media.folders import walk
 from trocar_trainables.media.images import IMAGE_SUFFIXES, is_image, read_upright
 from trocar_trainables.media.tables import write_table
 from trocar_trainables.media.video import VIDEO_SUFFIXES, images_among, open_video, write_video
+from trocar_trainables.segmentation import migrations
 from trocar_trainables.segmentation.data.listing import SemanticClass
 from trocar_trainables.segmentation.inference.overlays import class_colors, legend, overlay, stack
 from trocar_trainables.storage.files import publish
@@ -36,8 +37,7 @@ class _Model:
             for each in self._predictor.classes
         ]
         self.names = [each.name for each in classes]
-        # Exports of format 1 were trained on all 16 bits of a 16-bit frame.
-        self.frame_bits: int = getattr(self._predictor, "frame_bits", 16)
+        self.frame_bits = migrations.frame_bits(self._predictor)
         self._colors = class_colors(classes)
         self._legend = functools.lru_cache(1)(functools.partial(legend, self.names, self._colors))
 

@@ -12,14 +12,12 @@ frames, then over videos. Outlines and distances are defined as in MONAI.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from trocar_trainables.pipeline import Context
 from trocar_trainables.segmentation.data.listing import IGNORED
 
 FRAME_METRICS = {"dice": "max", "nsd": "max", "hd95": "min"}
@@ -58,15 +56,6 @@ def score_frame(
                 else (0, math.hypot(*truth.shape))
             )
     return scores
-
-
-def frame_scorer(context: Context, classes: int) -> Callable[[Labels, Labels], Scores] | None:
-    """`score_frame` for what a trial's objectives and constraints need; None if that is nothing."""
-    asked = {name.split("/")[1] for name in context.required_metrics if name.startswith("val/")}
-    if not (needed := asked & FRAME_METRICS.keys()):
-        return None
-    tolerance = context.data.nsd_tolerance
-    return partial(score_frame, classes=classes, tolerance=tolerance, outlines=needed != {"dice"})
 
 
 def _outlines(labels: Labels) -> tuple[NDArray[np.intp], Labels]:

@@ -3,7 +3,6 @@
 import copy
 import json
 import platform
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,13 +11,15 @@ from typing import Any
 import torch
 
 from trocar_trainables.pipeline import Context
-from trocar_trainables.segmentation.inference.exporting import Architecture, one_thread
+from trocar_trainables.segmentation.inference.exporting import (
+    describe_network,
+    one_thread,
+)
 from trocar_trainables.segmentation.inference.portable import FromFrames
 from trocar_trainables.segmentation.inference.predictor import color_card, likeliest
-from trocar_trainables.segmentation.metrics.validation import infer
-from trocar_trainables.segmentation.models.network import Network, to_images
+from trocar_trainables.segmentation.models.network import Network
+from trocar_trainables.segmentation.params import Head
 from trocar_trainables.stages import stage
-from trocar_trainables.training.precision import Precision
 
 _ROUNDS = 10
 _ROUND_SECONDS = 0.1
@@ -27,9 +28,9 @@ _ENOUGH_SECONDS = 10
 """A slow network gets fewer rounds, but at least three."""
 
 
-def shared_latency(network: Network, architecture: Architecture, context: Context) -> float:
+def shared_latency(network: Network, head: Head, classes: int, context: Context) -> float:
     """The exported network's latency, which all trials with its architecture share."""
-    device = torch.device(context.device)
+    device, architecture = torch.device(context.device), describe_network(network, head, classes)
 
     def build(folder: Path) -> None:
         milliseconds = measure_latency(network, device, context.heartbeat)
@@ -65,18 +66,6 @@ def measure_latency(network: Network, device: torch.device, heartbeat: Callable[
                 frames += 1
             rounds.append((clock() - start) / frames)
     return 1000 * min(rounds)
-
-
-def version_1_latency(network: Network, precision: Precision, device: torch.device) -> float:
-    """For sweeps of metrics version 1: a median of five by the wall clock, as trained."""
-    width, height = network.size
-    frame = torch.zeros((1, height, width, 3), dtype=torch.uint8, device=device)
-    seconds = []
-    for _ in range(7):
-        start = time.perf_counter()
-        likeliest(infer(network, precision, to_images(frame))).cpu()
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds[2:])
 
 
 def _without_training_choices(description: dict[str, Any]) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from typing import Any
 import timm
 
 from trocar_trainables.backbones.normalization import (
-    ENDOVIT_BACKBONE,
     Normalization,
     settle_normalization,
 )
 from trocar_trainables.backbones.pretrained import load_file, load_weights, with_weights_tag
 from trocar_trainables.backbones.weight_files import WeightsFile
 from trocar_trainables.errors import InputError
+from trocar_trainables.segmentation import migrations
 from trocar_trainables.segmentation.models.backbones import LEVELS, Backbone, Layout, padded_size
 from trocar_trainables.segmentation.models.network import Network
 from trocar_trainables.segmentation.models.parent import Parent
@@ -99,12 +99,5 @@ def normalization_of(params: SegmentationParams) -> Normalization | None:
     """See `settle_normalization`."""
     setting, weights = params.normalization, params.weights
     if setting == "timm_or_endovit":
-        is_endovit = (
-            params.backbone == ENDOVIT_BACKBONE
-            and isinstance(weights, Path)
-            and weights.is_file()
-            and "endovit" in "/".join(weights.parts[-4:]).lower()
-            and WeightsFile.read(weights).nesting == ("model",)
-        )
-        setting = "endovit" if is_endovit else "timm"
+        setting = migrations.timm_or_endovit(params.backbone, weights)
     return settle_normalization(setting, params.backbone, weights, "params")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image
 from PIL.Image import Image as Picture
 
 from trocar_trainables.errors import InputError
@@ -48,10 +48,14 @@ def draw_preview(entries: Sequence[Entry], known: Legend, output: Output) -> tup
         )
         for row, (levels, labels) in sorted(samples.items())
     ]
-    rows = [_side_by_side(panels[i : i + _COLUMNS], _GAP) for i in range(0, len(panels), _COLUMNS)]
+    rows = [
+        overlays.side_by_side(panels[i : i + _COLUMNS], _GAP)
+        for i in range(0, len(panels), _COLUMNS)
+    ]
     keys = [f"{each.id} {each.name}" for each in known.classes]
     rows.append(overlays.legend(keys, colors, rows[0].width))
-    rows.append(_text("Frames are beside their labels. Striped pixels are ignored.", rows[0].width))
+    note = "Frames are beside their labels. Striped pixels are ignored."
+    rows.append(overlays.caption(note, rows[0].width, margin=2))
     return overlays.stack(rows), max(next(iter(samples.values()))[1].shape)
 
 
@@ -89,21 +93,5 @@ def _panel(title: str, pixels: NDArray[Any], labels: NDArray[Any], colors: list[
     tinted = np.array(overlays.overlay(frame, small, colors))
     stripes = (np.indices(small.shape).sum(axis=0) // 3 % 2 * 255).astype(np.uint8)
     tinted[small == IGNORED] = stripes[small == IGNORED, None]
-    pair = _side_by_side([frame, Image.fromarray(tinted)], 2)
-    return overlays.stack([_text(title, pair.width), pair])
-
-
-def _text(text: str, width: int) -> Picture:
-    """One line. If it is too long, its start is cut off."""
-    line, font = Image.new("RGB", (width, overlays.LINE + 4), "white"), overlays.font()
-    ImageDraw.Draw(line).text((min(4, width - font.getlength(text)), 5), text, "black", font)
-    return line
-
-
-def _side_by_side(pictures: Sequence[Picture], gap: int) -> Picture:
-    step = pictures[0].width + gap
-    size = (step * len(pictures) - gap, max(each.height for each in pictures))
-    sheet = Image.new("RGB", size, "white")
-    for column, picture in enumerate(pictures):
-        sheet.paste(picture, (column * step, 0))
-    return sheet
+    pair = overlays.side_by_side([frame, Image.fromarray(tinted)], 2)
+    return overlays.stack([overlays.caption(title, pair.width, margin=2), pair])
