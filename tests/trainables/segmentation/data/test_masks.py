@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from trocar_trainables import InputError
-from trocar_trainables.segmentation.data.masks import open_mask, read_mask, usual_readings
+from trocar_trainables.segmentation.data.masks import open_mask, usual_readings
 
 LABELS = np.array([[0, 1, 2], [2, 255, 0]], np.uint8)
 IDS = np.array([[0, 5, 9], [9, 255, 0]], np.uint8)
@@ -21,7 +21,7 @@ def with_palette(indices, colors):
 
 def read(tmp_path, image, labels=BY_ID, name="mask.png", **options):
     image.save(tmp_path / name, **options)
-    return read_mask(tmp_path / name, labels)
+    return open_mask(tmp_path / name).labelled(labels)
 
 
 FORMS = {
@@ -55,9 +55,9 @@ def test_a_stray_color_does_not_turn_palettes_into_ids(tmp_path):
         with_palette(ORDER % 3, [*COLORS[:2], last]).save(tmp_path / name)
     held = {open_mask(tmp_path / "a.png").values: 5, open_mask(tmp_path / "stray.png").values: 1}
     usual = usual_readings(held, labels)
-    assert read_mask(tmp_path / "a.png", labels, usual)[0].tolist() == [2, 0, 1]
+    assert open_mask(tmp_path / "a.png").labelled(labels, usual)[0].tolist() == [2, 0, 1]
     with pytest.raises(InputError, match="undeclared colour '#0909c8'"):
-        read_mask(tmp_path / "stray.png", labels, usual)
+        open_mask(tmp_path / "stray.png").labelled(labels, usual)
 
 
 def test_one_bit_masks_and_ids_past_255(tmp_path):

@@ -17,7 +17,7 @@ from trocar_trainables.segmentation.data.formats.cadis import read_cadis
 from trocar_trainables.segmentation.data.formats.manifest import read_manifest
 from trocar_trainables.segmentation.data.formats.synthetic import draw_scenes
 from trocar_trainables.segmentation.data.listing import Catalogue, Frame, SemanticClass
-from trocar_trainables.segmentation.data.masks import read_mask
+from trocar_trainables.segmentation.data.masks import open_mask
 from trocar_trainables.segmentation.data.settings import SegmentationData
 from trocar_trainables.segmentation.data.survey import Encoding, Facts, Sample, survey
 from trocar_trainables.wording import counted
@@ -46,7 +46,7 @@ class Dataset:
 
     def read_mask(self, frame: Frame) -> NDArray[np.uint8]:
         """The label of each of a frame's pixels."""
-        return read_mask(frame.mask, self.labels, self.encoding.readings)
+        return open_mask(frame.mask).labelled(self.labels, self.encoding.readings)
 
     @property
     def names(self) -> list[str]:

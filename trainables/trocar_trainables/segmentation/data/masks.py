@@ -129,13 +129,6 @@ class StoredMask:
             )
 
 
-def read_mask(
-    path: Path, labels: Labels, usual: Mapping[str, str] | None = None
-) -> NDArray[np.uint8]:
-    """The label of each pixel of a mask file. See `MaskValues.read` for the arguments."""
-    return open_mask(path).labelled(labels, usual)
-
-
 def usual_readings(held: Mapping[MaskValues, int], labels: Labels) -> dict[str, str]:
     """For each kind of storage, the reading that fits the most masks of a data set.
 

@@ -5,68 +5,55 @@ The exponential and the polynomial one are those of Pissas et al., section 2.5. 
 """
 
 import math
+from dataclasses import dataclass
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trocar_trainables.settings import Component, Fraction
 
 
-class _Restarts:
-    def __init__(self, epochs: int, restarts: tuple[int, ...], factor: float) -> None:
-        self._starts = sorted({0, *(epoch for epoch in restarts if epoch < epochs)})
-        self._ends = [*self._starts[1:], epochs]
-        self._factor = factor
-
-    def locate(self, epoch: int) -> tuple[float, int, int]:
-        """The multiplier that this epoch's segment starts at, its place there, and the length."""
-        segment = sum(start <= epoch for start in self._starts) - 1
-        start = self._starts[segment]
-        return self._factor**segment, epoch - start, self._ends[segment] - start
+def _locate(epoch: int, epochs: int, restarts: tuple[int, ...]) -> tuple[int, int, int]:
+    """How many restarts came before this epoch's segment, its place there, and the length."""
+    bounds = [*sorted({0, *(start for start in restarts if start < epochs)}), epochs]
+    segment = sum(start <= epoch for start in bounds[:-1]) - 1
+    return segment, epoch - bounds[segment], bounds[segment + 1] - bounds[segment]
 
 
+@dataclass
 class Exponential:
-    def __init__(
-        self,
-        epochs: int,
-        decay: Fraction = 0.98,
-        restarts: tuple[PositiveInt, ...] = (),
-        restart_factor: PositiveFloat = 0.65,
-    ) -> None:
-        self._decay = decay
-        self._restarts = _Restarts(epochs, restarts, restart_factor)
+    epochs: int
+    decay: Fraction = 0.98
+    restarts: tuple[PositiveInt, ...] = ()
+    restart_factor: PositiveFloat = 0.65
 
     def __call__(self, epoch: int) -> float:
-        base, place, _ = self._restarts.locate(epoch)
-        return base * self._decay**place
+        segment, place, _ = _locate(epoch, self.epochs, self.restarts)
+        return self.restart_factor**segment * self.decay**place
 
 
+@dataclass
 class Polynomial:
-    def __init__(
-        self,
-        epochs: int,
-        power: NonNegativeFloat = 0.9,
-        restarts: tuple[PositiveInt, ...] = (),
-        restart_factor: PositiveFloat = 0.65,
-    ) -> None:
-        self._power = power
-        self._restarts = _Restarts(epochs, restarts, restart_factor)
+    epochs: int
+    power: NonNegativeFloat = 0.9
+    restarts: tuple[PositiveInt, ...] = ()
+    restart_factor: PositiveFloat = 0.65
 
     def __call__(self, epoch: int) -> float:
-        base, place, length = self._restarts.locate(epoch)
-        return float(base * max(1 - place / length, 0) ** self._power)
+        segment, place, length = _locate(epoch, self.epochs, self.restarts)
+        return float(self.restart_factor**segment * max(1 - place / length, 0) ** self.power)
 
 
+@dataclass
 class Cosine:
     """Half a cosine, from 1 down to `floor` at the end of training."""
 
+    epochs: int
+    floor: Fraction = 0.0
     per_step = True
 
-    def __init__(self, epochs: int, floor: Fraction = 0.0) -> None:
-        self._epochs, self._floor = epochs, floor
-
     def __call__(self, epoch: float) -> float:
-        height = (1 + math.cos(math.pi * min(epoch / self._epochs, 1))) / 2
-        return self._floor + (1 - self._floor) * height
+        height = (1 + math.cos(math.pi * min(epoch / self.epochs, 1))) / 2
+        return self.floor + (1 - self.floor) * height
 
 
 class Schedule(Component):
