@@ -1,6 +1,7 @@
 """What a reader is given, a folder with the user's options, and what it returns."""
 
 import fnmatch
+import functools
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ PREVIEW, DRAWN = "trocar-preview.png", "trocar-drawn"
 """What `trocar init` writes besides the manifest. It never reads them as data."""
 
 Model = TypeVar("Model")
+_adapter = functools.cache(TypeAdapter)
 
 
 @dataclass(frozen=True)
@@ -136,14 +138,15 @@ class Folder:
         except (ValueError, RecursionError) as error:
             raise self.fault(path, f"not valid JSON in UTF-8 ({error}). Save it again.") from None
 
-    def validated(self, path: Path, document: object, model: TypeAdapter[Model]) -> Model:
+    def validated(self, path: Path, document: object, model: type[Model]) -> Model:
         """A file's content as `model`. Raises `InputError` with the first key that does not fit."""
         try:
-            return model.validate_python(document)
+            validated: Model = _adapter(model).validate_python(document)
         except ValidationError as error:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"]))
             raise self.fault(path, f"{key}: {first['msg']}. Mend it, or export it again.") from None
+        return validated
 
     def _places(self, found: set[Path]) -> set[Path]:
         """A folder that links lead to counts once: under each split, or else by its own path."""

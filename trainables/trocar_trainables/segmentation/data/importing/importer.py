@@ -7,7 +7,6 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.segmentation.data.importing.folder import PREVIEW, Folder, Options, Reading
 from trocar_trainables.segmentation.data.importing.labelling import label_frames, settle_unlabelled
 from trocar_trainables.segmentation.data.importing.output import drafted
-from trocar_trainables.segmentation.data.importing.preview import draw_preview
 from trocar_trainables.segmentation.data.importing.readers import (
     coco,
     cvat,
@@ -17,8 +16,11 @@ from trocar_trainables.segmentation.data.importing.readers import (
     supervisely,
     yolo,
 )
-from trocar_trainables.segmentation.data.importing.splits import assign_given_splits, deal
-from trocar_trainables.segmentation.data.importing.videos import name_videos
+from trocar_trainables.segmentation.data.importing.splits import (
+    assign_given_splits,
+    deal,
+    name_videos,
+)
 from trocar_trainables.wording import counted, some, suggest
 
 ANNOTATIONS = {"coco": coco.read, "cvat": cvat.read, "labelme": labelme.read}
@@ -49,7 +51,7 @@ def import_folder(source: Path, target: Path, options: Options, template: str) -
         assign_given_splits(folder, reading)
         legend = label_frames(folder, reading, output)
         deal(folder, reading)
-        output.finish(reading.entries, legend, *draw_preview(reading.entries, legend, output))
+        output.finish(reading.entries, legend)
     videos = dict.fromkeys(entry.video for entry in reading.entries)
     of = "as stills" if options.stills else f"of {len(videos):,} videos ({some(videos)})"
     classes = [f"{each.id} {each.name}" for each in legend.classes]

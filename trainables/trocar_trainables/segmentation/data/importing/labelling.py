@@ -16,10 +16,14 @@ from trocar_trainables.segmentation.data.formats.manifest import label_classes
 from trocar_trainables.segmentation.data.importing.class_lists import find_class_lists
 from trocar_trainables.segmentation.data.importing.class_table import ClassTable, Label
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
-from trocar_trainables.segmentation.data.importing.meanings import find_meaning
+from trocar_trainables.segmentation.data.importing.meanings import (
+    Opener,
+    Scan,
+    find_meaning,
+    scan_masks,
+)
 from trocar_trainables.segmentation.data.importing.naming import names_masks
 from trocar_trainables.segmentation.data.importing.output import Legend, Output
-from trocar_trainables.segmentation.data.importing.scanning import Opener, Scan, scan_masks
 from trocar_trainables.segmentation.data.importing.shapes import frame_size
 from trocar_trainables.segmentation.data.listing import IGNORED, folded
 from trocar_trainables.segmentation.data.masks import BLACK, WHITE, MaskValues

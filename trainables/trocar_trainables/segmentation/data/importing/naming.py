@@ -21,6 +21,13 @@ DELIVERY = re.compile(
 )
 """Words of folders that say how frames were delivered, and so name neither a video nor a class."""
 
+_PATIENT, _OPERATION = "patient|pat|subject", "case|surgery|operation|procedure|op"
+_WORDS = (_PATIENT, f"{_PATIENT}|{_OPERATION}", "video|vid|recording")
+WHOLES = [re.compile(rf"(?i)(?<![a-z])(?:{words})[ _-]?\d+") for words in _WORDS]
+"""Names of what may span several sequences or clips."""
+PERSON = WHOLES[1]
+NAMED = re.compile(rf"(?i)(?<![a-z])(?:{'|'.join(_WORDS)}|sequence|seq)[ _-]?\d+")
+
 _JOINED = re.compile(f"(default|{'|'.join(SPLIT_NAMES)})({'|'.join(sorted(ROLE_WORDS))})s?")
 """A split and a role without a gap, as in CamVid's `trainannot`."""
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco_masks
-from pydantic import TypeAdapter
 
 from trocar_trainables.segmentation.data.importing import shapes
 from trocar_trainables.segmentation.data.importing.class_lists import read_color
@@ -58,9 +57,6 @@ class _File:
     videos: list[dict[str, Any]] = field(default_factory=list)
 
 
-_MODEL = TypeAdapter(_File)
-
-
 def read(folder: Folder) -> Reading | None:
     """Read every COCO file that outlines something."""
     endoscapes = [path for path in folder.labels if _ENDOSCAPES.fullmatch(path.as_posix())]
@@ -71,7 +67,7 @@ def read(folder: Folder) -> Reading | None:
         if not isinstance(listed, list):
             continue
         if any(isinstance(each, dict) and each.get("segmentation") for each in listed):
-            files[path] = folder.validated(path, document, _MODEL)
+            files[path] = folder.validated(path, document, _File)
         elif any(isinstance(each, dict) and "segments_info" in each for each in listed):
             if not folder.options.masks:
                 raise folder.fault(path, "panoptic COCO is not read. Pick files with --masks GLOB.")

@@ -12,9 +12,8 @@ from trocar_trainables.segmentation.data.importing import shapes
 from trocar_trainables.segmentation.data.importing.class_lists import read_color
 from trocar_trainables.segmentation.data.importing.class_table import Label
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
-from trocar_trainables.segmentation.data.importing.naming import named_splits
+from trocar_trainables.segmentation.data.importing.naming import PERSON, named_splits
 from trocar_trainables.segmentation.data.importing.readers import coco
-from trocar_trainables.segmentation.data.importing.videos import PERSON
 from trocar_trainables.segmentation.data.masks import BLACK
 
 _KINDS = {"polygon": "outline", "mask": "outline", "ellipse": "outline", "box": "box"}

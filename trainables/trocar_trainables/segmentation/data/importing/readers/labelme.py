@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
-from pydantic import TypeAdapter
 
 from trocar_trainables.segmentation.data.importing import shapes
 from trocar_trainables.segmentation.data.importing.class_lists import by_place, find_class_lists
@@ -31,9 +30,6 @@ class _File:
     imageHeight: int | None = None  # noqa: N815
 
 
-_MODEL = TypeAdapter(_File)
-
-
 def read(folder: Folder) -> Reading | None:
     """labelme saves a file only for a frame that somebody labelled, so an empty one is meant."""
     beside = {path.with_suffix(""): path for path in folder.frames}
@@ -41,7 +37,7 @@ def read(folder: Folder) -> Reading | None:
     for path, document in folder.json_files("shapes"):
         if not {"imagePath", "imageData"} & set(document):
             continue
-        file = folder.validated(path, document, _MODEL)
+        file = folder.validated(path, document, _File)
         written = Path((file.imagePath or path.stem).replace("\\", "/"))
         # Users rename a frame and its file together, which leaves `imagePath` behind.
         entry = Entry(beside.get(path.with_suffix(""), written))

@@ -10,7 +10,7 @@ from trocar_trainables.media.images import is_image
 from trocar_trainables.segmentation.data.importing import naming, pairing
 from trocar_trainables.segmentation.data.importing.class_table import Label
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
-from trocar_trainables.segmentation.data.importing.readers.class_masks import layer, read_layers
+from trocar_trainables.segmentation.data.importing.readers.masks import layer, read_layers
 from trocar_trainables.segmentation.data.masks import BLACK, grey, open_mask
 from trocar_trainables.wording import some
 

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from trocar_trainables.segmentation.data.importing import shapes
 from trocar_trainables.segmentation.data.importing.class_lists import find_class_lists
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
@@ -28,9 +26,6 @@ class _File:
     size: dict[str, int] = field(default_factory=dict)
 
 
-_MODEL = TypeAdapter(_File)
-
-
 def read(folder: Folder) -> Reading | None:
     """Read the polygons and bitmaps. A project has a file for every frame, labelled or not."""
     frames = []
@@ -39,7 +34,7 @@ def read(folder: Folder) -> Reading | None:
         if "figures" in document or "frames" in document:
             folder.remarks["Left out Supervisely's videos. Export them as images"].append(path)
         elif "size" in document and ("geometryType" in str(listed) or listed == []):
-            file = folder.validated(path, document, _MODEL)
+            file = folder.validated(path, document, _File)
             if odd := {each.geometryType for each in file.objects} - _KINDS.keys():
                 raise folder.fault(path, f"{odd.pop()!r} is not read. Convert it to a bitmap.")
             own = [
