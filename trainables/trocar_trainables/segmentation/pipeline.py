@@ -22,9 +22,7 @@ from trocar_trainables.segmentation.inference import exporting
 from trocar_trainables.segmentation.inference.onnx_export import write_onnx
 from trocar_trainables.segmentation.inference.prediction import write_predictions
 from trocar_trainables.segmentation.metrics.evaluation import evaluate_export
-from trocar_trainables.segmentation.metrics.frame_scores import (
-    FRAME_METRICS,
-)
+from trocar_trainables.segmentation.metrics.frame_scores import FRAME_METRICS
 from trocar_trainables.segmentation.metrics.latency import shared_latency
 from trocar_trainables.segmentation.metrics.validation import (
     Validation,

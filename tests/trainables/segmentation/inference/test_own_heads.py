@@ -99,7 +99,7 @@ def test_a_head_travels_with_its_modules_beside_another_of_the_same_name(
         metrics = pipeline.step()
         pipeline.export(export)
         # One new process shows that it needs no trocar, and each takes seconds.
-        monkeypatch.setattr(exporting, "fault_in_isolation", lambda *_: None)
+        monkeypatch.setattr(exporting, "_fault_in_isolation", lambda *_: None)
     write_modules({})
 
     files = contents(exports[0])

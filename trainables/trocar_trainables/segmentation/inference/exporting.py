@@ -185,7 +185,7 @@ def _distributions(libraries: set[str]) -> set[str]:
 
 
 def _check_own_head(head: Head, architecture: Architecture, export: Path) -> None:
-    if fault := fault_in_isolation(export, architecture.code.packages):
+    if fault := _fault_in_isolation(export, architecture.code.packages):
         omitted = ", ".join(f"params.head.{option}" for option in architecture.omitted)
         raise InputError(
             f"params.head: {head.name} cannot be exported: {fault}. An export holds the modules "
@@ -216,7 +216,7 @@ def _finish(
     ).write(directory)
 
 
-def fault_in_isolation(export: Path, hidden: Iterable[str]) -> str | None:
+def _fault_in_isolation(export: Path, hidden: Iterable[str]) -> str | None:
     """Why the export does not give its probe's values in a process without trocar and `hidden`."""
     libraries = (path for path in sys.path if Path(path).name in ("site-packages", "dist-packages"))
     ended = subprocess.run(

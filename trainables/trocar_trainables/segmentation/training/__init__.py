@@ -1,1 +1,1 @@
-"""Losses, samplers, schedules, augmentation and the epoch."""
+"""Batches, augmentation, losses, samplers, optimisers, schedules and the epoch."""

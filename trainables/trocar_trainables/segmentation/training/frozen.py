@@ -36,7 +36,6 @@ from trocar_trainables.training.precision import Precision
 from trocar_trainables.training.seeds import seed_everything
 
 _WEIGHTS, _FACTS = "weights.safetensors", "backbone.json"
-
 _FEATURES, _SHAPES = "features.fp16", "shapes.json"
 _FORMAT = 1
 _BATCH = 4
