@@ -30,7 +30,7 @@ class Parent:
     """An export that training starts from. Of an ensemble, the first member that fits is used."""
 
     def __init__(self, export: Path) -> None:
-        self._export, self._info = export, ModelInfo.read(export)
+        self._info = ModelInfo.read(export)
         predictor = load_predictor(export)
         self._members = [
             (_part(network.state_dict(), "network."), size)
