@@ -23,7 +23,7 @@ PREVIEW, DRAWN = "trocar-preview.png", "trocar-drawn"
 """What `trocar init` writes besides the manifest. It never reads them as data."""
 
 Model = TypeVar("Model")
-_adapter = functools.cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 @dataclass(frozen=True)
