@@ -149,6 +149,7 @@ class Space(Settings):
     resources: Resources = Resources()
     search: Search = Search()
     confirm: Confirm | None = None
+    """Left out, the best trials are not trained again."""
     params: dict[str, Any] = {}
     """The pipeline's parameters, fixed or searched."""
     code: Names = []

@@ -58,9 +58,16 @@ def spaces(name: str | None, home: Path | None) -> None:
 
 
 @main.command()
-def schema() -> None:
-    """Print the JSON Schema of a space, for editors."""
-    click.echo(json.dumps(trocar.schema(), indent=2))
+@click.argument("pipeline", required=False)
+def schema(pipeline: str | None) -> None:
+    """Print the JSON Schema of a space, for editors.
+
+    With a PIPELINE, such as segmentation, list every key with its default and meaning instead.
+    """
+    from trocar.commands.schema import as_text
+
+    found = trocar.schema(pipeline)
+    click.echo(as_text(found) if pipeline else json.dumps(found, indent=2))
 
 
 @main.command()

@@ -35,6 +35,7 @@ class Head(Component):
 
 class Neck(Settings):
     width: PositiveInt = 256
+    """The channels of each level of the pyramid."""
     dropout: BelowOne = 0.0
     """The chance that a training frame lacks one of the backbone's channels."""
 
@@ -43,17 +44,18 @@ class SegmentationParams(Settings):
     backbone: BackboneName = "resnet50"
     """Any timm model that gives feature maps."""
     weights: Weights = "imagenet"
+    """`imagenet` for timm's pretrained weights, `none`, a file, or a registered model's URI."""
     normalization: NormalizationSetting | Literal["timm_or_endovit"] = None
     """By default the one that the weights declare. Sweeps of format 2 keep `timm_or_endovit`."""
     freeze: Fraction = 0.0
     """The share of the backbone's layers, from the input up, that stay fixed. `true` is all."""
     output_stride: Literal[8, 16, 32] | None = None
-    """By default the head's own, where the backbone can dilate."""
+    """8, 16 or 32. By default 8 for `ocr` and `deeplabv3plus` if the backbone dilates, else 32."""
     neck: Neck | None = Neck()
     """Makes a pyramid from a plain vision transformer's blocks. Other backbones need none."""
     head: Head = Head.of("ocr")
     resolution: tuple[Side, Side] | Side | None = None
-    """The width and height that frames are scaled to, or their longer side."""
+    """`[width, height]` to scale frames to, or their longer side. By default the commonest size."""
     pad_to: Annotated[int, Field(ge=1, le=64)] | None = None
     """Sides are padded to a multiple of this: by default a transformer's patch size, else 32."""
     loss: Loss = Loss.of("lovasz")
@@ -61,14 +63,16 @@ class SegmentationParams(Settings):
     """Where the training loss is taken. `head` saves upsampling the logits, and is much faster."""
     sampler: Sampler = Sampler.of("repeat_factor")
     batch_size: Annotated[int, Field(ge=2)] = 8
-    """At least 2, for batch norm."""
+    """At least 2, for batch norm. A last, partial training batch is dropped."""
     optimizer: Optimizer = Optimizer.of("adam")
     learning_rate: PositiveFloat = 1e-4
+    """Of the neck and the head, before the schedule."""
     backbone_rate: PositiveFloat = 1.0
     """The factor on the learning rate of the backbone's last layer."""
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The further factor for each layer below that."""
+    """The further factor for each layer below that. A layer is a numbered block, or the stem."""
     weight_decay: NonNegativeFloat = 0.0
+    """It is not applied to biases, normalisation layers and embeddings."""
     schedule: Schedule = Schedule.of("exponential")
     warmup: NonNegativeFloat = 0.0
     """The epochs over which the learning rate rises from zero."""
