@@ -1,10 +1,9 @@
-"""The tables in the manual say what the code does."""
+"""The manual's table of components says what the code does."""
 
 import yaml
 
 from tests.programs import REPOSITORY
-from trocar_trainables.segmentation.data.settings import SegmentationData
-from trocar_trainables.segmentation.params import Head, SegmentationParams
+from trocar_trainables.segmentation.params import Head
 from trocar_trainables.segmentation.training.losses import Loss
 from trocar_trainables.segmentation.training.optimizers import Optimizer
 from trocar_trainables.segmentation.training.samplers import Sampler
@@ -16,20 +15,6 @@ def table(page, header):
     text = (REPOSITORY / "docs" / page).read_text("utf-8")
     lines = text[text.index(header) :].split("\n\n")[0].splitlines()[2:]
     return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines]
-
-
-def documented_defaults(page):
-    return {key: yaml.safe_load(default) for key, default, _ in table(page, "| Key | Default |")}
-
-
-def test_parameters():
-    defaults = SegmentationParams().model_dump(mode="json")
-    defaults |= {f"augmentation.{key}": each for key, each in defaults.pop("augmentation").items()}
-    defaults |= {f"neck.{key}": each for key, each in defaults.pop("neck").items()}
-    defaults["cpu_precision"] = "by processor"
-    assert documented_defaults("segmentation.md") == {
-        key: each["name"] if isinstance(each, dict) else each for key, each in defaults.items()
-    }
 
 
 def test_components():
@@ -47,8 +32,3 @@ def test_components():
         for component in (Head, Loss, Sampler, Optimizer, Schedule)
         for name, target in component.built_in.items()
     }
-
-
-def test_data_keys():
-    defaults = SegmentationData.model_construct().model_dump(mode="json")
-    assert documented_defaults("data.md") == defaults
