@@ -124,9 +124,19 @@ def spaces(name: str | None, home: Path | None) -> None:
 
 
 @main.command()
-def schema() -> None:
-    """Print the JSON Schema of a space, for editors."""
-    print_json(trocar.schema())
+@click.argument("pipeline", required=False)
+def schema(pipeline: str | None) -> None:
+    """Print the JSON Schema of a space, for editors.
+
+    With a PIPELINE, such as segmentation, list every key with its default and meaning instead.
+    """
+    from trocar.commands.schema import as_text
+
+    found = trocar.schema(pipeline)
+    if pipeline:
+        click.echo(as_text(found))
+    else:
+        print_json(found)
 
 
 @command_with_home
