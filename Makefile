@@ -7,9 +7,10 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 # Tests that start no server, and train next to nothing.
 QUICK := tests/search_spaces tests/test_docs.py tests/launch/analysis/test_folds.py \
 	tests/launch/analysis/test_ranking.py tests/launch/promotion/test_gate.py \
-	tests/trainables/common tests/trainables/test_pipeline.py \
+	tests/trainables/backbones tests/trainables/common tests/trainables/media \
+	tests/trainables/training tests/trainables/test_pipeline.py \
 	tests/trainables/segmentation/training tests/trainables/segmentation/metrics \
-	tests/trainables/reports/extractor tests/trainables/reports/metrics
+	tests/trainables/reports/training/test_losses.py tests/trainables/reports/metrics
 
 .PHONY: setup demo gpu-check test-quick test test-slow lint format
 

@@ -6,7 +6,6 @@ import torch.nn.functional as F
 
 from benchmarks.plain_recipe.segmentation import loader
 from trocar_trainables import Context
-from trocar_trainables.reports.captioner.training import warmup_rate
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.data.settings import DOMAINS
@@ -16,7 +15,8 @@ from trocar_trainables.reports.params import ReportsParams
 from trocar_trainables.reports.portable.captioner import Captioner
 from trocar_trainables.reports.portable.smoothing import set_sigma
 from trocar_trainables.reports.portable.vocabulary import BOS, EOS, PAD, Vocabulary
-from trocar_trainables.reports.stages.chain import Chain
+from trocar_trainables.reports.training.captioner import warmup_rate
+from trocar_trainables.reports.training.chain import Chain
 from trocar_trainables.training.precision import Precision
 
 

@@ -11,7 +11,7 @@ from fractions import Fraction
 import pytest
 from PIL import Image
 
-from tests.trainables.common.test_video import without_rate
+from tests.trainables.media.test_video import without_rate
 from tests.trainables.reports.tiny import DATA, PATCHES, arguments, built, saved, tiny, write_table
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor

@@ -12,15 +12,15 @@ from safetensors.torch import load_file
 from tests.trainables.reports.tiny import DATA, SIZES, built, saved, tiny, write_precomputed
 from trocar_trainables.errors import InputError
 from trocar_trainables.reports.data.reading import read_dataset
-from trocar_trainables.reports.extractor.incremental import (
+from trocar_trainables.reports.metrics.captions import CAPTION_SCORES
+from trocar_trainables.reports.metrics.validation import FACT_SCORES
+from trocar_trainables.reports.params import Extractor
+from trocar_trainables.reports.pipeline import Reports
+from trocar_trainables.reports.training.extractor import (
     draw_per_class,
     plan_phases,
     region_labels,
 )
-from trocar_trainables.reports.metrics.captions import CAPTION_SCORES
-from trocar_trainables.reports.metrics.facts import FACT_SCORES
-from trocar_trainables.reports.params import Extractor
-from trocar_trainables.reports.pipeline import Reports
 
 TABLE_1 = yaml.safe_load((files("trocar_spaces") / "shipped/endovis-table1.yaml").read_bytes())
 

@@ -8,17 +8,16 @@ from pathlib import Path
 
 from trocar_trainables.common.snapshots import snapshot
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split, Video
-from trocar_trainables.reports.captioner.training import CaptionTraining, feature_width
 from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.data.settings import ReportsData
 from trocar_trainables.reports.data.summary import summarize
 from trocar_trainables.reports.inference.exporting import write_export
 from trocar_trainables.reports.inference.prediction import write_predictions
-from trocar_trainables.reports.metrics.calibration import CALIBRATION_SCORES
+from trocar_trainables.reports.metrics.calibration import CALIBRATION_SCORES, Calibration
+from trocar_trainables.reports.metrics.captions import wants_meteor
 from trocar_trainables.reports.metrics.evaluation import evaluate_export
 from trocar_trainables.reports.metrics.illustration import write_illustrations
-from trocar_trainables.reports.metrics.meteor import wants_meteor
 from trocar_trainables.reports.metrics.validation import (
     METRICS,
     Example,
@@ -28,10 +27,9 @@ from trocar_trainables.reports.metrics.validation import (
     score_outcomes,
 )
 from trocar_trainables.reports.params import Adaptation, ReportsParams
-from trocar_trainables.reports.sequences.confidence import Calibration
-from trocar_trainables.reports.stages.chain import Chain
-from trocar_trainables.reports.stages.disk import estimate_disk_use
-from trocar_trainables.reports.stages.resuming import dump_state, read_state
+from trocar_trainables.reports.training.cache import dump_state, read_state
+from trocar_trainables.reports.training.captioner import CaptionTraining, feature_width
+from trocar_trainables.reports.training.chain import Chain, estimate_disk_use
 
 _CALIBRATION = "calibration.json"
 

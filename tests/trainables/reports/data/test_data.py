@@ -11,10 +11,10 @@ from pydantic import ValidationError
 
 from tests.trainables.reports.tiny import write_precomputed
 from trocar_trainables.errors import InputError
-from trocar_trainables.reports.data.annotations import MOST_BYTES, Annotation, read_annotation
+from trocar_trainables.reports.data.frames import MOST_BYTES, Annotation, read_annotation
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.pipeline import Reports
-from trocar_trainables.reports.portable.boxes import cut_crops
+from trocar_trainables.reports.portable.encoders import cut_crops
 
 BOX = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>30</xmax><ymax>40</ymax></bndbox>"
 XML = f"""<annotation>

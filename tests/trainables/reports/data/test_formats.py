@@ -10,8 +10,8 @@ import trocar
 from tests.trainables.reports.tiny import DATA, PATCHES, arguments, write_table
 from trocar_spaces import load_space
 from trocar_trainables.errors import InputError
-from trocar_trainables.reports.data.annotations import read_annotation
 from trocar_trainables.reports.data.cholect50 import NO_INSTRUMENT, read_labels
+from trocar_trainables.reports.data.frames import read_annotation
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.data.starting import find_captions
 from trocar_trainables.reports.data.table import read_videos

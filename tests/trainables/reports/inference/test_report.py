@@ -1,11 +1,11 @@
-from trocar_trainables.reports.inference.loading import ReportSettings
+from trocar_trainables.reports.inference.exporting import ReportSettings
 from trocar_trainables.reports.inference.report import (
     Line,
     format_report,
     format_subtitles,
     make_spans,
 )
-from trocar_trainables.reports.sequences.confidence import Calibration
+from trocar_trainables.reports.metrics.calibration import Calibration
 
 LINES = [
     Line("1", 1, "hook is idle", 0.7),

@@ -4,7 +4,7 @@ import pytest
 
 from trocar_trainables.reports.data.dataset import Dataset, Frame
 from trocar_trainables.reports.data.instruments import Instruments, class_name
-from trocar_trainables.reports.metrics.facts import score_facts
+from trocar_trainables.reports.metrics.validation import score_facts
 
 
 def dataset(*rows, listed=()):

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from trocar_trainables.reports import score_captions
 from trocar_trainables.reports.metrics.calibration import score_calibration
-from trocar_trainables.reports.metrics.meteor import official_meteor
+from trocar_trainables.reports.metrics.captions import official_meteor
 from trocar_trainables.reports.portable.vocabulary import BOS, EOS, UNK, Vocabulary, tokenize
 
 

@@ -7,15 +7,14 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.plain_recipe.captioner import plain_beam_search
-from trocar_trainables.reports.extractor.building import undo_zero_init_last
 from trocar_trainables.reports.params import Extractor, Smoothing
-from trocar_trainables.reports.portable.beam import beam_search
 from trocar_trainables.reports.portable.captioner import Sizes
-from trocar_trainables.reports.portable.encoder import Encoder
-from trocar_trainables.reports.portable.generator import ARCHITECTURES
+from trocar_trainables.reports.portable.encoders import Encoder
+from trocar_trainables.reports.portable.generator import ARCHITECTURES, beam_search
 from trocar_trainables.reports.portable.smoothing import Blur, set_sigma
 from trocar_trainables.reports.portable.transformer import MeshedMemory
 from trocar_trainables.reports.portable.vocabulary import BOS, EOS, PAD
+from trocar_trainables.reports.training.boxes import undo_zero_init_last
 
 PAPER = Sizes(512, 41, 512, 3, 8, 512, memory_slots=40, dropout=0.1, cbs=True)
 SMALL = Sizes(5, 7, 16, 2, 2, 16, memory_slots=3, dropout=0.1, cbs=True)

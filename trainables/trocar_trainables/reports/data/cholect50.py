@@ -16,8 +16,7 @@ from trocar_trainables.media.images import list_images
 from trocar_trainables.media.tables import read_text
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.instruments import class_name
-from trocar_trainables.reports.data.settings import ReportsData
-from trocar_trainables.reports.data.videos import find_videos
+from trocar_trainables.reports.data.settings import ReportsData, find_videos
 from trocar_trainables.settings import describe
 
 NO_INSTRUMENT = "no instrument is in view"

@@ -17,6 +17,8 @@ from trocar_trainables.reports.data.settings import DOMAINS
 from trocar_trainables.reports.portable.vocabulary import EOS, Vocabulary, tokenize
 from trocar_trainables.wording import counted
 
+MOST_WORDS = 200
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -40,6 +42,13 @@ class Frame:
     @property
     def name(self) -> str:
         return f"{self.sequence}/{self.path.stem}"
+
+
+def caption_fault(caption: str) -> str | None:
+    words = len(tokenize(caption))
+    if 0 < words <= MOST_WORDS:
+        return None
+    return f"the caption has {words} words. Write one of 1 to {MOST_WORDS}."
 
 
 def list_digests(frames: Iterable[Frame]) -> list[str]:

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from trocar_trainables.errors import InputError
 from trocar_trainables.media.images import is_image
 from trocar_trainables.pipeline import SPLITS
-from trocar_trainables.reports.data.annotations import caption_fault
-from trocar_trainables.reports.data.dataset import Frame
+from trocar_trainables.reports.data.dataset import Frame, caption_fault
 from trocar_trainables.reports.data.settings import DOMAINS, ReportsData
 
 MOST_BYTES = 100_000_000

@@ -30,7 +30,7 @@ from trocar_trainables.reports.data.settings import ReportsData
 from trocar_trainables.reports.data.synthetic import draw_dataset
 from trocar_trainables.reports.data.table import list_table
 from trocar_trainables.reports.data.timing import frame_times
-from trocar_trainables.reports.portable.boxes import fit_box
+from trocar_trainables.reports.portable.encoders import fit_box
 from trocar_trainables.stages import stage
 from trocar_trainables.wording import progress
 

@@ -1,6 +1,6 @@
 """A space's `data`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, PositiveFloat, field_validator, model_va
 
 from trocar_trainables.pipeline import SPLITS
 from trocar_trainables.settings import Settings
+from trocar_trainables.wording import suggest
 
 DOMAINS = ("source", "target")
 
@@ -82,3 +83,30 @@ class ReportsData(Settings):
             for split in SPLITS:
                 for name in getattr(getattr(self, domain), split):
                     yield domain, split, name
+
+
+def find_videos(
+    data: ReportsData, known: Mapping[str, str], key: Callable[[str], str], problems: list[str]
+) -> Iterator[tuple[str, str, str]]:
+    """The domain, split and name of each video that the space lists.
+
+    Args:
+        data: The space's data.
+        known: The names of the videos that there are, each under its `key`.
+        key: Gives the same for all ways to write one video's name.
+        problems: Is extended by what is wrong with the lists.
+    """
+    listed: dict[str, str] = {}
+    for domain, split, name in data.listed():
+        place = f"data.{domain}.{split}"
+        if (video := known.get(key(name))) is None:
+            hint = suggest(name, list(known.values())[:100])
+            problems.append(f"{place}: {data.root} has no video {name!r}: {hint}")
+        elif video in listed:
+            problems.append(
+                f"the video {video} is listed in {listed[video]} and in {place}. A video belongs "
+                "to one split: remove it from the other."
+            )
+        else:
+            listed[video] = place
+            yield domain, split, video

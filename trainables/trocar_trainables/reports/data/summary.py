@@ -8,10 +8,8 @@ from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.data.settings import ReportsData
 from trocar_trainables.reports.metrics.calibration import CALIBRATION_SCORES
-from trocar_trainables.reports.metrics.captions import score_captions
-from trocar_trainables.reports.metrics.facts import score_facts
-from trocar_trainables.reports.metrics.meteor import require_meteor
-from trocar_trainables.reports.metrics.validation import ALWAYS_SCORED, METRICS
+from trocar_trainables.reports.metrics.captions import require_meteor, score_captions
+from trocar_trainables.reports.metrics.validation import ALWAYS_SCORED, METRICS, score_facts
 from trocar_trainables.reports.portable.vocabulary import tokenize
 
 

@@ -10,11 +10,9 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.media.folders import natural_order
 from trocar_trainables.media.images import is_image
 from trocar_trainables.media.tables import TableRow, read_table
-from trocar_trainables.reports.data.annotations import caption_fault
-from trocar_trainables.reports.data.dataset import Frame
-from trocar_trainables.reports.data.settings import ReportsData
+from trocar_trainables.reports.data.dataset import Frame, caption_fault
+from trocar_trainables.reports.data.settings import ReportsData, find_videos
 from trocar_trainables.reports.data.timing import frame_times
-from trocar_trainables.reports.data.videos import find_videos
 
 COLUMNS = ("image", "caption", "video")
 

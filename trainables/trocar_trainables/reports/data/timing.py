@@ -1,7 +1,7 @@
-"""The times of a sequence's frames, from the numbers in their names."""
+"""The times of a sequence's frames, and the spans of time that have one caption."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
 from statistics import median
 
@@ -38,3 +38,14 @@ def usual_gap(seconds: Sequence[float]) -> float:
 def longest_gap(seconds: Sequence[float]) -> float:
     """Frames that are further apart than this have a break between them."""
     return _SHORTEST_BREAK * max(1, usual_gap(seconds))
+
+
+def find_spans(captions: Sequence[Hashable], seconds: Sequence[float]) -> list[range]:
+    """Each span's frames. Nothing is known of a break between frames, so it ends a span."""
+    longest = longest_gap(seconds)
+    starts = [
+        row
+        for row, caption in enumerate(captions)
+        if row == 0 or caption != captions[row - 1] or seconds[row] - seconds[row - 1] > longest
+    ]
+    return [range(*ends) for ends in zip(starts, [*starts[1:], len(captions)], strict=False)]

@@ -1,29 +1,37 @@
 """Writing an export's captions: a table of all frames, and a report for each sequence."""
 
 import csv
+import functools
 import logging
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from torch import Tensor
 
 from trocar_trainables.errors import InputError
-from trocar_trainables.media.images import read_upright
-from trocar_trainables.media.video import VIDEO_SUFFIXES, open_video
-from trocar_trainables.reports.data.annotations import read_annotation
-from trocar_trainables.reports.data.declared_times import DeclaredTimes
-from trocar_trainables.reports.data.frames import load_frame
+from trocar_trainables.media.folders import natural_order, walk
+from trocar_trainables.media.images import is_image, read_upright
+from trocar_trainables.media.tables import read_table
+from trocar_trainables.media.video import VIDEO_SUFFIXES, images_among, open_video
+from trocar_trainables.reports.data.cholect50 import FPS, label_files
+from trocar_trainables.reports.data.frames import (
+    FRAMES_FOLDER,
+    FrameFiles,
+    load_frame,
+    pair_files,
+    read_annotation,
+)
 from trocar_trainables.reports.data.timing import frame_times
-from trocar_trainables.reports.inference.loading import Model
+from trocar_trainables.reports.inference.exporting import Model
+from trocar_trainables.reports.inference.neighbours import describe_sequence
 from trocar_trainables.reports.inference.report import (
     Line,
     format_report,
     format_subtitles,
     make_spans,
 )
-from trocar_trainables.reports.inference.sources import WANTED, Source, file_of, find_sequences
-from trocar_trainables.reports.sequences.neighbours import describe_sequence
 from trocar_trainables.wording import progress
 
 _COLUMNS = ["sequence", "frame", "caption", "confidence"]
@@ -31,7 +39,22 @@ _COLUMNS = ["sequence", "frame", "caption", "confidence"]
 Seen = tuple[str, float, Tensor | None]
 """A frame's name, its time or else its number, and, unless it lacks boxes, its regions."""
 
+Source = FrameFiles | Path
+"""A frame with its XML file, a frame alone, or a file of precomputed features."""
+
+WANTED = {
+    "boxes": f"a frame, a sequence or a folder of sequences, with images in {FRAMES_FOLDER}/ and "
+    "their boxes in XML files of the same names, in xml_new/ or xml/. Only a model that was "
+    "trained with params.regions=patches takes a video, or frames without boxes",
+    "patches": "a video, an image or a folder of images",
+    "features": "a .npy file of region features, or a folder of them",
+}
+"""For each kind of model, what it can describe."""
+
 _log = logging.getLogger("trocar")
+_TABLE = "captions.csv"
+_MOST_LEVELS = 4
+"""How far above an image its table is looked for."""
 
 
 def write_predictions(
@@ -157,3 +180,69 @@ def _write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str
 
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([columns, *(map(as_text, row) for row in rows)])
+
+
+def find_sequences(source: Path, reads: str) -> dict[Path, list[Source]]:
+    """Each sequence's folder, with its frames. `reads` is that of the `Model`."""
+    if reads == "boxes":
+        return _boxed_frames(source)
+    files = [source / path for path in walk(source, _log.warning)] if source.is_dir() else [source]
+    if reads == "features":
+        files = [path for path in files if path.suffix.lower() == ".npy"]
+    else:
+        files = images_among(files, _log.warning)
+        # In the paper's layout, other folders of a sequence hold masks and the right camera's view.
+        files = [path for path in files if path.parent.name == FRAMES_FOLDER] or files
+    sequences: dict[Path, list[Source]] = {}
+    for path in files:
+        sequences.setdefault(path.parents[path.parent.name == FRAMES_FOLDER], []).append(path)
+    return sequences
+
+
+def file_of(frame: Source) -> Path:
+    return frame if isinstance(frame, Path) else frame.xml or frame.images[0]
+
+
+def _boxed_frames(source: Path) -> dict[Path, list[Source]]:
+    if source.is_dir():
+        found = [source] if source.name == FRAMES_FOLDER else source.rglob(FRAMES_FOLDER)
+        visible = (p for p in found if not any(n[0] == "." for n in p.relative_to(source).parts))
+        return {p.parent: [*pair_files(p.parent)] for p in sorted(visible, key=natural_order)}
+    if not is_image(source):
+        return {}
+    if source.parent.name == FRAMES_FOLDER:
+        sequence = source.parents[1]
+        return {sequence: [files for files in pair_files(sequence) if source in files.images]}
+    beside = source.with_suffix(".xml")
+    return {source.parent: [FrameFiles([source], beside if beside.exists() else None)]}
+
+
+class DeclaredTimes:
+    """Reads each table once, however many sequences it holds."""
+
+    def __init__(self) -> None:
+        self._listed = functools.cache(_listed_seconds)
+
+    def of(self, images: Sequence[Path]) -> list[float] | None:
+        """In seconds, for the images of one folder. None unless all of them have a time."""
+        folder = images[0].parent
+        is_cholect50 = folder.parent.name == "videos" and folder.name in label_files(
+            folder.parents[1]
+        )
+        if is_cholect50 and all(image.stem.isdecimal() for image in images):
+            return [int(image.stem) / FPS for image in images]
+        for root in images[0].parents[:_MOST_LEVELS]:
+            listed = self._listed(root)
+            if all(image in listed for image in images):
+                return [listed[image] for image in images]
+        return None
+
+
+def _listed_seconds(root: Path) -> dict[Path, float]:
+    """The `seconds` column of the `table` format's file, if this folder has one."""
+    found = {}
+    with suppress(InputError):
+        for row in read_table(root / _TABLE, ("image", "seconds")):
+            with suppress(ValueError):
+                found[root / row["image"].replace("\\", "/")] = float(row["seconds"])
+    return {image: seconds for image, seconds in found.items() if 0 <= seconds < math.inf}

@@ -8,9 +8,8 @@ from operator import add
 from statistics import fmean
 
 from trocar_trainables.reports.data.instruments import Instruments
-from trocar_trainables.reports.data.timing import longest_gap
-from trocar_trainables.reports.inference.loading import ReportSettings
-from trocar_trainables.reports.sequences.spans import find_spans
+from trocar_trainables.reports.data.timing import find_spans, longest_gap
+from trocar_trainables.reports.inference.exporting import ReportSettings
 from trocar_trainables.wording import counted
 
 _DOUBTFUL = 0.6

@@ -1,12 +1,20 @@
-"""Caption metrics as the COCO caption toolkit defines them, for one reference per frame."""
+"""Caption metrics as the COCO caption toolkit defines them, for one reference per frame.
+
+Only the official METEOR 1.5 comes from that toolkit, and it runs in Java.
+"""
 
 import functools
+import importlib.util
 import math
+import shutil
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import snowballstemmer
 
+from trocar_trainables.errors import InputError
+from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.portable.vocabulary import tokenize
 
 CAPTION_SCORES = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider", "meteor_stem")
@@ -127,3 +135,31 @@ def _meteor_stem(pairs: Pairs) -> float:
         return 0.0
     mean = weight / (_ALPHA * wanted + (1 - _ALPHA) * said)
     return float(mean * (1 - _GAMMA * (chunks / matches) ** _BETA))
+
+
+def wants_meteor(context: Context) -> bool:
+    named = any(name.endswith("/meteor") for name in context.required_metrics)
+    return named or bool(context.data.official_meteor)
+
+
+def require_meteor() -> None:
+    if not (importlib.util.find_spec("pycocoevalcap") and shutil.which("java")):
+        raise InputError(
+            "the official METEOR needs `java` on the PATH and `pip install pycocoevalcap`. "
+            "Install them, or use meteor_stem and leave data.official_meteor off."
+        )
+
+
+@functools.cache
+def _scorer() -> Any:
+    """One Java process for the worker's life, since it takes seconds to load its tables."""
+    require_meteor()
+    return importlib.import_module("pycocoevalcap.meteor.meteor").Meteor()
+
+
+def official_meteor(predictions: Sequence[str], references: Sequence[str]) -> float:
+    said, wanted = (
+        {i: [" ".join(tokenize(caption))] for i, caption in enumerate(captions)}
+        for captions in (predictions, references)
+    )
+    return float(_scorer().compute_score(wanted, said)[0])

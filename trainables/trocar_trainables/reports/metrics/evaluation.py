@@ -8,9 +8,8 @@ from trocar_trainables.media.images import read_frame, read_upright
 from trocar_trainables.pipeline import Context, Evaluation, Row, Split, Table
 from trocar_trainables.reports.data.dataset import Dataset, Frame, list_digests
 from trocar_trainables.reports.data.reading import read_dataset
-from trocar_trainables.reports.inference.loading import Model
-from trocar_trainables.reports.metrics.captions import score_captions
-from trocar_trainables.reports.metrics.meteor import wants_meteor
+from trocar_trainables.reports.inference.exporting import Model
+from trocar_trainables.reports.metrics.captions import score_captions, wants_meteor
 from trocar_trainables.reports.metrics.validation import (
     Example,
     Outcome,

@@ -15,7 +15,7 @@ from trocar_trainables.media.images import read_upright
 from trocar_trainables.reports.metrics.calibration import bin_totals
 from trocar_trainables.reports.metrics.captions import score_captions
 from trocar_trainables.reports.metrics.validation import Outcome, pool_tokens
-from trocar_trainables.reports.stages.chain import Chain
+from trocar_trainables.reports.training.chain import Chain
 
 _CAPTIONS_SHOWN = 10
 _HISTOGRAM_FRAMES = 60

@@ -1,6 +1,6 @@
-"""Scoring a captioner on one domain's frames."""
+"""Scoring a captioner on one domain's frames: its words, and whether they are true."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,24 +9,33 @@ from torch import Tensor
 
 from trocar_trainables.reports.data.dataset import Dataset, Frame, by_sequence
 from trocar_trainables.reports.data.settings import DOMAINS
-from trocar_trainables.reports.metrics.calibration import (
-    CALIBRATION_SCORES,
-    Floats,
-    score_calibration,
-)
-from trocar_trainables.reports.metrics.captions import CAPTION_SCORES, score_captions
-from trocar_trainables.reports.metrics.facts import FACT_SCORES, score_facts
-from trocar_trainables.reports.metrics.meteor import official_meteor
-from trocar_trainables.reports.portable.generator import CaptionGenerator
-from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
-from trocar_trainables.reports.sequences.confidence import Calibration
-from trocar_trainables.reports.sequences.neighbours import (
+from trocar_trainables.reports.data.timing import find_spans
+from trocar_trainables.reports.inference.neighbours import (
     Description,
     Persistence,
     describe_sequence,
 )
-from trocar_trainables.reports.sequences.spans import find_spans
+from trocar_trainables.reports.metrics.calibration import (
+    CALIBRATION_SCORES,
+    Calibration,
+    Floats,
+    score_calibration,
+)
+from trocar_trainables.reports.metrics.captions import (
+    CAPTION_SCORES,
+    official_meteor,
+    score_captions,
+)
+from trocar_trainables.reports.portable.generator import CaptionGenerator
+from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
 
+FACT_SCORES = {
+    "instrument_f1": "max",
+    "instrument_precision": "max",
+    "instrument_recall": "max",
+    "hallucination": "min",
+    "triplet_f1": "max",
+}
 ALWAYS_SCORED = dict.fromkeys((*CAPTION_SCORES, "meteor"), "max") | dict.fromkeys(
     (*CALIBRATION_SCORES, "loss", "span_ratio"), "min"
 )
@@ -137,3 +146,34 @@ def _count_spans(captions: Sequence[str], frames: Sequence[Frame]) -> int:
         )
         for rows in by_sequence(frames).values()
     )
+
+
+def score_facts(
+    predictions: Sequence[str], frames: Sequence[Frame], dataset: Dataset
+) -> dict[str, float]:
+    """Pooled over the frames, and then the F1 of each instrument that they show.
+
+    It is empty if the data names no instruments, and has `triplet_f1` only if it has triplets.
+    """
+    instruments = dataset.instruments
+    if not instruments.names:
+        return {}
+    pairs = list(
+        zip(map(instruments.named_in, predictions), map(dataset.shown, frames), strict=True)
+    )
+    names = ("instrument_f1", "instrument_precision", "instrument_recall")
+    scores = dict(zip(names, _f1(pairs), strict=True))
+    scores["hallucination"] = sum(not said <= shown for said, shown in pairs) / len(pairs)
+    if dataset.has_triplets:
+        both = zip(predictions, (frame.caption for frame in frames), strict=True)
+        scores["triplet_f1"] = _f1([tuple(map(instruments.triplets, pair)) for pair in both])[0]
+    for name in sorted(set().union(*(shown for _, shown in pairs))):
+        scores[f"f1/{name}"] = _f1([(a & {name}, b & {name}) for a, b in pairs])[0]
+    return scores
+
+
+def _f1(pairs: Sequence[Sequence[Set[Hashable]]]) -> tuple[float, float, float]:
+    """F1, precision and recall, from each frame's said and true facts. 0 / 0 counts as 0."""
+    right = sum(len(said & true) for said, true in pairs)
+    claims, truths = (sum(len(pair[side]) for pair in pairs) for side in (0, 1))
+    return 2 * right / max(claims + truths, 1), right / max(claims, 1), right / max(truths, 1)

@@ -16,11 +16,9 @@ from PIL import ExifTags, Image, ImageOps
 from safetensors.torch import load_file
 from torch import Tensor
 
-from .boxes import cut_crops
 from .captioner import Sizes
-from .encoder import Encoder
+from .encoders import Encoder, PatchEncoder, cut_crops
 from .generator import ARCHITECTURES, CaptionGenerator
-from .patches import PatchEncoder
 from .vocabulary import Vocabulary
 
 _MOST_PIXELS = 50_000_000

@@ -1,6 +1,7 @@
 """Training a captioner, on regions that stay on the device or on patches that are sent there."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property
 from typing import Any
@@ -11,14 +12,20 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trocar_trainables.pipeline import Context
-from trocar_trainables.reports.captioner.adversary import FRAMES_PER_DOMAIN, Adversary
 from trocar_trainables.reports.data.dataset import Frame
-from trocar_trainables.reports.params import ReportsParams
+from trocar_trainables.reports.data.precomputed import most_regions
+from trocar_trainables.reports.params import Captioning, ReportsParams
 from trocar_trainables.reports.portable.generator import CaptionGenerator
 from trocar_trainables.reports.portable.smoothing import set_sigma
 from trocar_trainables.reports.portable.vocabulary import EOS, PAD, tokenize
 from trocar_trainables.training.precision import Precision, fused_adam
 from trocar_trainables.training.seeds import seed_everything
+
+FRAMES_PER_DOMAIN = 40
+_PAPERS_REGIONS = 6
+
+# Xu et al.'s classifier has a third output, which is never the true class.
+_LAYERS = {"dann": (100, 2), "xu": (100, 32, 3)}
 
 
 def cover_words(captions: Sequence[str]) -> list[int]:
@@ -204,3 +211,25 @@ class CaptionTraining:
         self._trained.load_state_dict(state["networks"])
         self._optimizer.load_state_dict(state["optimizer"])
         self._precision.load_state_dict(state["precision"])
+
+
+class Adversary(nn.Module):
+    """DANN, or Xu et al.'s: tells the domains apart, and reverses the encoder's gradient."""
+
+    def __init__(self, settings: Captioning, levels: int, frames: Iterable[Frame]) -> None:
+        """Its input has a place for each region of any of these frames."""
+        super().__init__()
+        self._settings = settings
+        self._regions = settings.max_regions or max(_PAPERS_REGIONS, most_regions(frames))
+        widths = levels * self._regions * settings.width, *_LAYERS[settings.adversary]
+        layers = [(nn.Linear(*pair), nn.ReLU()) for pair in itertools.pairwise(widths)]
+        self.classifier = nn.Sequential(*itertools.chain(*layers))[:-1]
+
+    def forward(self, encoded: Tensor, mask: Tensor) -> Tensor:
+        """The sum of both domains' losses. The first half of the frames are the source's."""
+        x = encoded * mask[:, None, :, None]
+        x = F.pad(x, (0, 0, 0, self._regions - x.shape[2])).flatten(1)
+        # The same values, with the gradient multiplied by minus the weight.
+        x = x.detach() - self._settings.adversary_weight * (x - x.detach())
+        domains = (torch.arange(len(x), device=x.device) >= len(x) // 2).long()
+        return 2 * F.cross_entropy(self.classifier(x), domains)

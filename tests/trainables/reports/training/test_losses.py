@@ -3,11 +3,13 @@ import math
 import pytest
 import torch
 
-from trocar_trainables.reports.captioner.adversary import Adversary
-from trocar_trainables.reports.captioner.training import cover_words, warmup_rate
-from trocar_trainables.reports.extractor.losses import contrastive_loss, incremental_loss
-from trocar_trainables.reports.extractor.views import random_view
 from trocar_trainables.reports.params import Captioning, Extractor
+from trocar_trainables.reports.training.captioner import Adversary, cover_words, warmup_rate
+from trocar_trainables.reports.training.extractor import (
+    contrastive_loss,
+    incremental_loss,
+    random_view,
+)
 
 
 def assert_matches(found, loss, inputs, value, gradient):

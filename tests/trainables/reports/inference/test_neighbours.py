@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 
 from trocar_trainables.reports.data.dataset import Frame
-from trocar_trainables.reports.data.timing import frame_times
-from trocar_trainables.reports.inference.loading import ReportSettings
-from trocar_trainables.reports.sequences.confidence import Calibration
-from trocar_trainables.reports.sequences.neighbours import (
+from trocar_trainables.reports.data.timing import find_spans, frame_times
+from trocar_trainables.reports.inference.exporting import ReportSettings
+from trocar_trainables.reports.inference.neighbours import (
     FRAME_BY_FRAME,
     Persistence,
     likeliest_path,
 )
-from trocar_trainables.reports.sequences.spans import find_spans
+from trocar_trainables.reports.metrics.calibration import Calibration
 
 
 @pytest.mark.parametrize(

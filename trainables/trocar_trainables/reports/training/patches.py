@@ -19,10 +19,10 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.hashing import hash_file, hash_files
 from trocar_trainables.media.images import read_upright
 from trocar_trainables.reports.data.dataset import by_sequence
-from trocar_trainables.reports.extractor.building import ENCODER_FILE, save_weights
 from trocar_trainables.reports.params import Regions
-from trocar_trainables.reports.portable.patches import PatchEncoder
-from trocar_trainables.reports.stages.cache import DataCache
+from trocar_trainables.reports.portable.encoders import PatchEncoder
+from trocar_trainables.reports.training.boxes import ENCODER_FILE, save_weights
+from trocar_trainables.reports.training.cache import DataCache
 from trocar_trainables.stages import stage, stages
 from trocar_trainables.storage.files import link_files
 from trocar_trainables.training.seeds import seed_everything

@@ -5,8 +5,8 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from tests.trainables.reports.tiny import built, tiny
-from trocar_trainables.reports.captioner.training import CaptionTraining
-from trocar_trainables.reports.extractor.incremental import IncrementalTraining
+from trocar_trainables.reports.training.captioner import CaptionTraining
+from trocar_trainables.reports.training.extractor import IncrementalTraining
 from trocar_trainables.runtime.failures import DivergedError
 
 HUGE = 1e30

@@ -1,4 +1,4 @@
-"""Class-incremental training of a network on region crops, or on their features."""
+"""Class-incremental training of a network on region crops, or on their features (section 2.2)."""
 
 import copy
 from collections.abc import Callable
@@ -7,18 +7,26 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.data.dataset import Dataset
-from trocar_trainables.reports.extractor.losses import contrastive_loss, incremental_loss
-from trocar_trainables.reports.extractor.views import random_view
 from trocar_trainables.reports.params import Extractor
 from trocar_trainables.reports.portable.smoothing import set_sigma
+from trocar_trainables.training.colors import (
+    adjust_brightness,
+    adjust_contrast,
+    adjust_hue,
+    adjust_saturation,
+)
 from trocar_trainables.training.precision import Precision, start_momentum
 from trocar_trainables.training.seeds import seed_everything
 
 _RATE_DECAY, _RATE_INTERVAL = 0.8, 5
 _BALANCED_RATE = 0.1
+_JITTER_CHANCE = 0.8
+_JITTER = 0.4
+_HUE_TURNS = 0.1
 
 
 @dataclass(frozen=True)
@@ -170,3 +178,56 @@ class IncrementalTraining:
             part.load_state_dict(state[name])
         # The state may come from another kind of device.
         self._optimizer.param_groups[0]["fused"] = self._fused
+
+
+def supcon(first: Tensor, second: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """The supervised contrastive loss of two views' embeddings, each batch × width."""
+    views = F.normalize(torch.cat([first, second]), dim=1)
+    labels = labels.repeat(2)
+    itself = torch.eye(len(views), dtype=torch.bool, device=views.device)
+    similarity = (views @ views.T / temperature).masked_fill(itself, -torch.inf)
+    positive = (labels[:, None] == labels) & ~itself
+    return -(similarity.log_softmax(1).where(positive, 0).sum(1) / positive.sum(1)).mean()
+
+
+def contrastive_loss(
+    student: Tensor, teacher: Tensor | None, labels: Tensor, settings: Extractor
+) -> Tensor:
+    """SupCon, with equation 1's distillation. Embeddings hold the first views, then the second."""
+    temperature = settings.supcon_temperature
+    first, second = student.chunk(2)
+    loss = supcon(first, second, labels, temperature)
+    if teacher is None:
+        return loss
+    for taught, learnt in zip(teacher.chunk(2), (first, second), strict=True):
+        loss = loss + settings.distillation_weight / 2 * supcon(taught, learnt, labels, temperature)
+    return loss
+
+
+def incremental_loss(
+    student: Tensor, teacher: Tensor | None, labels: Tensor, settings: Extractor
+) -> Tensor:
+    """Cross-entropy over the student's classes, with distillation over the teacher's fewer ones."""
+    loss = F.cross_entropy(student, labels, label_smoothing=settings.label_smoothing)
+    if teacher is None:
+        return loss
+    softened = student[:, : teacher.shape[1]] / settings.distillation_temperature
+    wanted = (teacher / settings.distillation_temperature).softmax(1)
+    if settings.distillation == "soft":
+        distillation = F.cross_entropy(softened, wanted)
+    else:
+        # This loss asserts that its inputs are probabilities; `loss` carries any NaN onward.
+        said = softened.softmax(1).nan_to_num()
+        distillation = F.binary_cross_entropy(said, wanted.nan_to_num())
+    return loss + settings.distillation_weight * distillation
+
+
+def random_view(crops: Tensor) -> Tensor:
+    """Flip and jitter batch × RGB × height × width, in [0, 1]."""
+    flip, jitter, *draws = torch.rand(6, len(crops), 1, 1, 1, device=crops.device)
+    brightness, contrast, saturation, hue = ((2 * d - 1) * (jitter < _JITTER_CHANCE) for d in draws)
+    x = crops.where(flip < 0.5, crops.flip(-1))
+    x = adjust_brightness(x, 1 + _JITTER * brightness)
+    x = adjust_contrast(x, 1 + _JITTER * contrast)
+    x = adjust_saturation(x, 1 + _JITTER * saturation)
+    return adjust_hue(x, _HUE_TURNS * hue)

@@ -1,1 +1,0 @@
-"""Training the network that turns region features into a caption."""

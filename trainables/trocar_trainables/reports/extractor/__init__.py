@@ -1,1 +1,0 @@
-"""Training the network that turns a region's crop into features."""

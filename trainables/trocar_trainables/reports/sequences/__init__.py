@@ -1,1 +1,0 @@
-"""From each frame's own caption to a sequence's spans, and how far each can be trusted."""

@@ -1,1 +1,0 @@
-"""The cached stages that come before a trial's own epochs."""
