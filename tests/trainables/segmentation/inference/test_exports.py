@@ -16,7 +16,7 @@ import torch
 from PIL import ExifTags, Image
 
 from tests.programs import REPOSITORY
-from tests.trainables.common.test_video import without_rate
+from tests.trainables.media.test_video import without_rate
 from tests.trainables.segmentation.scenes import (
     IDS,
     NAMES,
