@@ -11,25 +11,24 @@ from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation
 from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.data.settings import ReportsData
-from trocar_trainables.reports.data.summary import summarize
+from trocar_trainables.reports.illustration import write_illustrations
+from trocar_trainables.reports.inference.evaluation import evaluate_export
 from trocar_trainables.reports.inference.exporting import write_export
 from trocar_trainables.reports.inference.prediction import write_predictions
 from trocar_trainables.reports.metrics.calibration import CALIBRATION_SCORES, Calibration
 from trocar_trainables.reports.metrics.captions import wants_meteor
-from trocar_trainables.reports.metrics.evaluation import evaluate_export
-from trocar_trainables.reports.metrics.illustration import write_illustrations
 from trocar_trainables.reports.metrics.validation import (
     METRICS,
-    Example,
     Outcome,
     calibrate,
     run_captioner,
     score_outcomes,
 )
 from trocar_trainables.reports.params import Adaptation, ReportsParams
+from trocar_trainables.reports.summary import summarize
 from trocar_trainables.reports.training.cache import dump_state, read_state
 from trocar_trainables.reports.training.captioner import CaptionTraining, feature_width
-from trocar_trainables.reports.training.chain import Chain, estimate_disk_use
+from trocar_trainables.reports.training.chain import Chain
 
 _CALIBRATION = "calibration.json"
 
@@ -106,7 +105,7 @@ class Reports:
     def disk_use(cls, params: ReportsParams, context: Context) -> DiskUse:
         dataset = read_dataset(context.data, context.cache, context.heartbeat)
         domain = last_stage(params.adaptation, context, dataset)
-        return estimate_disk_use(params, dataset, context.seed, domain)
+        return Chain(params, context, dataset).estimate_disk_use(domain)
 
     def step(self) -> dict[str, float]:
         loss = self._training.train_epoch()
@@ -116,11 +115,11 @@ class Reports:
         dataset, generator = chain.dataset, self._training.generator
         metrics = {"train/loss": loss, **chain.features.scores}
         for domain in dataset.domains:
-            examples = [
-                Example(each.frame, generator.pool(each.regions))
-                for each in chain.examples("val", domain)
-            ]
-            outcomes = run_captioner(generator, examples, chain.persistence, context.heartbeat)
+            frames = dataset.select("val", domain)
+            regions = list(map(generator.pool, chain.regions("val", domain)))
+            outcomes = run_captioner(
+                generator, frames, regions, chain.persistence, context.heartbeat
+            )
             scores = score_outcomes(
                 outcomes, dataset, wants_meteor(context), chain.persistence.weight > 0
             )
@@ -150,7 +149,7 @@ class Reports:
         return write
 
     def load(self, directory: Path) -> None:
-        self._chain.features = self._chain.features.restored(directory / "extractor")
+        self._chain.features = self._chain.open_features(directory / "extractor")
         state = read_state(directory / "training.pt")
         self._training = self._chain.new_training(self._domain, feature_width(state))
         self._training.load_state_dict(state)
@@ -161,7 +160,7 @@ class Reports:
         write_illustrations(directory, self._chain, self._outcomes)
 
     def export(self, directory: Path) -> None:
-        write_export(directory, self._chain, self._training, self._calibration)
+        write_export(directory, self._chain, self._training.generator, self._calibration)
 
     @classmethod
     def evaluate(cls, export: Path, context: Context, split: Split) -> Evaluation | None:

@@ -18,6 +18,7 @@ from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.media.images import read_frame
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.data.reading import read_dataset
+from trocar_trainables.reports.inference.exporting import Model
 from trocar_trainables.reports.pipeline import Reports
 
 WITHOUT_TROCAR = """
@@ -204,3 +205,13 @@ def test_a_model_of_precomputed_features(cache, tmp_path):
     assert table(tmp_path / "out")[0]["caption"] == "forceps is idle"
     with pytest.raises(InputError, match="precomputed format"):
         evaluate(export, DATA, cache)
+
+
+def test_an_export_of_format_2_keeps_the_clock_that_it_was_trained_with(trained, tmp_path):
+    export = shutil.copytree(trained[0], tmp_path / "export")
+    saved = json.loads((export / "report.json").read_text())
+    del saved["pace"]
+    (export / "report.json").write_text(json.dumps(saved | {"fps": 2}))
+    pace = Model(export, "cpu").report.pace
+    assert pace.convert([0, 25, 50], is_timed=False) == [0, 12.5, 25]
+    assert pace.convert([0, 1, 2], is_timed=True) == [0, 1, 2]

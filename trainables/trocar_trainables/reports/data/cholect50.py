@@ -16,7 +16,7 @@ from trocar_trainables.media.images import list_images
 from trocar_trainables.media.tables import read_text
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.instruments import class_name
-from trocar_trainables.reports.data.settings import ReportsData, find_videos
+from trocar_trainables.reports.data.settings import ReportsData
 from trocar_trainables.settings import describe
 
 NO_INSTRUMENT = "no instrument is in view"
@@ -73,8 +73,7 @@ def list_cholect50(data: ReportsData, problems: list[str], notes: list[str]) -> 
     if not (files := label_files(data.root)):
         raise InputError(f"{data.root}: holds no labels/VIDnn.json. Correct data.root.")
     unlabelled = 0
-    known = {video_number(video): video for video in files}
-    for domain, split, video in find_videos(data, known, video_number, problems):
+    for domain, split, video in data.find_videos(files, video_number, problems):
         try:
             labels = read_labels(files[video])
         except InputError as error:

@@ -69,7 +69,7 @@ class Dataset:
     fingerprint: str
     frames: list[Frame]
     notes: list[str]
-    precomputed: bool
+    precomputed: bool = False
     listed_instruments: tuple[str, ...] = ()
     """Those that the space lists."""
 

@@ -14,19 +14,19 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 from numpy.typing import NDArray
 
-from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.errors import InputError
 from trocar_trainables.media.folders import natural_order
 from trocar_trainables.media.images import list_images, read_frame, read_upright
+from trocar_trainables.media.tables import parse_number
 from trocar_trainables.reports.data.dataset import caption_fault
 from trocar_trainables.reports.data.instruments import class_name
-from trocar_trainables.reports.data.settings import ReportsData
+from trocar_trainables.reports.data.settings import Place, ReportsData
 from trocar_trainables.reports.portable.encoders import fit_box
 
+FRAMES_FOLDER = "left_frames"
 MOST_BYTES = 1_000_000
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-FRAMES_FOLDER = "left_frames"
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,7 @@ def _text(element: Element) -> str:
 
 def _number(corners: Element, tag: str) -> float:
     text = _text(_only(corners, tag))
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
+    if not math.isfinite(value := parse_number(text)):
         raise ValueError(f"<{tag}> is {text[:40]!r}, not a number of pixels such as 12 or 12.5")
     return value
 
@@ -113,7 +109,16 @@ def _number(corners: Element, tag: str) -> float:
 class FrameFiles:
     images: list[Path]
     """The image files with the frame's name. More than one is an error."""
-    xml: Path | None
+    xml: Path | None = None
+
+    @property
+    def file(self) -> Path:
+        """The one that names the frame."""
+        return self.xml or self.images[0]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.images, self.xml] if self.xml else self.images
 
 
 def pair_files(sequence: Path) -> list[FrameFiles]:
@@ -147,16 +152,8 @@ def load_frame(files: FrameFiles, annotation: Annotation) -> NDArray[np.uint8]:
     return pixels
 
 
-def check_frame(files: FrameFiles, with_boxes: bool) -> tuple[Annotation, str | None] | None:
-    """A frame's annotation and, unless it is blank, its hash; None if it has no caption."""
-    if files.xml is None or not (annotation := read_annotation(files.xml, with_boxes)).caption:
-        return None
-    pixels = load_frame(files, annotation)
-    return annotation, frame_digest(pixels)
-
-
-def find_sequences(data: ReportsData, problems: list[str]) -> Iterator[tuple[str, str, str, Path]]:
-    """The domain, split, name and folder of each sequence that the space lists."""
+def find_sequences(data: ReportsData, problems: list[str]) -> Iterator[tuple[Place, Path]]:
+    """Each sequence that the space lists, with its folder."""
     assert data.root is not None
     listed: dict[Path, str] = {}
     for domain, split, name in data.listed():
@@ -176,4 +173,4 @@ def find_sequences(data: ReportsData, problems: list[str]) -> Iterator[tuple[str
             )
         else:
             listed[folder.resolve()] = key
-            yield domain, split, str(PurePosixPath(data.folder(domain), found[0])), folder
+            yield (domain, split, str(PurePosixPath(data.folder(domain), found[0]))), folder

@@ -10,19 +10,15 @@ from typing import Any
 from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.errors import InputError
 from trocar_trainables.hashing import digest, hash_files
-from trocar_trainables.media.images import (
-    MOST_BYTES,
-    hash_pixels,
-    read_frame,
-    read_upright,
-)
+from trocar_trainables.media.images import MOST_BYTES, hash_pixels, read_frame, read_upright
 from trocar_trainables.reports.data.cholect50 import list_cholect50
 from trocar_trainables.reports.data.dataset import Dataset, Frame, by_sequence
 from trocar_trainables.reports.data.frames import (
     FRAMES_FOLDER,
-    check_frame,
     find_sequences,
+    load_frame,
     pair_files,
+    read_annotation,
 )
 from trocar_trainables.reports.data.instruments import class_name
 from trocar_trainables.reports.data.precomputed import list_precomputed, read_features
@@ -36,7 +32,7 @@ from trocar_trainables.wording import progress
 
 Heartbeat = Callable[[], None]
 
-_FORMAT = 4
+_FORMAT = 5
 _DRAWN = ("format", "root", "source", "target")
 
 
@@ -50,6 +46,8 @@ def read_dataset(data: ReportsData, cache: Path, heartbeat: Heartbeat = lambda: 
         dataset = readers.get(data.format, _read_videos)(data, cache, heartbeat)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"{error.filename}: {error.strerror}. Restore or remove it.") from None
+    if blank := sum(frame.digest is None for frame in dataset.frames):
+        dataset.notes.append(f"Blank frames: {blank}.")
     return replace(dataset, listed_instruments=tuple(map(class_name, data.instruments)))
 
 
@@ -79,49 +77,40 @@ def _hash_contents(paths: list[Path], cache: Path) -> dict[Path, str]:
     return dict.fromkeys(paths, "huge") | dict(zip(small, hash_files(small, cache), strict=True))
 
 
-def _shared_content(files: Iterable[tuple[Path, str, str]]) -> Iterable[str]:
-    """A problem for each (path, split, hash) whose content another split holds too."""
-    first: dict[str, tuple[Path, str]] = {}
+def _shared_content(files: Iterable[tuple[Path, str, str | None]]) -> Iterable[str]:
+    """A problem for each (path, split, hash) that another split holds too, unless it is blank."""
+    first: dict[str | None, tuple[Path, str]] = {}
     for path, split, content in files:
         other, other_split = first.setdefault(content, (path, split))
-        if other_split != split:
+        if content and other_split != split:
             yield f"{path} ({split}) is the same as {other} ({other_split}). Remove one of them."
 
 
 def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Dataset:
     problems: list[str] = []
     sequences = list(find_sequences(data, problems))
-    listed = [
-        (domain, split, sequence, files)
-        for domain, split, sequence, folder in sequences
-        for files in pair_files(folder)
-    ]
-    groups = [[*files.images, *filter(None, [files.xml])] for _, _, _, files in listed]
-    hashes = _hash_contents([path for group in groups for path in group], cache)
+    listed = [(place, files) for place, folder in sequences for files in pair_files(folder)]
+    hashes = _hash_contents([path for _, files in listed for path in files.paths], cache)
     fingerprint = digest(
         [
-            [place[:3] for place in sequences],
-            [
-                [*row[:3], [(path.name, hashes[path]) for path in group]]
-                for row, group in zip(listed, groups, strict=True)
-            ],
+            [place for place, _ in sequences],
+            [[*place, [(p.name, hashes[p]) for p in files.paths]] for place, files in listed],
             *([] if data.boxes else ["without boxes"]),
         ]
     )
 
     def check() -> Any:
         kept, contents, used, bare = [], [], set(), []
-        for i, (_, split, sequence, files) in enumerate(listed):
+        for row, ((_, split, sequence), files) in enumerate(listed):
             heartbeat()
             try:
-                if not (found := check_frame(files, data.boxes)):
+                if not (files.xml and (found := read_annotation(files.xml, data.boxes)).caption):
                     continue
-                annotation, picture = found
-                kept.append([i, annotation.caption, annotation.classes, annotation.boxes, picture])
-                if not annotation.boxes:
+                picture = frame_digest(load_frame(files, found))
+                kept.append([row, found.caption, found.classes, found.boxes, picture])
+                contents.append((files.images[0], split, picture))
+                if not found.boxes:
                     bare.append(files.xml)
-                if picture:
-                    contents.append((files.images[0], split, picture))
             except InputError as error:
                 problems.extend(error.problems)
             used.add(sequence)
@@ -134,22 +123,18 @@ def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
         problems.extend(
             f"{folder}: no frame with a caption. It needs images in {FRAMES_FOLDER}/, and for each "
             "an XML file of the same name, with a <caption>, in xml_new/ or xml/."
-            for _, _, sequence, folder in sequences
+            for (_, _, sequence), folder in sequences
             if sequence not in used
         )
-        return {"kept": kept, "blank": len(kept) - len(contents)}
+        return kept
 
-    findings = _checked(check, fingerprint, problems, cache, heartbeat)
     frames = []
-    for i, *content in findings["kept"]:
-        domain, split, sequence, files = listed[i]
-        frames.append(Frame(domain, split, sequence, files.images[0], *content))
-    notes = []
-    if skipped := len(listed) - len(frames):
-        notes.append(f"Frames without a caption, which are left out: {skipped}.")
-    if findings["blank"]:
-        notes.append(f"Blank frames: {findings['blank']}.")
-    return Dataset(fingerprint, _timed(frames, data.fps), notes, precomputed=False)
+    for row, *content in _checked(check, fingerprint, problems, cache, heartbeat):
+        place, files = listed[row]
+        frames.append(Frame(*place, files.images[0], *content))
+    skipped = len(listed) - len(frames)
+    notes = [f"Frames without a caption, which are left out: {skipped}."] if skipped else []
+    return Dataset(fingerprint, _timed(frames, data.fps), notes)
 
 
 def _timed(frames: list[Frame], fps: float | None) -> list[Frame]:
@@ -181,8 +166,7 @@ def _read_videos(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
             heartbeat()
             try:
                 found.append(_check_image(frame))
-                if picture := found[-1][1]:
-                    contents.append((frame.path, frame.split, picture))
+                contents.append((frame.path, frame.split, found[-1][1]))
             except InputError as error:
                 problems.extend(error.problems)
         problems.extend(_shared_content(contents))
@@ -193,9 +177,7 @@ def _read_videos(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
         replace(frame, boxes=boxes, digest=picture)
         for frame, (boxes, picture) in zip(frames, findings, strict=True)
     ]
-    if blank := sum(frame.digest is None for frame in frames):
-        notes.append(f"Blank frames: {blank}.")
-    return Dataset(fingerprint, frames, notes, precomputed=False)
+    return Dataset(fingerprint, frames, notes)
 
 
 def _check_image(frame: Frame) -> tuple[list[list[float]], str | None]:

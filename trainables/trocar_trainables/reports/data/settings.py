@@ -1,6 +1,6 @@
 """A space's `data`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,6 +11,9 @@ from trocar_trainables.settings import Settings
 from trocar_trainables.wording import suggest
 
 DOMAINS = ("source", "target")
+
+Place = tuple[str, str, str]
+"""A sequence's domain, split and name."""
 
 
 class Domain(Settings):
@@ -77,36 +80,27 @@ class ReportsData(Settings):
     def folder(self, domain: str) -> str:
         return str(getattr(self, domain).folder or domain).replace("\\", "/")
 
-    def listed(self) -> Iterator[tuple[str, str, str]]:
-        """The domain, split and name of each sequence."""
+    def listed(self) -> Iterator[Place]:
         for domain in DOMAINS:
             for split in SPLITS:
                 for name in getattr(getattr(self, domain), split):
                     yield domain, split, name
 
-
-def find_videos(
-    data: ReportsData, known: Mapping[str, str], key: Callable[[str], str], problems: list[str]
-) -> Iterator[tuple[str, str, str]]:
-    """The domain, split and name of each video that the space lists.
-
-    Args:
-        data: The space's data.
-        known: The names of the videos that there are, each under its `key`.
-        key: Gives the same for all ways to write one video's name.
-        problems: Is extended by what is wrong with the lists.
-    """
-    listed: dict[str, str] = {}
-    for domain, split, name in data.listed():
-        place = f"data.{domain}.{split}"
-        if (video := known.get(key(name))) is None:
-            hint = suggest(name, list(known.values())[:100])
-            problems.append(f"{place}: {data.root} has no video {name!r}: {hint}")
-        elif video in listed:
-            problems.append(
-                f"the video {video} is listed in {listed[video]} and in {place}. A video belongs "
-                "to one split: remove it from the other."
-            )
-        else:
-            listed[video] = place
-            yield domain, split, video
+    def find_videos(
+        self, videos: Iterable[str], key: Callable[[str], str], problems: list[str]
+    ) -> Iterator[Place]:
+        """The listed ones among `videos`. `key` is the same for all ways to write one's name."""
+        known, listed = {key(video): video for video in videos}, dict[str, str]()
+        for domain, split, name in self.listed():
+            place = f"data.{domain}.{split}"
+            if (video := known.get(key(name))) is None:
+                hint = suggest(name, list(known.values())[:100])
+                problems.append(f"{place}: {self.root} has no video {name!r}: {hint}")
+            elif video in listed:
+                problems.append(
+                    f"the video {video} is listed in {listed[video]} and in {place}. A video "
+                    "belongs to one split: remove it from the other."
+                )
+            else:
+                listed[video] = place
+                yield domain, split, video

@@ -9,9 +9,9 @@ from unicodedata import normalize
 from trocar_trainables.errors import InputError
 from trocar_trainables.media.folders import natural_order
 from trocar_trainables.media.images import is_image
-from trocar_trainables.media.tables import TableRow, read_table
+from trocar_trainables.media.tables import TableRow, parse_number, read_table
 from trocar_trainables.reports.data.dataset import Frame, caption_fault
-from trocar_trainables.reports.data.settings import ReportsData, find_videos
+from trocar_trainables.reports.data.settings import ReportsData
 from trocar_trainables.reports.data.timing import frame_times
 
 COLUMNS = ("image", "caption", "video")
@@ -45,17 +45,22 @@ def read_videos(path: Path) -> dict[str, list[TableRow]]:
 def list_table(data: ReportsData, problems: list[str], notes: list[str]) -> Iterator[Frame]:
     assert data.root is not None
     videos = read_videos(data.root / data.table)
-    found = list(find_videos(data, {video_key(v): v for v in videos}, video_key, problems))
+    found = list(data.find_videos(videos, video_key, problems))
     if unused := sorted(videos.keys() - {video for _, _, video in found}, key=natural_order):
         notes.append(f"Videos in no split, which are left out: {', '.join(unused)}.")
     places: dict[Path, str] = {}
     for domain, split, video in found:
         rows = sorted(videos[video], key=lambda row: natural_order(row["image"]))
-        paths = [data.root / row["image"].replace("\\", "/") for row in rows]
+        paths = [_image(data.root, row) for row in rows]
         times = frame_times([path.stem for path in paths], data.fps)
         is_timed = bool(data.fps)
         if any(row["seconds"] for row in rows):
-            times, is_timed = [_seconds(row, problems) for row in rows], True
+            times, is_timed = list(map(_seconds, rows)), True
+            problems += (
+                f"{row.place}: seconds is {row['seconds']!r}, not a number such as 12.5."
+                for row, seconds in zip(rows, times, strict=True)
+                if math.isnan(seconds)
+            )
         for row, path, seconds in zip(rows, paths, times, strict=True):
             if (first := places.setdefault(path, row.place)) != row.place:
                 problems.append(f"{row.place}: {row['image']} is also in {first}. Keep one row.")
@@ -71,11 +76,20 @@ def list_table(data: ReportsData, problems: list[str], notes: list[str]) -> Iter
                 )
 
 
-def _seconds(row: TableRow, problems: list[str]) -> float:
+def listed_seconds(root: Path) -> dict[Path, float]:
+    """The images to which a `captions.csv` in this folder gives a time, if there is one."""
     try:
-        seconds = float(row["seconds"])
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        problems.append(f"{row.place}: seconds is {row['seconds']!r}, not a number such as 12.5.")
-    return seconds
+        rows = read_table(root / "captions.csv", ("image", "seconds"))
+    except InputError:
+        return {}
+    return {_image(root, row): _seconds(row) for row in rows if not math.isnan(_seconds(row))}
+
+
+def _image(root: Path, row: TableRow) -> Path:
+    return root / row["image"].replace("\\", "/")
+
+
+def _seconds(row: TableRow) -> float:
+    """NaN unless the row gives a time."""
+    seconds = parse_number(row["seconds"])
+    return seconds if 0 <= seconds < math.inf else math.nan

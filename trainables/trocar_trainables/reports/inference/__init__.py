@@ -1,1 +1,1 @@
-"""Writing an export, and its captions for new frames."""
+"""Writing an export, scoring it, and its captions for new frames."""

@@ -4,16 +4,14 @@ import csv
 import functools
 import logging
 import math
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from torch import Tensor
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.media.folders import natural_order, walk
-from trocar_trainables.media.images import is_image, read_upright
-from trocar_trainables.media.tables import read_table
+from trocar_trainables.media.images import is_image
 from trocar_trainables.media.video import VIDEO_SUFFIXES, images_among, open_video
 from trocar_trainables.reports.data.cholect50 import FPS, label_files
 from trocar_trainables.reports.data.frames import (
@@ -23,15 +21,16 @@ from trocar_trainables.reports.data.frames import (
     pair_files,
     read_annotation,
 )
+from trocar_trainables.reports.data.table import listed_seconds
 from trocar_trainables.reports.data.timing import frame_times
 from trocar_trainables.reports.inference.exporting import Model
-from trocar_trainables.reports.inference.neighbours import describe_sequence
 from trocar_trainables.reports.inference.report import (
     Line,
     format_report,
     format_subtitles,
     make_spans,
 )
+from trocar_trainables.reports.neighbours import describe_sequence
 from trocar_trainables.wording import progress
 
 _COLUMNS = ["sequence", "frame", "caption", "confidence"]
@@ -39,10 +38,7 @@ _COLUMNS = ["sequence", "frame", "caption", "confidence"]
 Seen = tuple[str, float, Tensor | None]
 """A frame's name, its time or else its number, and, unless it lacks boxes, its regions."""
 
-Source = FrameFiles | Path
-"""A frame with its XML file, a frame alone, or a file of precomputed features."""
-
-WANTED = {
+_WANTED = {
     "boxes": f"a frame, a sequence or a folder of sequences, with images in {FRAMES_FOLDER}/ and "
     "their boxes in XML files of the same names, in xml_new/ or xml/. Only a model that was "
     "trained with params.regions=patches takes a video, or frames without boxes",
@@ -51,10 +47,10 @@ WANTED = {
 }
 """For each kind of model, what it can describe."""
 
-_log = logging.getLogger("trocar")
-_TABLE = "captions.csv"
 _MOST_LEVELS = 4
 """How far above an image its table is looked for."""
+
+_log = logging.getLogger("trocar")
 
 
 def write_predictions(
@@ -70,8 +66,9 @@ def write_predictions(
     if table.is_file() and not table.read_bytes().startswith(",".join(_COLUMNS).encode()):
         raise InputError(f"{table}: this table is no prediction. Write to another folder.")
     problems: list[str] = []
-    reports, is_timed, declared = {}, {}, DeclaredTimes()
-    sequences = find_sequences(source, model.reads)
+    reports, is_timed = {}, {}
+    listed = functools.cache(listed_seconds)  # One table may hold all the sequences.
+    sequences = _find_sequences(source, model.reads)
     for folder, frames in sequences.items():
         if not frames:
             continue
@@ -80,15 +77,15 @@ def write_predictions(
         if source in folder.parents:
             top = Path(source.resolve().name if source in sequences else "")
             name = (top / folder.relative_to(source)).as_posix()
-        files = list(map(file_of, frames))
-        times = None if fps else declared.of(files)
+        files = [frame.file for frame in frames]
+        times = None if fps else _declared_times(files, listed)
         is_timed[name] = bool(fps or times)
         times = times or frame_times([file.stem for file in files], fps)
         reports[name] = _describe(model, _read(model, frames, times, problems), is_timed[name])
     if problems:
         raise InputError(*problems)
     if all(line.confidence is None for lines in reports.values() for line in lines):
-        raise InputError(f"{source}: nothing to describe. Give {WANTED[model.reads]}.")
+        raise InputError(f"{source}: nothing to describe. Give {_WANTED[model.reads]}.")
 
     written = [table]
     out.mkdir(parents=True, exist_ok=True)
@@ -131,29 +128,25 @@ def _predict_video(model: Model, source: Path, out: Path, fps: float | None) -> 
 
 
 def _read(
-    model: Model, frames: Sequence[Source], times: Sequence[float], problems: list[str]
+    model: Model, frames: Sequence[FrameFiles], times: Sequence[float], problems: list[str]
 ) -> list[Seen]:
     """The frames in order of time."""
     timed = sorted(zip(frames, times, strict=True), key=lambda row: row[1])
     seen = []
     for frame, time in progress(timed, "Reading frames"):
         try:
-            seen.append((file_of(frame).stem, time, _regions(model, frame)))
+            seen.append((frame.file.stem, time, _regions(model, frame)))
         except InputError as error:
             problems += error.problems
     return seen
 
 
-def _regions(model: Model, frame: Source) -> Tensor | None:
-    regions: Tensor | None = None
-    if not isinstance(frame, Path):
-        if frame.xml and (annotation := read_annotation(frame.xml)).boxes:
-            regions = model.boxed_regions(load_frame(frame, annotation), annotation.boxes)
-    elif model.reads == "patches":
-        regions = model.predictor.embed(read_upright(frame))
-    else:
-        regions = model.precomputed_regions(frame)
-    return regions
+def _regions(model: Model, frame: FrameFiles) -> Tensor | None:
+    if model.reads != "boxes":
+        return model.unboxed_regions(frame.images[0])
+    if frame.xml and (annotation := read_annotation(frame.xml)).boxes:
+        return model.boxed_regions(load_frame(frame, annotation), annotation.boxes)
+    return None
 
 
 def _describe(model: Model, seen: Sequence[Seen], is_timed: bool) -> list[Line]:
@@ -182,7 +175,7 @@ def _write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str
         csv.writer(file).writerows([columns, *(map(as_text, row) for row in rows)])
 
 
-def find_sequences(source: Path, reads: str) -> dict[Path, list[Source]]:
+def _find_sequences(source: Path, reads: str) -> dict[Path, list[FrameFiles]]:
     """Each sequence's folder, with its frames. `reads` is that of the `Model`."""
     if reads == "boxes":
         return _boxed_frames(source)
@@ -193,21 +186,18 @@ def find_sequences(source: Path, reads: str) -> dict[Path, list[Source]]:
         files = images_among(files, _log.warning)
         # In the paper's layout, other folders of a sequence hold masks and the right camera's view.
         files = [path for path in files if path.parent.name == FRAMES_FOLDER] or files
-    sequences: dict[Path, list[Source]] = {}
+    sequences: dict[Path, list[FrameFiles]] = {}
     for path in files:
-        sequences.setdefault(path.parents[path.parent.name == FRAMES_FOLDER], []).append(path)
+        folder = path.parents[path.parent.name == FRAMES_FOLDER]
+        sequences.setdefault(folder, []).append(FrameFiles([path]))
     return sequences
 
 
-def file_of(frame: Source) -> Path:
-    return frame if isinstance(frame, Path) else frame.xml or frame.images[0]
-
-
-def _boxed_frames(source: Path) -> dict[Path, list[Source]]:
+def _boxed_frames(source: Path) -> dict[Path, list[FrameFiles]]:
     if source.is_dir():
         found = [source] if source.name == FRAMES_FOLDER else source.rglob(FRAMES_FOLDER)
         visible = (p for p in found if not any(n[0] == "." for n in p.relative_to(source).parts))
-        return {p.parent: [*pair_files(p.parent)] for p in sorted(visible, key=natural_order)}
+        return {p.parent: pair_files(p.parent) for p in sorted(visible, key=natural_order)}
     if not is_image(source):
         return {}
     if source.parent.name == FRAMES_FOLDER:
@@ -217,32 +207,15 @@ def _boxed_frames(source: Path) -> dict[Path, list[Source]]:
     return {source.parent: [FrameFiles([source], beside if beside.exists() else None)]}
 
 
-class DeclaredTimes:
-    """Reads each table once, however many sequences it holds."""
-
-    def __init__(self) -> None:
-        self._listed = functools.cache(_listed_seconds)
-
-    def of(self, images: Sequence[Path]) -> list[float] | None:
-        """In seconds, for the images of one folder. None unless all of them have a time."""
-        folder = images[0].parent
-        is_cholect50 = folder.parent.name == "videos" and folder.name in label_files(
-            folder.parents[1]
-        )
-        if is_cholect50 and all(image.stem.isdecimal() for image in images):
-            return [int(image.stem) / FPS for image in images]
-        for root in images[0].parents[:_MOST_LEVELS]:
-            listed = self._listed(root)
-            if all(image in listed for image in images):
-                return [listed[image] for image in images]
-        return None
-
-
-def _listed_seconds(root: Path) -> dict[Path, float]:
-    """The `seconds` column of the `table` format's file, if this folder has one."""
-    found = {}
-    with suppress(InputError):
-        for row in read_table(root / _TABLE, ("image", "seconds")):
-            with suppress(ValueError):
-                found[root / row["image"].replace("\\", "/")] = float(row["seconds"])
-    return {image: seconds for image, seconds in found.items() if 0 <= seconds < math.inf}
+def _declared_times(
+    images: Sequence[Path], listed: Callable[[Path], dict[Path, float]]
+) -> list[float] | None:
+    """The seconds that a data set's own files give to one folder's images, if they do to all."""
+    folder = images[0].parent
+    is_cholect50 = folder.parent.name == "videos" and folder.name in label_files(folder.parents[1])
+    if is_cholect50 and all(image.stem.isdecimal() for image in images):
+        return [int(image.stem) / FPS for image in images]
+    for seconds in map(listed, images[0].parents[:_MOST_LEVELS]):
+        if all(image in seconds for image in images):
+            return [seconds[image] for image in images]
+    return None

@@ -1,1 +1,1 @@
-"""Caption scores, calibration, and the scores and pictures of a split."""
+"""Caption scores, calibration, and all the scores of a split."""

@@ -1,4 +1,4 @@
-"""How far probabilities are from observed frequencies (Ashukha et al. 2020), and mending that."""
+"""Scoring probabilities against observed frequencies (Ashukha et al. 2020), and fitting them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

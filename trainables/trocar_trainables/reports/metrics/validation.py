@@ -10,11 +10,6 @@ from torch import Tensor
 from trocar_trainables.reports.data.dataset import Dataset, Frame, by_sequence
 from trocar_trainables.reports.data.settings import DOMAINS
 from trocar_trainables.reports.data.timing import find_spans
-from trocar_trainables.reports.inference.neighbours import (
-    Description,
-    Persistence,
-    describe_sequence,
-)
 from trocar_trainables.reports.metrics.calibration import (
     CALIBRATION_SCORES,
     Calibration,
@@ -25,6 +20,11 @@ from trocar_trainables.reports.metrics.captions import (
     CAPTION_SCORES,
     official_meteor,
     score_captions,
+)
+from trocar_trainables.reports.neighbours import (
+    Description,
+    Persistence,
+    describe_sequence,
 )
 from trocar_trainables.reports.portable.generator import CaptionGenerator
 from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
@@ -49,13 +49,6 @@ _BATCH = 512
 
 
 @dataclass(frozen=True)
-class Example:
-    frame: Frame
-    regions: Tensor
-    """Regions × features."""
-
-
-@dataclass(frozen=True)
 class Outcome:
     frame: Frame
     said: Description
@@ -66,21 +59,22 @@ class Outcome:
 
 def run_captioner(
     generator: CaptionGenerator,
-    examples: Sequence[Example],
+    frames: Sequence[Frame],
+    regions: Sequence[Tensor],
     persistence: Persistence,
     heartbeat: Callable[[], None],
 ) -> list[Outcome]:
-    """The outcomes, sequence by sequence and in order of time."""
+    """Each frame has its regions × features. The outcomes are by sequence, in order of time."""
     outcomes = []
-    for rows in by_sequence(example.frame for example in examples).values():
-        frames, regions = [examples[r].frame for r in rows], [examples[r].regions for r in rows]
-        seconds = [frame.seconds for frame in frames]
-        said = describe_sequence(generator, regions, seconds, persistence, heartbeat)
+    for rows in by_sequence(frames).values():
+        own, seen = [frames[row] for row in rows], [regions[row] for row in rows]
+        seconds = [frame.seconds for frame in own]
+        said = describe_sequence(generator, seen, seconds, persistence, heartbeat)
         for start in range(0, len(rows), _BATCH):
             batch = slice(start, start + _BATCH)
-            logits, words = generator.follow(regions[batch], [f.caption for f in frames[batch]])
+            logits, words = generator.follow(seen[batch], [frame.caption for frame in own[batch]])
             columns = said[batch], logits.double().log_softmax(-1).numpy(), words.numpy()
-            for frame, description, scores, tokens in zip(frames[batch], *columns, strict=True):
+            for frame, description, scores, tokens in zip(own[batch], *columns, strict=True):
                 real = tokens != PAD
                 outcomes.append(Outcome(frame, description, scores[real], tokens[real]))
             heartbeat()
@@ -125,25 +119,19 @@ def score_outcomes(
 def calibrate(outcomes: Sequence[Outcome], dataset: Dataset) -> Calibration:
     """A caption is right if it names just the frame's instruments or, without any, is its own."""
 
-    def is_right(outcome: Outcome) -> bool:
+    def is_right(frame: Frame, caption: str) -> bool:
         if dataset.instruments.names:
-            return dataset.instruments.named_in(outcome.said.caption) == dataset.shown(
-                outcome.frame
-            )
-        return tokenize(outcome.said.caption) == tokenize(outcome.frame.caption)
+            return dataset.instruments.named_in(caption) == dataset.shown(frame)
+        return tokenize(caption) == tokenize(frame.caption)
 
-    return Calibration.fit(
-        [each.said.confidence for each in outcomes], list(map(is_right, outcomes))
-    )
+    rights = [is_right(each.frame, each.said.caption) for each in outcomes]
+    return Calibration.fit([each.said.confidence for each in outcomes], rights)
 
 
 def _count_spans(captions: Sequence[str], frames: Sequence[Frame]) -> int:
+    words, seconds = [tuple(tokenize(c)) for c in captions], [frame.seconds for frame in frames]
     return sum(
-        len(
-            find_spans(
-                [tuple(tokenize(captions[r])) for r in rows], [frames[r].seconds for r in rows]
-            )
-        )
+        len(find_spans([words[row] for row in rows], [seconds[row] for row in rows]))
         for rows in by_sequence(frames).values()
     )
 
@@ -151,8 +139,9 @@ def _count_spans(captions: Sequence[str], frames: Sequence[Frame]) -> int:
 def score_facts(
     predictions: Sequence[str], frames: Sequence[Frame], dataset: Dataset
 ) -> dict[str, float]:
-    """Pooled over the frames, and then the F1 of each instrument that they show.
+    """Whether the instruments and actions that captions name are those of the annotations.
 
+    The scores are pooled over the frames, and followed by the F1 of each instrument that they show.
     It is empty if the data names no instruments, and has `triplet_f1` only if it has triplets.
     """
     instruments = dataset.instruments

@@ -77,6 +77,7 @@ class Captioner(nn.Module, ABC):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
+        self.sizes = sizes
         self.pooling = PatchPooling(sizes) if sizes.top_patches else None
 
     @abstractmethod

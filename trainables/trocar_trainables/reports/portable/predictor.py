@@ -73,7 +73,7 @@ class Predictor:
         ]
 
     def probe(self) -> list[float]:
-        return probe(self.encoder, self.generator, self.crop_size, self.sizes.features)
+        return probe(self.encoder, self.generator, self.crop_size)
 
     def _regions(self, row: dict[str, Any]) -> Tensor:
         if self.encoder is None:
@@ -93,7 +93,7 @@ class Predictor:
 
 
 def probe(
-    encoder: torch.nn.Module | None, generator: CaptionGenerator, crop_size: int, features: int
+    encoder: torch.nn.Module | None, generator: CaptionGenerator, crop_size: int
 ) -> list[float]:
     """The logits of a fixed caption for a fixed input, which passes through every weight."""
     if isinstance(encoder, PatchEncoder):
@@ -104,7 +104,9 @@ def probe(
         regions = encoder.embed(ramp.to(torch.uint8).view(2, 3, crop_size, crop_size))
     else:
         device = next(generator.captioner.parameters()).device
-        regions = torch.arange(2 * features, device=device).sin().view(2, -1)
+        regions = (
+            torch.arange(2 * generator.captioner.sizes.features, device=device).sin().view(2, -1)
+        )
     logits, _ = generator.follow([regions], [" ".join(generator.vocabulary.words[-2:])])
     return logits.flatten().tolist()
 

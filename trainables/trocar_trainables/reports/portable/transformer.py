@@ -155,7 +155,6 @@ class MeshedMemory(Captioner):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
         self.levels = sizes.layers
-        self.sizes = sizes
         self.input = RegionInput(sizes)
         self.embedding = nn.Embedding(sizes.words, sizes.width)
         for matrix in (self.input.linear.weight, self.embedding.weight):

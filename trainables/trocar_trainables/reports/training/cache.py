@@ -7,19 +7,25 @@ neither used nor trained again.
 import io
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
 
+from trocar_trainables.backbones.pretrained import Weights
+from trocar_trainables.errors import InputError
+from trocar_trainables.hashing import hash_files
 from trocar_trainables.pipeline import Context
 from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.runtime.failures import DivergedError
 from trocar_trainables.stages import stage
 from trocar_trainables.storage.files import write_atomically
+
+ENCODER_FILE = "encoder.safetensors"
 
 _FORMAT = 1
 
@@ -35,15 +41,23 @@ class DataCache:
             self.context.cache,
             f"reports-{name}",
             [_FORMAT, self.dataset.fingerprint, key],
-            lambda draft: build_finite(draft, name, build),
+            lambda draft: _build_finite(draft, name, build),
             self.context.heartbeat,
         )
         # A cache that trocar 0.1.0 filled may hold a diverged stage.
-        require_finite(folder, name)
+        _require_finite(folder, name)
         return folder
 
+    def weights_key(self, weights: Weights, section: str) -> str | list[str]:
+        """What stands for the weights in a stage's key. For a file it is the content."""
+        if not isinstance(weights, Path):
+            return weights
+        if not weights.is_file():
+            raise InputError(f"{weights}: no such file. Correct {section}.weights.")
+        return hash_files([weights], self.context.cache)
 
-def require_finite(folder: Path, stage: str) -> None:
+
+def _require_finite(folder: Path, stage: str) -> None:
     """Raise `DivergedError` unless all tensors and scores that a stage wrote are finite."""
     tensors = (t for path in folder.glob("*.safetensors") for t in load_file(path).values())
     constants: list[str] = []  # NaN and the infinities
@@ -53,19 +67,35 @@ def require_finite(folder: Path, stage: str) -> None:
         raise DivergedError(f"the {stage} stage gave values that are not finite")
 
 
-def build_finite(folder: Path, stage: str, build: Callable[[Path], None]) -> None:
+def _build_finite(folder: Path, stage: str, build: Callable[[Path], None]) -> None:
     """Build a stage. If it diverges, leave only a note, at which later builders stop at once."""
     note = folder / "diverged.txt"
     if note.exists():
         raise DivergedError(note.read_text())
     try:
         build(folder)
-        require_finite(folder, stage)
+        # The pattern also matches the half-written file of a builder that was killed.
+        for path in folder.glob("*progress.pt*"):
+            path.unlink()
+        _require_finite(folder, stage)
     except DivergedError as error:
         for path in folder.iterdir():
             path.unlink()
         write_atomically(note, str(error).encode())
         raise
+
+
+def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    # On a full disk, safetensors' own writer raises an error without the error number.
+    path.write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    save_tensors(network.state_dict(), path)
+
+
+def count_bytes(network: nn.Module) -> int:
+    return sum(tensor.nbytes for tensor in network.state_dict().values())
 
 
 class Training(Protocol):
@@ -97,16 +127,10 @@ def train_or_diverge(training: Training, name: str) -> None:
 
 
 def train_resumably(training: Training, name: str, epochs: int, folder: Path) -> None:
-    """Train until `epochs` are done. Call `forget_progress` once the result is kept."""
+    """Train until `epochs` are done, in the folder of a `DataCache`'s stage."""
     progress = folder / "progress.pt"
     if progress.exists():
         training.load_state_dict(read_state(progress))
     while training.epoch < epochs:
         train_or_diverge(training, name)
         write_atomically(progress, dump_state(training.state_dict()))
-
-
-def forget_progress(folder: Path) -> None:
-    # The pattern also matches the half-written file of a builder that was killed.
-    for path in folder.glob("*progress.pt*"):
-        path.unlink()

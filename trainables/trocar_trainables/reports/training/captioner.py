@@ -21,11 +21,11 @@ from trocar_trainables.reports.portable.vocabulary import EOS, PAD, tokenize
 from trocar_trainables.training.precision import Precision, fused_adam
 from trocar_trainables.training.seeds import seed_everything
 
-FRAMES_PER_DOMAIN = 40
 _PAPERS_REGIONS = 6
-
+_ADVERSARY_FRAMES = 40
+"""Of each domain, in each step."""
 # Xu et al.'s classifier has a third output, which is never the true class.
-_LAYERS = {"dann": (100, 2), "xu": (100, 32, 3)}
+_ADVERSARY_LAYERS = {"dann": (100, 2), "xu": (100, 32, 3)}
 
 
 def cover_words(captions: Sequence[str]) -> list[int]:
@@ -135,7 +135,7 @@ class CaptionTraining:
         batches = rows.split(size)
         rivals = torch.cat(
             [
-                pool[torch.randint(len(pool), (len(batches), FRAMES_PER_DOMAIN))]
+                pool[torch.randint(len(pool), (len(batches), _ADVERSARY_FRAMES))]
                 for pool in (self._source, self._target)
                 if len(pool)
             ],
@@ -221,7 +221,7 @@ class Adversary(nn.Module):
         super().__init__()
         self._settings = settings
         self._regions = settings.max_regions or max(_PAPERS_REGIONS, most_regions(frames))
-        widths = levels * self._regions * settings.width, *_LAYERS[settings.adversary]
+        widths = levels * self._regions * settings.width, *_ADVERSARY_LAYERS[settings.adversary]
         layers = [(nn.Linear(*pair), nn.ReLU()) for pair in itertools.pairwise(widths)]
         self.classifier = nn.Sequential(*itertools.chain(*layers))[:-1]
 

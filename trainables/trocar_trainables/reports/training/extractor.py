@@ -1,4 +1,7 @@
-"""Class-incremental training of a network on region crops, or on their features (section 2.2)."""
+"""Class-incremental training of a network on region crops, or on their features.
+
+The losses are those of the paper's section 2.2.
+"""
 
 import copy
 from collections.abc import Callable
@@ -223,7 +226,7 @@ def incremental_loss(
 
 
 def random_view(crops: Tensor) -> Tensor:
-    """Flip and jitter batch × RGB × height × width, in [0, 1]."""
+    """SupCon's view: flip and jitter each crop of batch × RGB × height × width, in [0, 1]."""
     flip, jitter, *draws = torch.rand(6, len(crops), 1, 1, 1, device=crops.device)
     brightness, contrast, saturation, hue = ((2 * d - 1) * (jitter < _JITTER_CHANCE) for d in draws)
     x = crops.where(flip < 0.5, crops.flip(-1))

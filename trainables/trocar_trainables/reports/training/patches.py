@@ -16,13 +16,17 @@ from torch import Tensor
 
 from trocar_trainables.backbones.pretrained import load_weights, with_weights_tag
 from trocar_trainables.errors import InputError
-from trocar_trainables.hashing import hash_file, hash_files
+from trocar_trainables.hashing import digest, hash_file, hash_files
 from trocar_trainables.media.images import read_upright
 from trocar_trainables.reports.data.dataset import by_sequence
 from trocar_trainables.reports.params import Regions
 from trocar_trainables.reports.portable.encoders import PatchEncoder
-from trocar_trainables.reports.training.boxes import ENCODER_FILE, save_weights
-from trocar_trainables.reports.training.cache import DataCache
+from trocar_trainables.reports.training.cache import (
+    ENCODER_FILE,
+    DataCache,
+    count_bytes,
+    save_weights,
+)
 from trocar_trainables.stages import stage, stages
 from trocar_trainables.storage.files import link_files
 from trocar_trainables.training.seeds import seed_everything
@@ -35,7 +39,7 @@ _FRAMES_PER_FILE = 64
 
 
 @functools.cache
-def plan_encoder(backbone: str, resolution: tuple[int, int]) -> dict[str, Any]:
+def _plan_encoder(backbone: str, resolution: tuple[int, int]) -> dict[str, Any]:
     """The `arguments` of `PatchEncoder`, the `shape` of a frame's patches, and its `bytes`."""
     name = with_weights_tag(backbone)
     is_fixed = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
@@ -56,16 +60,20 @@ def plan_encoder(backbone: str, resolution: tuple[int, int]) -> dict[str, Any]:
             f"regions.backbone: {backbone} gives no grid of patches at {list(resolution)} pixels "
             f"({error!r}). Choose another, or another regions.resolution."
         ) from error
-    size = sum(tensor.nbytes for tensor in encoder.state_dict().values())
-    return {"arguments": chosen, "shape": list(shape), "bytes": size}
+    return {"arguments": chosen, "shape": list(shape), "bytes": count_bytes(encoder)}
 
 
 class PatchFeatures:
-    """The patches stay in memory-mapped files, at any size of data. See `Features`."""
+    """The patches stay in memory-mapped files, at any size of data. See `BoxFeatures`."""
 
-    def __init__(self, settings: Regions, cache: DataCache) -> None:
+    def __init__(self, settings: Regions, cache: DataCache, kept: Path | None) -> None:
         self._settings, self._cache, self._context = settings, cache, cache.context
         self.scores: dict[str, float] = {}
+        if kept:
+            key = ["restored", (kept / _FACTS).read_text()]
+            self._backbone = stage(
+                self._context.cache, "reports-backbone", key, lambda new: link_files(kept, new)
+            )
 
     @cached_property
     def key(self) -> Any:
@@ -110,18 +118,16 @@ class PatchFeatures:
     def keep(self, folder: Path) -> None:
         link_files(self._backbone, folder)
 
-    def restored(self, folder: Path) -> "PatchFeatures":
-        features = PatchFeatures(self._settings, self._cache)
-        key = ["restored", (folder / _FACTS).read_text()]
-        features._backbone = stage(
-            self._context.cache, "reports-backbone", key, lambda new: link_files(folder, new)
-        )
-        return features
-
     def encoder(self) -> tuple[PatchEncoder, dict[str, Any]]:
         network = PatchEncoder(**self.key["arguments"])
         network.load_state_dict(load_file(self._backbone / ENCODER_FILE))
         return network.to(self._context.device), {"patch_encoder": self.key["arguments"]}
+
+    def estimate_disk_use(self) -> tuple[dict[str, int], str, int]:
+        plan = _plan_encoder(self._settings.backbone, self._settings.resolution)
+        name, (patches, width) = digest([plan, str(self._settings.weights)]), plan["shape"]
+        stored = len(self._cache.dataset.searched) * patches * width * torch.half.itemsize
+        return {f"backbone {name}": plan["bytes"], f"patches {name}": stored}, name, width
 
     @cached_property
     def _backbone(self) -> Path:
@@ -129,7 +135,7 @@ class PatchFeatures:
         normalization = settings.settled_normalization()
 
         def build(folder: Path) -> None:
-            plan = plan_encoder(settings.backbone, settings.resolution)
+            plan = _plan_encoder(settings.backbone, settings.resolution)
             arguments = plan["arguments"]
             seed_everything(0, "frozen backbone")  # With `weights: none`, they stay random.
             network = PatchEncoder(**arguments)
@@ -141,11 +147,8 @@ class PatchFeatures:
             facts = plan | {"weights": hash_file(folder / ENCODER_FILE)}
             (folder / _FACTS).write_text(json.dumps(facts))
 
-        key = settings.model_dump(mode="json", include={"backbone", "weights", "resolution"})
+        key = settings.model_dump(mode="json", include={"backbone", "resolution"})
         if normalization:
             key["normalization"] = normalization.model_dump()
-        if isinstance(settings.weights, Path):
-            if not settings.weights.is_file():
-                raise InputError(f"{settings.weights}: no such file. Correct regions.weights.")
-            key["weights"] = hash_files([settings.weights], context.cache)
+        key["weights"] = self._cache.weights_key(settings.weights, "regions")
         return stage(context.cache, "reports-backbone", [_FORMAT, key], build, context.heartbeat)

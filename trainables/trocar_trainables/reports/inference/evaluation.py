@@ -3,19 +3,16 @@
 import math
 from pathlib import Path
 
+from torch import Tensor
+
 from trocar_trainables.errors import InputError
-from trocar_trainables.media.images import read_frame, read_upright
+from trocar_trainables.media.images import read_frame
 from trocar_trainables.pipeline import Context, Evaluation, Row, Split, Table
 from trocar_trainables.reports.data.dataset import Dataset, Frame, list_digests
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.inference.exporting import Model
 from trocar_trainables.reports.metrics.captions import score_captions, wants_meteor
-from trocar_trainables.reports.metrics.validation import (
-    Example,
-    Outcome,
-    run_captioner,
-    score_outcomes,
-)
+from trocar_trainables.reports.metrics.validation import Outcome, run_captioner, score_outcomes
 
 _HIGHEST = {"cider": 10, "loss": math.inf, "brier": 2, "span_ratio": math.inf}
 """Every other metric is at most 1."""
@@ -36,13 +33,11 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
 
     persistence, meteor = model.report.persistence, wants_meteor(context)
 
-    def example(frame: Frame) -> Example:
+    def regions_of(frame: Frame) -> Tensor:
         context.heartbeat()
-        if model.reads == "features":
-            return Example(frame, model.precomputed_regions(frame.path))
-        if model.reads == "patches":
-            return Example(frame, model.predictor.embed(read_upright(frame.path)))
-        return Example(frame, model.boxed_regions(read_frame(frame.path), frame.boxes))
+        if model.reads == "boxes":
+            return model.boxed_regions(read_frame(frame.path), frame.boxes)
+        return model.unboxed_regions(frame.path)
 
     def score(outcomes: list[Outcome]) -> dict[str, float]:
         if not outcomes:  # Without a domain's only sequence there is nothing to score.
@@ -53,8 +48,9 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
     metrics: dict[str, float] = {}
     without_video, by_video, digests, by_frame = {}, {}, {}, list[Row]()
     for domain in dataset.domains:
-        examples = [example(frame) for frame in scored if frame.domain == domain]
-        outcomes = run_captioner(model.generator, examples, persistence, context.heartbeat)
+        frames = [frame for frame in scored if frame.domain == domain]
+        regions = list(map(regions_of, frames))
+        outcomes = run_captioner(model.generator, frames, regions, persistence, context.heartbeat)
         without = {}
         for sequence in dict.fromkeys(outcome.frame.sequence for outcome in outcomes):
             own = [outcome for outcome in outcomes if outcome.frame.sequence == sequence]

@@ -9,13 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
 
 import numpy as np
 from torch import Tensor
 
 from trocar_trainables.reports.data.dataset import Frame, by_sequence
-from trocar_trainables.reports.data.timing import usual_gap
 from trocar_trainables.reports.portable.generator import CaptionGenerator
 from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
 
@@ -60,34 +58,6 @@ class Persistence:
         """
         lasts = math.exp(-max(gap, 1e-3) / self.seconds)
         return self.weight * math.log1p(self.captions * lasts / (1 - lasts))
-
-
-FRAME_BY_FRAME = Persistence(1, 2, 0)
-
-
-@dataclass(frozen=True)
-class Pace:
-    """The clock of the training frames, in whose units a `Persistence` is learnt."""
-
-    gap: float = 1
-    """The usual one between two frames."""
-    is_timed: bool = True
-    """Whether it counts seconds, and not frames' numbers."""
-    fps: float | None = None
-    """Only in exports of format 2: what they divide the numbers of untimed frames by."""
-
-    @staticmethod
-    def of(frames: Sequence[Frame]) -> "Pace":
-        sequences = by_sequence(frames).values()
-        gap = median(usual_gap([frames[row].seconds for row in rows]) for rows in sequences)
-        return Pace(gap, all(frame.is_timed for frame in frames))
-
-    def convert(self, times: Sequence[float], is_timed: bool) -> Sequence[float]:
-        """A sequence's times on this clock. Unless both count seconds, usual gaps are equated."""
-        if is_timed and self.is_timed:
-            return times
-        scale = 1 / self.fps if self.fps else self.gap / (usual_gap(times) or 1)
-        return [time * scale for time in times]
 
 
 @dataclass(frozen=True)

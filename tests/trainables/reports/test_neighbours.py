@@ -1,6 +1,4 @@
 import itertools
-import json
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +6,8 @@ import pytest
 
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.timing import find_spans, frame_times
-from trocar_trainables.reports.inference.exporting import ReportSettings
-from trocar_trainables.reports.inference.neighbours import (
-    FRAME_BY_FRAME,
-    Persistence,
-    likeliest_path,
-)
 from trocar_trainables.reports.metrics.calibration import Calibration
+from trocar_trainables.reports.neighbours import Persistence, likeliest_path
 
 
 @pytest.mark.parametrize(
@@ -74,13 +67,3 @@ def test_calibration_finds_the_chance_of_being_right():
     fitted = Calibration.fit(confidences.tolist(), is_right.tolist())
     assert fitted.chance(0.9) == pytest.approx(9**0.8 / (4 + 9**0.8), abs=0.03)
     assert Calibration.fit([0.9] * 3, [True] * 3).chance(0.9) == pytest.approx(0.8, abs=0.01)
-
-
-def test_an_export_of_format_2_keeps_the_clock_that_it_was_trained_with(tmp_path):
-    saved = {"instruments": [], "fps": 2, "calibration": None}
-    (tmp_path / "report.json").write_text(
-        json.dumps(saved | {"persistence": asdict(FRAME_BY_FRAME)})
-    )
-    pace = ReportSettings.read(tmp_path).pace
-    assert pace.convert([0, 25, 50], is_timed=False) == [0, 12.5, 25]
-    assert pace.convert([0, 1, 2], is_timed=True) == [0, 1, 2]

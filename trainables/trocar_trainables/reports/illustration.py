@@ -94,10 +94,11 @@ def _draw_tsne(chain: Chain, folder: Path) -> None:
 
     rows, names, domains = [], [], []
     for domain in chain.dataset.domains:
+        frames = chain.dataset.select("val", domain)
         regions = [
-            (features, example.frame.classes[i] if example.frame.classes else domain)
-            for example in chain.examples("val", domain)
-            for i, features in enumerate(example.regions.cpu().numpy())
+            (features, frame.classes[i] if frame.classes else domain)
+            for frame, own in zip(frames, chain.regions("val", domain), strict=True)
+            for i, features in enumerate(own.cpu().numpy())
         ]
         # Even spacing could fall in step with the frames, and show only their first regions.
         for i in np.random.default_rng(0).permutation(len(regions))[:_TSNE_REGIONS]:
