@@ -130,8 +130,8 @@ def _read_frames(data: ReportsData, cache: Path, heartbeat: Heartbeat) -> Datase
 
     frames = []
     for row, *content in _checked(check, fingerprint, problems, cache, heartbeat):
-        place, files = listed[row]
-        frames.append(Frame(*place, files.images[0], *content))
+        (domain, split, sequence), files = listed[row]
+        frames.append(Frame(domain, split, sequence, files.images[0], *content))
     skipped = len(listed) - len(frames)
     notes = [f"Frames without a caption, which are left out: {skipped}."] if skipped else []
     return Dataset(fingerprint, _timed(frames, data.fps), notes)
