@@ -17,6 +17,8 @@ from trocar_trainables.reports.data.settings import DOMAINS
 from trocar_trainables.reports.portable.vocabulary import EOS, Vocabulary, tokenize
 from trocar_trainables.wording import counted
 
+MOST_WORDS = 200
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -42,6 +44,13 @@ class Frame:
         return f"{self.sequence}/{self.path.stem}"
 
 
+def caption_fault(caption: str) -> str | None:
+    words = len(tokenize(caption))
+    if 0 < words <= MOST_WORDS:
+        return None
+    return f"the caption has {words} words. Write one of 1 to {MOST_WORDS}."
+
+
 def list_digests(frames: Iterable[Frame]) -> list[str]:
     """What identifies these frames without naming them. Sorting hides their order and sequences."""
     return sorted({frame.digest for frame in frames if frame.digest})
@@ -60,7 +69,7 @@ class Dataset:
     fingerprint: str
     frames: list[Frame]
     notes: list[str]
-    precomputed: bool
+    precomputed: bool = False
     listed_instruments: tuple[str, ...] = ()
     """Those that the space lists."""
 

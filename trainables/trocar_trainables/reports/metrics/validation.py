@@ -1,6 +1,6 @@
-"""Scoring a captioner on one domain's frames."""
+"""Scoring a captioner on one domain's frames: its words, and whether they are true."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,24 +9,33 @@ from torch import Tensor
 
 from trocar_trainables.reports.data.dataset import Dataset, Frame, by_sequence
 from trocar_trainables.reports.data.settings import DOMAINS
+from trocar_trainables.reports.data.timing import find_spans
 from trocar_trainables.reports.metrics.calibration import (
     CALIBRATION_SCORES,
+    Calibration,
     Floats,
     score_calibration,
 )
-from trocar_trainables.reports.metrics.captions import CAPTION_SCORES, score_captions
-from trocar_trainables.reports.metrics.facts import FACT_SCORES, score_facts
-from trocar_trainables.reports.metrics.meteor import official_meteor
-from trocar_trainables.reports.portable.generator import CaptionGenerator
-from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
-from trocar_trainables.reports.sequences.confidence import Calibration
-from trocar_trainables.reports.sequences.neighbours import (
+from trocar_trainables.reports.metrics.captions import (
+    CAPTION_SCORES,
+    official_meteor,
+    score_captions,
+)
+from trocar_trainables.reports.neighbours import (
     Description,
     Persistence,
     describe_sequence,
 )
-from trocar_trainables.reports.sequences.spans import find_spans
+from trocar_trainables.reports.portable.generator import CaptionGenerator
+from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
 
+FACT_SCORES = {
+    "instrument_f1": "max",
+    "instrument_precision": "max",
+    "instrument_recall": "max",
+    "hallucination": "min",
+    "triplet_f1": "max",
+}
 ALWAYS_SCORED = dict.fromkeys((*CAPTION_SCORES, "meteor"), "max") | dict.fromkeys(
     (*CALIBRATION_SCORES, "loss", "span_ratio"), "min"
 )
@@ -40,13 +49,6 @@ _BATCH = 512
 
 
 @dataclass(frozen=True)
-class Example:
-    frame: Frame
-    regions: Tensor
-    """Regions × features."""
-
-
-@dataclass(frozen=True)
 class Outcome:
     frame: Frame
     said: Description
@@ -57,21 +59,22 @@ class Outcome:
 
 def run_captioner(
     generator: CaptionGenerator,
-    examples: Sequence[Example],
+    frames: Sequence[Frame],
+    regions: Sequence[Tensor],
     persistence: Persistence,
     heartbeat: Callable[[], None],
 ) -> list[Outcome]:
-    """The outcomes, sequence by sequence and in order of time."""
+    """Each frame has its regions × features. The outcomes are by sequence, in order of time."""
     outcomes = []
-    for rows in by_sequence(example.frame for example in examples).values():
-        frames, regions = [examples[r].frame for r in rows], [examples[r].regions for r in rows]
-        seconds = [frame.seconds for frame in frames]
-        said = describe_sequence(generator, regions, seconds, persistence, heartbeat)
+    for rows in by_sequence(frames).values():
+        own, seen = [frames[row] for row in rows], [regions[row] for row in rows]
+        seconds = [frame.seconds for frame in own]
+        said = describe_sequence(generator, seen, seconds, persistence, heartbeat)
         for start in range(0, len(rows), _BATCH):
             batch = slice(start, start + _BATCH)
-            logits, words = generator.follow(regions[batch], [f.caption for f in frames[batch]])
+            logits, words = generator.follow(seen[batch], [frame.caption for frame in own[batch]])
             columns = said[batch], logits.double().log_softmax(-1).numpy(), words.numpy()
-            for frame, description, scores, tokens in zip(frames[batch], *columns, strict=True):
+            for frame, description, scores, tokens in zip(own[batch], *columns, strict=True):
                 real = tokens != PAD
                 outcomes.append(Outcome(frame, description, scores[real], tokens[real]))
             heartbeat()
@@ -116,24 +119,50 @@ def score_outcomes(
 def calibrate(outcomes: Sequence[Outcome], dataset: Dataset) -> Calibration:
     """A caption is right if it names just the frame's instruments or, without any, is its own."""
 
-    def is_right(outcome: Outcome) -> bool:
+    def is_right(frame: Frame, caption: str) -> bool:
         if dataset.instruments.names:
-            return dataset.instruments.named_in(outcome.said.caption) == dataset.shown(
-                outcome.frame
-            )
-        return tokenize(outcome.said.caption) == tokenize(outcome.frame.caption)
+            return dataset.instruments.named_in(caption) == dataset.shown(frame)
+        return tokenize(caption) == tokenize(frame.caption)
 
-    return Calibration.fit(
-        [each.said.confidence for each in outcomes], list(map(is_right, outcomes))
-    )
+    rights = [is_right(each.frame, each.said.caption) for each in outcomes]
+    return Calibration.fit([each.said.confidence for each in outcomes], rights)
 
 
 def _count_spans(captions: Sequence[str], frames: Sequence[Frame]) -> int:
+    words, seconds = [tuple(tokenize(c)) for c in captions], [frame.seconds for frame in frames]
     return sum(
-        len(
-            find_spans(
-                [tuple(tokenize(captions[r])) for r in rows], [frames[r].seconds for r in rows]
-            )
-        )
+        len(find_spans([words[row] for row in rows], [seconds[row] for row in rows]))
         for rows in by_sequence(frames).values()
     )
+
+
+def score_facts(
+    predictions: Sequence[str], frames: Sequence[Frame], dataset: Dataset
+) -> dict[str, float]:
+    """Whether the instruments and actions that captions name are those of the annotations.
+
+    The scores are pooled over the frames, and followed by the F1 of each instrument that they show.
+    It is empty if the data names no instruments, and has `triplet_f1` only if it has triplets.
+    """
+    instruments = dataset.instruments
+    if not instruments.names:
+        return {}
+    pairs = list(
+        zip(map(instruments.named_in, predictions), map(dataset.shown, frames), strict=True)
+    )
+    names = ("instrument_f1", "instrument_precision", "instrument_recall")
+    scores = dict(zip(names, _f1(pairs), strict=True))
+    scores["hallucination"] = sum(not said <= shown for said, shown in pairs) / len(pairs)
+    if dataset.has_triplets:
+        both = zip(predictions, (frame.caption for frame in frames), strict=True)
+        scores["triplet_f1"] = _f1([tuple(map(instruments.triplets, pair)) for pair in both])[0]
+    for name in sorted(set().union(*(shown for _, shown in pairs))):
+        scores[f"f1/{name}"] = _f1([(a & {name}, b & {name}) for a, b in pairs])[0]
+    return scores
+
+
+def _f1(pairs: Sequence[Sequence[Set[Hashable]]]) -> tuple[float, float, float]:
+    """F1, precision and recall, from each frame's said and true facts. 0 / 0 counts as 0."""
+    right = sum(len(said & true) for said, true in pairs)
+    claims, truths = (sum(len(pair[side]) for pair in pairs) for side in (0, 1))
+    return 2 * right / max(claims + truths, 1), right / max(claims, 1), right / max(truths, 1)
