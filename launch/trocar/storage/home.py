@@ -71,6 +71,21 @@ class Home:
         """Of the home's own MLflow."""
         return self._root / "mlflow.db"
 
+    @contextmanager
+    def database_draft(self) -> Iterator[Path]:
+        """An unused path for a database, which is removed afterwards. Hold the `mlflow` lock."""
+        self._objects.delete(name := ".mlflow-draft.db")
+        try:
+            yield self._root / name
+        finally:
+            self._objects.delete(name)
+
+    @contextmanager
+    def database_backup(self, version: str) -> Iterator[Path]:
+        """Where to save the database before it is migrated to this version of MLflow."""
+        yield (backup := self._root / f"mlflow-before-{version}.db")
+        share_like_parent(backup)
+
     @property
     def artifacts(self) -> Path:
         return self._root / "artifacts"
@@ -86,6 +101,10 @@ class Home:
 
     def exists(self) -> bool:
         return self._root.is_dir()
+
+    def has_had_sweeps(self) -> bool:
+        # `Path.exists` raises for a folder of another user's.
+        return os.path.exists(self._root / "sweeps")  # noqa: PTH110
 
     def size(self) -> int:
         return size_of(self._root)
