@@ -4,15 +4,17 @@ import os
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from trocar.tracking.internals import artifact_repository, transfer_timeout
-from trocar.tracking.server import Server
+
+MODELS_EXPERIMENT = "trocar/registered models"
+"""Holds the files of registered models. No sweep can have this name."""
 
 
 def local_path(uri: str) -> Path | None:
@@ -34,14 +36,14 @@ class Artifacts:
     A local file may be a hard link to a checkpoint, so it is replaced and never changed in place.
     """
 
-    def __init__(self, server: Server, uri: str) -> None:
-        self._server, self._uri = server, uri
+    def __init__(self, uri: str, tracking_uri: str) -> None:
+        self._uri, self._tracking_uri = uri, tracking_uri
         self.folder = local_path(uri)
         """None if the files are behind a server."""
 
     @cached_property
     def _repository(self) -> Any:
-        return artifact_repository(self._uri, self._server.uri)
+        return artifact_repository(self._uri, self._tracking_uri)
 
     def sizes(self, below: str = "") -> dict[str, int]:
         """The size of each file in the subfolder `below`, by its path among the artifacts."""
@@ -53,11 +55,18 @@ class Artifacts:
             sizes |= self.sizes(entry.path) if entry.is_dir else {entry.path: entry.file_size or 0}
         return sizes
 
-    def read(self, name: str) -> bytes:
+    @contextmanager
+    def fetched(self, name: str = "") -> Iterator[Path]:
+        """A file or folder on this machine: itself, or else a temporary copy."""
         if self.folder:
-            return (self.folder / name).read_bytes()
-        with tempfile.TemporaryDirectory() as scratch:
-            return Path(self._repository.download_artifacts(name, scratch)).read_bytes()
+            yield self.folder / name
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                yield Path(self._repository.download_artifacts(name, scratch))
+
+    def read(self, name: str) -> bytes:
+        with self.fetched(name) as file:
+            return file.read_bytes()
 
     def write(self, name: str, text: str) -> None:
         content = text.encode(errors="backslashreplace")

@@ -1,58 +1,107 @@
-"""The home's own MLflow database: creating it, and migrating it to a newer MLflow's schema."""
+"""The home's own MLflow database: creating it, migrating its schema, and following a moved home."""
 
 import logging
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from importlib.metadata import version
 from pathlib import Path
+from urllib.parse import quote, unquote
 
-import mlflow
-
+from trocar.storage.home import Home
 from trocar.tracking import internals
-from trocar.tracking.server import sqlite_uri
+from trocar.tracking.artifacts import MODELS_EXPERIMENT, local_path
 from trocar_trainables import InputError
-from trocar_trainables.storage.sharing import share_like_parent
 
 _log = logging.getLogger(__name__)
 
 
-def connect(database: Path) -> "closing[sqlite3.Connection]":
+def sqlite_uri(database: Path) -> str:
+    return f"sqlite:///{quote(str(database))}"
+
+
+def sqlite_path(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix("sqlite:///"))) if uri.startswith("sqlite:///") else None
+
+
+def prepare(home: Home) -> None:
+    """Make the database ready for a client. The caller holds the home's MLflow lock."""
+    _migrate(home)
+    _relocate(home)
+    internals.drop_caches(sqlite_uri(home.database))
+
+
+def _connect(database: Path) -> "closing[sqlite3.Connection]":
     return closing(sqlite3.connect(database, timeout=60))
 
 
-def bring_up_to_date(database: Path) -> None:
-    """Give the database the installed MLflow's schema. The caller holds the home's MLflow lock.
+def _migrate(home: Home) -> None:
+    """Give the database the installed MLflow's schema.
 
     Left to itself, MLflow migrates an older database in place if tables are missing, and refuses
     it otherwise. Its migrations cannot be undone or safely interrupted, so they run on a copy.
     """
-    with connect(database) as connection:
+    database = home.database
+    with _connect(database) as connection:
         found, known = internals.schema_of(connection), internals.known_schemas()
     if found == known[0]:
         return
+    installed = version("mlflow")
     if found and found not in known:
         raise InputError(
-            f"{database} was written by a newer MLflow than {mlflow.__version__}. Upgrade MLflow."
+            f"{database} was written by a newer MLflow than {installed}. Upgrade MLflow."
         )
-    draft = database.with_name(".mlflow-draft.db")
-    backup = database.with_name(f"mlflow-before-{mlflow.__version__}.db")
-    try:
-        draft.unlink(missing_ok=True)
+    with home.database_draft() as draft:
         if found:
-            _copy(database, backup)
-            share_like_parent(backup)
+            with home.database_backup(installed) as backup:
+                _copy(database, backup)
             _copy(database, draft)
         internals.migrate(sqlite_uri(draft))
         _copy(draft, database)
-    finally:
-        draft.unlink(missing_ok=True)
     if found:
         _log.warning(
-            f"Migrated {database} to MLflow {mlflow.__version__}. An older MLflow cannot open it "
+            f"Migrated {database} to MLflow {installed}. An older MLflow cannot open it "
             f"now; {backup.name}, beside it, is the database as it was."
         )
 
 
 def _copy(source: Path, target: Path) -> None:
     """Copy a database in one transaction, so that the target is never seen half written."""
-    with connect(source) as reader, connect(target) as writer:
+    with _connect(source) as reader, _connect(target) as writer:
         reader.backup(writer)
+
+
+def _relocate(home: Home) -> None:
+    """If the home has moved, rewrite its artifacts' locations, all in one transaction.
+
+    MLflow stores absolute locations, and has no call that changes one.
+    """
+    artifacts = home.artifacts
+    with _connect(home.database) as connection, connection:
+        rows = connection.execute(internals.EXPERIMENT_LOCATIONS, [artifacts.as_uri()]).fetchall()
+        names = {MODELS_EXPERIMENT, *home.sweep_names()} if rows else set()
+        # A user may have added experiments that keep their artifacts elsewhere on purpose.
+        ours = (local_path(uri) for name, uri, has_trials in rows if has_trials or name in names)
+        former = [
+            path
+            for path in ours
+            if path and path.name == artifacts.name and not _is_same(path.parent, artifacts.parent)
+        ]
+        if not former:
+            return
+
+        def moved(uri: str | None) -> str | None:
+            if path := local_path(uri or ""):
+                for folder in filter(path.is_relative_to, former):
+                    return (artifacts / path.relative_to(folder)).as_uri()
+            return uri
+
+        connection.create_function("moved", 1, moved)
+        for table, column in internals.LOCATION_COLUMNS:
+            connection.execute(f"UPDATE {table} SET {column} = moved({column})")
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    """Whether two paths are one folder, as when a home is reached through a symbolic link."""
+    with suppress(OSError):
+        return first.samefile(second)
+    return False

@@ -3,27 +3,30 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import urlsplit
 
 from trocar.environment import environment
 from trocar.storage.home import Home
 from trocar.text.safety import redact, redact_uri
-from trocar.tracking import internals
+from trocar.tracking import database, internals
+from trocar.tracking.artifacts import Artifacts
+from trocar.tracking.database import sqlite_path, sqlite_uri
 from trocar_trainables import InputError
 from trocar_trainables.user_code.scripts import users_tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Run
+    from mlflow.entities import Experiment, Run
 
 _DAMAGED = (
     "its database is damaged. Restore a backup, or move the file away: the runs are then rebuilt, "
     "and models have to be promoted again."
 )
+
+_DEFAULT_EXPERIMENT = "0"
 
 _SETTINGS = {
     # MLflow's own retries take minutes, and may create a run twice. The mirror does its own.
@@ -34,20 +37,12 @@ _SETTINGS = {
 }
 
 
-def sqlite_uri(database: Path) -> str:
-    return f"sqlite:///{quote(str(database))}"
-
-
-def sqlite_path(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix("sqlite:///"))) if uri.startswith("sqlite:///") else None
-
-
 @dataclass(frozen=True)
 class Server:
     """The MLflow that a home uses: `MLFLOW_TRACKING_URI`, or else the home's own database."""
 
     home: Home
-    _given: str | None = field(default_factory=users_tracking_uri, init=False, repr=False)
+    _given: str | None = field(default_factory=users_tracking_uri, repr=False)
     """Read once, since importing a user's code changes the variable while the mirror runs."""
 
     def __post_init__(self) -> None:
@@ -80,7 +75,7 @@ class Server:
         return self.uri.startswith("http")
 
     @property
-    def account(self) -> str | None:
+    def _account(self) -> str | None:
         if not self.is_served:
             return None
         return os.environ.get("MLFLOW_TRACKING_USERNAME") or urlsplit(self.uri).username
@@ -88,9 +83,6 @@ class Server:
     def client(self) -> "MlflowClient":
         """A client. The home's own database is first created, migrated or relocated if need be."""
         from mlflow import MlflowClient
-
-        from trocar.tracking.database import bring_up_to_date
-        from trocar.tracking.relocation import relocate
 
         for name, value in _SETTINGS.items():
             os.environ.setdefault(name, value)
@@ -102,23 +94,63 @@ class Server:
         # The first client creates the tables, which two processes must not do at once.
         with self.home.lock("mlflow"):
             if self.is_own:
-                bring_up_to_date(self.home.database)
-                relocate(self)
-                internals.drop_caches(self.uri)
+                database.prepare(self.home)
             return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
 
     def as_default(self) -> AbstractContextManager[None]:
         """Make this MLflow the default for a while, since model URIs are resolved only there."""
         return environment({"MLFLOW_TRACKING_URI": self.uri}) if self.is_own else nullcontext()
 
-    def checked_client(self) -> "MlflowClient":
-        """A client that MLflow has answered. Raises `InputError`, with the cause, if it has not."""
+    @contextmanager
+    def required(self) -> Iterator[None]:
+        """Raise `InputError`, with the cause, if this MLflow cannot be used in the block."""
         try:
-            client = self.client()
-            client.search_experiments(max_results=1)
+            yield
         except Exception as error:
             raise InputError(f"cannot use MLflow at {self.name}: {explain(error)}") from None
+
+    def checked_client(self) -> "MlflowClient":
+        """A client that MLflow has answered."""
+        with self.required():
+            client = self.client()
+            client.search_experiments(max_results=1)
         return client
+
+    def artifacts(self, uri: str) -> Artifacts:
+        return Artifacts(uri, self.uri)
+
+    def experiment_id(self, client: "MlflowClient", name: str) -> str:
+        """The experiment of this name, which is created or restored if need be.
+
+        If another account has taken the name, it is `NAME (ACCOUNT)`.
+        """
+        personal = f"{name} ({self._account or 'trocar'})"
+        found = client.get_experiment_by_name(personal) or client.get_experiment_by_name(name)
+        # MLflow's own default experiment keeps its artifacts outside the home.
+        if found and found.experiment_id != _DEFAULT_EXPERIMENT and self._restore(client, found):
+            return str(found.experiment_id)
+        location = None if self.is_served else self.home.artifacts.as_uri()
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        return str(client.create_experiment(personal if found else name, location, tags))
+
+    def _restore(self, client: "MlflowClient", experiment: "Experiment") -> bool:
+        """Restore an experiment if it was deleted. Returns False if it is another account's.
+
+        A server lets only the owner restore an experiment, and checks that before anything else. So
+        a request to restore one that was not deleted shows who owns it, and changes nothing.
+        """
+        from mlflow.exceptions import MlflowException
+
+        is_deleted = experiment.lifecycle_stage == "deleted"
+        if is_deleted or self.is_served:
+            try:
+                client.restore_experiment(experiment.experiment_id)
+            except MlflowException as error:
+                if is_denied(error):
+                    return False
+                if is_deleted or error.get_http_status_code() >= 500:
+                    raise
+        return True
 
 
 def all_pages(search: Callable[..., Any], *terms: Any, **options: Any) -> Iterator[Any]:

@@ -7,9 +7,8 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -51,10 +50,13 @@ class WebInterface:
         return f"http://127.0.0.1:{self.port}/?{urlencode(query, safe='/')}"
 
     def wait_until_ready(self) -> None:
-        while not self._answers():
-            if self.process.poll() is not None:
-                raise self._stopped()
-            time.sleep(0.2)
+        """The port is open from the start, so a request waits until the server answers or ends."""
+        with closing(HTTPConnection("127.0.0.1", self.port)) as connection:
+            try:
+                connection.request("GET", "/")
+                connection.getresponse()
+            except OSError:
+                raise self._stopped() from None
 
     def wait(self) -> None:
         if self.process.wait():
@@ -62,17 +64,6 @@ class WebInterface:
 
     def _stopped(self) -> RunError:
         return RunError(f"MLflow's server has stopped. {self.log} says why.")
-
-    def _answers(self) -> bool:
-        connection = HTTPConnection("127.0.0.1", self.port, timeout=1)
-        try:
-            connection.request("GET", "/")
-            connection.getresponse()
-        except OSError:
-            return False
-        finally:
-            connection.close()
-        return True
 
 
 @contextmanager

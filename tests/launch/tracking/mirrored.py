@@ -12,7 +12,6 @@ from tests.programs import REPOSITORY
 from trocar.environment import environment
 from trocar.storage.home import Home
 from trocar.store.record import Record
-from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.models.registry import Registry
 from trocar.tracking.server import Server
@@ -100,7 +99,7 @@ class Mirrored:
         return self.client.get_run(self.run_id(number))
 
     def artifacts(self, number):
-        return Artifacts(self.server, self.run(number).info.artifact_uri)
+        return self.server.artifacts(self.run(number).info.artifact_uri)
 
     def files(self, number):
         sizes = self.artifacts(number).sizes("checkpoint")

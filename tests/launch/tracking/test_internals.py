@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 from tests.launch.tracking.mirrored import Mirrored, constant_model
 from trocar.environment import environment
 from trocar.tracking import internals
-from trocar.tracking.server import sqlite_uri
+from trocar.tracking.database import sqlite_uri
 
 
 @pytest.fixture(scope="module")

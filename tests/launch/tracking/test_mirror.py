@@ -16,9 +16,9 @@ from trocar.analysis.retention import LEADERS
 from trocar.store.header import Environment
 from trocar.tracking.housekeeping import mirrored_checkpoints
 from trocar.tracking.mirror import thread as mirror
-from trocar.tracking.mirror.descriptions import DESCRIPTION
 from trocar.tracking.mirror.runs import Runs
 from trocar.tracking.mirror.thread import mirroring
+from trocar.tracking.pages import DESCRIPTION
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.user_code.scripts import as_script
@@ -46,12 +46,10 @@ def held(sweep):
 
 def test_importing_a_users_code_meanwhile_does_not_redirect_the_mirror(lab):
     sweep = Mirrored(lab.home, 0.1, 0.2)
-    with as_script("users_module"):
-        server = sweep.server
+    with as_script("users_module"), mirroring(sweep.record, sweep.folder):
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{lab.folder}/scripts-own.db"
-        with mirroring(sweep.record, sweep.folder):
-            pass
-    assert mirror.goes_to(sweep.server, sweep.folder)
+    assert not (lab.folder / "scripts-own.db").exists()
+    assert mirror.goes_to(sweep.folder)
     assert sweep.run(1).data.metrics["val/score"] == 0.2
 
 

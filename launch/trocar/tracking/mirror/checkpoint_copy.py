@@ -22,10 +22,6 @@ class CheckpointCopy:
         self._artifacts, self._checkpoints, self._epoch = artifacts, checkpoints, epoch
         self._original = checkpoints.path(epoch)
 
-    def exists(self) -> bool:
-        """Whether MLflow has a checkpoint of the trial, of whichever epoch."""
-        return MANIFEST in self._artifacts.sizes(FOLDER)
-
     def is_present(self) -> bool:
         """Whether MLflow has this epoch's files, at the original's sizes where those are known."""
         sizes = self._artifacts.sizes(FOLDER)
@@ -49,14 +45,14 @@ class CheckpointCopy:
         folder = self._artifacts.folder
         return self.is_present() and (not folder or Checkpoint.read(folder / FOLDER) is not None)
 
-    def store(self) -> bool:
-        """Store the copy unless it is there. Returns False if there is no original to copy."""
+    def store(self) -> None:
+        """Store the copy, unless it is there or there is no original."""
         if self.is_present():
             if self._is_stored_twice() and self._checkpoints.at(self._epoch):
                 self._artifacts.relink(self._originals())
-            return True
+            return
         if not self._checkpoints.at(self._epoch):
-            return False
+            return
         files = self._originals()
         try:
             # Pictures come first, so that they arrive even if a larger file is refused.
@@ -66,7 +62,6 @@ class CheckpointCopy:
             with suppress(Exception):
                 self.remove()
             raise
-        return True
 
     def store_pictures(self) -> None:
         """Store the pictures alone, in place of whatever was there."""

@@ -12,10 +12,8 @@ from mlflow.exceptions import MlflowException
 from trocar.analysis.ranking import winner
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.tracking import entries
+from trocar.tracking import entries, pages
 from trocar.tracking.artifacts import Artifacts
-from trocar.tracking.experiments import experiment_id
-from trocar.tracking.mirror import descriptions
 from trocar.tracking.mirror.checkpoint_copy import FOLDER
 from trocar.tracking.mirror.sync_state import MirroredRun, SyncState, run_key
 from trocar.tracking.server import Server, all_pages, is_unavailable, live_run
@@ -49,7 +47,7 @@ class Runs:
         if parent := live_run(self._client, sync_state.parent):
             self._experiment = parent.info.experiment_id
         else:
-            self._experiment = experiment_id(server, self._client, record.space.name)
+            self._experiment = server.experiment_id(self._client, record.space.name)
             self._former_ids["sweep"] = sync_state.parent or ""
         found = self._find()
         if parent := found.pop("sweep", None):
@@ -61,7 +59,7 @@ class Runs:
         }
 
     def artifacts(self, run_id: str) -> Artifacts:
-        return Artifacts(self._server, self._infos[run_id].artifact_uri)
+        return self._server.artifacts(self._infos[run_id].artifact_uri)
 
     def still_has(self, trial: Trial | None) -> bool:
         """Whether the sweep's run and this trial's exist. Raises if MLflow does not answer."""
@@ -81,17 +79,18 @@ class Runs:
                 for name, value in entries.best_scores(record, best).items()
             ]
         self._set_status(run_id, entries.sweep_status(record), record.seconds)
-        description = descriptions.of_sweep(record, self._experiment, self._sync_state)
+        best_run = self._sync_state.run_id(best) if best else None
+        description = pages.sweep_description(record, self._experiment, best, best_run)
         tags = entries.provenance(record) | entries.sweep_tags(record)
-        tags |= descriptions.tags_to_set(description, self._client.get_run(run_id).data.tags)
+        tags |= pages.description_tags(description, self._client.get_run(run_id).data.tags)
         self._log(run_id, metrics, {}, tags)
         present = self._client.get_experiment(self._experiment).tags
-        for key, value in descriptions.tags_to_set(description, present).items():
+        for key, value in pages.description_tags(description, present).items():
             self._client.set_experiment_tag(self._experiment, key, value)
         self.artifacts(run_id).write("space.yaml", dump_yaml(record.header.space))
 
     def is_current(self, trial: Trial) -> bool:
-        run = self._sync_state.runs.get(run_key(trial))
+        run = self._sync_state.run(trial)
         return bool(
             run and (run.epochs, run.state, run.status) == (trial.epochs, *self._state(trial))
         )
@@ -129,12 +128,9 @@ class Runs:
         except Exception as error:
             if not is_unavailable(error) and self.still_has(trial):
                 # One bad value fails the whole batch, so each kind of value is tried alone.
-                with suppress(Exception):
-                    self._log(run.run_id, metrics, {}, {})
-                with suppress(Exception):
-                    self._log(run.run_id, [], params, {})
-                with suppress(Exception):
-                    self._log(run.run_id, [], {}, tags)
+                for alone in ((metrics, {}, {}), ([], params, {}), ([], {}, tags)):
+                    with suppress(Exception):
+                        self._log(run.run_id, *alone)
             raise
         self._has_params.add(run.run_id)
         run.epochs, run.state = trial.epochs, state
@@ -240,7 +236,7 @@ class Runs:
             "mlflow.parentRunId": str(self._sync_state.parent),
             "trocar.trial": str(trial.number),
             "trocar.seed": str(trial.seed),
-            descriptions.DESCRIPTION: descriptions.of_trial(self._record, self._experiment),
+            pages.DESCRIPTION: pages.trial_description(self._record, self._experiment),
         }
         run = MirroredRun(
             self._create(entries.run_name(trial), key, tags, [trial]), status="RUNNING"

@@ -1,37 +1,63 @@
 """Sending MLflow what it lacks of a record, so that one refused item holds up no other."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.pool import ThreadPool
 
 from trocar.analysis.retention import worth_keeping
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.tracking.mirror.refusals import Refusals
+from trocar.tracking import entries, migrations
+from trocar.tracking.mirror.checkpoint_copy import CheckpointCopy
 from trocar.tracking.mirror.runs import Runs
-from trocar.tracking.mirror.sync_state import SyncState
-from trocar.tracking.mirror.uploads import Uploads
-from trocar.tracking.server import Server, is_unavailable
+from trocar.tracking.mirror.sync_state import MirroredRun, SyncState
+from trocar.tracking.server import Server, explain, is_denied, is_unavailable
+from trocar_spaces.syntax import dump_yaml
+from trocar_trainables.hashing import digest
 
 _REQUESTS_AT_ONCE = 4
 """To a server, when catching up. During a sweep, trials are sent one at a time."""
+_TRIES = 2
+"""A first failure may be temporary, as when a checkpoint is replaced during its upload."""
+_CONFIG = "config.yaml"
 
-ForEach = Callable[[Callable[[Trial], None], list[Trial]], object]
-Throttle = Callable[[float], None]
-"""Called after each step with the CPU seconds that it took, and may sleep."""
+Throttle = Callable[[], AbstractContextManager[None]]
+"""Wraps each step, and may sleep after it."""
 
 
 class RunsDeletedError(Exception):
     """Runs were deleted while they were being written to. A new connection rebuilds them."""
 
 
-class Sender:
-    """Sends over one connection.
+class Refusals:
+    """What MLflow has refused during one command, although it could be reached."""
 
-    It notes an item that fails in `refusals`, and raises only if a new connection is needed.
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self.failures: Counter[str] = Counter()
+        """By item, named as in a message, such as `the checkpoint of trial 3`."""
+        self._kinds_reported: set[str] = set()
+
+    def add(self, item: str, kind: str, error: Exception) -> None:
+        """Count a failure, and warn once for each kind of item that is given up."""
+        self.failures[item] += 1
+        # Another account's experiment refuses every kind, for one reason.
+        kind = "denied" if is_denied(error) else kind
+        if self.failures[item] >= _TRIES and kind not in self._kinds_reported:
+            self._kinds_reported.add(kind)
+            self._warn(
+                f"MLflow did not take {item}: {explain(error).rstrip('.')}. The rest is still "
+                "sent, and the next command tries again."
+            )
+
+
+class Sender:
+    """Sends each trial's results, configuration, traceback, pictures and checkpoint.
+
+    It has one connection. It notes an item that fails in `refusals`, and raises only if a new
+    connection is needed.
     """
 
     def __init__(
@@ -42,72 +68,103 @@ class Sender:
         sync_state: SyncState,
         refusals: Refusals,
     ) -> None:
-        self._record, self._sync_state, self._refusals = record, sync_state, refusals
-        self._is_served = server.is_served
+        self._record, self._store, self._sync_state = record, store, sync_state
+        self._refusals, self._is_served = refusals, server.is_served
         self._runs = Runs(server, record, sync_state)
-        self._uploads = Uploads(self._runs, record, store, sync_state)
+        self._checked: dict[str, tuple[int, bool]] = {}
+        """By run whose checkpoint was checked: the trial's epochs then, and whether it was kept."""
         self.waiting = {trial.number for trial in record.trials}
         """The trials for which something may still have to be sent."""
         if record.running:
             self._try("run", None, self._runs.update_sweep)
 
     def send(self, is_last: bool, throttle: Throttle) -> None:
-        """Send what is due. The last round also ends the sweep's own run."""
-        if is_last:
-            self._refusals.reset()
-        for _ in range(2):
-            if is_last and self._is_served:
-                # Its threads are daemons, so a request that hangs does not delay Ctrl-C.
-                with ThreadPool(_REQUESTS_AT_ONCE) as pool:
-                    self._send_trials(2 * _REQUESTS_AT_ONCE, pool.map, throttle)
-            else:
-                self._send_trials(1, _in_turn, throttle)
-            if is_last:
-                self._try("run", None, self._runs.update_sweep)
-            if not (is_last and self._refusals.has_retries):
+        """Send what is due. The last round tries all again, and ends the sweep's own run."""
+        if not is_last:
+            self._send_trials(None, throttle)
+            return
+        self._refusals.failures.clear()
+        for _ in range(_TRIES):
+            # Its threads are daemons, so a request that hangs does not delay Ctrl-C.
+            with ThreadPool(_REQUESTS_AT_ONCE) if self._is_served else nullcontext() as pool:
+                self._send_trials(pool, throttle)
+            self._try("run", None, self._runs.update_sweep)
+            if all(count >= _TRIES for count in self._refusals.failures.values()):
                 return
 
-    def _send_trials(self, at_once: int, for_each: ForEach, throttle: Throttle) -> None:
+    def _send_trials(self, pool: ThreadPool | None, throttle: Throttle) -> None:
         """Send all trials' results first, and then their checkpoints, which may take long."""
-        with _throttled(throttle):
+        with throttle():
             kept = worth_keeping(self._record)
             due = [trial for trial in list(self._record.trials) if self._is_due(trial, kept)]
             self.waiting = {trial.number for trial in due}
+        for_each, at_once = (pool.map, 2 * _REQUESTS_AT_ONCE) if pool else (_in_turn, 1)
         for start in range(0, len(due), at_once):
             trials = due[start : start + at_once]
-            with _throttled(throttle):
+            with throttle():
                 if behind := [trial for trial in trials if not self._runs.is_current(trial)]:
                     self._sync_state.journal_size = 0
                     for_each(self._send_results, behind)
                 for_each(lambda trial: self._send_small_files(trial, kept), trials)
         for trial in (trial for trial in due if trial.number in kept):
-            with _throttled(throttle):
+            with throttle():
                 self._send_checkpoint(trial, True)
 
+    def _is_due(self, trial: Trial, kept: set[int]) -> bool:
+        run = self._sync_state.run(trial)
+        return not (
+            run
+            and self._runs.is_current(trial)
+            and run.texts == _texts_digest(trial)
+            and self._has_checkpoint(trial, run, trial.number in kept)
+        )
+
+    def _has_checkpoint(self, trial: Trial, run: MirroredRun, is_kept: bool) -> bool:
+        if not trial.history or self._record.state(trial) == "running":
+            return True
+        return self._checked.get(run.run_id) == (trial.epochs, is_kept)
+
     def _send_results(self, trial: Trial) -> None:
-        self._try("results", trial, partial(self._runs.update_trial, trial))
+        self._try("results", trial, lambda: self._runs.update_trial(trial))
 
     def _send_small_files(self, trial: Trial, kept: set[int]) -> None:
-        if not self._uploads.has_texts(trial):
-            self._try("configuration", trial, partial(self._uploads.send_texts, trial))
+        if (run := self._sync_state.run(trial)) and run.texts != _texts_digest(trial):
+            self._try("configuration", trial, lambda: self._store_texts(trial, run))
         if trial.number not in kept:
             self._send_checkpoint(trial, False)
 
-    def _is_due(self, trial: Trial, kept: set[int]) -> bool:
-        return not (
-            self._runs.is_current(trial)
-            and self._uploads.has_texts(trial)
-            and self._uploads.has_checkpoint(trial, trial.number in kept)
-        )
-
     def _send_checkpoint(self, trial: Trial, is_kept: bool) -> None:
-        if not self._uploads.has_checkpoint(trial, is_kept):
-            self._try("checkpoint", trial, partial(self._uploads.send_checkpoint, trial, is_kept))
+        if (run := self._sync_state.run(trial)) and not self._has_checkpoint(trial, run, is_kept):
+            self._try("checkpoint", trial, lambda: self._store_checkpoint(trial, run, is_kept))
         self.waiting.discard(trial.number)
+
+    def _store_texts(self, trial: Trial, run: MirroredRun) -> None:
+        sent, artifacts = _texts_digest(trial), self._runs.artifacts(run.run_id)
+        if not (run.texts or migrations.must_stay(self._record, artifacts, _CONFIG)):
+            artifacts.write(_CONFIG, dump_yaml(entries.trial_config(self._record, trial)))
+        if failure := trial.failure:
+            artifacts.write("traceback.txt", failure.traceback or failure.cause)
+        run.texts = sent
+
+    def _store_checkpoint(self, trial: Trial, run: MirroredRun, is_kept: bool) -> None:
+        """Store the best checkpoint of a trial that is worth keeping, or else only its pictures."""
+        epochs, best = trial.epochs, trial.best_epoch(self._record.goal)
+        checkpoints = self._record.checkpoints(self._store, trial)
+        copy = CheckpointCopy(self._runs.artifacts(run.run_id), checkpoints, best)
+        if is_kept:
+            run.uploaded = run.pictures = best
+            copy.store()
+        else:
+            if run.pictures != best:
+                copy.store_pictures()
+            elif run.uploaded:
+                copy.remove()
+            run.uploaded, run.pictures = 0, best
+        self._checked[run.run_id] = epochs, is_kept
 
     def _try(self, kind: str, trial: Trial | None, step: Callable[[], None]) -> None:
         item = f"the {kind} of trial {trial.number}" if trial else f"the {kind} of the sweep"
-        if self._refusals.is_refused(item):
+        if self._refusals.failures[item] >= _TRIES:
             return
         try:
             step()
@@ -118,14 +175,11 @@ class Sender:
                 raise RunsDeletedError from error
             self._refusals.add(item, kind, error)
         else:
-            self._refusals.clear(item)
+            del self._refusals.failures[item]
 
 
-@contextmanager
-def _throttled(throttle: Throttle) -> Iterator[None]:
-    started = time.thread_time()
-    yield
-    throttle(time.thread_time() - started)
+def _texts_digest(trial: Trial) -> str:
+    return digest([trial.failure.cause])[:8] if trial.failure else "config"
 
 
 def _in_turn(step: Callable[[Trial], None], trials: list[Trial]) -> None:

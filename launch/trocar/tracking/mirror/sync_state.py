@@ -5,14 +5,12 @@ it is lost, the next command rebuilds it from MLflow.
 """
 
 import json
-import os
 from dataclasses import dataclass, field
 
 from trocar.storage.sweep import SweepStore
 from trocar.store.trial import Trial
-from trocar.text.safety import redact_uri
-from trocar.tracking.server import sqlite_path, sqlite_uri
-from trocar_trainables.user_code.scripts import users_tracking_uri
+from trocar.tracking.database import sqlite_uri
+from trocar.tracking.migrations import upgrade_sync_state
 
 STATE_FILE = "mlflow.json"
 
@@ -61,12 +59,11 @@ class SyncState:
             saved = json.loads(store.notes.read(STATE_FILE) or b"")
         except ValueError:
             return SyncState()
+        saved = upgrade_sync_state(saved)
         runs = {key: MirroredRun(**run) for key, run in saved.pop("runs").items()}
-        # An earlier release left the secrets in a URI's query.
-        saved["server"] = redact_uri(saved["server"])
-        if saved.pop("is_own") if "is_own" in saved else _was_own(saved["server"]):
+        if saved.pop("is_own"):
             # The home may have been moved since.
-            saved["server"] = _own_uri(store)
+            saved["server"] = sqlite_uri(store.home.database)
         return SyncState(**saved, runs=runs)
 
     def parents(self) -> dict[str, str]:
@@ -78,25 +75,12 @@ class SyncState:
 
     def write(self, store: SweepStore) -> None:
         runs = {key: vars(run) for key, run in list(self.runs.items())}
-        is_own = self.server == _own_uri(store)
+        is_own = self.server == sqlite_uri(store.home.database)
         saved = vars(self) | {"runs": runs, "is_own": is_own}
         store.notes.write(STATE_FILE, json.dumps(saved).encode())
 
+    def run(self, trial: Trial) -> MirroredRun | None:
+        return self.runs.get(run_key(trial))
+
     def run_id(self, trial: Trial) -> str | None:
-        run = self.runs.get(run_key(trial))
-        return run.run_id if run else None
-
-
-def _own_uri(store: SweepStore) -> str:
-    return sqlite_uri(store.home.database)
-
-
-def _was_own(uri: str) -> bool:
-    """Whether a URI is that of the home's database, for a sync state that does not say."""
-    path = sqlite_path(uri)
-    if uri == users_tracking_uri() or not (
-        path and path.is_absolute() and path.name == "mlflow.db"
-    ):
-        return False
-    # `Path.exists` raises for a folder of another user's.
-    return os.path.exists(path.parent / "sweeps") or not os.path.exists(path)  # noqa: PTH110
+        return run.run_id if (run := self.run(trial)) else None

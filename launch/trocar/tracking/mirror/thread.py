@@ -13,7 +13,7 @@ from trocar.storage.home import Home
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.tracking import internals
-from trocar.tracking.mirror.refusals import Refusals
+from trocar.tracking.migrations import MigratedVersions
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.server import Server, explain
 
@@ -39,7 +39,6 @@ class _Mirror:
         self._server, self._record, self._store = Server(store.home), record, store
         self._listener, self._met_full_disk = listener, False
         self._sync_state = self._read_sync_state()
-        self._refusals = Refusals(self._tell)
         self._sender: Sender | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(
@@ -70,11 +69,9 @@ class _Mirror:
         if self._sync_state.is_behind(self._store):
             self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")
         if self._sender and not time_limit:
-            from trocar.tracking.models.versions import Versions
-
             # Not in the thread, because this changes the environment for a while.
             with suppress(Exception):
-                Versions(self._server, self._server.client()).protect()
+                MigratedVersions(self._server, self._server.client()).migrate()
 
     def require_room(self) -> None:
         """Raise one error for all that a full disk has kept from MLflow."""
@@ -103,15 +100,15 @@ class _Mirror:
                 self._sync_state.write(self._store)
 
     def _follow(self) -> None:
-        from trocar.tracking.mirror.sender import RunsDeletedError, Sender
+        from trocar.tracking.mirror.sender import Refusals, RunsDeletedError, Sender
 
-        last_tries, pause = 2, 0.0
+        refusals, last_tries, pause = Refusals(self._tell), 2, 0.0
         while last_tries:
             closing = self._closing.wait(pause)
             size = self._store.journal_size()
             try:
                 self._sender = self._sender or Sender(
-                    self._server, self._record, self._store, self._sync_state, self._refusals
+                    self._server, self._record, self._store, self._sync_state, refusals
                 )
                 self._sender.send(closing, self._throttle)
             except Exception as error:
@@ -124,13 +121,17 @@ class _Mirror:
             if self._down:
                 self._tell("MLflow is back.")
             if closing:
-                self._sync_state.journal_size = 0 if self._refusals.has_failures else size
+                self._sync_state.journal_size = 0 if refusals.failures else size
                 return
             self._down, pause = False, 1
             self._write_sync_state()
 
-    def _throttle(self, seconds_worked: float) -> None:
-        """Sleep nine times as long as was worked, to leave the interpreter to the driver."""
+    @contextmanager
+    def _throttle(self) -> Iterator[None]:
+        """Sleep nine times as long as the block worked, to leave the interpreter to the driver."""
+        started = time.thread_time()
+        yield
+        seconds_worked = time.thread_time() - started
         self._write_sync_state()
         self._closing.wait(min(1, 9 * seconds_worked))
 
@@ -168,18 +169,15 @@ def mirroring(
 def catch_up(record: Record, store: SweepStore, listener: Listener | None = None) -> None:
     """Mirror a record on which no driver is at work."""
     record.running = False
-    if is_copy(store, record):
-        return
-    mirror = _Mirror(record, store, listener)
-    mirror.start()
-    mirror.close()
-    mirror.require_room()
+    if not is_copy(store, record):
+        with mirroring(record, store, listener):
+            pass
 
 
 def sync(home: Home, name: str) -> None:
     """Send MLflow what it lacks of a sweep, unless the sweep is running and does so itself."""
-    store, server = home.existing_sweep(name), Server(home)
-    if goes_to(server, store) and not store.is_running():
+    store = home.existing_sweep(name)
+    if goes_to(store) and not store.is_running():
         catch_up(Record.read(store), store)
 
 
@@ -191,6 +189,6 @@ def is_copy(store: SweepStore, record: Record) -> bool:
     return Record.read(original).header.id == record.header.id
 
 
-def goes_to(server: Server, store: SweepStore) -> bool:
-    """Whether a sweep's results may be sent to this MLflow: not if they have gone to another."""
-    return SyncState.read(store).server in ("", server.name)
+def goes_to(store: SweepStore) -> bool:
+    """Whether a sweep's results may go to the MLflow in use: not if they have gone to another."""
+    return SyncState.read(store).server in ("", Server(store.home).name)

@@ -12,13 +12,13 @@ from mlflow.exceptions import MlflowException
 from trocar.errors import RunError
 from trocar.storage.home import Home
 from trocar.text.safety import redact
-from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.entries import LONGEST_TEXT
 from trocar.tracking.internals import transfer_timeout
+from trocar.tracking.migrations import MigratedVersions
 from trocar.tracking.mirror.checkpoint_copy import FOLDER, MANIFEST
 from trocar.tracking.models.packaging import ModelFolder
-from trocar.tracking.models.versions import Version, Versions
 from trocar.tracking.server import Server, explain, is_denied, live_run
+from trocar.tracking.versions import Version
 from trocar_trainables import InputError
 from trocar_trainables.wording import suggest
 
@@ -33,11 +33,9 @@ class Registry:
     def __init__(self, home: Home) -> None:
         self.server = Server(home)
         self._client = self.server.checked_client()
-        self._versions = Versions(self.server, self._client)
-        try:
-            self._versions.protect()
-        except MlflowException as error:
-            raise InputError(f"cannot use MLflow at {self.server.name}: {explain(error)}") from None
+        self._versions = MigratedVersions(self.server, self._client)
+        with self.server.required():
+            self._versions.migrate()
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -70,16 +68,11 @@ class Registry:
         raise InputError(f"no model {name!r} in {self.server.name}: {hint}")
 
     def versions_tagged(self, name: str, tag: str, digest: str) -> list[Version]:
-        """The versions that have this digest as a tag's value, newest first.
-
-        One that has been copied counts as its copy, and one whose files are gone is left out.
-        """
+        """The versions with this digest as a tag's value that still have files, newest first."""
         require_legal_name(name)
-        query = f"name = '{name}' and tags.`{tag}` = '{digest}'"
-        found = {v.number: v for v in map(self._versions.current, self._versions.search(query))}
-        return [
-            found[n] for n in sorted(found, reverse=True) if not self._versions.is_gone(found[n])
-        ]
+        found = self._versions.distinct(f"name = '{name}' and tags.`{tag}` = '{digest}'")
+        found.sort(key=lambda version: -version.number)
+        return [version for version in found if not self._versions.is_gone(version)]
 
     def upload(
         self, name: str, model: Path, sweep: str, run_id: str | None, params: dict[str, str]
@@ -167,7 +160,7 @@ class Registry:
     def download_checkpoint(self, run_id: str, into: Path) -> Path | None:
         """Fetch a run's copy of its trial's checkpoint. Returns None if it has none."""
         run = live_run(self._client, run_id)
-        if not run or MANIFEST not in Artifacts(self.server, run.info.artifact_uri).sizes(FOLDER):
+        if not run or MANIFEST not in self.server.artifacts(run.info.artifact_uri).sizes(FOLDER):
             return None
         return self.download(f"runs:/{run_id}/{FOLDER}", into)
 
@@ -206,7 +199,7 @@ class Registry:
             )
 
     def _version_at(self, model: str) -> Version | None:
-        """The version that a name or URI stands for, or its copy. None for any other URI."""
+        """The version that a name or URI stands for. None for any other URI."""
         if not re.search(r"[:/]", model):
             return self.champion(model)
         if found := re.fullmatch(r"models:/([^/@]+)/(\d+)", model):
@@ -215,8 +208,7 @@ class Registry:
             aliased = self._client.get_model_version_by_alias(*found.groups())
             return self._versions.get(aliased.name, int(aliased.version))
         if re.fullmatch(r"models:/m-\w+", model):
-            versions = self._versions.search(f"source_path = '{model}'")
-            return next(map(self._versions.current, versions), None)
+            return next(iter(self._versions.distinct(f"source_path = '{model}'")), None)
         return None
 
 
