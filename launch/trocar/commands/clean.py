@@ -15,7 +15,6 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking.housekeeping import mirrored_checkpoints
 from trocar.tracking.mirror.thread import catch_up, goes_to
-from trocar.tracking.server import Server
 
 
 def clean(
@@ -69,7 +68,7 @@ def clean(
 
 
 def _mirror(record: Record, store: SweepStore) -> None:
-    if goes_to(Server(store.home), store) and not store.home.disks.are_full():
+    if goes_to(store) and not store.home.disks.are_full():
         catch_up(record, store)
 
 

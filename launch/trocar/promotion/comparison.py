@@ -10,7 +10,7 @@ from trocar.promotion.videos import scored_names, scored_videos, used_test_video
 from trocar.tracking.entries import LONGEST_TEXT
 from trocar.tracking.models.packaging import ModelFolder
 from trocar.tracking.models.registry import Registry
-from trocar.tracking.models.versions import Version
+from trocar.tracking.versions import Version
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import BUILT_IN, Video

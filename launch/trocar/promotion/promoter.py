@@ -19,8 +19,8 @@ from trocar.promotion.videos import remember_videos, scored_names, scored_videos
 from trocar.tracking.entries import LONGEST_TEXT, legal_name
 from trocar.tracking.models.packaging import ModelFolder, check_loading, hash_export, write_model
 from trocar.tracking.models.registry import CHAMPION, Registry
-from trocar.tracking.models.versions import ORIGIN, Version
 from trocar.tracking.models.videos import Seen
+from trocar.tracking.versions import ORIGIN, Version
 from trocar_trainables import Evaluation
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import BUILT_IN
