@@ -37,7 +37,7 @@ def delete(
         record = Record.open(store.open_journal(), running=False)
         if record and not is_copy(store, record):
             (_remove_runs_on_full_disk if place.disks.are_full() else remove_sweep)(store, record)
-        place.delete_reports(t for t in place.report_titles() if store.name in t.split("+"))
+        place.delete_reports(place.reports_on(store.name))
         store.delete()
     return True
 

@@ -196,8 +196,17 @@ class Home:
     def report_folder(self, title: str) -> Path:
         return self._objects.local(f"reports/{title}")
 
-    def report_titles(self) -> list[str]:
-        return [name.rstrip("/") for name in self._objects.list("reports")]
+    def reports_on(self, sweep: str) -> list[str]:
+        """The titles of the reports that show a sweep."""
+        titles = (name.rstrip("/") for name in self._objects.list("reports"))
+        return [title for title in titles if sweep in self._shown_in(title)]
+
+    def _shown_in(self, title: str) -> list[str]:
+        """A long comparison's title is `FIRST+HASH`, and only its page names the other sweeps."""
+        is_hashed = re.fullmatch(r"[^+]+\+[0-9a-f]{6}", title)
+        page = self._objects.read(f"reports/{title}/report.html") if is_hashed else None
+        found = re.search(r"<title>(.*) · trocar report", (page or b"").decode(errors="replace"))
+        return title.split("+") + (found[1].split(", ") if found else [])
 
     def delete_reports(self, titles: Iterable[str]) -> None:
         for title in titles:

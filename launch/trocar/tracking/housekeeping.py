@@ -109,10 +109,11 @@ def remove_sweep(store: SweepStore, record: Record) -> None:
     state = SyncState.read(store)
     left = state.parents()
     left.pop(sqlite_uri(home.database), None)
+    reports = home.reports_on(name)
     for server in servers:
         client = server.checked_client()
         try:
-            removed = _Removal(server, client, record).run()
+            removed = _Removal(server, client, record).run(reports)
         except Exception as error:
             raise RunError(
                 f"{name} is not deleted, as its files, pictures included, could not all be removed "
@@ -141,15 +142,13 @@ class _Removal:
         # In any experiment, since the sweep's own may not bear its name.
         self._runs = list(runs_of(client, record, list(self._experiments), ViewType.ALL))
 
-    def run(self) -> set[str]:
-        """Returns the ids of the runs that it removed."""
+    def run(self, reports: list[str]) -> set[str]:
+        """Returns the ids of the runs that it removed. `reports` are those that the home has."""
         run_ids = {run.info.run_id for run in self._runs}
-        if not run_ids:
-            return run_ids
-        self._remove_unregistered_models(run_ids)
+        if run_ids:
+            self._remove_unregistered_models(run_ids)
+        self._remove_comparisons({title for title in reports if "+" in title}, run_ids)
         for run in self._runs:
-            if run.data.tags.get("trocar.run") == "sweep":
-                self._remove_comparisons(run)
             self._remove_files(run.info.run_id, run.info.artifact_uri)
             if run.info.lifecycle_stage == "active":
                 self._client.delete_run(run.info.run_id)
@@ -179,15 +178,17 @@ class _Removal:
                 self._remove_files(model.model_id, model.artifact_location)
                 self._client.delete_logged_model(model.model_id)
 
-    def _remove_comparisons(self, parent: Run) -> None:
-        """A report on several sweeps is attached to each of them, and shows the pictures of all."""
-        attached = self._server.artifacts(parent.info.artifact_uri).sizes(_COMPARISONS)
-        if not (titles := {path.split("/")[1] for path in attached}):
+    def _remove_comparisons(self, titles: set[str], run_ids: set[str]) -> None:
+        """A report on several sweeps shows the pictures of all, and may be attached to each."""
+        for run in self._runs:
+            if run.data.tags.get("trocar.run") == "sweep":
+                attached = self._server.artifacts(run.info.artifact_uri).sizes(_COMPARISONS)
+                titles |= {path.split("/")[1] for path in attached}
+        if not titles:
             return
         home = self._server.home
         states = (SyncState.read(home.sweep(name)) for name in home.sweep_names())
-        others = {run_id for state in states for run_id in state.parents().values()}
-        others.discard(parent.info.run_id)
+        others = {run_id for state in states for run_id in state.parents().values()} - run_ids
         query = "tags.`trocar.run` = 'sweep'"
         for run in all_pages(
             self._client.search_runs, list(self._experiments), query, ViewType.ALL

@@ -176,3 +176,22 @@ def test_delete_spares_a_model_that_was_registered_from_a_runs_files(sweep):
     with pytest.raises(trocar.RunError, match="version 1 of by hand keeps its files among"):
         sweep.delete()
     assert "state/weights" in sweep.files(0)
+
+
+@pytest.mark.parametrize("is_attached_to_first", [False, True])
+def test_delete_finds_a_comparison_whose_title_does_not_name_the_sweep(lab, is_attached_to_first):
+    first, second, third = (Mirrored(lab.home, 0.5, name=letter * 45) for letter in "abc")
+    elsewhere = f"sqlite:///{shutil.copy(lab.home / 'mlflow.db', lab.folder / 'elsewhere.db')}"
+    # A report is not attached to a sweep that went to another MLflow.
+    with environment({"MLFLOW_TRACKING_URI": elsewhere}):
+        for sweep in (second,) if is_attached_to_first else (first, second):
+            sweep.sync()
+    shown = trocar.report(first.name, second.name, home=lab.home).parent
+    kept = trocar.report(first.name, third.name, home=lab.home).parent
+    assert second.name not in shown.name
+    assert len(list(lab.home.rglob(shown.name))) == 1 + is_attached_to_first
+
+    with environment({"MLFLOW_TRACKING_URI": elsewhere}):
+        second.delete()
+    assert not list(lab.home.rglob(shown.name))
+    assert len(list(lab.home.rglob(kept.name))) == 2 + is_attached_to_first
