@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from trocar import search as search
@@ -31,10 +32,13 @@ if TYPE_CHECKING:
     from trocar.commands.train import train
     from trocar.commands.ui import ui
 
-# MLflow makes outside requests unless it finds these when it is imported.
+# MLflow makes outside requests unless it finds these, which it reads each time.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
 os.environ.setdefault("MLFLOW_SKIP_PIP_REQUIREMENTS_CHECK", "true")
+if "mlflow.telemetry" in sys.modules:
+    # An earlier import has made a client, which some calls use unchecked. This decides anew.
+    sys.modules["mlflow.telemetry"].set_telemetry_client()
 
 # Without `list`, which `from trocar import *` would put in place of the built-in.
 __all__ = [

@@ -3,16 +3,44 @@
 import os
 import socket
 import sqlite3
+import sys
+import threading
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from tests.launch.tracking.mirrored import Mirrored, constant_model
+from tests.programs import succeed
 from trocar.environment import environment
 from trocar.tracking import internals
 from trocar.tracking.database import sqlite_uri
+
+MLFLOW_FIRST = """
+import os, sys, mlflow
+from mlflow import environment_variables, telemetry
+from mlflow.utils.providers import _fetch_remote_provider
+
+def use_mlflow(address):
+    telemetry.utils.CONFIG_URL = f"{address}/telemetry"
+    environment_variables.MLFLOW_MODEL_CATALOG_URI.default = f"{address}/catalog"
+    client = telemetry.get_telemetry_client()
+    trocar.sync("toy", home=sys.argv[1])
+    mlflow.autolog(disable=True)  # A pipeline may call it, and it does not read the variables.
+    _fetch_remote_provider("any")
+    if client:
+        client.flush()
+
+assert telemetry.get_telemetry_client()
+import trocar
+use_mlflow(f"{sys.argv[2]}/after-trocar")
+
+del os.environ["MLFLOW_DISABLE_TELEMETRY"], os.environ["MLFLOW_MODEL_CATALOG_URI"]
+telemetry.set_telemetry_client()
+use_mlflow(f"{sys.argv[2]}/left-on")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -85,3 +113,22 @@ def test_the_client_reads_its_timeout_for_each_request():
                 assert os.environ[internals.TIMEOUT_VARIABLE] == "125"
             with pytest.raises(MlflowException, match=r"read timeout=1\)"):
                 client.get_experiment("0")
+
+
+def test_mlflow_asks_nothing_even_if_it_was_imported_before_trocar(sweep, tmp_path):
+    """MLflow's outside addresses are replaced by a local one, so a failure sends nothing out."""
+    asked = set()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.add(tuple(self.path.split("/")[1:3]))
+            self.send_error(404)
+
+    # Nothing else, as MLflow also stays quiet when it sees that it is in a test or in CI.
+    variables = {"HOME": str(tmp_path), "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        succeed(sys.executable, "-c", MLFLOW_FIRST, sweep.root, address, env=variables)
+        server.shutdown()
+    assert asked == {("left-on", "telemetry"), ("left-on", "catalog")}
