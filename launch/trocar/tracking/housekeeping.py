@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
+from mlflow.entities import ViewType
 
 from trocar.errors import RunError
 from trocar.storage.home import Home
@@ -79,10 +79,9 @@ def list_models(home: Home) -> list[ModelRow]:
     server = Server(home)
     if server.is_own and not home.database.exists():
         return []
-    client = server.checked_client()
-    versions, rows = MigratedVersions(server, client), []
+    client, rows = server.checked_client(), []
     with server.required():
-        versions.migrate()
+        versions = MigratedVersions(server, client)
         ours = versions.distinct("tags.`trocar.sweep` LIKE '%'")
         for name in sorted({version.name for version in ours}):
             size = sum(sum(versions.files(v).sizes().values()) for v in ours if v.name == name)
@@ -159,7 +158,7 @@ class _Removal:
     def _remove_unregistered_models(self, run_ids: set[str]) -> None:
         """A promotion that failed leaves one. Raises if a registered model would lose its files."""
         versions = MigratedVersions(self._server, self._client)
-        at_risk = [version for version in versions.migrate() if version.run_id in run_ids]
+        at_risk = [version for version in versions.uncopied if version.run_id in run_ids]
         # A copy's source is another version, so only the location tells whose files it has.
         held = [(v, versions.location(v).split("/")) for v in versions.search("")]
         at_risk += [version for version, parts in held if run_ids.intersection(parts)]

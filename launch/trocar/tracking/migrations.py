@@ -5,7 +5,7 @@ Format 1 is that of release 0.1.0, and format 2 that of 0.2.0.
 
 import logging
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trocar.storage.home import Home
 from trocar.store.record import Record
@@ -13,9 +13,12 @@ from trocar.text.safety import redact_uri
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.database import sqlite_path
 from trocar.tracking.internals import transfer_timeout
-from trocar.tracking.server import explain, is_denied, is_missing, live_run
+from trocar.tracking.server import Server, explain, is_denied, is_missing, live_run
 from trocar.tracking.versions import ORIGIN, PROTECTED, Version, Versions
 from trocar_trainables.user_code.scripts import users_tracking_uri
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 _log = logging.getLogger(__name__)
 
@@ -60,34 +63,19 @@ class MigratedVersions(Versions):
     files, so such a version is copied to a new one, which takes over its aliases.
     """
 
-    def migrate(self) -> list[Version]:
-        """Copy the versions that still need it, each once. Returns those that failed.
+    def __init__(self, server: Server, client: "MlflowClient") -> None:
+        """Migrate this MLflow, if one search shows that it still needs it.
 
-        The versions' own tags say whether an MLflow is migrated, which takes one search. A mark on
-        the whole MLflow could not: an account may see and copy only some models, and an earlier
-        release may register another at any time.
+        Each version's tags say whether it is done. A mark on the whole MLflow could not: an account
+        may see and copy only some models, and an earlier release may register another at any time.
         """
-        if not self._unmigrated():
-            return []
-        failed = []
-        with self._server.home.lock("protection"):
-            for version in self._unmigrated():
-                try:
-                    if not self.is_gone(version):
-                        copy = self._copy(version)
-                        _log.warning(
-                            f"Version {version.number} of {version.name} is now also version "
-                            f"{copy.number}, which has its aliases and outlives its sweep."
-                        )
-                except Exception as error:
-                    failed.append(version)
-                    # Another account's model is copied by that account's next command.
-                    if not is_denied(error):
-                        _log.warning(
-                            f"Version {version.number} of {version.name} still depends on its "
-                            f"sweep's experiment, as copying it failed: {explain(error)}"
-                        )
-        return failed
+        super().__init__(server, client)
+        self.uncopied: list[Version] = []
+        """Those whose copy failed, and which still depend on their sweep."""
+        if self._unmigrated():
+            with server.home.lock("protection"):
+                for version in self._unmigrated():
+                    self._migrate(version)
 
     def get(self, name: str, number: int) -> Version:
         return self._current(super().get(name, number))
@@ -114,6 +102,24 @@ class MigratedVersions(Versions):
         ours = self.search(f"tags.`{ORIGIN}` LIKE '%'")
         found = (v for v in ours if PROTECTED not in v.tags and _COPIED_TO not in v.tags)
         return sorted(found, key=lambda version: (version.name, version.number))
+
+    def _migrate(self, version: Version) -> None:
+        subject = f"Version {version.number} of {version.name}"
+        try:
+            if not self.is_gone(version):
+                copy = self._copy(version)
+                _log.warning(
+                    f"{subject} is now also version {copy.number}, which has its aliases and "
+                    "outlives its sweep."
+                )
+        except Exception as error:
+            self.uncopied.append(version)
+            # Another account's model is copied by that account's next command.
+            if not is_denied(error):
+                _log.warning(
+                    f"{subject} still depends on its sweep's experiment, as copying it failed: "
+                    f"{explain(error)}"
+                )
 
     def _copy(self, version: Version) -> Version:
         """Copy a version. The original is tagged last, so an interrupted copy is tried again."""

@@ -103,6 +103,27 @@ def test_an_interrupted_copy_is_finished(sweep, models, monkeypatch, step):
     assert len(sweep.client.search_model_versions()) == 2
 
 
+def test_a_version_is_copied_once_however_late_it_was_registered(sweep, models):
+    Registry(sweep.home)
+    sweep.promote_as_first_release(models["a"], "champion")
+    assert len(sweep.sync()) == 1
+    assert sweep.sync() == []
+    assert aliases(sweep) == {"champion": 2}
+
+
+def test_delete_spares_a_version_whose_copy_has_failed(sweep, models):
+    sweep.promote_as_first_release(models["a"], "champion")
+    # The copy has nowhere to put its files.
+    blocked = sweep.root / "a file"
+    blocked.touch()
+    sweep.client.create_experiment("trocar/registered models", blocked.as_uri())
+    (warning,) = sweep.sync()
+    assert "Version 1 of tool still depends on its sweep's experiment" in warning
+    with pytest.raises(trocar.RunError, match="version 1 of tool keeps its files among"):
+        sweep.delete()
+    assert sweep.answer() == "a"
+
+
 def test_a_champion_that_is_gone_says_so_and_can_be_replaced(sweep, models, tmp_path):
     version = sweep.promote_as_first_release(models["a"], "champion")
     sweep.delete_experiment()

@@ -69,9 +69,9 @@ class _Mirror:
         if self._sync_state.is_behind(self._store):
             self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")
         if self._sender and not time_limit:
-            # Not in the thread, because this changes the environment for a while.
+            # Opening them migrates them. Not in the thread, as that changes the environment.
             with suppress(Exception):
-                MigratedVersions(self._server, self._server.client()).migrate()
+                MigratedVersions(self._server, self._server.client())
 
     def require_room(self) -> None:
         """Raise one error for all that a full disk has kept from MLflow."""

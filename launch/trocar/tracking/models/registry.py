@@ -33,9 +33,8 @@ class Registry:
     def __init__(self, home: Home) -> None:
         self.server = Server(home)
         self._client = self.server.checked_client()
-        self._versions = MigratedVersions(self.server, self._client)
         with self.server.required():
-            self._versions.migrate()
+            self._versions = MigratedVersions(self.server, self._client)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
