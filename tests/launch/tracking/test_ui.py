@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import threading
 from types import SimpleNamespace
 
 import psutil
@@ -12,6 +13,10 @@ from PIL import Image
 
 from tests.launch.tracking.mirrored import Mirrored, constant_model
 from tests.programs import absent, background, free_ports, is_alive, program, run, wait_until
+from trocar import RunError
+from trocar.storage.home import Home
+from trocar.tracking.server import Server
+from trocar.tracking.ui import serving
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +123,13 @@ def test_the_printed_links_open_the_ranked_trials_and_the_registry(served, tmp_p
         page.screenshot(path=tmp_path / "model.png")
     # Browsers ask for a web app's manifest without cookies.
     assert [url for url in refused if not url.endswith("manifest.json")] == []
+
+
+def test_a_server_that_ends_before_it_answers_is_reported(tmp_path):
+    with serving(Server(Home.at(tmp_path)), 0, {}) as interface:
+        threading.Timer(0.1, interface.process.kill).start()
+        with pytest.raises(RunError, match=r"has stopped.*ui\.log says why"):
+            interface.wait_until_ready()
 
 
 def test_the_server_ends_with_the_command(served):

@@ -128,9 +128,12 @@ class Runs:
         except Exception as error:
             if not is_unavailable(error) and self.still_has(trial):
                 # One bad value fails the whole batch, so each kind of value is tried alone.
-                for alone in ((metrics, {}, {}), ([], params, {}), ([], {}, tags)):
-                    with suppress(Exception):
-                        self._log(run.run_id, *alone)
+                with suppress(Exception):
+                    self._log(run.run_id, metrics, {}, {})
+                with suppress(Exception):
+                    self._log(run.run_id, [], params, {})
+                with suppress(Exception):
+                    self._log(run.run_id, [], {}, tags)
             raise
         self._has_params.add(run.run_id)
         run.epochs, run.state = trial.epochs, state
