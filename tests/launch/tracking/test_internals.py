@@ -122,7 +122,7 @@ def test_mlflow_asks_nothing_even_if_it_was_imported_before_trocar(sweep, tmp_pa
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.add(tuple(self.path.split("/")[1:3]))
-            self.send_error(404)
+            self.send_error(403)
 
     # Nothing else, as MLflow also stays quiet when it sees that it is in a test or in CI.
     variables = {"HOME": str(tmp_path), "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
