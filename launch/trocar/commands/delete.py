@@ -6,9 +6,8 @@ from trocar.errors import DiskFullError, RunError
 from trocar.storage.home import Home, HomePath
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
-from trocar.tracking.housekeeping import run_ids, sweep_size
+from trocar.tracking.housekeeping import remove_sweep, run_ids, sweep_size
 from trocar.tracking.mirror.thread import is_copy
-from trocar.tracking.removal import remove_sweep
 from trocar_trainables import InputError
 
 
@@ -38,7 +37,7 @@ def delete(
         record = Record.open(store.open_journal(), running=False)
         if record and not is_copy(store, record):
             (_remove_runs_on_full_disk if place.disks.are_full() else remove_sweep)(store, record)
-        place.delete_reports(t for t in place.report_titles() if store.name in t.split("+"))
+        place.delete_reports(place.reports_on(store.name))
         store.delete()
     return True
 

@@ -71,6 +71,21 @@ class Home:
         """Of the home's own MLflow."""
         return self._root / "mlflow.db"
 
+    @contextmanager
+    def database_draft(self) -> Iterator[Path]:
+        """An unused path for a database, which is removed afterwards. Hold the `mlflow` lock."""
+        self._objects.delete(name := ".mlflow-draft.db")
+        try:
+            yield self._root / name
+        finally:
+            self._objects.delete(name)
+
+    @contextmanager
+    def database_backup(self, version: str) -> Iterator[Path]:
+        """Where to save the database before it is migrated to this version of MLflow."""
+        yield (backup := self._root / f"mlflow-before-{version}.db")
+        share_like_parent(backup)
+
     @property
     def artifacts(self) -> Path:
         return self._root / "artifacts"
@@ -86,6 +101,10 @@ class Home:
 
     def exists(self) -> bool:
         return self._root.is_dir()
+
+    def has_had_sweeps(self) -> bool:
+        # `Path.exists` raises for a folder of another user's.
+        return os.path.exists(self._root / "sweeps")  # noqa: PTH110
 
     def size(self) -> int:
         return size_of(self._root)
@@ -177,8 +196,17 @@ class Home:
     def report_folder(self, title: str) -> Path:
         return self._objects.local(f"reports/{title}")
 
-    def report_titles(self) -> list[str]:
-        return [name.rstrip("/") for name in self._objects.list("reports")]
+    def reports_on(self, sweep: str) -> list[str]:
+        """The titles of the reports that show a sweep."""
+        titles = (name.rstrip("/") for name in self._objects.list("reports"))
+        return [title for title in titles if sweep in self._shown_in(title)]
+
+    def _shown_in(self, title: str) -> list[str]:
+        """A long comparison's title is `FIRST+HASH`, and only its page names the other sweeps."""
+        is_hashed = re.fullmatch(r"[^+]+\+[0-9a-f]{6}", title)
+        page = self._objects.read(f"reports/{title}/report.html") if is_hashed else None
+        found = re.search(r"<title>(.*) · trocar report", (page or b"").decode(errors="replace"))
+        return title.split("+") + (found[1].split(", ") if found else [])
 
     def delete_reports(self, titles: Iterable[str]) -> None:
         for title in titles:

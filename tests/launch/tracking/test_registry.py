@@ -103,6 +103,27 @@ def test_an_interrupted_copy_is_finished(sweep, models, monkeypatch, step):
     assert len(sweep.client.search_model_versions()) == 2
 
 
+def test_a_version_is_copied_once_however_late_it_was_registered(sweep, models):
+    Registry(sweep.home)
+    sweep.promote_as_first_release(models["a"], "champion")
+    assert len(sweep.sync()) == 1
+    assert sweep.sync() == []
+    assert aliases(sweep) == {"champion": 2}
+
+
+def test_delete_spares_a_version_whose_copy_has_failed(sweep, models):
+    sweep.promote_as_first_release(models["a"], "champion")
+    # The copy has nowhere to put its files.
+    blocked = sweep.root / "a file"
+    blocked.touch()
+    sweep.client.create_experiment("trocar/registered models", blocked.as_uri())
+    (warning,) = sweep.sync()
+    assert "Version 1 of tool still depends on its sweep's experiment" in warning
+    with pytest.raises(trocar.RunError, match="version 1 of tool keeps its files among"):
+        sweep.delete()
+    assert sweep.answer() == "a"
+
+
 def test_a_champion_that_is_gone_says_so_and_can_be_replaced(sweep, models, tmp_path):
     version = sweep.promote_as_first_release(models["a"], "champion")
     sweep.delete_experiment()
@@ -176,3 +197,22 @@ def test_delete_spares_a_model_that_was_registered_from_a_runs_files(sweep):
     with pytest.raises(trocar.RunError, match="version 1 of by hand keeps its files among"):
         sweep.delete()
     assert "state/weights" in sweep.files(0)
+
+
+@pytest.mark.parametrize("is_attached_to_first", [False, True])
+def test_delete_finds_a_comparison_whose_title_does_not_name_the_sweep(lab, is_attached_to_first):
+    first, second, third = (Mirrored(lab.home, 0.5, name=letter * 45) for letter in "abc")
+    elsewhere = f"sqlite:///{shutil.copy(lab.home / 'mlflow.db', lab.folder / 'elsewhere.db')}"
+    # A report is not attached to a sweep that went to another MLflow.
+    with environment({"MLFLOW_TRACKING_URI": elsewhere}):
+        for sweep in (second,) if is_attached_to_first else (first, second):
+            sweep.sync()
+    shown = trocar.report(first.name, second.name, home=lab.home).parent
+    kept = trocar.report(first.name, third.name, home=lab.home).parent
+    assert second.name not in shown.name
+    assert len(list(lab.home.rglob(shown.name))) == 1 + is_attached_to_first
+
+    with environment({"MLFLOW_TRACKING_URI": elsewhere}):
+        second.delete()
+    assert not list(lab.home.rglob(shown.name))
+    assert len(list(lab.home.rglob(kept.name))) == 2 + is_attached_to_first
