@@ -1,16 +1,27 @@
 """What a pipeline offers the platform. These are protocols: no base class is needed."""
 
-import difflib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, TypedDict
+from typing import Annotated, Any, ClassVar, Literal, Protocol, TypedDict, get_args
 
 from pydantic import BaseModel
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.user_code.imports import import_named
+from trocar_trainables.user_code.members import (
+    FLAG,
+    GROUPS,
+    MODEL,
+    NAME,
+    NAMES,
+    NUMBER,
+    Fact,
+    Method,
+    overrides_only,
+    own_members,
+)
 
 BUILT_IN = {
     "segmentation": "trocar_trainables.segmentation.pipeline:Segmentation",
@@ -19,24 +30,6 @@ BUILT_IN = {
 
 REQUIRED = ("Params", "metrics", "step", "save", "load")
 """The members of `Pipeline`."""
-_ABILITIES = {
-    "sweep": (),
-    "check its data": ("inspect",),
-    "estimate its disk use": ("disk_use",),
-    "illustrate": ("illustrate",),
-    "promote": ("export", "evaluate"),
-    "evaluate": ("export", "evaluate"),
-    "predict": ("export", "predict"),
-    "cross-validate": ("deal_folds",),
-    "ensemble": ("export", "ensemble", "ensemble_by"),
-    "export to ONNX": ("export", "to_onnx"),
-}
-"""Each with the optional members that it needs."""
-_ALIKE = 0.8
-"""The `difflib` ratio from which one name is taken for a misspelling of another."""
-_ORDINARY = ("report", "save_state", "save_latest")
-"""Names that are no misspellings, although they are so like `export` and `save_later`."""
-
 SPLITS = ("train", "val", "test")
 Split = Literal["val", "test", "all"]
 """A split that is scored. Only a pipeline with `list_videos` is asked for `all`, the whole data."""
@@ -205,108 +198,200 @@ class Predictor(Protocol):
 
 
 @dataclass(frozen=True)
-class Capabilities:
-    """A pipeline's optional members, each under its own name. One that it lacks has its default."""
+class Checking:
+    """What a pipeline can tell before anything trains. None of these needs another."""
 
-    Data: type[BaseModel] | None = None
-    """Validates the space's `data`."""
-    inspect: Callable[[Any, Path], DataSummary] | None = None
-    """`(data, cache)`: reads all the data, and raises one `InputError` with every fault."""
-    check_params: Callable[[Any], None] | None = None
-    """`(params)`: raises `InputError` for what validation cannot see, such as a file's content."""
-    illustrate: Callable[[Any, Path], None] | None = None
-    """`(self, directory)`: writes pictures and tables about the trial's best epoch so far."""
-    save_later: Callable[[Any, Path], Callable[[], None]] | None = None
-    """`(self, directory)`: copies the state, and returns a function that writes what `save` would.
+    inspect: Annotated[Callable[[Any, Path], DataSummary] | None, Method("cls, data, cache")] = None
+    """Reads all the data, and raises one `InputError` with every fault."""
+    list_videos: Annotated[
+        Callable[[Any, Path], list[Video]] | None, Method("cls, data, cache")
+    ] = None
+    """Checks data that is only to be scored, and so may lack a training split."""
+    check_params: Annotated[Callable[[Any], None] | None, Method("cls, params")] = None
+    """Raises `InputError` for what validation cannot see, such as a file's content."""
+    disk_use: Annotated[
+        Callable[[Any, Context], DiskUse] | None, Method("cls, params, context")
+    ] = None
+    """Estimates what a configuration writes."""
+
+    def summary(self, context: Context) -> DataSummary | None:
+        return self.inspect(context.data, context.cache) if self.inspect else None
+
+    def videos(self, context: Context) -> list[Video]:
+        """All of the data's videos, if the pipeline lists them."""
+        return self.list_videos(context.data, context.cache) if self.list_videos else []
+
+
+@dataclass(frozen=True)
+class Exporting:
+    """Writing a model and scoring it, which promotion needs both of, and what builds on them."""
+
+    export: Annotated[Callable[[Any, Path], None], Method("self, directory")]
+    """Writes the loaded model; see `trocar_trainables.exports`."""
+    evaluate: Annotated[
+        Callable[[Path, Context, Split], Evaluation | None], Method("cls, export, context, split")
+    ]
+    """Scores an export. Returns None if the data has no such split."""
+    predict: Annotated[
+        Callable[..., list[Path]] | None,
+        Method("cls, export, source, out", options=("masks", "fps", "device")),
+    ] = None
+    """Writes predictions for a file or folder, and returns the files."""
+    ensemble: Annotated[
+        Callable[[list[Path], Path], None] | None, Method("cls, exports, directory")
+    ] = None
+    """Writes one export that combines these."""
+    to_onnx: Annotated[Callable[[Path, Path], None] | None, Method("cls, export, file")] = None
+    classes_by_name: Annotated[bool, FLAG] = False
+    """Whether `evaluate` matches a model's classes to the data's by name, and not by position."""
+    identified_by_probe: Annotated[bool, FLAG] = False
+    """Whether exports with one probe and the same scores are one model, even if their code differs.
+
+    That suits code that a release may rewrite, but never to give other answers.
+    """
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a pipeline can do besides being swept, and the facts that it declares.
+
+    A member counts only if it fits its annotation here. Any other is the class's own business.
+    """
+
+    checking: Checking
+    exporting: Exporting | None
+    fitting: Collection[str]
+    """The names of the optional members that count."""
+    unused: Collection[str]
+    """The names of the members that do not fit, and of the class's other public ones."""
+
+    deal_folds: Annotated[
+        Callable[[Context, int], list[list[str]]] | None, Method("cls, context, count")
+    ] = None
+    """Divides the training and validation videos into `count` lists."""
+    illustrate: Annotated[Callable[[Any, Path], None] | None, Method("self, directory")] = None
+    """Writes pictures and tables about the trial's best epoch so far."""
+    save_later: Annotated[
+        Callable[[Any, Path], Callable[[], None]] | None, Method("self, directory")
+    ] = None
+    """Copies the state, and returns a function that writes what `save` would.
 
     That function runs in another thread, while the next epoch trains.
     """
-    disk_use: Callable[[Any, Context], DiskUse] | None = None
-    """`(params, context)`: estimates what a configuration writes, without training."""
-    stage_params: Sequence[Sequence[str]] = ()
-    """For each cached stage, the dotted keys of the parameters that shape it."""
-    max_gpus: float = math.inf
-    """The most GPUs that one trial can use."""
-    exclusive_metrics: Sequence[str] = ()
-    """The metrics that a trial can measure only with a GPU to itself."""
-    class_metrics: Sequence[str] = ()
-    """The patterns in `metrics` that stand for one score per class. Summaries leave those out."""
-    required_files: Sequence[str] = ()
-    """The names of `Path` parameters whose files must exist before a sweep starts."""
-    machine_params: Sequence[str] = ()
-    """The parameters whose default depends on the machine. All workers get the driver's."""
-    metrics_version: int = 1
-    """Raised when a metric's definition changes. A sweep keeps the one that it began with."""
-    deal_folds: Callable[[Context, int], list[list[str]]] | None = None
-    """`(context, count)`: divides the training and validation videos into `count` lists."""
-    list_videos: Callable[[Any, Path], list[Video]] | None = None
-    """`(data, cache)`: checks data that is only to be scored, and so may lack a training split."""
-    export: Callable[[Any, Path], None] | None = None
-    """`(self, directory)`: writes the loaded model; see `trocar_trainables.exports`."""
-    evaluate: Callable[[Path, Context, Split], Evaluation | None] | None = None
-    """`(export, context, split)`: scores an export; None if the data has no such split."""
-    predict: Callable[[Path, Path, Path], list[Path]] | None = None
-    """`(export, source, out)`: writes predictions for a file or folder, and returns the files."""
-    ensemble: Callable[[list[Path], Path], None] | None = None
-    """`(exports, directory)`: writes one export that combines these."""
-    ensemble_by: str | None = None
-    """The dotted parameter whose values each give an ensemble their best trial."""
-    to_onnx: Callable[[Path, Path], None] | None = None
-    """`(export, file)`: writes an export as ONNX."""
 
-    misspelt: Mapping[str, str] = field(default_factory=dict)
-    """For each member that the pipeline lacks, a member of its own with nearly that name."""
+    Data: Annotated[type[BaseModel] | None, MODEL] = None
+    """Validates the space's `data`."""
+    stage_params: Annotated[Sequence[Sequence[str]], GROUPS] = ()
+    """For each cached stage, the dotted keys of the parameters that shape it."""
+    max_gpus: Annotated[float, NUMBER] = math.inf
+    """The most GPUs that one trial can use."""
+    exclusive_metrics: Annotated[Sequence[str], NAMES] = ()
+    """The metrics that a trial can measure only with a GPU to itself."""
+    class_metrics: Annotated[Sequence[str], NAMES] = ()
+    """The patterns in `metrics` that stand for one score per class. Summaries leave those out."""
+    required_files: Annotated[Sequence[str], NAMES] = ()
+    """The names of `Path` parameters whose files must exist before a sweep starts."""
+    machine_params: Annotated[Sequence[str], NAMES] = ()
+    """The parameters whose default depends on the machine. All workers get the driver's."""
+    metrics_version: Annotated[int, NUMBER] = 1
+    """Raised when a metric's definition changes. A sweep keeps the one that it began with."""
+    ensemble_by: Annotated[str | None, NAME] = None
+    """The dotted parameter whose values each give an ensemble their best trial."""
 
     @staticmethod
     def of(pipeline: type[Pipeline]) -> "Capabilities":
-        """Look up every optional member of a pipeline's class."""
-        optional = [each.name for each in fields(Capabilities) if each.name != "misspelt"]
-        own = [name for name in dir(pipeline) if not name.startswith("_")]
-        found = {name: getattr(pipeline, name) for name in optional if name in own}
-        unknown = {
-            name.lower(): name for name in own if name not in (*optional, *REQUIRED, *_ORDINARY)
-        }
-        misspelt = {
-            name: unknown[close[0]]
-            for name in optional
-            if name not in found
-            and (close := difflib.get_close_matches(name.lower(), unknown, 1, _ALIKE))
-        }
-        # An inherited `save_later` would leave out what a subclass's own `save` adds.
-        savers = (vars(base) for base in pipeline.__mro__ if {"save", "save_later"} & {*vars(base)})
-        if "save_later" not in next(savers, ()):
-            found.pop("save_later", None)
-        return Capabilities(**found, misspelt=misspelt)
+        """Look up every optional member of a pipeline's class. One that is None is absent."""
+        named = [name for name in _SHAPES if getattr(pipeline, name, None) is not None]
+        unfit = [name for name in named if not _SHAPES[name].fits(pipeline, name)]
+        outdated = [name for name, of in _SPEAKS_FOR.items() if overrides_only(pipeline, of, name)]
+        found = {name: getattr(pipeline, name) for name in named if name not in unfit + outdated}
+        others = [name for name in own_members(pipeline) if name not in (*REQUIRED, *_SHAPES)]
+
+        def part(group: type) -> dict[str, Any]:
+            return {each.name: found[each.name] for each in fields(group) if each.name in found}
+
+        return Capabilities(
+            Checking(**part(Checking)),
+            Exporting(**part(Exporting)) if found.keys() >= {*_EXPORTING} else None,
+            fitting=list(found),
+            unused=unfit + others,
+            **part(Capabilities),
+        )
 
     def abilities(self) -> list[str]:
         """What trocar can do with the pipeline, in a word or two each."""
+        return [name for name, members in _ABILITIES.items() if not self._lacking(members)]
+
+    def notes(self, pipeline: str) -> list[str]:
+        """Sentences on the members that trocar passes over. `pipeline` is the name to show.
+
+        No guess is made at what was meant, so a misspelt member is listed among the ordinary ones.
+        """
+        notes = self._unfit(pipeline, self.unused)
+        if not self.exporting and any(each.name in self.fitting for each in fields(Exporting)):
+            lacking = " or ".join(self._lacking(_EXPORTING))
+            notes.append(f"{pipeline} cannot be promoted: it has no {lacking}.")
+        if others := [f"`{name}`" for name in self.unused if name not in _SHAPES]:
+            notes.append(f"trocar does not use these members of {pipeline}: {', '.join(others)}.")
+        return notes
+
+    def require_exporting(self, pipeline: str) -> Exporting:
+        if self.exporting is None:
+            raise self.refusal(pipeline, *_EXPORTING)
+        return self.exporting
+
+    def refusal(self, pipeline: str, *members: str) -> InputError:
+        """The error for a command that needs these members, saying which are missing or unfit."""
+        lacking = self._lacking(members)
+        first = f"the pipeline {pipeline} cannot do this: it has no {' or '.join(lacking)}."
+        return InputError(" ".join([first, *self._unfit(pipeline, lacking)]))
+
+    def _lacking(self, members: Sequence[str]) -> list[str]:
+        return [name for name in members if name not in self.fitting]
+
+    def _unfit(self, pipeline: str, members: Collection[str]) -> list[str]:
         return [
-            ability
-            for ability, members in _ABILITIES.items()
-            if all(getattr(self, name) is not None for name in members)
+            f"The `{name}` of {pipeline} is passed over, since it is not {shape.describe(name)}."
+            for name, shape in _SHAPES.items()
+            if name in members and name in self.unused
         ]
 
-    def spelling_notes(self, pipeline: str) -> list[str]:
-        """A sentence for each member that looks misspelt. `pipeline` is the name to show."""
-        return [
-            f"{pipeline} has `{written}`, which trocar does not use. Did you mean `{meant}`?"
-            for meant, written in self.misspelt.items()
-        ]
 
-    def require(self, pipeline: str, *members: str) -> None:
-        """Raise `InputError` if any of these members is missing. `pipeline` is the name to show."""
-        if missing := [name for name in members if getattr(self, name) is None]:
-            hints = "".join(
-                f" Is `{self.misspelt[name]}` meant to be `{name}`?"
-                for name in missing
-                if name in self.misspelt
-            )
-            raise InputError(
-                f"the pipeline {pipeline} cannot do this: it has no {' or '.join(missing)}.{hints}"
-            )
+_SHAPES: dict[str, Fact | Method] = {
+    each.name: shape
+    for group in (Checking, Exporting, Capabilities)
+    for each in fields(group)
+    for shape in get_args(each.type)
+    if isinstance(shape, Fact | Method)
+}
+"""Every optional member, and what it must be."""
+_SPEAKS_FOR = {"save_later": "save", "classes_by_name": "evaluate", "identified_by_probe": "export"}
+"""A subclass that replaces the second of a pair does not inherit the first.
+
+An inherited `save_later`, for one, would leave out what the subclass's own `save` adds.
+"""
+_EXPORTING = ("export", "evaluate")
+_ABILITIES: dict[str, Sequence[str]] = {
+    "sweep": (),
+    "check its data": ("inspect",),
+    "estimate its disk use": ("disk_use",),
+    "illustrate": ("illustrate",),
+    "promote": _EXPORTING,
+    "evaluate": _EXPORTING,
+    "predict": (*_EXPORTING, "predict"),
+    "cross-validate": ("deal_folds",),
+    "ensemble": (*_EXPORTING, "ensemble", "ensemble_by"),
+    "export to ONNX": (*_EXPORTING, "to_onnx"),
+}
+"""What `trocar check` lists, each with the members that it needs."""
 
 
 def find_pipeline(name: str) -> type[Pipeline]:
     """Import a built-in pipeline, or one named as `module:Class`."""
     pipeline: type[Pipeline] = import_named(name, BUILT_IN, "pipeline")
     return pipeline
+
+
+def pipeline_module(name: str) -> str:
+    """The module that `find_pipeline` imports."""
+    return BUILT_IN.get(name, name).partition(":")[0]

@@ -61,7 +61,7 @@ def check(
     for note in summary.notes if summary else ():
         say(f"Note: {note}")
     say(f"Pipeline: {loaded.pipeline} can {', '.join(loaded.capabilities.abilities())}.")
-    for note in loaded.capabilities.spelling_notes(loaded.pipeline):
+    for note in loaded.capabilities.notes(loaded.pipeline):
         say(f"Note: {note}")
     size = count(loaded.tree)
     configurations = "" if math.isinf(size) else f", {counted(size, 'configuration')}"
@@ -97,7 +97,7 @@ def as_document(
     return {
         "pipeline": {"name": loaded.pipeline, "abilities": can.abilities()},
         "data": summary and {**summary.figures, "fingerprint": summary.fingerprint},
-        "notes": [*(summary.notes if summary else ()), *can.spelling_notes(loaded.pipeline)],
+        "notes": [*(summary.notes if summary else ()), *can.notes(loaded.pipeline)],
     }
 
 

@@ -10,7 +10,6 @@ from trocar_spaces.paths import param_paths
 from trocar_spaces.tree import to_params
 from trocar_spaces.validation import extremes
 from trocar_trainables import DataSummary, InputError
-from trocar_trainables.runtime.recipe import read_data
 from trocar_trainables.wording import suggest
 
 
@@ -26,7 +25,7 @@ def require_files(space: Space) -> None:
 
 def check_params(space: Space) -> None:
     """Have the pipeline check each option of the space, before a first trial takes it."""
-    if check := space.capabilities.check_params:
+    if check := space.capabilities.checking.check_params:
         for known in extremes(space):
             with suppress(ValidationError):  # The search skips such a combination.
                 params = to_params(space.tree, space.complete(known))
@@ -35,12 +34,10 @@ def check_params(space: Space) -> None:
 
 def inspect_data(space: Space, home: Home) -> DataSummary | None:
     """Have the pipeline read and check all its data. None if it has no `inspect`."""
-    pipeline = space.pipeline_class()
     home.create()
-    if (inspect := space.capabilities.inspect) is None:
-        return None
-    summary = inspect(read_data(pipeline, space.data), home.cache)
-    if problems := _absent_metrics(space, summary):
+    context = space.recipe({}, space.search.seed, home.cache).context("cpu")
+    summary = space.capabilities.checking.summary(context)
+    if summary and (problems := _absent_metrics(space, summary)):
         raise InputError(*problems)
     return summary
 

@@ -26,8 +26,7 @@ def plan_splitting(
     Raises `InputError` if too few videos are left for that.
     """
     context = space.recipe({}, space.search.seed, home.cache).context("cpu")
-    lister = space.capabilities.list_videos
-    videos = lister(context.data, home.cache) if parents and lister else []
+    videos = space.capabilities.checking.videos(context) if parents else []
     known = _trained_on(videos, parents, home)
     if before:
         known = {name: known.get(name, "pictures") for name in before.training_only}
@@ -62,10 +61,10 @@ def _search_split(videos: list[Video], seen: Mapping[str, Evidence]) -> Fold | N
 
 
 def _deal_folds(space: Space, context: Context) -> list[list[str]]:
-    if not (space.confirm and space.confirm.folds and space.capabilities.deal_folds):
+    if not (space.confirm and space.confirm.folds and (deal := space.capabilities.deal_folds)):
         return []
     count = space.confirm.folds
-    folds = [list(map(str, fold)) for fold in space.capabilities.deal_folds(context, count)]
+    folds = [list(map(str, fold)) for fold in deal(context, count)]
     videos = [video for fold in folds for video in fold]
     if len(folds) != count or not all(folds) or len(set(videos)) < len(videos):
         raise InputError(

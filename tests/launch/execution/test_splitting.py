@@ -13,7 +13,7 @@ def test_what_a_parent_trained_on_is_never_validated_on(tmp_path):
     data = {"root": str(write_scenes(tmp_path / "data")), "ignore": [255]}
     space, home = load_space("demo", {"data": data, "confirm.folds": 3}), Home(tmp_path / "home")
     context = space.recipe({}, 0, home.cache).context("cpu")
-    videos = {v.name: v.frames for v in space.capabilities.list_videos(context.data, home.cache)}
+    videos = {v.name: v.frames for v in space.capabilities.checking.videos(context)}
     seen = {"trained_frames": videos["c"][:1], "trained_videos": ["a"]}
     ModelInfo(classes=[], requirements=[], example=[], probe=[], **seen).write(tmp_path)
 

@@ -34,6 +34,10 @@ def own_modules(names: Iterable[str], installed: Collection[str] = ()) -> dict[s
     return dict(sorted(found.items()))
 
 
+def is_trocars(module: str) -> bool:
+    return module.partition(".")[0] in _TROCAR
+
+
 def own_locations(package: str, installed: Collection[str] = ()) -> list[Path]:
     """A top-level module's file or folders, unless it is Python's, trocar's or a library's."""
     spec = None
