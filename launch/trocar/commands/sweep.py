@@ -93,12 +93,10 @@ def sweep(
     for line in edge_lines(record):
         display.tell(line)
     display.tell(f"Compare: {command(place, 'report', loaded.name)}  or  {command(place, 'ui')}")
-    if loaded.capabilities.export:
+    if exporting := loaded.capabilities.exporting:
         display.tell(f"Next: {command(place, 'promote', loaded.name, '--name', loaded.name)}")
         if record.header.folds:
-            ensemble = ", or --ensemble for the mean of its folds" * bool(
-                loaded.capabilities.ensemble
-            )
+            ensemble = ", or --ensemble for the mean of its folds" * bool(exporting.ensemble)
             display.tell(f"Add --refit to train the winner on all those videos{ensemble}.")
     folder = place.sweep(loaded.name)
     return summarize(record, folder, SyncState.read(folder))

@@ -76,7 +76,7 @@ def describe_disk(space: Space, home: Home, workers: int) -> list[str]:
 def _declared_sizes(space: Space, home: Home, trials: float) -> tuple[float, float] | None:
     """A checkpoint's mean size and the size of all cached stages, if the pipeline can tell."""
     pipeline = space.pipeline_class()
-    if (disk_use := space.capabilities.disk_use) is None:
+    if (disk_use := space.capabilities.checking.disk_use) is None:
         return None
     rng = random.Random(0)
     drawn = (to_params(space.tree, sample(space.tree, rng)) for _ in range(20 * _SAMPLES))

@@ -69,6 +69,8 @@ class Reports:
     required_files = ("weights",)
     machine_params = ("cpu_precision",)
     max_gpus = 1
+    classes_by_name = True
+    identified_by_probe = True
 
     def __init__(self, params: ReportsParams, context: Context) -> None:
         dataset = read_dataset(context.data, context.cache, context.heartbeat).in_fold(context.fold)

@@ -69,6 +69,8 @@ class Segmentation:
     stage_params = (("freeze", "backbone", "weights", "resolution"),)
     machine_params = ("cpu_precision",)
     max_gpus = 1
+    classes_by_name = True
+    identified_by_probe = True
     ensemble_by = "head"
 
     def __init__(self, params: SegmentationParams, context: Context) -> None:

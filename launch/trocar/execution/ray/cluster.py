@@ -15,9 +15,10 @@ from trocar.store.home import Home
 from trocar_spaces import Space
 from trocar_spaces.paths import data_paths
 from trocar_trainables import InputError
-from trocar_trainables.pipeline import BUILT_IN, find_pipeline
+from trocar_trainables.pipeline import find_pipeline, pipeline_module
 from trocar_trainables.runtime.recipe import add_code
 from trocar_trainables.storage.sharing import share_like_parent
+from trocar_trainables.user_code.sources import is_trocars
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ def _find_problems(
                 "Give --home a file system that shares locks: NFS without `nolock` or "
                 "`local_lock`, or Lustre with `flock`."
             )
-    if pipeline not in BUILT_IN:
+    # A node that runs this function has trocar's own modules.
+    if not is_trocars(pipeline_module(pipeline)):
         add_code(code)
         try:
             find_pipeline(pipeline)

@@ -21,7 +21,7 @@ from trocar.errors import RunError
 from trocar_spaces import Space
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.hashing import digest, hash_file
-from trocar_trainables.pipeline import BUILT_IN
+from trocar_trainables.pipeline import pipeline_module
 from trocar_trainables.user_code.sources import own_modules
 
 _PIPELINE_CODE = "pipeline"
@@ -49,10 +49,9 @@ def write_model(export: Path, space: Space, validation_digests: Iterable[str], m
         )
     _remove_paths(model)
     (model / _VALIDATION).write_text(json.dumps(sorted(set(validation_digests))), encoding="utf-8")
-    if space.pipeline not in BUILT_IN:
-        for name, file in own_modules([space.pipeline.partition(":")[0]]).items():
-            (model / _PIPELINE_CODE / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, model / _PIPELINE_CODE / name)
+    for name, file in own_modules([pipeline_module(space.pipeline)]).items():
+        (model / _PIPELINE_CODE / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, model / _PIPELINE_CODE / name)
 
 
 def _remove_paths(model: Path) -> None:
