@@ -11,9 +11,9 @@ from typing import Any, get_args
 from trocar.console.scores import print_scores
 from trocar.console.terminal import say
 from trocar.execution.preflight import inspect_data
-from trocar.promotion.device import device_for
 from trocar.promotion.evaluation import Evaluator, SplitScores
-from trocar.promotion.pipelines import capabilities_of
+from trocar.promotion.running import capabilities_of, device_for
+from trocar.promotion.scoring import sweep_of
 from trocar.promotion.videos import seen_by
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
@@ -77,8 +77,9 @@ def evaluate(
     registry, is_folder = Registry(place), Path(space).is_dir() and not is_shipped(space)
     with ExitStack() as stack:
         models = [stack.enter_context(registry.fetched(name)) for name in names]
+        sweep = sweep_of(models[0], place)
         if is_folder:
-            stack.enter_context(capabilities_of(models[0], place))
+            stack.enter_context(capabilities_of(models[0], sweep))
             loaded = folder_space(Path(space), models[0].pipeline_name, overrides)
         else:
             loaded = load_space(space, overrides)
@@ -87,14 +88,15 @@ def evaluate(
                 raise InputError(
                     f"{name} is a {found.pipeline_name} model, and {space} is not for one."
                 )
-        loaded.capabilities.require(loaded.pipeline, "evaluate")
-        if not loaded.capabilities.list_videos:
+        can = loaded.capabilities
+        exporting = can.require_exporting(loaded.pipeline)
+        if not can.checking.list_videos:
             inspect_data(loaded, place)
-        device = device_for(models[0], place, loaded.resources.gpus)
+        device = device_for(sweep, loaded.resources.gpus)
         context = loaded.recipe({}, loaded.search.seed, place.cache).context(device)
         exports = [found.export for found in models]
         trained = reduce(operator.or_, (seen_by(found, place)["trained"] for found in models))
-        evaluator = Evaluator(loaded.capabilities, context, exports, trained)
+        evaluator = Evaluator(can, exporting, context, exports, trained)
         title = f"{model} on {loaded.name} {digest([models[0].content, loaded.data])[:8]}"
         splits = evaluator.run(split, is_folder)
     if not splits:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from trocar.promotion.pipelines import capabilities_of
+from trocar.promotion.running import capabilities_of
+from trocar.promotion.scoring import sweep_of
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 
@@ -26,9 +27,10 @@ def export(model: str, out: str | Path, *, home: HomePath = None) -> Path:
     place = Home.at(home)
     with (
         Registry(place).fetched(model) as found,
-        capabilities_of(found, place, "to_onnx") as capabilities,
+        capabilities_of(found, sweep_of(found, place)) as can,
     ):
+        if not (to_onnx := can.require_exporting(found.pipeline_name).to_onnx):
+            raise can.refusal(found.pipeline_name, "to_onnx")
         file.parent.mkdir(parents=True, exist_ok=True)
-        assert capabilities.to_onnx
-        capabilities.to_onnx(found.export, file)
+        to_onnx(found.export, file)
     return file

@@ -2,12 +2,11 @@
 
 import inspect
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trocar.promotion.device import device_for
-from trocar.promotion.pipelines import capabilities_of
+from trocar.promotion.running import capabilities_of, device_for
+from trocar.promotion.scoring import sweep_of
 from trocar.store.home import Home, HomePath
 from trocar.tracking.models.registry import Registry
 from trocar_trainables import InputError
@@ -54,17 +53,17 @@ def predict(
     place = Home.at(home)
     with (
         Registry(place).fetched(model) as found,
-        capabilities_of(found, place, "predict") as capabilities,
+        capabilities_of(found, sweep := sweep_of(found, place)) as can,
     ):
-        assert capabilities.predict
-        run: Callable[..., list[Path]] = capabilities.predict
+        if not (run := can.require_exporting(found.pipeline_name).predict):
+            raise can.refusal(found.pipeline_name, "predict")
         taken = inspect.signature(run).parameters
         options: dict[str, Any] = {k: v for k, v in {"masks": masks, "fps": fps}.items() if v}
         if unknown := [name for name in options if name not in taken]:
             raise InputError(
                 f"--{unknown[0]}: the pipeline of {model} has no use for it. Leave it out."
             )
-        device = device_for(found, place, gpu)
+        device = device_for(sweep, gpu)
         if "device" in taken:
             options["device"] = device
         Path(out).mkdir(parents=True, exist_ok=True)

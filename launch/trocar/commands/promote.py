@@ -64,7 +64,11 @@ def promote(
     if not candidate.record.header.finished:
         say("The sweep has not finished, and may yet find a better one.")
     summary = inspect_data(candidate.record.space, place)
-    candidate.require_same_data(summary.fingerprint if summary else None)
+    if (summary and summary.fingerprint) != candidate.record.header.fingerprint:
+        raise InputError(
+            f"the data has changed since {sweep} ran, so its validation frames may have been "
+            "trained on. Restore the data, or sweep again under another name."
+        )
     if refit:
         _refit(candidate)
     with registry.changing(), tempfile.TemporaryDirectory() as scratch:

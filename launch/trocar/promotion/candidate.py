@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,7 +42,7 @@ class Candidate:
             raise InputError("give only one of --trial, --ensemble and --refit.")
         # A submitted sweep's own copy of the user's code is gone with its job.
         add_code([*record.space.code, str(Path.cwd())])
-        record.space.capabilities.require(record.space.pipeline, "export", "evaluate")
+        record.space.capabilities.require_exporting(record.space.pipeline)
         if trial is not None:
             if not 0 <= trial < len(record.trials):
                 raise InputError(f"{sweep} has trials 0 to {len(record.trials) - 1}, not {trial}.")
@@ -56,7 +57,7 @@ class Candidate:
             finalist = _cross_validated(record)
             if refit:
                 return Candidate(home, record, [plan_refit(record, finalist)], finalist, True)
-            record.space.capabilities.require(record.space.pipeline, "ensemble")
+            _ensembler(record)
             return Candidate(home, record, finalist.in_order, finalist)
         return Candidate(home, record, _best_of_each_kind(record, best) if ensemble else [best])
 
@@ -104,23 +105,12 @@ class Candidate:
             for name, value in trial_params(self.record, trial).items()
         }
 
-    def require_same_data(self, fingerprint: str | None) -> None:
-        """Raise `InputError` unless this is the fingerprint of the data that the sweep ran on."""
-        if fingerprint != self.record.header.fingerprint:
-            raise InputError(
-                f"the data has changed since {self.record.space.name} ran, so its validation "
-                "frames may have been trained on. Restore the data, or sweep again under another "
-                "name."
-            )
-
     def export(self, registry: Registry, scratch: Path) -> tuple[Path, Evaluation]:
         """The export and its validation scores. Each trial must score what it did in training.
 
         Folds and a refit have trained on the validation videos, so theirs are the folds' means.
         """
         scorer, exports, by_class = Scorer(self.record, self.home), [], defaultdict(list)
-        capabilities = self.record.space.capabilities
-        assert capabilities.export
         for trial in self.trials:
             if self.is_refit:
                 checkpoint = train_refit(self.record, trial, self.home)
@@ -131,7 +121,7 @@ class Candidate:
             exports.append(scratch / f"member-{trial.number}")
             exports[-1].mkdir()
             with recipe.running():
-                capabilities.export(pipeline, exports[-1])
+                scorer.exporting.export(pipeline, exports[-1])
             validation = scorer.require_recorded_score(
                 exports[-1], trial, checkpoint.history[-1].metrics
             )
@@ -142,8 +132,7 @@ class Candidate:
             exports[0].rename(export)
         else:
             export.mkdir()
-            assert capabilities.ensemble
-            capabilities.ensemble(exports, export)
+            _ensembler(self.record)(exports, export)
         if self.finalist:
             folds = [run.best_metrics(self.record.goal) for run in self.finalist.repeats]
             names = (name for name in validation.metrics if all(name in each for each in folds))
@@ -171,15 +160,24 @@ def _cross_validated(record: Record) -> Finalist:
     return found[0]
 
 
+def _ensembler(record: Record) -> Callable[[list[Path], Path], None]:
+    """The pipeline's `ensemble`. Raises `InputError` if it has none."""
+    can, name = record.space.capabilities, record.space.pipeline
+    if ensemble := can.require_exporting(name).ensemble:
+        return ensemble
+    raise can.refusal(name, "ensemble")
+
+
 def _why_unscored(record: Record, trial: Trial) -> str:
     return f"{record.state(trial)} ({trial.failure.cause})" if trial.failure else "has not trained"
 
 
 def _best_of_each_kind(record: Record, best: Trial) -> list[Trial]:
     """The best trial for each value of the parameter that the pipeline's `ensemble_by` names."""
-    capabilities = record.space.capabilities
-    capabilities.require(record.space.pipeline, "ensemble", "ensemble_by")
-    key = str(capabilities.ensemble_by)
+    can = record.space.capabilities
+    if (key := can.ensemble_by) is None:
+        raise can.refusal(record.space.pipeline, "ensemble", "ensemble_by")
+    _ensembler(record)
     members: dict[str, Trial] = {}
     leaders = ranked(record.searched, record.goal)
     for trial in [best, *sorted(leaders, key=lambda trial: record.state(trial) != "completed")]:

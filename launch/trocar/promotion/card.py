@@ -1,6 +1,6 @@
-"""The model card that a version carries."""
+"""What a version says of itself: its model card, and its tags."""
 
-from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,99 @@ from trocar.promotion.scoring import on_test
 from trocar.text.data import describe_data
 from trocar.text.markup import markdown_table, markdown_text
 from trocar.text.values import number
+from trocar.tracking.entries import legal_name
+from trocar.tracking.models.versions import ORIGIN
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import Evaluation
+
+
+@dataclass(frozen=True)
+class Card:
+    """A candidate's source and scores. `metric` is the one that the gate judges by."""
+
+    candidate: Candidate
+    metric: str
+    validation: Evaluation
+    test: Evaluation | None
+
+    def validation_line(self) -> str:
+        """The validation score, and why it cannot be taken at face value."""
+        if finalist := self.candidate.finalist:
+            return (
+                f"{self.metric} {number(self.validation.metrics[self.metric])}, the mean over "
+                f"{len(finalist.repeats)} folds. These chose it, so this flatters it."
+            )
+        line = _score_line(self.validation, self.metric)
+        return f"{line}. It was chosen on these frames, so this flatters it."
+
+    def test_lines(self) -> list[str]:
+        """The test score, if there is one."""
+        name = on_test(self.metric)
+        return [_score_line(self.test, name)] if self.test and name in self.test.metrics else []
+
+    def missed_lines(self) -> list[str]:
+        """A sentence on the classes that score 0, to the card's three decimals, on every split."""
+        missed = [
+            name
+            for name, scores in self._by_class().items()
+            if not any(round(score or 0, 3) for score in scores)
+        ]
+        return [f"The model never finds these classes: {', '.join(missed)}."] * bool(missed)
+
+    def tags(self) -> dict[str, str]:
+        candidate = self.candidate
+        tags = {
+            ORIGIN: candidate.origin,
+            "trocar.sweep": candidate.record.space.name,
+            "trocar.trial": ",".join(str(trial.number) for trial in candidate.trials),
+            "trocar.confirmed": "yes" if candidate.is_confirmed else "no: one seed",
+            "trocar.data_fingerprint": candidate.record.header.fingerprint or "unknown",
+        }
+        for evaluation, name in ((self.validation, self.metric), (self.test, on_test(self.metric))):
+            if evaluation and name in evaluation.metrics:
+                tags[legal_name(name)] = str(evaluation.metrics[name])
+                if bounds := interval(evaluation, name):
+                    tags[legal_name(f"{name}/interval")] = f"{bounds[0]} {bounds[1]}"
+        return tags
+
+    def markdown(self, name: str, decision: str) -> str:
+        """The card of a version of the model `name`. `decision` is the gate's."""
+        record = self.candidate.record
+        facts = [
+            f"Source: {self.candidate.describe()}.",
+            f"Gate: {decision}",
+            self.validation_line(),
+            *(f"{line}. These videos had no say in the search." for line in self.test_lines()),
+            *self.missed_lines(),
+            f"Data: {describe_data(record.space)}.",
+            f"Data fingerprint: {record.header.fingerprint or 'unknown'}.",
+            *_environment_lines(self.candidate),
+        ]
+        sections = [
+            f"# {markdown_text(name)}",
+            "**For research only. This model is not a medical device.**",
+            "\n".join(f"- {markdown_text(fact)}" for fact in facts),
+        ]
+        if scored := [each for each in (self.validation, self.test) if each and each.by_class]:
+            rows = [
+                [label, *("" if score is None else f"{score:.3f}" for score in scores)]
+                for label, scores in self._by_class().items()
+            ]
+            sections += [
+                f"## {markdown_text(scored[0].class_score)} by class",
+                markdown_table(["class", "validation", "test"], rows),
+            ]
+        for trial in self.candidate.trials:
+            config = {"seed": trial.seed, "params": _without_folders(record.resolved(trial))}
+            # Indented rather than fenced, so that no value can end the block.
+            block = "\n".join(f"    {line}" for line in dump_yaml(config).splitlines())
+            sections += [f"## Configuration of trial {trial.number}", block]
+        return "\n\n".join(sections) + "\n"
+
+    def _by_class(self) -> dict[str, list[float | None]]:
+        """Each class's validation score and test score."""
+        splits = (self.validation.by_class, self.test.by_class if self.test else {})
+        return {name: [split.get(name) for split in splits] for name in splits[0] | splits[1]}
 
 
 def _without_folders(value: Any) -> Any:
@@ -23,7 +114,7 @@ def _without_folders(value: Any) -> Any:
     return Path(value).name if isinstance(value, str) and value.startswith("/") else value
 
 
-def score_line(evaluation: Evaluation, metric: str) -> str:
+def _score_line(evaluation: Evaluation, metric: str) -> str:
     """A score with its interval, and its floor where the pipeline gives one."""
     line = f"{metric} {number(evaluation.metrics[metric])}"
     if bounds := interval(evaluation, metric):
@@ -33,70 +124,6 @@ def score_line(evaluation: Evaluation, metric: str) -> str:
     if (floor := evaluation.metrics.get(f"{metric}/floor")) is not None:
         line += f", against {number(floor)} for a constant answer"
     return line
-
-
-def validation_line(candidate: Candidate, validation: Evaluation, metric: str) -> str:
-    """The validation score, and why it cannot be taken at face value."""
-    if candidate.finalist:
-        return (
-            f"{metric} {number(validation.metrics[metric])}, the mean over "
-            f"{len(candidate.finalist.repeats)} folds. These chose it, so this flatters it."
-        )
-    return score_line(validation, metric) + ". It was chosen on these frames, so this flatters it."
-
-
-def missed_lines(validation: Evaluation, test: Evaluation | None) -> list[str]:
-    """A sentence on the classes that score 0, to the card's three decimals, on every split."""
-    splits = (validation.by_class, test.by_class if test else {})
-    missed = [
-        name
-        for name in splits[0] | splits[1]
-        if not any(round(split.get(name, 0), 3) for split in splits)
-    ]
-    return [f"The model never finds these classes: {', '.join(missed)}."] * bool(missed)
-
-
-def write_card(
-    name: str,
-    candidate: Candidate,
-    decision: str,
-    metric: str,
-    validation: Evaluation,
-    test: Evaluation | None,
-) -> str:
-    """The card in Markdown. `decision` is the gate's, and `metric` the one that it judged by."""
-    record = candidate.record
-    scores = [validation_line(candidate, validation, metric)]
-    if test and on_test(metric) in test.metrics:
-        scores.append(
-            score_line(test, on_test(metric)) + ". These videos had no say in the search."
-        )
-    facts = [
-        f"Source: {candidate.describe()}.",
-        f"Gate: {decision}",
-        *scores,
-        *missed_lines(validation, test),
-        f"Data: {describe_data(record.space)}.",
-        f"Data fingerprint: {record.header.fingerprint or 'unknown'}.",
-        *_environment_lines(candidate),
-    ]
-    sections = [
-        f"# {markdown_text(name)}",
-        "**For research only. This model is not a medical device.**",
-        "\n".join(f"- {markdown_text(fact)}" for fact in facts),
-    ]
-    if scored := next((each for each in (validation, test) if each and each.by_class), None):
-        rows = _class_rows(validation, test)
-        sections += [
-            f"## {markdown_text(scored.class_score)} by class",
-            markdown_table(["class", "validation", "test"], rows),
-        ]
-    for trial in candidate.trials:
-        config = {"seed": trial.seed, "params": _without_folders(record.resolved(trial))}
-        # Indented rather than fenced, so that no value can end the block.
-        block = "\n".join(f"    {line}" for line in dump_yaml(config).splitlines())
-        sections += [f"## Configuration of trial {trial.number}", block]
-    return "\n\n".join(sections) + "\n"
 
 
 def _environment_lines(candidate: Candidate) -> list[str]:
@@ -114,9 +141,3 @@ def _environment_lines(candidate: Candidate) -> list[str]:
                 files = ", ".join(_without_folders(each.accepted))
                 lines.append(f"{verb} after a change to {files}, accepted as changing no result.")
     return list(dict.fromkeys(lines))
-
-
-def _class_rows(validation: Evaluation, test: Evaluation | None) -> Iterable[Sequence[str]]:
-    splits = (validation.by_class, test.by_class if test else {})
-    for name in splits[0] | splits[1]:
-        yield [name, *(f"{split[name]:.3f}" if name in split else "" for split in splits)]

@@ -13,7 +13,7 @@ from trocar.tracking.models.registry import Registry
 from trocar.tracking.models.versions import Version
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import ModelInfo
-from trocar_trainables.pipeline import BUILT_IN, Video
+from trocar_trainables.pipeline import Video
 from trocar_trainables.wording import counted
 
 _log = logging.getLogger(__name__)
@@ -91,8 +91,7 @@ class Comparison:
         if champion is None or champion.pipeline_name != self.challenger.pipeline_name:
             raise _IncomparableError("the champion comes from another pipeline.")
         ours, theirs = (ModelInfo.read(each.export).classes for each in (self.challenger, champion))
-        # The built-in pipelines score by name. A user's own may well go by position.
-        by_name = champion.pipeline_name in BUILT_IN
+        by_name = self.scorer.exporting.classes_by_name
         if ours != theirs and not (by_name and set(ours) == set(theirs)):
             differing = ", ".join(sorted(set(ours) ^ set(theirs))) or "in their order"
             raise _IncomparableError(f"the models' classes differ ({differing}).")

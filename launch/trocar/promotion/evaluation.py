@@ -12,7 +12,7 @@ from trocar.promotion.gate import differences_without_video, interval, jackknife
 from trocar.promotion.videos import scored_names, scored_videos
 from trocar.tracking.models.videos import Evidence, Seen, describe
 from trocar_trainables import Context, Evaluation, InputError
-from trocar_trainables.pipeline import Capabilities, Split, Video
+from trocar_trainables.pipeline import Capabilities, Exporting, Split, Video
 
 _log = logging.getLogger(__name__)
 
@@ -72,6 +72,7 @@ class Evaluator:
     """Scores one export, or two on the same videos."""
 
     capabilities: Capabilities
+    exporting: Exporting
     context: Context
     exports: Sequence[Path]
     trained: Seen
@@ -79,10 +80,10 @@ class Evaluator:
 
     def run(self, split: Split | None, is_folder: bool) -> dict[str, SplitScores]:
         """The scores by split. Without a `split`, those of the splits that the data has."""
-        lister = self.capabilities.list_videos
-        if split == "all" and not lister:
+        checking = self.capabilities.checking
+        if split == "all" and not checking.list_videos:
             raise InputError("--split all: this pipeline scores only val and test.")
-        videos = lister(self.context.data, self.context.cache) if lister else []
+        videos = checking.videos(self.context)
         found, skipped, seen = {}, list[str](), self.trained.among(videos)
         for name in [split] if split else self._usual_splits(videos, seen, is_folder):
             try:
@@ -138,6 +139,5 @@ class Evaluator:
         return SplitScores(ours, other, left_out)
 
     def _evaluate(self, export: Path, split: Split, left_out: Iterable[str]) -> Evaluation | None:
-        assert self.capabilities.evaluate
         context = replace(self.context, left_out=frozenset(left_out))
-        return self.capabilities.evaluate(export, context, split)
+        return self.exporting.evaluate(export, context, split)

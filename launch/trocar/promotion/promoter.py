@@ -10,20 +10,19 @@ import numpy as np
 
 from trocar.errors import RunError
 from trocar.promotion.candidate import Candidate
-from trocar.promotion.card import missed_lines, score_line, validation_line, write_card
+from trocar.promotion.card import Card
 from trocar.promotion.checkpoints import run_id
 from trocar.promotion.comparison import Comparison
-from trocar.promotion.gate import Gate, Verdict, interval
-from trocar.promotion.scoring import Scorer, on_test
+from trocar.promotion.gate import Gate, Verdict
+from trocar.promotion.scoring import Scorer
 from trocar.promotion.videos import remember_videos, scored_names, scored_videos, used_test_videos
-from trocar.tracking.entries import LONGEST_TEXT, legal_name
+from trocar.tracking.entries import LONGEST_TEXT
 from trocar.tracking.models.packaging import ModelFolder, check_loading, hash_export, write_model
 from trocar.tracking.models.registry import CHAMPION, Registry
 from trocar.tracking.models.versions import ORIGIN, Version
 from trocar.tracking.models.videos import Seen
 from trocar_trainables import Evaluation
 from trocar_trainables.exports import ModelInfo
-from trocar_trainables.pipeline import BUILT_IN
 
 _log = logging.getLogger(__name__)
 
@@ -90,23 +89,24 @@ class Promoter:
             test = test if test and used.isdisjoint(scored_names(test)) else None
         forced = force and not verdict.passed
         decision = verdict.reason + " Promoted all the same, with --force." * forced
-        _log.info(decision)
-        tags = self._tags(validation, test, metric) | {
+        card = Card(self._candidate, metric, validation, test)
+        for line in (decision, card.validation_line(), *card.test_lines()):
+            _log.info(line)
+        for line in card.missed_lines():
+            _log.warning(line)
+        tags = card.tags() | {
             _CONTENT: stored.model.content,
             "trocar.gate": "forced" if forced else "passed" if verdict.passed else "refused",
             "trocar.gate_reason": decision[:LONGEST_TEXT],
             **({"trocar.forced": "yes"} if forced else {}),
         }
-        for line in missed_lines(validation, test):
-            _log.warning(line)
         was_champion = version is not None and version.tags.get("trocar.gate") != "refused"
         metrics = validation.metrics | (test.metrics if test else {})
         version = version or registry.add_version(self._name, stored.source, tags, metrics)
         # A former champion that loses now keeps the record of how it once won.
         if verdict.passed or force or not was_champion or not version.card:
             registry.set_tags(version, tags)
-            card = write_card(self._name, self._candidate, decision, metric, validation, test)
-            registry.set_card(version, card)
+            registry.set_card(version, card.markdown(self._name, decision))
         if verdict.passed or force:
             registry.replace_champion(version, champion)
         else:
@@ -140,7 +140,7 @@ class Promoter:
 
     def _is_same(self, stored: Path, export: Path, validation: Evaluation) -> bool:
         """Whether two exports whose bytes differ, by a date or a format, are the same model."""
-        if self._space.pipeline not in BUILT_IN and (
+        if not self._scorer.exporting.identified_by_probe and (
             hash_export(stored, "*.py") != hash_export(export, "*.py")
         ):
             return False
@@ -156,24 +156,3 @@ class Promoter:
     def _fetch(self, source: str) -> ModelFolder | None:
         into = Path(tempfile.mkdtemp(dir=self._scratch), "model")
         return ModelFolder.of(self._registry.download(source, into))
-
-    def _tags(self, validation: Evaluation, test: Evaluation | None, metric: str) -> dict[str, str]:
-        candidate = self._candidate
-        tags = {
-            ORIGIN: candidate.origin,
-            "trocar.sweep": self._space.name,
-            "trocar.trial": ",".join(str(trial.number) for trial in candidate.trials),
-            "trocar.confirmed": "yes" if candidate.is_confirmed else "no: one seed",
-            "trocar.data_fingerprint": candidate.record.header.fingerprint or "unknown",
-        }
-        for evaluation, name in ((validation, metric), (test, on_test(metric))):
-            if evaluation and name in evaluation.metrics:
-                _log.info(
-                    score_line(evaluation, name)
-                    if evaluation is test
-                    else validation_line(candidate, evaluation, name)
-                )
-                tags[legal_name(name)] = str(evaluation.metrics[name])
-                if bounds := interval(evaluation, name):
-                    tags[legal_name(f"{name}/interval")] = f"{bounds[0]} {bounds[1]}"
-        return tags

@@ -1,6 +1,7 @@
 """Scoring exports on a sweep's data, and checking them against its record."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,15 +10,24 @@ from trocar.store.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text.values import number
+from trocar.tracking.models.packaging import ModelFolder
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import CPU_TOLERANCE, GPU_TOLERANCE
-from trocar_trainables.pipeline import Fold, Split, Video
-from trocar_trainables.runtime.recipe import best_device, read_data
+from trocar_trainables.pipeline import Exporting, Fold, Split, Video
+from trocar_trainables.runtime.recipe import Recipe, best_device
 
 
 def on_test(metric: str) -> str:
     """The name that a validation metric has on the test split."""
     return metric.replace("val/", "test/", 1)
+
+
+def sweep_of(model: ModelFolder, home: Home) -> Record | None:
+    """The record of the sweep that a model came from, if this home has it."""
+    if (sweep := model.metadata.get("trocar.sweep")) in home.sweep_names():
+        with suppress(InputError):
+            return Record.read(home.sweep(sweep))
+    return None
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,11 @@ class Scorer:
 
     record: Record
     home: Home
+
+    @property
+    def exporting(self) -> Exporting:
+        """Raises `InputError` if the pipeline cannot export and evaluate."""
+        return self.record.space.capabilities.require_exporting(self.record.space.pipeline)
 
     def test(self, export: Path, left_out: Iterable[str] = ()) -> Evaluation | None:
         """Scores on the test split, by the metrics' present definitions. None if there is none."""
@@ -40,18 +55,12 @@ class Scorer:
 
     def videos(self) -> list[Video]:
         """All of the data's videos, if the pipeline lists them."""
-        space = self.record.space
-        lister = space.capabilities.list_videos
-        return (
-            lister(read_data(space.pipeline_class(), space.data), self.home.cache) if lister else []
-        )
+        return self.record.space.capabilities.checking.videos(self._recipe().context("cpu"))
 
     def has_same_data(self) -> bool:
         """Whether the data is still what the sweep ran on, as far as the pipeline can tell."""
-        space = self.record.space
-        data, inspect = read_data(space.pipeline_class(), space.data), space.capabilities.inspect
-        found = inspect(data, self.home.cache).fingerprint if inspect else None
-        return found == self.record.header.fingerprint
+        summary = self.record.space.capabilities.checking.summary(self._recipe().context("cpu"))
+        return (summary and summary.fingerprint) == self.record.header.fingerprint
 
     def metric(self, validation: Evaluation) -> str:
         """The metric that decides at the gate.
@@ -108,14 +117,14 @@ class Scorer:
         left_out: Iterable[str] = (),
         fold: Fold | None = None,
     ) -> Evaluation | None:
+        recipe = replace(self._recipe(), metrics_version=metrics_version, fold=fold)
+        context = recipe.context(best_device(self.record.space.resources.gpus))
+        with recipe.running():
+            return self.exporting.evaluate(
+                export, replace(context, left_out=frozenset(left_out)), split
+            )
+
+    def _recipe(self) -> Recipe:
         space = self.record.space
         recipe = space.recipe({}, space.search.seed, self.home.cache)
-        context = replace(
-            recipe.context(best_device(space.resources.gpus)),
-            metrics_version=metrics_version,
-            left_out=frozenset(left_out),
-            fold=fold,
-        )
-        with replace(recipe, files=self.record.header.environments[0].files).running():
-            assert space.capabilities.evaluate
-            return space.capabilities.evaluate(export, context, split)
+        return replace(recipe, files=self.record.header.environments[0].files)

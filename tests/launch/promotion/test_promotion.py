@@ -334,3 +334,58 @@ def test_a_pruned_trial_is_trained_again_and_its_model_outlives_its_sweep(swept,
 def test_bad_requests(swept, arguments, message):
     with pytest.raises(InputError, match=message):
         trocar.promote(**arguments, home=swept.home)
+
+
+ORDINARY = """
+class Phase:
+    Params, metrics, __init__ = Whole.Params, Whole.metrics, Whole.__init__
+    step, save, load = Whole.step, Whole.save, Whole.load
+    Data = dict
+    illustrate = class_metrics = property(lambda self: 1 / 0)
+
+    def inspect(self, batch): 1 / 0
+    def evaluate(self): 1 / 0
+    def export(self): 1 / 0
+    def predict(self, frames, boxes): 1 / 0
+"""
+
+
+def test_a_class_whose_own_members_share_trocars_names_is_only_swept(swept, tmp_path, capsys):
+    plain = Copy(swept, tmp_path, "plain", ("class Phase:", "class Whole:"))
+    plain.file.write_text(plain.file.read_text() + ORDINARY)
+    words = ["check", plain.folder / "space.yaml", "pipeline=plain:Phase", "--home", swept.home]
+    assert "Pipeline: plain:Phase can sweep.\n" in invoke(*words)
+    assert '"abilities":["sweep"]' in "".join(invoke(*words, "--json").split())
+
+    assert plain.sweep()["best"]["value"] > 0.5
+    assert "trocar promote" not in capsys.readouterr().out
+    assert "val/accuracy" in invoke("status", "plain", "--home", swept.home)
+    assert "val/accuracy" in trocar.report("plain", home=swept.home).read_text()
+    with pytest.raises(InputError, match=r"no export or evaluate.*`export\(self, directory\)`"):
+        plain.promote("plain")
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_pipeline_says_whether_its_code_and_its_classes_order_count(copy, declared):
+    name, anchor = f"declared {declared}", "    Params = PhaseParams"
+    facts = f"    classes_by_name = identified_by_probe = {declared}\n"
+    with edited(copy, anchor, facts + anchor):
+        copy.promote(name, "copied-poor")
+        with edited(copy, "Travels inside", "Lies inside", "predictor.py"):
+            assert (copy.promote(name, "copied-poor").version == 1) == declared
+        with edited(copy, "classes=PHASES", "classes=PHASES[::-1]"):
+            assert ("in their order" in copy.promote(name).reason) != declared
+
+
+def test_an_earlier_model_is_scored_although_its_sweeps_data_cannot_be_listed(swept, copy, capsys):
+    copy.promote("format 2")
+    model_id = versions(swept, "format 2")[1].source.removeprefix("models:/")
+    (file,) = swept.home.glob(f"**/{model_id}/**/model.json")
+    file.write_text(file.read_text().replace('"format":3', '"format":2'))
+    anchor = "    Params = PhaseParams"
+    lister = "    list_videos = staticmethod(lambda data, cache: data['videos'])\n"
+    overrides = {"pipeline": "copied:Phase", "data": {"videos": []}}
+    with edited(copy, anchor, lister + anchor):
+        scores = trocar.evaluate("format 2", copy.folder / "space.yaml", overrides, home=swept.home)
+    assert scores["val/accuracy"] == swept.status("copied")["best"]["value"]
+    assert "the videos of the sweep copied cannot be listed" in str(capsys.readouterr())
