@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+# Some tests import ONNX Runtime before trocar, which is what turns its telemetry off.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 @pytest.fixture(scope="session")
 def reference():

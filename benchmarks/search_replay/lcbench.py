@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from trocar.search.scores import Floats
 from trocar_spaces.tree import Range, dimensions, parse_params
@@ -45,6 +44,8 @@ class Surrogate:
     """One of the model's tasks, given by its code."""
 
     def __init__(self, model: Path, code: int) -> None:
+        import onnxruntime  # After trocar, which turns its telemetry off.
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session, self.code = onnxruntime.InferenceSession(model, options), code

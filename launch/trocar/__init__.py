@@ -39,6 +39,8 @@ os.environ.setdefault("MLFLOW_SKIP_PIP_REQUIREMENTS_CHECK", "true")
 if "mlflow.telemetry" in sys.modules:
     # An earlier import has made a client, which some calls use unchecked. This decides anew.
     sys.modules["mlflow.telemetry"].set_telemetry_client()
+# ONNX Runtime, with which `export` checks a model, reports to its makers unless it finds this.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Without `list`, which `from trocar import *` would put in place of the built-in.
 __all__ = [

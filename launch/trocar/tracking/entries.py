@@ -8,7 +8,6 @@ from trocar.store.record import Record, State
 from trocar.store.trial import Trial
 from trocar.text import as_text, brief, flatten
 from trocar_spaces.tree import VARIANT
-from trocar_trainables import InputError
 from trocar_trainables.hashing import digest
 
 LONGEST_TEXT = 4900
@@ -42,19 +41,10 @@ def run_name(trial: Trial) -> str:
     return " ".join([f"{trial.number:03d}", *words])[:80]
 
 
-def resolved(record: Record, trial: Trial) -> dict[str, Any]:
-    """A trial's parameters, with their defaults if those can be found."""
-    try:
-        return record.resolved(trial)
-    except InputError:
-        # The record lacks the defaults, and this machine lacks the user's pipeline.
-        return trial.params
-
-
 def trial_params(record: Record, trial: Trial) -> dict[str, str]:
     """A trial's parameters as MLflow takes them: as text, under dotted names."""
     variants = {key: value for key, value in trial.choices.items() if key.endswith(VARIANT)}
-    flat = dict(flatten(params)) if (params := resolved(record, trial)) else {}
+    flat = dict(flatten(params)) if (params := record.resolved(trial)) else {}
     return {legal_name(key): as_text(value) for key, value in (flat | variants).items()}
 
 
@@ -95,7 +85,7 @@ def trial_config(record: Record, trial: Trial) -> dict[str, Any]:
         **record.space.model_dump(mode="json", include=kept),
         "budget": {"epochs": record.space.budget.epochs},
         "search": {"seed": trial.seed},
-        "params": record.with_versions(resolved(record, trial)),
+        "params": record.with_versions(record.resolved(trial)),
     }
 
 

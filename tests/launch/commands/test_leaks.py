@@ -3,6 +3,7 @@
 import json
 import os
 import socketserver
+import sys
 import threading
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ import trocar
 from tests.launch.cli.test_cli import invoke
 from tests.launch.storage.test_home import AWKWARD
 from tests.launch.tracking.mirrored import Mirrored
-from tests.programs import free_ports
+from tests.programs import free_ports, succeed
 from trocar.text import redact
 
 
@@ -101,6 +102,13 @@ def test_a_local_sweep_sends_nothing_to_a_proxy(lab, proxy):
     lab.define(trials=2)
     lab.run("sweep", lab.file)
     assert proxy == []
+
+
+def test_onnx_runtime_keeps_no_telemetry_to_send(tmp_path):
+    pytest.importorskip("onnxruntime")
+    variables = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    succeed(sys.executable, "-c", "import trocar, onnxruntime", env=variables)
+    assert not list(tmp_path.rglob("*"))
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "127.0.0.2", "[::1]"])

@@ -225,8 +225,10 @@ def test_a_sweep_is_steered_past_the_edge_of_a_range(lab, capsys):
     assert "before trial 4: params.x.uniform: [0, 0.4] -> [0, 0.8]" in capsys.readouterr().out
     assert not lab.repeats()
     lab.assert_mirrored()
+    assert lab.sweep() == second
+    assert "still apply: 'params.x.uniform=[0, 0.8]' budget.trials=10" in capsys.readouterr().out
     with pytest.raises(InputError, match="outside the space"):
-        lab.sweep()
+        lab.sweep("params.x.uniform=[0, 0.4]")
     assert json.loads(invoke("status", "toy", "--json", "--home", lab.home)) == second
 
 

@@ -140,9 +140,9 @@ def test_overrides_last_until_they_are_given_again_or_the_file_is_edited(lab, tr
 
 def test_a_remembered_path_holds_in_another_working_folder(lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
-    add(resume(lab, "data.log=other.jsonl"), {"x": 0.5}, 0.3)
+    add(resume(lab, "code=[mine]"), {"x": 0.5}, 0.3)
     monkeypatch.chdir(lab.faults)
-    assert resume(lab).space.data["log"] == str(lab.folder / "other.jsonl")
+    assert resume(lab).space.code[0] == str(lab.folder / "mine")
 
 
 def test_an_override_under_which_nothing_trained_is_forgotten(lab):

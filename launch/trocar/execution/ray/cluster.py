@@ -13,9 +13,10 @@ from trocar.storage.home import Home
 from trocar_spaces import Space
 from trocar_spaces.paths import data_paths
 from trocar_trainables import InputError
-from trocar_trainables.pipeline import find_pipeline
+from trocar_trainables.pipeline import find_pipeline, pipeline_module
 from trocar_trainables.runtime.recipe import add_code
 from trocar_trainables.storage.objects import HeldError, Objects
+from trocar_trainables.user_code.sources import is_trocars
 
 
 @dataclass(frozen=True)
@@ -117,11 +118,11 @@ def _find_problems(
                 "Give --home a file system that shares locks: NFS without `nolock` or "
                 "`local_lock`, or Lustre with `flock`."
             )
-    add_code(code)
-    try:
-        # A built-in pipeline is there if this function is, and importing it would take seconds.
-        if ":" in pipeline:
+    # A node that runs this function has trocar's own modules.
+    if not is_trocars(pipeline_module(pipeline)):
+        add_code(code)
+        try:
             find_pipeline(pipeline)
-    except InputError as error:
-        found.append(f"{error} `trocar submit` ships it.")
+        except InputError as error:
+            found.append(f"{error} `trocar submit` ships it.")
     return found
