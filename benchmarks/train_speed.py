@@ -27,7 +27,7 @@ from benchmarks.speed_data import draw_features, draw_frames  # noqa: E402
 from trocar_trainables import Context  # noqa: E402
 from trocar_trainables.reports.pipeline import Reports  # noqa: E402
 from trocar_trainables.segmentation.pipeline import Segmentation  # noqa: E402
-from trocar_trainables.training.allocator import keep_freed_memory  # noqa: E402
+from trocar_trainables.training.devices import keep_freed_memory  # noqa: E402
 from trocar_trainables.training.precision import fastest_cpu_precision  # noqa: E402
 
 HEADS = ("ocr", "deeplabv3plus", "upernet")

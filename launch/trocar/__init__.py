@@ -14,21 +14,15 @@ if TYPE_CHECKING:
     from trocar.commands.clean import clean
     from trocar.commands.delete import delete
     from trocar.commands.evaluate import evaluate
-    from trocar.commands.export import export
-    from trocar.commands.follow import follow
     from trocar.commands.init import init
+    from trocar.commands.jobs import follow, stop, submit
     from trocar.commands.list import list as list
-    from trocar.commands.predict import predict
+    from trocar.commands.models import export, predict, rollback
     from trocar.commands.promote import promote
     from trocar.commands.report import report
-    from trocar.commands.rollback import rollback
-    from trocar.commands.schema import schema
-    from trocar.commands.spaces import spaces
-    from trocar.commands.status import status
-    from trocar.commands.stop import stop
-    from trocar.commands.submit import submit
+    from trocar.commands.spaces import schema, spaces
+    from trocar.commands.status import status, sync
     from trocar.commands.sweep import sweep
-    from trocar.commands.sync import sync
     from trocar.commands.train import train
     from trocar.commands.ui import ui
 
@@ -68,6 +62,17 @@ __all__ = [
     "train",
     "ui",
 ]
+_MODULES = {
+    "export": "models",
+    "follow": "jobs",
+    "predict": "models",
+    "rollback": "models",
+    "schema": "spaces",
+    "stop": "jobs",
+    "submit": "jobs",
+    "sync": "status",
+}
+"""Of the commands that share one. Each of the others is in the module of its own name."""
 
 
 def __getattr__(name: str) -> Any:
@@ -76,5 +81,5 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'trocar' has no attribute {name!r}")
     from trocar.commands.wrapper import as_command
 
-    module = importlib.import_module(f"trocar.commands.{name}")
+    module = importlib.import_module(f"trocar.commands.{_MODULES.get(name, name)}")
     return globals().setdefault(name, as_command(getattr(module, name)))

@@ -16,8 +16,8 @@ from benchmarks.gpu_check.table import run_checks
 from benchmarks.gpu_check.trials import Trial
 from tests.gpu.emulation.card import MEMORY
 from trocar_trainables.exports import ModelInfo, load_predictor
-from trocar_trainables.runtime.gpu_memory import MemoryGauge
 from trocar_trainables.runtime.recipe import best_device
+from trocar_trainables.runtime.worker import MemoryGauge
 from trocar_trainables.segmentation.metrics.iou import confusion_matrix
 from trocar_trainables.segmentation.training.losses import Lovasz
 

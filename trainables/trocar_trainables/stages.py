@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from trocar_trainables.hashing import digest, hash_files
+from trocar_trainables.storage.files import share_like_parent
 from trocar_trainables.storage.folder import Folder
 from trocar_trainables.storage.objects import HeldError
-from trocar_trainables.storage.sharing import share_like_parent
 from trocar_trainables.user_code.sources import code_behind, hash_source
 
 _sweep_files: Mapping[str, str] | None = None

@@ -13,7 +13,7 @@ import click
 from trocar.errors import Interrupted, RunError
 from trocar.storage.home import Home
 from trocar_trainables.errors import InputError
-from trocar_trainables.training.allocator import keep_freed_memory
+from trocar_trainables.training.devices import keep_freed_memory
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -130,7 +130,7 @@ def schema(pipeline: str | None) -> None:
 
     With a PIPELINE, such as segmentation, list every key with its default and meaning instead.
     """
-    from trocar.commands.schema import as_text
+    from trocar.commands.spaces import as_text
 
     found = trocar.schema(pipeline)
     if pipeline:

@@ -1,1 +1,1 @@
-"""One module for each public function of `trocar`. Only the command line is above them."""
+"""The public functions of `trocar`. Only the command line is above them."""

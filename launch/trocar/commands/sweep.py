@@ -12,14 +12,13 @@ from trocar.analysis.verdict import choices_line, space_change_lines, tally, ver
 from trocar.console.progress import Display
 from trocar.console.terminal import command
 from trocar.errors import Interrupted, RunError
-from trocar.execution.coordinator import Coordinator
+from trocar.execution.coordinator import Coordinator, explain
 from trocar.execution.input_files import InputFiles
 from trocar.execution.plan import plan
 from trocar.execution.preflight import check_params, inspect_data, require_files
 from trocar.execution.ray.allocation import Allocation
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.executor import TuneExecutor
-from trocar.execution.repeated_errors import explain
 from trocar.execution.resume import Run, load_as_before, open_record
 from trocar.execution.signals import Signals
 from trocar.search.planner import Planner

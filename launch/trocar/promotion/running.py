@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from trocar.promotion.earlier_models import noted_code
+from trocar.promotion.migrations import noted_code
 from trocar.store.record import Record
 from trocar.tracking.models.packaging import ModelFolder
 from trocar_trainables.pipeline import Capabilities, find_pipeline

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from trocar.promotion.candidate import Candidate
-from trocar.promotion.earlier_models import with_signatures
+from trocar.promotion.migrations import with_signatures
 from trocar.storage.home import Home
 from trocar.tracking.models.packaging import ModelFolder
 from trocar.tracking.models.videos import Seen, Use, describe, remember, remembered

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from trocar.search.confirmation import next_repeat
+from trocar.analysis.ranking import chosen_finalists
 from trocar.search.halving import Halving, Place, rungs
 from trocar.search.proposals import Proposer
 from trocar.search.scores import Indices, Mask, Scores
@@ -13,6 +13,8 @@ from trocar.search.time_budget import TimeBudget
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar_spaces.space import DEFAULT_TRIALS
+from trocar_trainables.pipeline import Fold
+from trocar_trainables.training.seeds import derive_seed
 
 
 class Planner:
@@ -147,3 +149,37 @@ class Planner:
             if idle[row] and self._scores.epochs[row] < self._full:
                 return self._promote(row, self._full)
         return None
+
+
+def next_repeat(record: Record, busy: Collection[int], finishing: int) -> Trial | None:
+    """A repeat that has epochs to train and is not `busy`. A new one is added to the record.
+
+    Each of the `finishing` trials, which are in their last leg, may yet displace one finalist. The
+    other finalists need not wait for them.
+    """
+    if not record.space.confirm:
+        return None
+    known = {(trial.confirms, trial.setting): trial for trial in record.repeats}
+    finalists = chosen_finalists(record)[: max(record.space.finalists - finishing, 0)]
+    # All finalists get the same seeds or folds, so that their scores can be compared in pairs.
+    for seed, fold in _settings(record):
+        for finalist in finalists:
+            repeat = known.get((finalist.number, (seed, tuple(fold["val"]) if fold else ())))
+            if repeat is None:
+                epochs = record.space.budget.epochs
+                return record.add_trial(finalist.choices, epochs, seed, finalist.number, fold)
+            if not (repeat.failure or repeat.number in busy) and repeat.epochs < repeat.target:
+                return repeat
+    return None
+
+
+def _settings(record: Record) -> Iterator[tuple[int, Fold | None]]:
+    assert record.space.confirm
+    seed, splitting = record.space.search.seed, record.header.splitting
+    for fold in splitting.folds:
+        scored = set(fold)
+        train = [video for video in splitting.videos if video not in scored]
+        # The seed follows from the videos, so a fold that another `confirm.folds` shares is kept.
+        yield derive_seed(seed, "fold", *fold) % 2**31, Fold(train=train, val=fold)
+    for index in range(0 if splitting.folds else record.space.confirm.seeds):
+        yield derive_seed(seed, "confirm", index) % 2**31, None

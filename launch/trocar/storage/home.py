@@ -13,9 +13,9 @@ from typing import Literal
 from trocar.storage.disk import Disks, size_of
 from trocar.storage.sweep import SweepStore
 from trocar_trainables import InputError
+from trocar_trainables.storage.files import group_rights, share_like_parent, umask_for
 from trocar_trainables.storage.folder import Folder
 from trocar_trainables.storage.objects import Objects
-from trocar_trainables.storage.sharing import group_rights, share_like_parent, umask_for
 from trocar_trainables.wording import suggest
 
 HomePath = str | Path | None

@@ -15,7 +15,7 @@ from trocar.tracking.database import sqlite_path
 from trocar.tracking.internals import transfer_timeout
 from trocar.tracking.server import Server, explain, is_denied, is_missing, live_run
 from trocar.tracking.versions import ORIGIN, PROTECTED, Version, Versions
-from trocar_trainables.user_code.scripts import users_tracking_uri
+from trocar_trainables.user_code.imports import users_tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

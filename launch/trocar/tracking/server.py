@@ -15,7 +15,7 @@ from trocar.tracking import database, internals
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.database import sqlite_path, sqlite_uri
 from trocar_trainables import InputError
-from trocar_trainables.user_code.scripts import users_tracking_uri
+from trocar_trainables.user_code.imports import users_tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

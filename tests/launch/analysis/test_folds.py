@@ -11,7 +11,7 @@ from trocar.analysis.ties import find_ties
 from trocar.analysis.verdict import verdict
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.page import render
-from trocar.search.confirmation import next_repeat
+from trocar.search.planner import next_repeat
 from trocar.storage.home import Home
 from trocar.store.header import Splitting
 from trocar_trainables import InputError

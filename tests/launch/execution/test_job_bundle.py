@@ -7,7 +7,7 @@ from tests.programs import succeed
 
 PACK = """
 import pathlib, sys
-from trocar.execution.ray.job_bundle import pack
+from trocar.execution.ray.jobs import pack
 from trocar_spaces import load_space
 
 pack(load_space("space.yaml"), pathlib.Path(sys.argv[1]))

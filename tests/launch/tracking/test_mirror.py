@@ -21,7 +21,7 @@ from trocar.tracking.mirror.thread import mirroring
 from trocar.tracking.pages import DESCRIPTION
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
-from trocar_trainables.user_code.scripts import as_script
+from trocar_trainables.user_code.imports import as_script
 
 WHOLE = {"checkpoint.json", "state/weights", "pictures/1.png"}
 LEADING = [0.5 + number / 100 for number in range(LEADERS)]

@@ -13,12 +13,11 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Pipeline
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints, Epoch
 from trocar_trainables.runtime.failures import DivergedError, Failure
-from trocar_trainables.runtime.gpu_memory import MemoryGauge
 from trocar_trainables.runtime.recipe import Recipe
-from trocar_trainables.runtime.worker import watchdog
+from trocar_trainables.runtime.worker import MemoryGauge, watchdog
 from trocar_trainables.training.devices import confined_to
 from trocar_trainables.training.seeds import seed_everything
-from trocar_trainables.user_code.scripts import read_metrics
+from trocar_trainables.user_code.imports import read_metrics
 from trocar_trainables.wording import suggest
 
 

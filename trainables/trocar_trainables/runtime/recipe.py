@@ -14,7 +14,7 @@ from trocar_trainables.pipeline import Capabilities, Context, Fold, Pipeline, fi
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.stages import keyed_by
 from trocar_trainables.training.seeds import seed_everything
-from trocar_trainables.user_code.scripts import as_script
+from trocar_trainables.user_code.imports import as_script
 
 
 def add_code(folders: Iterable[str]) -> None:

@@ -13,11 +13,10 @@ from typing import Any
 
 from ray import tune
 
-from trocar_trainables.runtime.gpu_memory import uses_cuda
 from trocar_trainables.runtime.leg import Leg, Progress
-from trocar_trainables.runtime.worker import send_output_to
-from trocar_trainables.storage.sharing import umask_for
-from trocar_trainables.training.allocator import keep_freed_memory
+from trocar_trainables.runtime.worker import send_output_to, uses_cuda
+from trocar_trainables.storage.files import umask_for
+from trocar_trainables.training.devices import keep_freed_memory
 
 USER_HOME = "TROCAR_USER_HOME"
 """The variable that holds the user's `HOME` when Ray's daemons have been given a private one."""

@@ -1,4 +1,4 @@
-"""The process that runs a leg: ending it if it hangs, and what it leaves behind if it dies."""
+"""The process that runs a leg: its watchdog, its output, and the GPU memory that it needs."""
 
 import faulthandler
 import os
@@ -10,6 +10,9 @@ from contextlib import contextmanager, suppress
 from trocar_trainables.storage.objects import Objects
 
 _STACKS, _OUTPUT = "hang.txt", "output.log"
+
+_CONTEXT = 600 << 20
+"""The CUDA context takes about this many bytes, outside PyTorch's allocator."""
 
 
 @contextmanager
@@ -61,3 +64,37 @@ def last_output(trial: Objects) -> str:
     with suppress(OSError):
         return (trial.read(_OUTPUT, last=8000) or b"").decode(errors="replace")
     return ""
+
+
+def uses_cuda() -> bool:
+    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
+
+
+class MemoryGauge:
+    """The most memory that PyTorch has reserved, without the spikes of cuDNN's tuning.
+
+    When cuDNN first meets a shape, it tries its algorithms in gigabytes of workspace, which PyTorch
+    then gives back. Other memory stays reserved after use. So in a leg's first epoch, the gauge
+    looks at what is reserved between batches, and only in later ones at the peak.
+    """
+
+    def __init__(self) -> None:
+        self._is_tuning = True
+        self._most = 0
+
+    def sample(self) -> None:
+        """Call this between batches."""
+        if self._is_tuning and uses_cuda():
+            self._most = max(self._most, sys.modules["torch"].cuda.memory_reserved())
+
+    def read(self) -> float:
+        """Call this after each epoch. Returns a share of the device."""
+        if not uses_cuda():
+            return 0
+        cuda = sys.modules["torch"].cuda
+        if self._is_tuning:
+            self.sample()
+            cuda.reset_peak_memory_stats()
+            self._is_tuning = False
+        self._most = max(self._most, cuda.max_memory_reserved())
+        return float((self._most + _CONTEXT) / cuda.mem_get_info()[1])

@@ -12,9 +12,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from trocar_trainables.storage.files import publish, write_atomically
+from trocar_trainables.storage.files import publish, share_like_parent, write_atomically
 from trocar_trainables.storage.objects import HeldError
-from trocar_trainables.storage.sharing import share_like_parent
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`trocar submit`: starting a sweep as a detached Ray job."""
+"""`trocar submit`, `follow` and `stop`: a sweep as a detached Ray job."""
 
 import os
 import shlex
@@ -6,8 +6,7 @@ import tempfile
 from pathlib import Path
 
 from trocar.console.terminal import say
-from trocar.execution.ray.job_bundle import SPACE_FILE, pack
-from trocar.execution.ray.jobs import connect_jobs
+from trocar.execution.ray.jobs import SPACE_FILE, connect_jobs, pack
 from trocar.storage.home import Home, HomePath
 from trocar.text import redact, redact_uri
 from trocar.tracking.server import Server
@@ -64,3 +63,38 @@ def submit(
     for verb in ("follow", "stop"):
         say(f"  {shlex.join(['trocar', verb, loaded.name, '--address', redact(address)])}")
     return job
+
+
+def follow(job: str, *, address: str) -> int:
+    """Print a job's log until the job ends. Interrupting this leaves the job running.
+
+    Args:
+        job: A job's id, or a sweep's name, which stands for that sweep's latest job.
+        address: The cluster's Jobs API, as `http://HOST:8265`.
+
+    Returns:
+        The sweep's exit code, which is 143 if it was stopped.
+
+    Raises:
+        InputError: The address or the token is wrong, or the cluster has no such job.
+        RunError: The Jobs API failed.
+    """
+    with connect_jobs(address) as jobs:
+        return jobs.follow(jobs.find(job), say)
+
+
+def stop(job: str, *, address: str) -> None:
+    """Stop a job, and wait until it has ended. Submitting its sweep again resumes it.
+
+    Args:
+        job: A job's id, or a sweep's name, which stands for that sweep's latest job.
+        address: The cluster's Jobs API, as `http://HOST:8265`.
+
+    Raises:
+        InputError: The address or the token is wrong, or the cluster has no such job.
+        RunError: The Jobs API failed.
+    """
+    with connect_jobs(address) as jobs:
+        job = jobs.find(job)
+        jobs.stop(job)
+    say(f"{job} has ended. Submit the sweep again to carry on.")

@@ -1,4 +1,4 @@
-"""`trocar predict`: running a registered model on new frames."""
+"""`trocar predict`, `export` and `rollback`: using a registered model."""
 
 import inspect
 import math
@@ -69,3 +69,51 @@ def predict(
         Path(out).mkdir(parents=True, exist_ok=True)
         with confined_to(device):
             return run(found.export, Path(source), Path(out), **options)
+
+
+def export(model: str, out: str | Path, *, home: HomePath = None) -> Path:
+    """Write a registered model as ONNX, with its pipeline's `to_onnx`.
+
+    Args:
+        model: A registered name, which means its champion, or an MLflow URI such as
+            `models:/my-model/2`.
+        out: The file to write, or an existing folder, in which it is `model.onnx`.
+        home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
+
+    Returns:
+        The file's path.
+
+    Raises:
+        InputError: The model cannot be fetched, or its pipeline has no `to_onnx`.
+    """
+    file = Path(out) / "model.onnx" if Path(out).is_dir() else Path(out)
+    place = Home.at(home)
+    with (
+        Registry(place).fetched(model) as found,
+        capabilities_of(found, sweep_of(found, place)) as can,
+    ):
+        if not (to_onnx := can.require_exporting(found.pipeline_name).to_onnx):
+            raise can.refusal(found.pipeline_name, "to_onnx")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        to_onnx(found.export, file)
+    return file
+
+
+def rollback(model: str, *, home: HomePath = None) -> int:
+    """Restore the champion that the present one replaced.
+
+    Args:
+        model: The registered model's name.
+        home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
+
+    Returns:
+        The number of the version that is the champion now.
+
+    Raises:
+        InputError: The model has no champion, its champion replaced none, the former one's files
+            are gone, or MLflow cannot be reached.
+        RunError: MLflow refused the change.
+    """
+    registry = Registry(Home.at(home))
+    with registry.changing():
+        return registry.roll_back(model).number
