@@ -1,15 +1,16 @@
-"""How much disk files take, and what the user is told when a disk is full.
+"""How much disk files take, and what the user is told when a disk is full or closed to them.
 
 Hard links, such as a local MLflow's checkpoints, count once.
 """
 
+import errno
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from trocar.errors import DiskFullError
+from trocar.errors import DiskFullError, RunError
 from trocar_trainables import InputError
 from trocar_trainables.storage.disk import free_bytes, is_full, says_disk_full
 
@@ -45,17 +46,22 @@ class Disks:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Raise `DiskFullError` for any error in this block that a full disk caused."""
+        """In this block, say plainly if a disk is full or the user may not write in the home."""
         try:
             yield
         except (DiskFullError, BrokenPipeError):
             raise
         except Exception as error:
+            file = getattr(error, "filename", None)
+            named = [Path(file).absolute()] if isinstance(file, str | Path) else []
+            is_refused = getattr(error, "errno", None) in (errno.EACCES, errno.EROFS)
+            if is_refused and named and named[0].is_relative_to(self._home):
+                raise RunError(
+                    f"{error}. Ask the home's owner for access, or give another --home."
+                ) from error
             # A full disk explains bad input only where SQLite took it for a file it cannot open.
             by_sqlite = "sqlite3.OperationalError" in str(error.__context__)
             if not isinstance(error, InputError) or by_sqlite or says_disk_full(error):
-                file = getattr(error, "filename", None)
-                named = [Path(file).absolute()] if isinstance(file, str | Path) else []
                 Disks(self._home, [*named, *self._others]).require_room(error)
             raise
 

@@ -147,6 +147,9 @@ def test_a_user_who_may_only_read_sees_whether_a_sweep_runs(open_folder):
     with sweep.folder.driving():
         assert state() == "running"
     assert state() == "paused"
+    trocar.clean("toy", home=open_folder)
+    with as_member(), pytest.raises(trocar.RunError, match=r"driver\.lock.*Ask the home's owner"):
+        trocar.clean("toy", home=open_folder)
 
 
 def test_a_folder_that_a_user_may_not_enter_hides_no_sweep(open_folder):
