@@ -35,6 +35,8 @@ PREDICT = {"predict": classmethod(lambda cls, export, source, out: [])}
         ({}, []),
         ({"Data": type("Data", (BaseModel,), {})}, []),
         ({"inspect": classmethod(lambda cls, data, cache: None)}, ["check its data"]),
+        ({"inspect": functools.partial(lambda data, cache, x: None, x=1)}, ["check its data"]),
+        ({"inspect": type("F", (), {"__call__": lambda _, a, b: None})()}, ["check its data"]),
         ({"check_params": classmethod(lambda cls, params: None)}, []),
         ({"list_videos": classmethod(lambda cls, data, cache: [])}, []),
         ({"disk_use": classmethod(lambda cls, params, context: None)}, ["estimate its disk use"]),

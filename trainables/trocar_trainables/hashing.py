@@ -24,7 +24,7 @@ def hash_files(paths: Iterable[Path], cache: Path) -> list[str]:
     memos, key = Folder(cache / "hashes"), digest(listing)
     if (memo := memos.read(key)) is None:
         memo = "\n".join(hash_file(path) for path, _ in progress(files, "Hashing files")).encode()
-        memos.create(key, memo)
+        memos.write(key, memo)
     return memo.decode().split()
 
 

@@ -327,7 +327,7 @@ class Capabilities:
 
         No guess is made at what was meant, so a misspelt member is listed among the ordinary ones.
         """
-        notes = self._unfit(pipeline, self.unused)
+        notes = self.passed_over(pipeline)
         if not self.exporting and any(each.name in self.fitting for each in fields(Exporting)):
             lacking = " or ".join(self._lacking(_EXPORTING))
             notes.append(f"{pipeline} cannot be promoted: it has no {lacking}.")
@@ -344,16 +344,17 @@ class Capabilities:
         """The error for a command that needs these members, saying which are missing or unfit."""
         lacking = self._lacking(members)
         first = f"the pipeline {pipeline} cannot do this: it has no {' or '.join(lacking)}."
-        return InputError(" ".join([first, *self._unfit(pipeline, lacking)]))
+        return InputError(" ".join([first, *self.passed_over(pipeline, lacking)]))
 
     def _lacking(self, members: Sequence[str]) -> list[str]:
         return [name for name in members if name not in self.fitting]
 
-    def _unfit(self, pipeline: str, members: Collection[str]) -> list[str]:
+    def passed_over(self, pipeline: str, members: Collection[str] | None = None) -> list[str]:
+        """A sentence for each of these members, or of all, that has the name but does not fit."""
         return [
             f"The `{name}` of {pipeline} is passed over, since it is not {shape.describe(name)}."
             for name, shape in _SHAPES.items()
-            if name in members and name in self.unused
+            if name in self.unused and (members is None or name in members)
         ]
 
 

@@ -17,19 +17,22 @@ SPARE = 15
 """How many more a sweep does not give up, because an extension would promote them first."""
 
 
-def checkpoints_to_keep(record: Record, cleaning: bool = False) -> dict[int, set[int]]:
+def checkpoints_to_keep(
+    record: Record, cleaned: Collection[int] | None = None
+) -> dict[int, set[int]]:
     """The epochs whose checkpoints stay, for each trial that will not train on.
 
-    Any other trial has its latest and its best. When `cleaning`, no trial of a finished sweep
-    counts on an extension.
+    Any other trial has its latest and its best. `clean` names further trials in `cleaned`.
     """
-    if record.header.keeps_all and not cleaning:
+    if record.header.keeps_all and cleaned is None:
         return {}
-    wanted, is_over = worth_keeping(record), cleaning and record.header.finished
+    wanted = worth_keeping(record)
     return {
-        trial.number: {trial.best_epoch(record.goal)} if trial.number in wanted else set()
-        for trial in record.trials
-        if is_over or record.is_given_up(trial) or record.state(trial) in ("completed", "diverged")
+        t.number: {t.best_epoch(record.goal)} if t.scored and t.number in wanted else set()
+        for t in record.trials
+        if t.number in (cleaned or ())
+        or record.is_given_up(t)
+        or record.state(t) in ("completed", "diverged")
     }
 
 
@@ -47,7 +50,7 @@ def worth_keeping(record: Record, without: Collection[int] = ()) -> set[int]:
         for trial in trials
     ]
     if record.header.keeps_all:
-        return {trial.number for trial in record.trials if trial.scored}
+        return {trial.number for trial in record.trials if trial.history}
     order, confirm = ranked(record.searched, record.goal), record.space.confirm
     kept = [trial for trial in record.trials if record.state(trial) == "completed"]
     kept += order[: max(LEADERS, confirm.finalists if confirm else 0)]
@@ -61,7 +64,7 @@ def worth_keeping(record: Record, without: Collection[int] = ()) -> set[int]:
 
 def _kinds(record: Record, trial: Trial) -> list[Hashable]:
     """A trial's value of `ensemble_by`. If that is not known, each of its discrete choices."""
-    if (keys := record.header.kinds_by) is not None:
+    if (keys := record.kinds_by()) is not None:
         params = dict(flatten(trial.resolved or trial.params)) if keys else {}
         return [str(params.get(key)) for key in keys]
     return [

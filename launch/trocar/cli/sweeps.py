@@ -96,7 +96,7 @@ def check(space: str, overrides: tuple[str, ...], as_json: bool, home: Path | No
     from trocar.commands.check import as_document
 
     with redirect_stdout(sys.stderr):
-        document = as_document(space, overrides, trocar.check(space, overrides, home=home))
+        document = as_document(space, overrides, home, trocar.check(space, overrides, home=home))
     print_json(document)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trocar.console.terminal import say, show, table
+from trocar.execution.overrides import load_as_before
 from trocar.execution.plan import describe_disk, plan
 from trocar.execution.preflight import check_params, inspect_data, require_files
 from trocar.execution.ray.allocation import Allocation
@@ -17,7 +18,7 @@ from trocar.search.samplers import find_sampler
 from trocar.storage.home import Home, HomePath
 from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
-from trocar_spaces import Overrides, load_space
+from trocar_spaces import Overrides
 from trocar_spaces.tree import count, dimensions
 from trocar_trainables import DataSummary, InputError
 from trocar_trainables.wording import counted
@@ -32,7 +33,8 @@ def check(
 
     Args:
         space: A YAML file, or the name of a shipped space.
-        overrides: Changes to the space, as `KEY=VALUE` texts or as a mapping.
+        overrides: Changes to the space, as `KEY=VALUE` texts or as a mapping. Those that its
+            sweep remembers apply too.
         home: The home. Left out, it is `TROCAR_HOME` or else `./trocar-home`.
 
     Returns:
@@ -41,7 +43,8 @@ def check(
     Raises:
         InputError: With every fault of the space, the data and the resources.
     """
-    loaded, place = load_space(space, overrides), Home.at(home)
+    place = Home.at(home)
+    loaded = load_as_before(space, overrides, place, say)[0]
     problems: list[str] = []
     summary = None
     with _collecting(problems):
@@ -86,10 +89,10 @@ def check(
 
 
 def as_document(
-    space: str | Path, overrides: Overrides, summary: DataSummary | None
+    space: str | Path, overrides: Overrides, home: HomePath, summary: DataSummary | None
 ) -> dict[str, Any]:
     """What `trocar check --json` prints, given the result of `check`."""
-    loaded = load_space(space, overrides)
+    loaded = load_as_before(space, overrides, Home.at(home), lambda told: None)[0]
     can = loaded.capabilities
     return {
         "pipeline": {"name": loaded.pipeline, "abilities": can.abilities()},

@@ -1,6 +1,7 @@
 """`trocar clean`: removing the checkpoints that a sweep can spare."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from trocar.analysis.ranking import winner
@@ -46,9 +47,8 @@ def clean(
         record.running = False
         _mirror(record, store)
         low = [] if record.header.finished else _ranked_too_low(record)
-        for trial in low:
-            trial.given_up = record.budget_id
-        spare = _spare_epochs(record, store)
+        ended = record.trials if record.header.finished else low
+        spare = _spare_epochs(record, store, {trial.number for trial in ended})
         stored = {trial.number: record.checkpoints(store, trial) for trial in record.trials}
         drafts = [each.objects.local(key) for each in stored.values() for key in each.drafts()]
         paths = [stored[number].path(epoch) for number in spare for epoch in spare[number]]
@@ -58,11 +58,10 @@ def clean(
             checkpoints.remove_drafts()
             checkpoints.remove(spare.get(number, ()))
         if low:
-            # Last, since the disk may have been full. The header says which format this is in.
-            store.repair_journal()
-            record.update()
-            for trial in low:
-                record.note(trial, given_up=trial.given_up)
+            # On a disk that is still full, a trial that is promoted is merely trained again.
+            with suppress(OSError):
+                store.repair_journal(keep_copy=False)
+                record.give_up(low)
             _mirror(record, store)
     return sizes
 
@@ -80,11 +79,11 @@ def _ranked_too_low(record: Record) -> list[Trial]:
     return to_give_up(record, queue)
 
 
-def _spare_epochs(record: Record, store: SweepStore) -> dict[int, list[int]]:
+def _spare_epochs(record: Record, store: SweepStore, ended: set[int]) -> dict[int, list[int]]:
     """By trial: what need not be kept, and what MLflow has a separate copy of, bar the winner's."""
     best, mirrored = winner(record), mirrored_checkpoints(store.home, record)
     spare = {}
-    for number, kept in checkpoints_to_keep(record, cleaning=True).items():
+    for number, kept in checkpoints_to_keep(record, ended).items():
         trial = record.trials[number]
         checkpoints = record.checkpoints(store, trial)
         copied = None if trial is best else mirrored.get(number)

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from trocar.console.terminal import say
+from trocar.execution.overrides import SUBMITTED, as_submitted
 from trocar.execution.ray.jobs import SPACE_FILE, connect_jobs, pack
 from trocar.storage.home import Home, HomePath
 from trocar.text import redact, redact_uri
@@ -55,6 +56,7 @@ def submit(
         if running := jobs.running(loaded.name, place):
             raise InputError(f"the sweep {loaded.name!r} is already running, as {running}.")
         pack(loaded, Path(bundle))
+        Path(bundle, SUBMITTED).write_text(as_submitted(space, overrides, loaded))
         command = ["python", "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place)]
         command += ["--accept-changes"] * accept_changes
         variables = {"MLFLOW_TRACKING_URI": tracking} if tracking else {}

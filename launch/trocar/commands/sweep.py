@@ -14,14 +14,16 @@ from trocar.console.terminal import command
 from trocar.errors import Interrupted, RunError
 from trocar.execution.coordinator import Coordinator, explain
 from trocar.execution.input_files import InputFiles
+from trocar.execution.overrides import load_as_before
 from trocar.execution.plan import plan
 from trocar.execution.preflight import check_params, inspect_data, require_files
 from trocar.execution.ray.allocation import Allocation
 from trocar.execution.ray.connection import connect
 from trocar.execution.ray.executor import TuneExecutor
-from trocar.execution.resume import Run, load_as_before, open_record
+from trocar.execution.resume import Run
 from trocar.execution.signals import Signals
 from trocar.search.planner import Planner
+from trocar.search.samplers import find_sampler
 from trocar.storage.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.store.status import Status
@@ -66,7 +68,7 @@ def sweep(
     try:
         with signals.handled(), ExitStack() as lock:
             run = _prepare(space, overrides, place, display, lock)
-            record = run.reconcile(open_record(run.store, display.tell), accept_changes)
+            record = run.reconcile(Record.repaired(run.store, display.tell), accept_changes)
             if record and run.is_done(record):
                 run.note(record)
                 display.tell(f"{run.space.name} has spent its budget. A larger one extends it.")
@@ -112,7 +114,9 @@ def _prepare(
     display.store = store
     display.log(f"The driver is process {os.getpid()} on {socket.gethostname()}.")
     summary = inspect_data(space, home)
-    for note in summary.notes if summary else ():
+    # Without `inspect`, changed data goes unnoticed.
+    unfit = space.capabilities.passed_over(space.pipeline, ["inspect"])
+    for note in summary.notes if summary else unfit:
         display.tell(f"Note: {note}")
     fingerprint = summary.fingerprint if summary else None
     return Run(store, space, applied, fingerprint, InputFiles(space, home.cache), earlier)
@@ -123,6 +127,7 @@ def _execute(run: Run, record: Record | None, display: Display, signals: Signals
     space, store = run.space, run.store
     if record is None:  # An earlier sweep's trials keep the defaults that it began with.
         check_params(space)
+    find_sampler(space)
     store.home.disks.require_room()
     splitting = run.split(record)
     # Ray installs a SIGTERM handler of its own, so ours is installed again.

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 
 from trocar.analysis.retention import SPARE, checkpoints_to_keep, worth_keeping
 from trocar.search.halving import Place
@@ -56,14 +55,11 @@ class Pruner:
     def prune(self, busy: Collection[int] = ()) -> None:
         """Remove checkpoints now, except those of the trials in training, which `busy` numbers."""
         record, started = self._record, time.thread_time()
-        for trial in to_give_up(record, self._planner.queue(busy), busy, SPARE):
-            record.note(trial, given_up=record.budget_id)
+        record.give_up(to_give_up(record, self._planner.queue(busy), busy, SPARE))
         kept, self._changes = checkpoints_to_keep(record), len(record.changed)
         self._next = time.monotonic() + (time.thread_time() - started) / _TIME_SHARE
         for trial in (record.trials[number] for number in kept if number not in busy):
             if (trial.number, trial.epochs) not in self._pruned:
                 self._pruned.add((trial.number, trial.epochs))
                 checkpoints = record.checkpoints(self._store, trial)
-                # A checkpoint that cannot be removed is no reason to stop training.
-                with suppress(OSError):
-                    checkpoints.remove(set(checkpoints.epochs()) - kept[trial.number])
+                checkpoints.remove(set(checkpoints.epochs()) - kept[trial.number])

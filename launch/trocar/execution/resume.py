@@ -1,81 +1,24 @@
 """Matching a run of a sweep with its record, and refusing what would make trials incomparable."""
 
-import json
 import shlex
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from trocar.analysis.verdict import trials_text
 from trocar.execution.input_files import InputFiles
+from trocar.execution.overrides import as_words
 from trocar.execution.splitting import plan_splitting
-from trocar.storage.home import Home
 from trocar.storage.sweep import SweepStore
 from trocar.store.header import Override, Splitting
 from trocar.store.migrations.record import complete
 from trocar.store.record import Record
 from trocar.tracking.models.parents import fetch_parents
-from trocar_spaces import Overrides, Space, load_space
-from trocar_spaces.loading import read_space
+from trocar_spaces import Space
 from trocar_spaces.matching import carry_over, differences, drawn_dimensions
 from trocar_spaces.paths import data_paths
-from trocar_spaces.syntax import parse_overrides
 from trocar_spaces.validation import wider_bounds
 from trocar_trainables import InputError
-
-Tell = Callable[[str], None]
-
-
-def open_record(store: SweepStore, tell: Tell) -> Record | None:
-    """For the sweep's driver, who may cut a broken line off the journal."""
-    if store.repair_journal():
-        tell("The record was cut off; resuming from the part that is whole.")
-    return Record.open(store.open_journal())
-
-
-def load_as_before(
-    source: str | Path, overrides: Overrides, home: Home, tell: Tell
-) -> tuple[Space, dict[str, Override]]:
-    """Load a space with the overrides of its sweep's last run, then these. Returns all of them."""
-    document, given = read_space(source)[0], parse_overrides(overrides)
-    name, record = unicodedata.normalize("NFC", str(given.get("name", document["name"]))), None
-    if name in home.sweep_names():
-        with home.sweep(name).driving():
-            record = open_record(home.sweep(name), tell)
-    # Before any epoch, an override may well be what kept the sweep from training.
-    before = record.header.overrides if record and record.has_trained else {}
-    kept = {
-        key: override["value"]
-        for key, override in before.items()
-        if override["in_file"] == _value_at(document, key)
-        and not any(f"{key}.".startswith(f"{other}.") for other in given)
-    }
-    if kept:
-        words = (f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in kept.items())
-        tell(f"The overrides of the last run still apply: {shlex.join(words)}")
-    space = load_space(source, kept | given)
-    # The loaded space has their paths absolute, so that they hold in any working folder.
-    paths = space.model_dump(mode="json", include={"params", "data", "code"})
-    return space, {
-        key: Override(
-            value=_value_at(paths, key) if key.split(".")[0] in paths else value,
-            in_file=_value_at(document, key),
-        )
-        for key, value in (kept | given).items()
-        if key != "name"
-    }
-
-
-def _value_at(document: Any, key: str) -> Any:
-    """What a dotted key leads to, or the plain value at which it ends early."""
-    for part in key.split("."):
-        if isinstance(document, list):
-            document = {str(index): item for index, item in enumerate(document)}
-        if isinstance(document, dict):
-            document = document.get(part)
-    return document
 
 
 @dataclass(frozen=True)
@@ -119,6 +62,7 @@ class Run:
             # No epoch would be lost, and the change probably mends what kept it from training.
             return None
         lines = [*changes, *(f"{files.paths[name]} has changed" for name in edited)]
+        again = as_words({key: override["value"] for key, override in self.overrides.items()})
         raise InputError(
             f"the sweep {space.name!r} exists, and these changes would make its trials "
             "incomparable:\n"
@@ -127,6 +71,8 @@ class Run:
             f"one, search.warm_start={shlex.quote(space.name)})."
             + " If you only mended a crash, and no result changes, add --accept-changes."
             * (not changes)
+            + f" Another sweep takes only the overrides that you give it. This run has: {again}"
+            * bool(record.header.overrides and again)
         )
 
     def is_done(self, record: Record) -> bool:

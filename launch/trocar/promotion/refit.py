@@ -5,12 +5,14 @@ import statistics
 from dataclasses import replace
 
 from trocar.analysis.ranking import Finalist
+from trocar.errors import DiskFullError, RunError
 from trocar.execution.executor import DirectExecutor, run_alone
 from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces.paths import substitute
+from trocar_trainables import InputError
 from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints
@@ -46,10 +48,14 @@ def train_refit(record: Record, trial: Trial, home: Home) -> Checkpoint:
     # The home may have moved, or its cache been deleted, since the sweep fetched these.
     parents = fetch_parents(record.space, home, last_run.models)[1]
     moved = {last_run.moved[uri]: folder for uri, folder in parents.items()}
-    history = run_alone(
-        Leg(replace(recipe, params=substitute(recipe.params, moved)), checkpoints, epochs),
-        DirectExecutor(best_device(record.space.resources.gpus)),
-        home,
-        lambda new: _log.info(f"Refit: epoch {max(new)} of {epochs}."),
-    )
+    leg = Leg(replace(recipe, params=substitute(recipe.params, moved)), checkpoints, epochs)
+    executor = DirectExecutor(best_device(record.space.resources.gpus))
+    try:
+        history = run_alone(
+            leg, executor, home, lambda new: _log.info(f"Refit: epoch {max(new)} of {epochs}.")
+        )
+    except DiskFullError:
+        raise
+    except (InputError, RunError) as error:
+        raise RunError(f"the refit failed: {error}") from None
     return Checkpoint(checkpoints.path(epochs), history, identity)

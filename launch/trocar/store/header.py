@@ -94,7 +94,7 @@ class Header:
     overrides: dict[str, Override] = field(default_factory=dict)
     """Those of the last run, by dotted key. They apply to the next run too."""
     kinds_by: list[str] | None = None
-    """The pipeline's `ensemble_by`, in a list that is empty if it has none. None if unknown."""
+    """The pipeline's `ensemble_by`, in a list that is empty if it has none. None if not stored."""
     keeps_closest: bool = False
     """See `Goal.keeps_closest`."""
     keeps_all: bool = False

@@ -43,7 +43,7 @@ from trocar_trainables.runtime.recipe import Recipe
 
 State = Literal["running", "paused", "stopped", "completed", "diverged", "failed"]
 
-_STUDY = "sweep"
+_STUDY, _GIVEN_UP = "sweep", "given_up:"
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -70,6 +70,8 @@ class Record:
         migrations.upgrade_trials(self.trials, attributes)
         for change in self.header.space_changes:
             self._apply(change)
+        batches = (value for key, value in attributes.items() if key.startswith(_GIVEN_UP))
+        self._given_up = {tuple(entry) for batch in batches for entry in batch}
         self.changed: list[int] = []
         """A trial's number is appended whenever it changes, so that caches can tell what is new."""
         self._ids = [
@@ -84,7 +86,7 @@ class Record:
         limits = {metric: limit.bounds for metric, limit in self.space.constraints.items()}
         self.goal = Goal(header.directions, limits, header.keeps_closest)
         budget, confirm = self.space.budget, self.space.confirm
-        self.budget_id = digest(
+        self._budget_id = digest(
             [budget.trials, budget.hours, confirm and confirm.finalists, len(header.space_changes)]
         )
         """Stands for all that decides how many trials are promoted, a wider space included."""
@@ -136,6 +138,13 @@ class Record:
             return None
         attributes = storage.get_study_user_attrs(storage.get_study_id_from_name(_STUDY))
         return Record(storage, running) if "header" in attributes else None
+
+    @staticmethod
+    def repaired(store: SweepStore, tell: Callable[[str], None]) -> "Record | None":
+        """For the sweep's driver, who may cut a broken line off the journal."""
+        if store.repair_journal():
+            tell("The record was cut off; resuming from the part that is whole.")
+        return Record.open(store.open_journal())
 
     @staticmethod
     def read(store: SweepStore) -> "Record":
@@ -192,7 +201,14 @@ class Record:
 
     def is_given_up(self, trial: Trial) -> bool:
         """Such a trial goes on only if it has become a leader, or the budget changes."""
-        return trial.given_up == self.budget_id
+        return (self._budget_id, trial.number, trial.target) in self._given_up
+
+    def give_up(self, trials: list[Trial], budget_id: str | None = None) -> None:
+        """Note in one line that these rank too low to go on, under this budget or the present."""
+        entries = [(budget_id or self._budget_id, t.number, t.target) for t in trials]
+        if entries:
+            self.annotate(f"{_GIVEN_UP}{len(self._given_up)}", entries)
+            self._given_up.update(entries)
 
     def checkpoints(self, store: SweepStore, trial: Trial) -> Checkpoints:
         space = self.space
@@ -223,6 +239,12 @@ class Record:
         with suppress(InputError):
             return self.space.resolve(self._with_former_defaults(trial.params))
         return trial.params
+
+    def kinds_by(self) -> list[str] | None:
+        """See `Header.kinds_by`."""
+        if self.header.kinds_by is not None:
+            return self.header.kinds_by
+        return migrations.find_kinds_by(self.space.pipeline, tuple(self.space.code))
 
     def wider_bounds(self) -> dict[str, list[float]]:
         return self.header.wider_bounds or migrations.find_wider_bounds(self.space)
@@ -274,8 +296,6 @@ class Record:
 
     def begin_leg(self, trial: Trial) -> None:
         """Store what a trial is about to be trained with."""
-        if trial.given_up:
-            self.note(trial, given_up=None)
         if trial.resolved is None:
             self.note(trial, resolved=self.resolved(trial))
         if (present := len(self.header.environments) - 1) not in trial.environments:

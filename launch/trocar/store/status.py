@@ -104,7 +104,9 @@ class Status(TypedDict):
     run_id: str | None
     """The id of the sweep's parent run in MLflow."""
     mlflow_is_behind: bool
+    """Whether `trocar sync` has something to send."""
     best: BestStatus | None
+    """The trial that `promote` would register."""
     finalists: list[FinalistStatus]
     pareto: list[int]
     """The numbers of the trials on the Pareto front. Empty with one objective."""

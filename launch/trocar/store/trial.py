@@ -38,8 +38,6 @@ class Trial:
     environments: list[int] = field(default_factory=list)
     """The environments that it was trained in, as indices into `Header.environments`."""
     fold: Fold | None = None
-    given_up: str | None = None
-    """The `Record.budget_id` under which it ranked too low to go on, and lost its checkpoints."""
 
     @property
     def epochs(self) -> int:

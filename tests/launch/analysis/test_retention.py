@@ -31,8 +31,10 @@ def test_the_best_of_each_kind_is_worth_keeping(record, monkeypatch):
     assert worth_keeping(record) == {1, 5, 6, 7, 8, 9}
 
 
-def test_if_the_record_names_no_kinds_the_best_of_every_choice_is_kept(record):
+def test_with_neither_the_kinds_nor_the_pipeline_the_best_of_every_choice_is_kept(record):
     record.update(kinds_by=None)
+    assert worth_keeping(record) == {5, 6, 7, 8, 9}
+    record.update(space=record.header.space | {"pipeline": "absent:Toy"})
     assert worth_keeping(record) == {1, 5, 6, 7, 8, 9}
 
 
@@ -47,10 +49,10 @@ def test_the_record_alone_says_which_checkpoints_stay(record):
     record.update(space=record.header.space | {"pipeline": "absent:Toy"})
     add(record, {"x": 0.5, "shape": "rising"}, 0, 0.01, 0)
     record.set_failure(record.trials[9], Failure("diverged", "loss is nan"))
-    record.note(record.trials[0], given_up=record.budget_id)
+    record.give_up(record.trials[:1])
     assert checkpoints_to_keep(record) == {0: set(), 9: set(), 10: {2}}
 
     record.update(finished=True)
     assert checkpoints_to_keep(record) == {0: set(), 9: set(), 10: {2}}
-    kept = {n: epochs for n, epochs in checkpoints_to_keep(record, cleaning=True).items() if epochs}
+    kept = {n: epochs for n, epochs in checkpoints_to_keep(record, range(11)).items() if epochs}
     assert kept == {4: {1}, 5: {1}, 6: {1}, 7: {1}, 8: {1}, 10: {2}}

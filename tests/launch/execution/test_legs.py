@@ -53,6 +53,16 @@ def test_a_damaged_best_checkpoint_is_trained_again(lab, run):
     assert (lab.folder / "trial/epoch-0002/state/epoch").read_text() == "2"
 
 
+def test_a_checkpoint_that_cannot_be_removed_stops_no_training(lab, run, monkeypatch):
+    def refuse(path, ignore_errors=False):
+        if not ignore_errors:
+            raise OSError(errno.EBUSY, "Device or resource busy")
+
+    monkeypatch.setattr("shutil.rmtree", refuse)
+    assert not any(progress.failure for progress in [*run(2), *run(4)])
+    assert epochs_trained(lab) == [1, 2, 3, 4]
+
+
 def test_another_configurations_checkpoint_is_not_loaded(lab, run):
     run(2)
     run(1, identity="other")

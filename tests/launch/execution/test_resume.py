@@ -5,22 +5,26 @@ import pytest
 from tests.launch.records import add, start_record
 from trocar import InputError
 from trocar.execution.input_files import InputFiles
-from trocar.execution.resume import Run, load_as_before, open_record
+from trocar.execution.overrides import SUBMITTED, as_submitted, load_as_before
+from trocar.execution.ray.jobs import SPACE_FILE, pack
+from trocar.execution.resume import Run
 from trocar.search.planner import Planner
 from trocar.storage.home import Home
 from trocar.store.header import Splitting
+from trocar.store.record import Record
+from trocar_spaces import load_space
 from trocar_spaces.tree import to_params
 from trocar_trainables.runtime.checkpoints import Epoch
 
 UNIT = {"uniform": [0, 1]}
 
 
-def resume(lab, *overrides, tell=print):
+def resume(lab, *overrides, tell=print, file=None):
     home = Home.at(lab.home)
-    space, applied = load_as_before(lab.file, overrides, home, tell)
+    space, applied = load_as_before(file or lab.file, overrides, home, tell)
     run = Run(home.sweep("toy"), space, applied, None, InputFiles(space, lab.home))
     with run.store.driving():
-        return run.begin(run.reconcile(open_record(run.store, tell), False), Splitting())
+        return run.begin(run.reconcile(Record.repaired(run.store, tell), False), Splitting())
 
 
 def search(record):
@@ -134,7 +138,8 @@ def test_overrides_last_until_they_are_given_again_or_the_file_is_edited(lab, tr
     assert (space.params["x"], space.trials, space.resources.cpus) == ({"uniform": [0, 2]}, 9, 3)
 
     lab.file.write_text(lab.file.read_text().replace("trials: 6", "trials: 7"))
-    space = resume(lab).space
+    space = resume(lab, tell=told.append).space
+    assert "now decides in place of: budget.trials=9" in told[1]
     assert (space.params["x"], space.trials, space.resources.cpus) == ({"uniform": [0, 2]}, 7, 3)
 
 
@@ -142,7 +147,28 @@ def test_a_remembered_path_holds_in_another_working_folder(lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
     add(resume(lab, "code=[mine]"), {"x": 0.5}, 0.3)
     monkeypatch.chdir(lab.faults)
-    assert resume(lab).space.code[0] == str(lab.folder / "mine")
+    assert resume(lab).space.code == [str(p) for p in (lab.folder / "mine", lab.folder, lab.faults)]
+    assert lab.record().header.overrides["code"]["value"] == [str(lab.folder / "mine")]
+
+
+def test_a_job_gets_the_remembered_overrides_and_leaves_its_own(lab, tried):
+    def submit(*overrides):
+        space = load_space(lab.file, overrides)
+        pack(space, lab.faults)
+        (lab.faults / SUBMITTED).write_text(as_submitted(lab.file, overrides, space))
+        return resume(lab, file=lab.faults / SPACE_FILE).space.budget
+
+    resume(lab, "budget.trials=80", "budget.hours=2")
+    budget = submit("budget.trials=6", "budget.timeout_minutes=5")
+    assert (budget.trials, budget.hours, budget.timeout_minutes) == (6, 2, 5)
+    assert submit() == resume(lab).space.budget == budget
+
+
+def test_a_remembered_secret_is_not_shown(lab):
+    add(resume(lab, "data.log=https://me:hunter2@host/log"), {"x": 0.5}, 0.3)
+    with pytest.raises(InputError, match=r"This run has: data\.log=https://host/log") as refusal:
+        resume(lab, "budget.epochs=9", tell=(told := []).append)
+    assert "hunter2" not in f"{told} {refusal.value}"
 
 
 def test_an_override_under_which_nothing_trained_is_forgotten(lab):

@@ -131,18 +131,21 @@ class Checkpoints:
         latest = len(draft.history)
         if not self.objects.publish(draft.directory.name, _key(latest)):
             raise FileExistsError(f"another process has written {self.path(latest)}")
-        # A file that is open elsewhere cannot be removed on NFS; the next leg tries again.
-        with suppress(OSError):
-            self.remove(set(self.epochs()) - {latest, self._best_epoch(draft.history)})
+        self.remove(set(self.epochs()) - {latest, self._best_epoch(draft.history)})
 
     def remove(self, epochs: Iterable[int]) -> None:
-        """The latest goes before the best, so that a crash leaves none that looks damaged."""
+        """The latest goes before the best, so that a crash leaves none that looks damaged.
+
+        What cannot be removed, such as a file that is open elsewhere on NFS, stops no training.
+        """
         for epoch in sorted(epochs, reverse=True):
-            self.objects.unpublish(_key(epoch), f".draft-of-{_key(epoch)}")
+            with suppress(OSError):
+                self.objects.unpublish(_key(epoch), f".draft-of-{_key(epoch)}")
 
     def remove_drafts(self) -> None:
         for name in self.drafts():
-            self.objects.delete(name)
+            with suppress(OSError):
+                self.objects.delete(name)
 
     def _best_epoch(self, history: Sequence[Epoch]) -> int:
         return self.goal.best_epoch([epoch.metrics for epoch in history])

@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -61,8 +60,7 @@ class Leg:
                     self._train(device, report, heartbeat)
         except (Exception, SystemExit) as error:
             report(Progress(failure=Failure.of(error, trial.local())))
-            with suppress(OSError):
-                self.checkpoints.remove_drafts()
+            self.checkpoints.remove_drafts()
 
     def _train(self, device: str, report: Report, heartbeat: Callable[[], None]) -> None:
         started = time.monotonic()

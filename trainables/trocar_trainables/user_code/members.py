@@ -1,5 +1,6 @@
 """Telling the members that trocar asks of a class from ordinary ones that share their names."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -54,12 +55,14 @@ class Method:
             signature.bind(*given, **{each: None for each in further if each in self.options})
         except (TypeError, ValueError):
             return False
-        if isinstance(stored, classmethod | staticmethod) or inspect.ismethod(stored):
+        if isinstance(stored, classmethod | staticmethod | functools.partial) or inspect.ismethod(
+            stored
+        ):
             return receiver == "cls"
         # On its class, `inspect(self, batch)` takes two arguments, as `inspect(data, cache)` does.
         first = next(iter(signature.parameters.values()))
         wants_instance = first.name == "self" or first.kind is first.VAR_POSITIONAL
-        return inspect.isroutine(stored) and (receiver == "self" or not wants_instance)
+        return inspect.isroutine(stored) if receiver == "self" else not wants_instance
 
 
 def _each_is(value: Any, test: Callable[[Any], bool]) -> bool:

@@ -8,6 +8,7 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,8 @@ from trocar_spaces import Space
 from trocar_spaces.validation import wider_bounds
 from trocar_trainables import InputError
 from trocar_trainables.hashing import digest
+from trocar_trainables.pipeline import Capabilities, find_pipeline
+from trocar_trainables.runtime.recipe import add_code
 
 if TYPE_CHECKING:
     from trocar.store.record import Record
@@ -39,7 +42,6 @@ def upgrade_header(stored: dict[str, Any]) -> dict[str, Any]:
         environment = {"versions": header.pop("versions"), "files": {}}
         header |= {"environments": [environment], "metrics_version": 1, "began_as": 1}
     implied = {
-        "kinds_by": {"segmentation": ["head"], "reports": []}.get(header["space"]["pipeline"]),
         "keeps_closest": header["began_as"] < 3,
         "keeps_all": header["began_as"] == 1,
     }
@@ -65,11 +67,19 @@ def complete(record: "Record", store: SweepStore) -> None:
         # Without this, a trial that was given up is merely trained again.
         with suppress(ValueError):
             pruned = json.loads(saved)
-            for trial in (t for t in record.trials if t.number in pruned["trials"] and t.scored):
-                is_gone = trial.epochs not in record.checkpoints(store, trial).epochs()
-                if is_gone and record.state(trial) != "completed":
-                    record.note(trial, given_up=digest(pruned["budget"]))
+            named = (t for t in record.trials if t.number in pruned["trials"] and t.scored)
+            gone = [t for t in named if t.epochs not in record.checkpoints(store, t).epochs()]
+            record.give_up(gone, digest(pruned["budget"]))
         store.notes.delete(_PRUNED)
+
+
+@cache
+def find_kinds_by(pipeline: str, code: tuple[str, ...]) -> list[str] | None:
+    """Formats 1 and 2 did not store `ensemble_by`, so the pipeline is asked, if it is here."""
+    add_code(code)
+    with suppress(Exception, SystemExit):
+        return list(filter(None, [Capabilities.of(find_pipeline(pipeline)).ensemble_by]))
+    return None
 
 
 def find_wider_bounds(space: Space) -> dict[str, list[float]]:
