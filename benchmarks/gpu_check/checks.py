@@ -164,7 +164,8 @@ def speed(size: str, scratch: Path) -> str:
     results = measure("cuda", size, epochs=1 if size == "tiny" else 2)
     rows = {**results["segmentation"], "captioner": results["captioner"]}
     return ", ".join(
-        f"{name} {row['speedup']:.1f}× in {row['memory_ratio']:.0%} of the memory"
+        f"{name} {row['speedup']:.1f}× ({row['plain']['seconds']:.2f} s to "
+        f"{row['trocar']['seconds']:.2f} s) in {row['memory_ratio']:.0%} of the memory"
         for name, row in rows.items()
     )
 
