@@ -4,6 +4,7 @@ import ctypes
 import threading
 import warnings
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import torch
@@ -60,10 +61,10 @@ def install(library):
         "manual_seed_all": lambda seed: None,
         "empty_cache": lambda: None,
         "mem_get_info": lambda device=None: (MEMORY - card.used, MEMORY),
-        "memory_allocated": lambda device=None: card.used,
-        "memory_reserved": lambda device=None: card.used,
-        "max_memory_allocated": lambda device=None: card.peak,
-        "max_memory_reserved": lambda device=None: card.peak,
+        "memory_allocated": partial(_statistic, "used"),
+        "memory_reserved": partial(_statistic, "used"),
+        "max_memory_allocated": partial(_statistic, "peak"),
+        "max_memory_reserved": partial(_statistic, "peak"),
         "reset_peak_memory_stats": lambda device=None: setattr(card, "peak", card.used),
         "set_per_process_memory_fraction": lambda share: setattr(card, "limit", share * MEMORY),
     }
@@ -82,6 +83,13 @@ def install(library):
     start = threading.Thread._bootstrap_inner
     threading.Thread._bootstrap_inner = lambda thread: (_enter_thread(), start(thread))
     _enter_thread()
+
+
+def _statistic(name, device=None):
+    """PyTorch finds no current device while `torch.cuda.is_available()` is false."""
+    if torch.cuda._get_device_index(device, optional=True) != DEVICE.index:
+        raise RuntimeError("invalid argument to memory_allocated")
+    return getattr(card, name)
 
 
 def _lstm_cell(from_input, from_hidden, cell, input_bias, hidden_bias):
