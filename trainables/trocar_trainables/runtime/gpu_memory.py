@@ -7,7 +7,9 @@ _CONTEXT = 600 << 20
 
 
 def uses_cuda() -> bool:
-    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
+    """False while work is confined to the CPU, where PyTorch would find no device to ask about."""
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_available())
 
 
 class MemoryGauge:
