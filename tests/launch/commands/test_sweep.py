@@ -12,9 +12,16 @@ from ray.tune.execution.tune_controller import TuneController
 
 import trocar
 from tests.launch.cli.test_cli import invoke
+from tests.launch.records import start_record
 from trocar import InputError, RunError
+from trocar.console.progress import Display
+from trocar.execution.coordinator import Coordinator
+from trocar.execution.executor import DirectExecutor
+from trocar.execution.input_files import InputFiles
 from trocar.execution.ray.allocation import packed_share
 from trocar.execution.ray.cluster import Share
+from trocar.search.planner import Planner
+from trocar.storage.home import Home
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -294,3 +301,25 @@ def test_an_hours_budget_ends_with_its_leader_at_full_length(lab):
 def test_gpus_are_packed_with_room_to_spare(peak, share):
     assert packed_share(peak) == share
     assert Share(1, share).fits_in(Share(64, 2)) == 2 * int(1 / share)
+
+
+def test_a_sweep_in_this_process_stops_resumes_and_ends_as_on_ray(lab, shared_ray):
+    lab.sweep("name=on-ray", "resources.concurrency=1")
+    record, store, display = start_record(lab), Home.at(lab.home).sweep("toy"), Display(True)
+
+    def run(check):
+        files = InputFiles(record.space, lab.home)
+        coordinator = Coordinator(record, store, Planner(record), files, display, check)
+        with display.following(record):
+            DirectExecutor("cpu").run(coordinator)
+        coordinator.finish()
+
+    with pytest.raises(ZeroDivisionError):
+        run(lambda: 1 / (3 - len(record.trials)))
+    run(lambda: None)
+
+    def results(name):
+        return [(t["params"], t["state"], t["value"]) for t in lab.status(name)["trials"]]
+
+    assert results("toy") == results("on-ray")
+    assert lab.checkpoints("toy") == lab.checkpoints("on-ray")
