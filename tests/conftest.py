@@ -6,6 +6,8 @@ import pytest
 
 # Some tests import ONNX Runtime before trocar, which is what turns its telemetry off.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Otherwise a Python that a test starts can crash without a word.
+os.environ["PYTHONFAULTHANDLER"] = "1"
 
 
 @pytest.fixture(scope="session")

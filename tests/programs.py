@@ -57,7 +57,8 @@ def run(*command, **options):
 
 def succeed(*command, **options):
     done = run(*command, **options)
-    assert done.returncode == 0, done.stdout
+    # The code comes last, where a log that is cut short still has it.
+    assert done.returncode == 0, f"{done.stdout}\nIt ended with the code {done.returncode}."
     return done.stdout
 
 

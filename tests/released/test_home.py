@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -19,21 +20,30 @@ from trocar.tracking.server import Server
 pytestmark = pytest.mark.slow
 
 RELEASES = ["b8c871f", "ef785c4"]
+# These releases leave it running, and now and then it crashes their exit.
+WITHOUT_RAYS_EXPORTER = {"RAY_enable_metrics_collection": "0", "RAY_enable_open_telemetry": "0"}
 
 
-@pytest.fixture(scope="module", params=RELEASES)
-def stored(request, tmp_path_factory):
-    """The folder that the release's own code filled."""
-    code, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("stored")
-    if run("git", "-C", REPOSITORY, "archive", "-o", code / "code.tar", request.param).returncode:
-        absent(f"this checkout lacks the commit {request.param}")
+def fill(release, code, folder):
+    """Have the release's own code fill the folder."""
+    if run("git", "-C", REPOSITORY, "archive", "-o", code / "code.tar", release).returncode:
+        absent(f"this checkout lacks the commit {release}")
     shutil.unpack_archive(code / "code.tar", code)
     path = os.pathsep.join(str(code / name) for name in ("launch", "search_spaces", "trainables"))
+    variables = os.environ | WITHOUT_RAYS_EXPORTER | {"PYTHONPATH": path}
     script = Path(__file__).with_name("fill_home.py")
-    succeed(sys.executable, "-P", script, folder, cwd=code, env=os.environ | {"PYTHONPATH": path})
+    succeed(sys.executable, "-P", script, folder, cwd=code, env=variables)
     (folder / "home").rename(folder / "untouched")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """The folder that each release filled."""
+    new = tmp_path_factory.mktemp
+    folders = {release: fill(release, new("code"), new(release)) for release in RELEASES}
     with connect():
-        yield folder
+        yield folders
 
 
 @dataclass
@@ -59,15 +69,16 @@ class Case:
             assert file.read_bytes() == (self.stored / self.name / file.name).read_bytes()
 
 
-@pytest.fixture(scope="module", params=["home", "moved"])
+@pytest.fixture(scope="module", params=list(product(RELEASES, ["home", "moved"])), ids="-".join)
 def home(request, stored):
-    yield shutil.copytree(stored / "untouched", stored / request.param)
-    shutil.rmtree(stored / request.param)
+    release, name = request.param
+    yield shutil.copytree(stored[release] / "untouched", stored[release] / name)
+    shutil.rmtree(stored[release] / name)
 
 
 @pytest.fixture(params=SWEEPS)
-def case(request, home, stored):
-    return Case(request.param, home, stored)
+def case(request, home):
+    return Case(request.param, home, home.parent)
 
 
 def results(status):

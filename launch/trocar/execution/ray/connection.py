@@ -29,6 +29,10 @@ _SETTINGS = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
     "RAY_worker_niceness": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    # From a process's second connection on, Ray leaves its metrics exporter running, which crashes
+    # the process if it wakes during the exit. Either setting alone leaves some exporter on.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_open_telemetry": "0",
     # The record replaces Tune's own logs, snapshots and signal handling.
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
