@@ -1,11 +1,12 @@
 """`trocar clean`: removing the checkpoints that a sweep can spare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from trocar.analysis.ranking import winner
 from trocar.analysis.retention import checkpoints_to_keep
+from trocar.errors import RunError
 from trocar.execution.pruning import to_give_up
 from trocar.search.halving import Halving, rungs
 from trocar.search.scores import Scores
@@ -16,6 +17,8 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking.housekeeping import mirrored_checkpoints
 from trocar.tracking.mirror.thread import catch_up, goes_to
+from trocar_trainables.runtime.checkpoints import Checkpoints
+from trocar_trainables.wording import counted
 
 
 def clean(
@@ -40,6 +43,7 @@ def clean(
 
     Raises:
         InputError: There is no such sweep, or it is running.
+        RunError: A checkpoint could not be removed. The others are gone.
     """
     store = Home.at(home).existing_sweep(name)
     with store.driving():
@@ -50,9 +54,8 @@ def clean(
         ended = record.trials if record.header.finished else low
         spare = _spare_epochs(record, store, {trial.number for trial in ended})
         stored = {trial.number: record.checkpoints(store, trial) for trial in record.trials}
-        drafts = [each.objects.local(key) for each in stored.values() for key in each.drafts()]
         paths = [stored[number].path(epoch) for number in spare for epoch in spare[number]]
-        if not approve(sizes := freed_by([*drafts, *paths])):
+        if not approve(sizes := freed_by([*_drafts(stored.values()), *paths])):
             return {}
         for number, checkpoints in stored.items():
             checkpoints.remove_drafts()
@@ -63,7 +66,16 @@ def clean(
                 store.repair_journal(keep_copy=False)
                 record.give_up(low)
             _mirror(record, store)
+        if left := [*_drafts(stored.values()), *filter(Path.exists, paths)]:
+            raise RunError(
+                f"{counted(len(left), 'checkpoint')} could not be removed, such as {left[0]}. "
+                "Another program may have a file open. Run `trocar clean` again once it has ended."
+            )
     return sizes
+
+
+def _drafts(stored: Iterable[Checkpoints]) -> list[Path]:
+    return [each.objects.local(key) for each in stored for key in each.drafts()]
 
 
 def _mirror(record: Record, store: SweepStore) -> None:

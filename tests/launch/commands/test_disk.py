@@ -1,5 +1,6 @@
 """A sweep's use of the disk: estimating it, pruning, cleaning, deleting, and running out."""
 
+import errno
 import json
 import re
 import shutil
@@ -87,6 +88,24 @@ def test_clean_removes_what_mlflow_holds_a_separate_copy_of(copy):
         assert in_mlflow(copy) == kept
     assert {number for number, _ in copy.checkpoints()} == {copy.status()["best"]["trial"]}
     assert sum(freed.values()) // BALLAST == 11
+
+
+def test_clean_does_not_call_freed_what_it_could_not_remove(copy, monkeypatch):
+    offered, remove = {}, shutil.rmtree
+    trocar.clean("toy", home=copy.home, approve=offered.update)
+    busy = next(iter(offered))
+
+    def refuse_one(path, **options):
+        if not (str(path).startswith(str(busy.parent)) and str(path).endswith(busy.name)):
+            remove(path, **options)
+        elif not options.get("ignore_errors"):
+            raise OSError(errno.EBUSY, "Device or resource busy")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.rmtree", refuse_one)
+        with pytest.raises(RunError, match="1 checkpoint could not be removed"):
+            trocar.clean("toy", home=copy.home)
+    assert list(trocar.clean("toy", home=copy.home).values()) == [offered[busy]]
 
 
 def test_delete_on_a_full_disk_says_what_it_has_removed(lab):
