@@ -12,6 +12,7 @@ from trocar.storage.home import Home, HomePath
 from trocar.text import redact, redact_uri
 from trocar.tracking.server import Server
 from trocar_spaces import Overrides, load_space
+from trocar_spaces.syntax import parse_overrides
 from trocar_trainables import InputError
 
 
@@ -43,7 +44,8 @@ def submit(
             `MLFLOW_TRACKING_URI` holds a password or token.
         RunError: The Jobs API failed.
     """
-    loaded, place = load_space(space, overrides), Home.at(home)
+    given = parse_overrides(overrides)
+    loaded, place = load_space(space, given), Home.at(home)
     Server(place)  # It refuses a kind of URI that the job could not use.
     tracking = os.environ.get("MLFLOW_TRACKING_URI", "")
     if redact_uri(tracking) != tracking:
@@ -56,7 +58,7 @@ def submit(
         if running := jobs.running(loaded.name, place):
             raise InputError(f"the sweep {loaded.name!r} is already running, as {running}.")
         pack(loaded, Path(bundle))
-        Path(bundle, SUBMITTED).write_text(as_submitted(space, overrides, loaded))
+        Path(bundle, SUBMITTED).write_text(as_submitted(space, given, loaded))
         command = ["python", "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place)]
         command += ["--accept-changes"] * accept_changes
         variables = {"MLFLOW_TRACKING_URI": tracking} if tracking else {}
