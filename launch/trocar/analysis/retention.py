@@ -58,13 +58,14 @@ def worth_keeping(record: Record, without: Collection[int] = ()) -> set[int]:
     if len(record.goal.directions) > 1:
         # The front holds the best on each objective, of those within the constraints.
         kept += pareto_front(record)
-    kept += {kind: trial for trial in reversed(order) for kind in _kinds(record, trial)}.values()
+    keys = record.kinds_by()
+    kept += {kind: t for t in reversed(order) for kind in _kinds(record, t, keys)}.values()
     return {trial.number for trial in kept}
 
 
-def _kinds(record: Record, trial: Trial) -> list[Hashable]:
+def _kinds(record: Record, trial: Trial, keys: list[str] | None) -> list[Hashable]:
     """A trial's value of `ensemble_by`. If that is not known, each of its discrete choices."""
-    if (keys := record.kinds_by()) is not None:
+    if keys is not None:
         params = dict(flatten(trial.resolved or trial.params)) if keys else {}
         return [str(params.get(key)) for key in keys]
     return [

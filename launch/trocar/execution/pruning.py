@@ -34,7 +34,8 @@ def to_give_up(
     others = [place for place in queue if place.trial.number not in kept][spare:]
     if others and not record.header.finished:
         kept |= worth_keeping(record, without=unsettled)
-    low = (place.trial for place in others if place.trial.number not in kept | unsettled)
+    kept |= unsettled
+    low = (place.trial for place in others if place.trial.number not in kept)
     return [trial for trial in low if not record.is_given_up(trial)]
 
 
