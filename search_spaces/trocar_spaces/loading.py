@@ -7,7 +7,14 @@ from pydantic import ValidationError
 
 from trocar_spaces.paths import absolute, anchor_paths
 from trocar_spaces.space import Space
-from trocar_spaces.syntax import MOST_BYTES, Overrides, override, parse_overrides, parse_yaml
+from trocar_spaces.syntax import (
+    MOST_BYTES,
+    Overrides,
+    is_overridden,
+    override,
+    parse_overrides,
+    parse_yaml,
+)
 from trocar_spaces.validation import check_interface, find_problems
 from trocar_trainables import InputError
 from trocar_trainables.settings import describe
@@ -96,8 +103,7 @@ def _without_blanks(document: dict[str, Any]) -> dict[str, Any]:
 
 def _check(document: dict[str, Any], folder: Path, overridden: list[str]) -> Space:
     def base(key: str) -> Path:
-        from_command = any(f"{key}.".startswith(f"{other}.") for other in overridden)
-        return Path.cwd() if from_command else folder
+        return Path.cwd() if is_overridden(key, overridden) else folder
 
     code = [absolute(path, base("code")) for path in Space.model_validate(document).code]
     document["code"] = list(dict.fromkeys([*code, str(folder), str(Path.cwd())]))

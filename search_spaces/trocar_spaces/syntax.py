@@ -129,6 +129,11 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     return parsed
 
 
+def is_overridden(key: str, overridden: Iterable[str]) -> bool:
+    """Whether one of these dotted keys is `key`, or holds it."""
+    return any(f"{key}.".startswith(f"{other}.") for other in overridden)
+
+
 def _checked(key: str, value: Any) -> Any:
     """The value as plain data. It is refused if it would nest deeper than a space file may."""
     level = [value]

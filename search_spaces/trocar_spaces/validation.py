@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from trocar_spaces.matching import unplaced
 from trocar_spaces.space import Space
-from trocar_spaces.syntax import override
+from trocar_spaces.syntax import is_overridden, override
 from trocar_spaces.tree import Choices, Conditions, Range, count, dimensions, sample, to_params
 from trocar_trainables import InputError
 from trocar_trainables.settings import describe, reject_dropped_keys
@@ -93,7 +93,7 @@ def find_problems(space: Space, overridden: list[str]) -> list[str]:
         problems += [
             f"search.start.{number}: {key} does not hold this value. Change one of the two."
             for key in unplaced(space.tree, start, "params")
-            if not any(f"{key}.".startswith(f"{other}.") for other in overridden)
+            if not is_overridden(key, overridden)
         ]
     return list(dict.fromkeys(problems + _range_problems(space)))
 

@@ -30,7 +30,7 @@ def ui(*, port: int = 5000, home: HomePath = None) -> None:
     if server.is_own and not (place.sweep_names() or place.database.exists()):
         raise InputError(f"{place} holds no sweep. Run one first, or give --home.")
     pages = find_pages(server, _sync_all(place))
-    if server.uri.startswith("http"):
+    if server.is_served:
         say(f"MLflow is at {server.name}")
         _print_links({name: f"{server.name.rstrip('/')}/{page}" for name, page in pages.items()})
         return

@@ -14,7 +14,7 @@ from trocar.text import without_secrets
 from trocar_spaces import Overrides, Space, load_space
 from trocar_spaces.loading import read_space
 from trocar_spaces.paths import absolute
-from trocar_spaces.syntax import parse_overrides
+from trocar_spaces.syntax import is_overridden, parse_overrides
 from trocar_trainables import InputError
 
 SUBMITTED = "trocar-submitted.json"
@@ -31,7 +31,7 @@ def load_as_before(
         document, given = json.loads((folder / SUBMITTED).read_bytes())
     kept, lapsed = dict[str, Any](), dict[str, Any]()
     for key, override in _of_last_run(home, name, tell).items():
-        if not any(f"{key}.".startswith(f"{other}.") for other in given):
+        if not is_overridden(key, given):
             is_edited = override["in_file"] != _value_at(document, key)
             (lapsed if is_edited else kept)[key] = override["value"]
     if lapsed:
@@ -45,9 +45,9 @@ def load_as_before(
     }
 
 
-def as_submitted(source: str | Path, overrides: Overrides, space: Space) -> str:
+def as_submitted(source: str | Path, given: dict[str, Any], space: Space) -> str:
     """The content of `SUBMITTED`. It leaves out `code`, since a job has its own copy."""
-    parts = read_space(source)[0], _anchored(parse_overrides(overrides), space)
+    parts = read_space(source)[0], _anchored(given, space)
     return json.dumps([{k: v for k, v in p.items() if not k.startswith("code")} for p in parts])
 
 

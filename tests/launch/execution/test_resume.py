@@ -13,6 +13,7 @@ from trocar.storage.home import Home
 from trocar.store.header import Splitting
 from trocar.store.record import Record
 from trocar_spaces import load_space
+from trocar_spaces.syntax import parse_overrides
 from trocar_spaces.tree import to_params
 from trocar_trainables.runtime.checkpoints import Epoch
 
@@ -153,9 +154,10 @@ def test_a_remembered_path_holds_in_another_working_folder(lab, monkeypatch):
 
 def test_a_job_gets_the_remembered_overrides_and_leaves_its_own(lab, tried):
     def submit(*overrides):
-        space = load_space(lab.file, overrides)
+        given = parse_overrides(overrides)
+        space = load_space(lab.file, given)
         pack(space, lab.faults)
-        (lab.faults / SUBMITTED).write_text(as_submitted(lab.file, overrides, space))
+        (lab.faults / SUBMITTED).write_text(as_submitted(lab.file, given, space))
         return resume(lab, file=lab.faults / SPACE_FILE).space.budget
 
     resume(lab, "budget.trials=80", "budget.hours=2")
