@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tests.harness import Lab
 from tests.programs import REPOSITORY, end_tree
-from trocar.environment import environment
+from trocar_trainables.environment import environment
 
 EPOCHS, EPOCH_SECONDS, CPUS_PER_NODE = 9, 0.2, 2
 PATIENCE = 180

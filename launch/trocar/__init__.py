@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from trocar.commands.sweep import sweep
     from trocar.commands.train import train
     from trocar.commands.ui import ui
+    from trocar_trainables.adapters.function import log
 
 # MLflow makes outside requests unless it finds these, which it reads each time.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -48,6 +49,7 @@ __all__ = [
     "export",
     "follow",
     "init",
+    "log",
     "predict",
     "promote",
     "report",
@@ -79,6 +81,8 @@ def __getattr__(name: str) -> Any:
     """Import a command on first use, since Ray, MLflow and PyTorch each take seconds."""
     if name not in (*__all__, "list"):
         raise AttributeError(f"module 'trocar' has no attribute {name!r}")
+    if name == "log":
+        return importlib.import_module("trocar_trainables.adapters.function").log
     from trocar.commands.wrapper import as_command
 
     module = importlib.import_module(f"trocar.commands.{_MODULES.get(name, name)}")

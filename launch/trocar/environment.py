@@ -1,25 +1,20 @@
-"""Setting environment variables for a while, since Ray and MLflow take much only from there."""
+"""The machine that trocar runs on: its proxies and its GPUs."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+import shutil
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from trocar_trainables.environment import environment
 
 # Some clients understand a range of addresses, and others only names.
 _LOOPBACK = ["localhost", "127.0.0.1", "127.0.0.0/8", "::1", "0.0.0.0"]
 
 
-@contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+def may_have_gpu() -> bool:
+    """Whether NVIDIA's or AMD's driver is installed. Asking PyTorch would take seconds."""
+    devices = ("/dev/nvidiactl", "/dev/kfd")
+    return bool(shutil.which("nvidia-smi")) or any(Path(device).exists() for device in devices)
 
 
 def direct_loopback() -> AbstractContextManager[None]:

@@ -1,11 +1,13 @@
 """Loading a space from a file or a shipped name, with its overrides."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from trocar_spaces.paths import absolute, anchor_paths
+from trocar_spaces.scripts import complete_script
 from trocar_spaces.space import Space
 from trocar_spaces.syntax import (
     MOST_BYTES,
@@ -20,6 +22,9 @@ from trocar_trainables import InputError
 from trocar_trainables.settings import describe
 from trocar_trainables.wording import suggest
 
+Source = str | Path | Mapping[str, Any]
+"""The path of a space file, the name of a shipped space, or a space's keys, with its `name`."""
+
 
 def shipped_spaces() -> dict[str, Path]:
     """The file of each space that ships with trocar, by name."""
@@ -32,11 +37,11 @@ def is_shipped(source: str | Path) -> bool:
     return isinstance(source, str) and source in shipped_spaces()
 
 
-def load_space(source: str | Path, overrides: Overrides = ()) -> Space:
+def load_space(source: Source, overrides: Overrides = ()) -> Space:
     """Read a space, apply overrides, and check it against its pipeline. No data is read.
 
     Args:
-        source: The path of a space file, or the name of a shipped space.
+        source: The path of a space file, the name of a shipped space, or a space's keys.
         overrides: Changes to the space, as words such as `budget.trials=80`, or as a mapping from
             dotted keys to values.
 
@@ -47,11 +52,18 @@ def load_space(source: str | Path, overrides: Overrides = ()) -> Space:
         InputError: With a message for each mistake in the file or the overrides.
     """
     document, folder = read_space(source)
-    return _load(document, str(source), folder, overrides)
+    return _load(
+        document,
+        str(document["name"] if isinstance(source, Mapping) else source),
+        folder,
+        overrides,
+    )
 
 
-def read_space(source: str | Path) -> tuple[dict[str, Any], Path]:
+def read_space(source: Source) -> tuple[dict[str, Any], Path]:
     """A space's file as it is written, with its name, and the folder that its paths start from."""
+    if isinstance(source, Mapping):
+        return _without_blanks({"name": "sweep"} | parse_overrides(source)), Path.cwd()
     shipped = shipped_spaces()
     if Path(source).is_file():
         file = Path(absolute(str(source), Path.cwd()))
@@ -107,6 +119,7 @@ def _check(document: dict[str, Any], folder: Path, overridden: list[str]) -> Spa
 
     code = [absolute(path, base("code")) for path in Space.model_validate(document).code]
     document["code"] = list(dict.fromkeys([*code, str(folder), str(Path.cwd())]))
+    document = complete_script(document, base)
     space = Space.model_validate(document)
     check_interface(space)
     document["objective"] = space.objective or next(iter(space.pipeline_class().metrics))

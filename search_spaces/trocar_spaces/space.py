@@ -1,10 +1,11 @@
 """The keys of a space file."""
 
 import math
+import re
 import unicodedata
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -29,15 +30,27 @@ from trocar_spaces.tree import (
     merge,
     parse_params,
     plainest,
+    to_params,
 )
+from trocar_trainables.adapters.command import Command, split_command
+from trocar_trainables.adapters.function import Function
+from trocar_trainables.adapters.script import Script, as_pipeline
 from trocar_trainables.pipeline import Capabilities, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
-from trocar_trainables.runtime.recipe import Recipe, add_code
+from trocar_trainables.runtime.recipe import Recipe
 from trocar_trainables.settings import Settings
+from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.wording import suggest
 
 DEFAULT_TRIALS = 20
 SAMPLERS = ("gp", "tpe", "random", "grid")
+COMMAND = "command"
+"""The `pipeline` of a space that has a `command`."""
+TRAINING_KEYS = {
+    *("pipeline", "data", "objective", "constraints"),
+    *("command", "arguments", "metrics", "folder"),
+}
+"""The keys that say what is trained and how it is judged, apart from `params`."""
 
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Names = Annotated[
@@ -141,13 +154,50 @@ class Limit(Settings):
         )
 
 
+class Metric(Settings):
+    direction: Literal["max", "min"]
+    pattern: str | None = None
+    """A regular expression with a group around the number. Each match is an epoch."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, given: Any) -> Any:
+        return {"direction": given} if isinstance(given, str) else given
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_one_group(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is None or re.compile(pattern).groups == 1:
+                return pattern
+        except re.error as error:
+            raise ValueError(f"{pattern} is no regular expression: {error}.") from None
+        raise ValueError(
+            f"{pattern} needs one group, around the number, as in 'loss: (\\S+)'. Write any other "
+            "group as (?:...), and a plain bracket as \\(."
+        )
+
+
+def _if_set(default: Any) -> Any:
+    """A field that is left out of the stored space while it has its default."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class Space(Settings):
     """A search space. Those that `load_space` returns are checked, and their paths absolute."""
 
     name: Name
     """Of the sweep. Left out, it is the file's name."""
     pipeline: str
-    """`segmentation`, `reports`, or `module:Class`."""
+    """`segmentation`, `reports`, `module:Class` or `module:function`. Not with `command`."""
+    command: str | list[Name] | None = _if_set(None)
+    """A training script to run, as text or as a list of words. `{NAME}` places a parameter."""
+    arguments: Literal["flags", "hydra"] = _if_set("flags")
+    """How a command gets the other parameters: as `--NAME VALUE`, or as `NAME=VALUE`."""
+    metrics: dict[str, Metric] = _if_set({})
+    """What a command or a function reports: `max`, `min`, or a `direction` and a `pattern`."""
+    folder: str | None = _if_set(None)
+    """Where a command or a function runs. Left out, it is the file's folder."""
     data: dict[str, Any] = {}
     """What the pipeline trains on."""
     objective: Names = []
@@ -163,6 +213,21 @@ class Space(Settings):
     """The pipeline's parameters, fixed or searched."""
     code: Names = []
     """Folders that hold your modules. The file's folder and the working folder are added."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_command(cls, given: Any) -> Any:
+        has_command = isinstance(given, dict) and given.get("command") is not None
+        if has_command and given.get("pipeline", COMMAND) != COMMAND:
+            raise ValueError("give `command` or `pipeline`, not both.")
+        return {"pipeline": COMMAND} | given if has_command else given
+
+    @field_validator("command")
+    @classmethod
+    def _needs_no_shell(cls, command: str | list[str] | None) -> str | list[str] | None:
+        if command is not None:
+            split_command(command)
+        return command
 
     @field_validator("name")
     @classmethod
@@ -206,9 +271,29 @@ class Space(Settings):
         chosen = self.search.early_stopping
         return not self.is_grid if chosen is None else chosen
 
+    @cached_property
+    def script(self) -> Script | None:
+        """Its command or its function, if it has one. A function's module is imported."""
+        if not self.metrics:
+            return None
+        common = {
+            "folder": Path(self.folder or "."),
+            "metrics": {name: each.direction for name, each in self.metrics.items()},
+            "patterns": {name: each.pattern for name, each in self.metrics.items() if each.pattern},
+        }
+        given = to_params(self.tree, self.complete({})).keys()
+        if self.command:
+            return Command.read(self.command, self.arguments, given, **common)
+        return Function.read(self.pipeline, self.code, given, **common)
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether a trial can carry on from a checkpoint."""
+        return self.script is None or self.script.can_pause
+
     def pipeline_class(self) -> type[Pipeline]:
         add_code(self.code)
-        return find_pipeline(self.pipeline)
+        return as_pipeline(self.script) if self.script else find_pipeline(self.pipeline)
 
     @property
     def capabilities(self) -> Capabilities:
@@ -235,8 +320,17 @@ class Space(Settings):
         return [name for name in self.goal.metrics if name in exclusive]
 
     def recipe(self, params: dict[str, Any], seed: int, cache: Path) -> Recipe:
+        epochs, goal = self.budget.epochs, self.goal
         return Recipe(
-            self.pipeline, params, self.data, seed, self.budget.epochs, self.goal, cache, self.code
+            self.pipeline,
+            params,
+            self.data,
+            seed,
+            epochs,
+            goal,
+            cache,
+            self.code,
+            script=self.script,
         )
 
     def resolve(self, params: dict[str, Any]) -> dict[str, Any]:

@@ -16,9 +16,9 @@ from tests.launch.cli.test_cli import invoke
 from tests.launch.tracking.mirrored import Mirrored, constant_model
 from tests.programs import INFRA, REPOSITORY, program, succeed
 from trocar.analysis.retention import LEADERS
-from trocar.environment import environment
 from trocar.tracking import internals
 from trocar.tracking.housekeeping import list_models, mirrored_checkpoints
+from trocar_trainables.environment import environment
 
 pytestmark = pytest.mark.slow
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trocar.console.terminal import say, show, table
+from trocar.execution.local import LocalExecutor, needs_ray
 from trocar.execution.overrides import load_as_before
 from trocar.execution.plan import describe_disk, plan
 from trocar.execution.preflight import check_params, inspect_data, require_files
@@ -18,8 +19,9 @@ from trocar.search.samplers import find_sampler
 from trocar.storage.home import Home, HomePath
 from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
-from trocar_spaces import Overrides
-from trocar_spaces.tree import count, dimensions
+from trocar_spaces import Overrides, Space
+from trocar_spaces.tree import count, dimensions, to_params
+from trocar_spaces.validation import valid_default
 from trocar_trainables import DataSummary, InputError
 from trocar_trainables.wording import counted
 
@@ -60,8 +62,8 @@ def check(
         say("")
     for note in summary.notes if summary else ():
         say(f"Note: {note}")
-    say(f"Pipeline: {loaded.pipeline} can {', '.join(loaded.capabilities.abilities())}.")
-    for note in loaded.capabilities.notes(loaded.pipeline):
+    say(f"Pipeline: {loaded.pipeline} can {', '.join(_abilities(loaded))}.")
+    for note in _notes(loaded):
         say(f"Note: {note}")
     size = count(loaded.tree)
     configurations = "" if math.isinf(size) else f", {counted(size, 'configuration')}"
@@ -71,18 +73,11 @@ def check(
         with _collecting(problems):
             server.checked_client()
     place.disks.require_room()
-    with _collecting(problems), connect():
-        allocation = Allocation(loaded, place)
-        say(f"Resources: {allocation.describe()}.")
-        if allocation.base.gpus and allocation.hosts():
-            lines, faults = check_gpus(allocation.hosts(), loaded)
-            problems += faults
-            for line in lines:
-                say(line)
+    with _collecting(problems):
+        workers = _check_resources(loaded, place)
     if problems:
         raise InputError(*problems)
-    workers = min(max(allocation.slots(), 1), loaded.resources.concurrency or math.inf)
-    for line in describe_disk(loaded, place, int(workers)):
+    for line in describe_disk(loaded, place, workers) if loaded.can_pause else ():
         say(line)
     say("No errors.")
     return summary
@@ -93,12 +88,40 @@ def as_document(
 ) -> dict[str, Any]:
     """What `trocar check --json` prints, given the result of `check`."""
     loaded = load_as_before(space, overrides, Home.at(home), lambda told: None)[0]
-    can = loaded.capabilities
     return {
-        "pipeline": {"name": loaded.pipeline, "abilities": can.abilities()},
+        "pipeline": {"name": loaded.pipeline, "abilities": _abilities(loaded)},
         "data": summary and {**summary.figures, "fingerprint": summary.fingerprint},
-        "notes": [*(summary.notes if summary else ()), *can.notes(loaded.pipeline)],
+        "notes": [*(summary.notes if summary else ()), *_notes(loaded)],
     }
+
+
+def _abilities(space: Space) -> list[str]:
+    return (
+        ["sweep"] + ["pause"] * space.can_pause if space.script else space.capabilities.abilities()
+    )
+
+
+def _notes(space: Space) -> list[str]:
+    if script := space.script:
+        return script.notes(to_params(space.tree, valid_default(space)), space.budget.epochs)
+    return space.capabilities.notes(space.pipeline)
+
+
+def _check_resources(space: Space, home: Home) -> int:
+    """Returns how many trials run at once."""
+    if not needs_ray(space):
+        say(f"Resources: {(local := LocalExecutor.sharing(space)).describe()}.")
+        return local.slots
+    with connect():
+        allocation = Allocation(space, home)
+        say(f"Resources: {allocation.describe()}.")
+        if allocation.base.gpus and allocation.hosts():
+            lines, faults = check_gpus(allocation.hosts(), space)
+            for line in lines:
+                say(line)
+            if faults:
+                raise InputError(*faults)
+        return int(min(max(allocation.slots(), 1), space.resources.concurrency or math.inf))
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from trocar_spaces import Space, shipped_spaces
 from trocar_spaces.space import Confirm
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import Capabilities, find_pipeline
-from trocar_trainables.runtime.recipe import add_code
 from trocar_trainables.settings import Component
+from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.wording import suggest
 
 
@@ -49,7 +49,8 @@ def schema(pipeline: str | None = None) -> dict[str, Any]:
         InputError: There is no such pipeline.
     """
     if pipeline is None:
-        return Space.model_json_schema() | {"required": ["pipeline"]}
+        either = [{"required": ["pipeline"]}, {"required": ["command", "metrics"]}]
+        return Space.model_json_schema() | {"required": [], "anyOf": either}
     add_code([str(Path.cwd())])
     found = find_pipeline(pipeline)
     sections: dict[str, Any] = {"confirm": Confirm(), "params": found.Params.model_construct()}

@@ -1,9 +1,12 @@
 """`trocar sweep`: starting, resuming or extending a sweep, which all take the same steps."""
 
 import os
+import re
 import socket
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from trocar.analysis.edges import edge_lines
 from trocar.analysis.ranking import winner
@@ -13,13 +16,12 @@ from trocar.console.progress import Display
 from trocar.console.terminal import command
 from trocar.errors import Interrupted, RunError
 from trocar.execution.coordinator import Coordinator, explain
+from trocar.execution.executor import Executor
 from trocar.execution.input_files import InputFiles
+from trocar.execution.local import LocalExecutor, needs_ray
 from trocar.execution.overrides import load_as_before
 from trocar.execution.plan import plan
 from trocar.execution.preflight import check_params, inspect_data, require_files
-from trocar.execution.ray.allocation import Allocation
-from trocar.execution.ray.connection import connect
-from trocar.execution.ray.executor import TuneExecutor
 from trocar.execution.resume import Run
 from trocar.execution.signals import Signals
 from trocar.search.planner import Planner
@@ -31,29 +33,36 @@ from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import catch_up, mirroring
 from trocar.tracking.server import Server
 from trocar_spaces import Overrides
+from trocar_spaces.loading import Source
+from trocar_spaces.syntax import parse_overrides
+from trocar_trainables.user_code.pickling import offering
 
 
 def sweep(
-    space: str | Path,
+    space: str | Path | Callable[..., Any],
     overrides: Overrides = (),
     *,
     home: HomePath = None,
     quiet: bool = False,
     accept_changes: bool = False,
+    **keys: Any,
 ) -> Status:
     """Run a sweep until its budget is spent. If the sweep exists, carry on from its record.
 
     A larger budget extends a sweep. So does a space with wider ranges or further options.
 
     Args:
-        space: The path of a space file, or the name of a shipped space.
+        space: The path of a space file, the name of a shipped space, or a function to sweep.
         overrides: Changes to the space, as words such as `budget.trials=80`, or as a mapping from
             dotted keys to values. Those of the sweep's last run apply too, unless they are given
-            again or the file has been edited in their place.
+            again or the file has been edited in their place. With a function, these are the
+            `params` to search.
         home: The home folder. Left out, it is `TROCAR_HOME` or `./trocar-home`.
         quiet: Print nothing. The sweep's `driver.log` still gets every message.
         accept_changes: Carry on although your code or a weights file has changed. The record notes
             which trials were trained after the change.
+        **keys: Keys of the space, such as `name` or `budget`. A function needs `metrics`, as in
+            `metrics={"loss": "min"}`.
 
     Returns:
         The sweep's status, as `status` returns it.
@@ -67,7 +76,14 @@ def sweep(
     place, display, signals = Home.at(home), Display(quiet), Signals()
     try:
         with signals.handled(), ExitStack() as lock:
-            run = _prepare(space, overrides, place, display, lock)
+            source: Source
+            if callable(space):
+                place.create()
+                name = lock.enter_context(offering(space, place.cache))
+                source, overrides = _keys_of(name) | {"params": overrides or {}} | keys, ()
+            else:
+                source, overrides = space, parse_overrides(overrides) | keys
+            run = _prepare(source, overrides, place, display, lock)
             record = run.reconcile(Record.repaired(run.store, display.tell), accept_changes)
             if record and run.is_done(record):
                 run.note(record)
@@ -98,8 +114,13 @@ def sweep(
     return summarize(record, run.store, SyncState.read(run.store))
 
 
+def _keys_of(function: str) -> dict[str, Any]:
+    """The keys that follow from a function's `module:name`, such as `__main__:<lambda>`."""
+    return {"name": re.sub(r"^[\W_]+|\W", "", function.split(":")[-1])[:60], "pipeline": function}
+
+
 def _prepare(
-    source: str | Path, overrides: Overrides, home: Home, display: Display, lock: ExitStack
+    source: Source, overrides: Overrides, home: Home, display: Display, lock: ExitStack
 ) -> Run:
     """Check the space, become its sweep's driver until `lock` is closed, and read the data."""
     space, applied = load_as_before(source, overrides, home, display.tell)
@@ -131,12 +152,11 @@ def _execute(run: Run, record: Record | None, display: Display, signals: Signals
     store.home.disks.require_room()
     splitting = run.split(record)
     # Ray installs a SIGTERM handler of its own, so ours is installed again.
-    with connect(), signals.handled():
-        allocation = Allocation(space, store.home)
+    with _workers(run, display) as (workers, executor), signals.handled():
         known_changes = len(record.header.space_changes) if record else 0
         record = run.begin(record, splitting)
         verb = "Resuming" if record.trials else "Starting"
-        display.tell(f"{verb} {space.name}: {plan(space)}; {allocation.describe()}.")
+        display.tell(f"{verb} {space.name}: {plan(space)}; {workers}.")
         if len(record.header.space_changes) > known_changes:
             _tell_space_change(record, display)
         with mirroring(record, store, display):
@@ -144,12 +164,32 @@ def _execute(run: Run, record: Record | None, display: Display, signals: Signals
             coordinator = Coordinator(record, store, planner, run.files, display, signals.check)
             try:
                 with signals.handled(defer=True), display.following(record):
-                    TuneExecutor(allocation, record.trials, store, display).run(coordinator)
+                    executor(record).run(coordinator)
             except Interrupted:
                 record.update(seconds=coordinator.seconds)
                 raise
             coordinator.finish()
     return record
+
+
+@contextmanager
+def _workers(run: Run, display: Display) -> Iterator[tuple[str, Callable[[Record], Executor]]]:
+    """Check the machine or the cluster. Yields its description, and what makes its executor."""
+    if not needs_ray(run.space):
+        local = LocalExecutor.sharing(run.space)
+        yield local.describe(), lambda record: local
+        return
+    # Ray takes over a second to import.
+    from trocar.execution.ray.allocation import Allocation
+    from trocar.execution.ray.connection import connect
+    from trocar.execution.ray.executor import TuneExecutor
+
+    with connect():
+        share = Allocation(run.space, run.store.home)
+        yield (
+            share.describe(),
+            lambda record: TuneExecutor(share, record.trials, run.store, display),
+        )
 
 
 def _tell_space_change(record: Record, display: Display) -> None:

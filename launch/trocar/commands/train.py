@@ -1,4 +1,4 @@
-"""`trocar train`: training one configuration in this process, without Ray or MLflow."""
+"""`trocar train`: training one configuration on this machine, without Ray or MLflow."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from trocar.console.terminal import say
 from trocar.execution.executor import DirectExecutor, run_alone
 from trocar.execution.input_files import InputFiles
+from trocar.execution.local import LocalExecutor
 from trocar.execution.preflight import inspect_data
 from trocar.execution.signals import Signals
 from trocar.execution.splitting import plan_splitting
@@ -16,6 +17,7 @@ from trocar.text import breach_text, duration, number
 from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces import Overrides, Space, load_space
 from trocar_spaces.paths import substitute
+from trocar_spaces.space import TRAINING_KEYS
 from trocar_spaces.tree import to_params
 from trocar_spaces.validation import valid_default
 from trocar_trainables.hashing import digest
@@ -60,22 +62,28 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
             scores = ", ".join(f"{name} {number(epoch.metrics[name])}" for name in shown)
             say(f"epoch {index}/{epochs}: {scores} ({duration(epoch.seconds)})")
 
-    executor = DirectExecutor(best_device(loaded.resources.gpus))
+    executor: LocalExecutor | DirectExecutor
+    if script := loaded.script:
+        executor = LocalExecutor.alone(loaded)
+    else:
+        executor = DirectExecutor(best_device(loaded.resources.gpus))
     say(f"Training {loaded.name} on {executor.device}, in {checkpoints.objects.local()}")
     with Signals().handled():
-        history = run_alone(Leg(recipe, checkpoints, epochs), executor, place, show)
+        leg = Leg(recipe, checkpoints, epochs, libraries=script.libraries() if script else None)
+        history = run_alone(leg, executor, place, show)
     metrics = [epoch.metrics for epoch in history]
     best = recipe.goal.best_epoch(metrics)
     value = metrics[best - 1][goal.objective]
     breach = breach_text(goal.broken(metrics[best - 1]))
     score = f"{goal.objective} {number(value)} at epoch {best}{breach}"
-    say(f"Best: {score}, in {checkpoints.path(best)}")
+    kept = checkpoints.path(best) if loaded.can_pause else checkpoints.objects.local()
+    say(f"Best: {score}, in {kept}")
     return {
         "params": params,
         "history": metrics,
         "epoch": best,
         "value": value,
-        "checkpoint": checkpoints.path(best),
+        "checkpoint": kept,
     }
 
 
@@ -90,4 +98,6 @@ def _training(
         return Checkpoints(home.training(space.name, identity), identity, space.goal)
 
     inputs = [InputFiles(space, home.cache).hashes, space.capabilities.metrics_version]
+    if space.script:
+        inputs.append(space.model_dump(mode="json", include=TRAINING_KEYS - {"folder"}))
     return find_training(space, recipe, inputs, checkpoints)

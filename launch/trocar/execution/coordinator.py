@@ -77,11 +77,19 @@ class Coordinator:
         self._confirming = False
         self._active: dict[int, Leg] = {}
         """The legs in training or waiting for a worker, by trial number."""
+        self._notes: set[str] = set()
+        for trial in record.trials:
+            self._decide_if_cut_off(trial)
 
     @property
     def seconds(self) -> float:
         """The sweep's running time, summed over all its runs."""
         return time.monotonic() - self._started
+
+    @property
+    def _seconds_left(self) -> float:
+        hours = self._record.space.budget.hours
+        return hours * 3600 - self.seconds if hours else math.inf
 
     def tick(self) -> None:
         self._check()
@@ -96,8 +104,7 @@ class Coordinator:
             raise self._errors.error()
         if not self._ask_planner:
             return None
-        hours = self._record.space.budget.hours
-        left = hours * 3600 - self.seconds if hours else math.inf
+        left = self._seconds_left
         trial = self._planner.next_leg(self._active.keys(), left)
         if trial is None:
             self._ask_planner = False
@@ -118,11 +125,12 @@ class Coordinator:
             self._record.checkpoints(self._store, trial),
             trial.target,
             self._timeout(),
-            math.inf if not hours or self._planner.must_finish(trial) else left,
+            math.inf if left == math.inf or self._planner.must_finish(trial) else left,
+            self._files.libraries,
         )
         return trial.number, leg
 
-    def hear(self, number: int, progress: Progress) -> None:
+    def hear(self, number: int, progress: Progress) -> int:
         record, trial = self._record, self._record.trials[number]
         if progress.damaged:
             self._listener.tell(
@@ -143,12 +151,19 @@ class Coordinator:
                 self._listener.epoch(trial)
         if progress.failure:
             self._fail(trial, progress.failure)
+        if progress.has_ended:
+            record.note(trial, target=trial.epochs, ended="completed")
+        if progress.note and progress.note not in self._notes:
+            self._notes.add(progress.note)
+            self._listener.tell(f"Note: {progress.note}")
+        return self._decide(trial) if progress.waits else 0
 
     def release(self, number: int, death: str | None = None) -> None:
         trial, leg = self._record.trials[number], self._active.pop(number)
         self._ask_planner = True
-        if death is not None and not trial.failure:
+        if death is not None and not (trial.failure or trial.ended):
             self._handle_lost_worker(trial, leg, death)
+        self._decide_if_cut_off(trial)
         self._record.close_if_ended(trial)
 
     def finish(self) -> None:
@@ -157,6 +172,18 @@ class Coordinator:
             self._record.close_if_ended(trial)
         self._record.update(finished=True, seconds=self.seconds)
         self._pruner.prune()
+
+    def _decide(self, trial: Trial) -> int:
+        """The epoch up to which a trial that cannot pause goes on, or 0 if it stops for good."""
+        if self._planner.goes_on(trial, self._seconds_left):
+            return trial.target
+        self._record.note(trial, target=trial.epochs, ended="stopped")
+        return 0
+
+    def _decide_if_cut_off(self, trial: Trial) -> None:
+        """For a trial that cannot pause, and lost its process or its driver just at a rung."""
+        if not self._record.space.can_pause and self._record.state(trial) == "paused":
+            self._decide(trial)
 
     def _announce(self, trial: Trial) -> None:
         record, confirm = self._record, self._record.space.confirm
@@ -173,10 +200,8 @@ class Coordinator:
                 )
             )
         if trial.epochs and not record.checkpoints(self._store, trial).epochs():
-            self._listener.tell(
-                f"trial {trial.number} is trained again from its start, as its checkpoint was "
-                "removed"
-            )
+            why = "its checkpoint was removed" if record.space.can_pause else "it cannot resume"
+            self._listener.tell(f"trial {trial.number} is trained again from its start, as {why}")
 
     def _handle_lost_worker(self, trial: Trial, leg: Leg, error: str) -> None:
         number, stored = trial.number, leg.checkpoints.objects
@@ -272,6 +297,6 @@ class RepeatedErrors:
 
 def explain(failure: Failure) -> str:
     """What to show of a failure: its cause for bad input, or the end of its traceback for a bug."""
-    if failure.is_bad_input or not failure.traceback.startswith(("Traceback", "  + Exception")):
+    if failure.is_bad_input or not failure.is_exception:
         return failure.cause
     return "\n".join(failure.traceback.splitlines()[-12:])

@@ -19,7 +19,8 @@ class Scheduler(Protocol):
     def next_leg(self) -> tuple[int, Leg] | None:
         """Asked when there is room: a trial's number and its leg, or None for now."""
 
-    def hear(self, number: int, progress: Progress) -> None: ...
+    def hear(self, number: int, progress: Progress) -> int:
+        """A trial's `Report`."""
 
     def release(self, number: int, death: str | None = None) -> None:
         """The trial's leg is over. If its worker died, `death` is what the executor knows of it."""
@@ -61,7 +62,9 @@ def run_alone(
             raise home.disks.error()
         if failure.is_bad_input:
             raise InputError(failure.cause)
-        raise RunError(failure.traceback or f"Training diverged: {failure.cause}.")
+        if failure.kind == "diverged":
+            raise RunError(f"Training diverged: {failure.cause}.")
+        raise RunError(failure.traceback if failure.is_exception else failure.cause)
     return list(only.history.values())
 
 
@@ -75,11 +78,12 @@ class _OneLeg:
     def next_leg(self) -> tuple[int, Leg] | None:
         return (0, self.waiting.pop()) if self.waiting else None
 
-    def hear(self, number: int, progress: Progress) -> None:
+    def hear(self, number: int, progress: Progress) -> int:
         self.history |= progress.epochs
         self.failure = self.failure or progress.failure
         if progress.epochs:
             self.show(progress.epochs)
+        return 0
 
     def release(self, number: int, death: str | None = None) -> None:
         if death is not None:

@@ -9,9 +9,11 @@ from pathlib import Path
 from trocar.store.header import Environment, Pin
 from trocar_spaces import Space
 from trocar_spaces.paths import param_files, substitute
+from trocar_trainables.adapters.function import Function
 from trocar_trainables.hashing import hash_files
-from trocar_trainables.runtime.recipe import add_code
-from trocar_trainables.user_code.sources import hash_source, own_modules
+from trocar_trainables.pipeline import pipeline_module
+from trocar_trainables.user_code.imports import add_code
+from trocar_trainables.user_code.sources import hash_source, libraries_of, own_modules
 
 _LIBRARIES = ("trocar", "torch", "torchvision", "timm", "numpy", "ray", "optuna", "mlflow")
 
@@ -28,16 +30,27 @@ class InputFiles:
     def __init__(self, space: Space, cache: Path) -> None:
         add_code(space.code)
         self._cache = cache
-        modules = named_modules(space)
+        script, modules = space.script, named_modules(space)
         installed = {module.split(".")[0] for module in modules} - set(_LIBRARIES)
-        self.paths = own_modules(modules, installed)
+        self.paths = script.files() if script else own_modules(modules, installed)
         """Each file by its name in the record. A module's name does not change when it moves."""
-        self.paths |= {str(f): f for f in sorted(param_files(space)) if f.suffix != ".log"}
+        self.libraries: list[str] | None = None
+        """See `Leg.libraries`."""
+        if script:
+            self.libraries = script.libraries()
+        else:
+            if self.paths:
+                modules.add(pipeline_module(space.pipeline))
+                self.libraries = libraries_of(modules, self.paths.values())
+            # Not for a script, whose parameters may as well name the files that it writes.
+            self.paths |= {str(f): f for f in sorted(param_files(space)) if f.suffix != ".log"}
         self._moved: dict[str, str] = {}
         self._pins: dict[str, Pin] = {}
         self._exports: dict[str, str] = {}
         self._stamps = {name: _stamp(path) for name, path in self.paths.items()}
         self.hashes = {name: self._hash(path) for name, path in self.paths.items()}
+        if isinstance(script, Function) and script.pickled:
+            self.hashes[f"the function {script.name}"] = script.pickled.fingerprint
 
     def environment(self) -> Environment:
         versions = {name: version(name) for name in _LIBRARIES}

@@ -12,7 +12,7 @@ from trocar.store.header import Override
 from trocar.store.record import Record
 from trocar.text import without_secrets
 from trocar_spaces import Overrides, Space, load_space
-from trocar_spaces.loading import read_space
+from trocar_spaces.loading import Source, read_space
 from trocar_spaces.paths import absolute
 from trocar_spaces.syntax import is_overridden, parse_overrides
 from trocar_trainables import InputError
@@ -22,7 +22,7 @@ SUBMITTED = "trocar-submitted.json"
 
 
 def load_as_before(
-    source: str | Path, overrides: Overrides, home: Home, tell: Callable[[str], None]
+    source: Source, overrides: Overrides, home: Home, tell: Callable[[str], None]
 ) -> tuple[Space, dict[str, Override]]:
     """Load a space with the overrides of its sweep's last run, then these. Returns all of them."""
     (document, folder), given = read_space(source), parse_overrides(overrides)
@@ -71,7 +71,10 @@ def _of_last_run(home: Home, name: str, tell: Callable[[str], None]) -> dict[str
 
 def _anchored(overrides: dict[str, Any], space: Space) -> dict[str, Any]:
     """The overrides other than `name`, with their paths absolute as in the space that they gave."""
-    loaded, anchored = space.model_dump(mode="json", include={"params", "data", "code"}), {}
+    loaded, anchored = (
+        space.model_dump(mode="json", include={"params", "data", "code", "folder"}),
+        {},
+    )
     for key, value in overrides.items():
         if key == "code" and value:
             # The space's own list also has this run's folders, which the next run must not get.

@@ -17,6 +17,7 @@ from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces import Space
 from trocar_spaces.matching import carry_over, differences, drawn_dimensions
 from trocar_spaces.paths import data_paths
+from trocar_spaces.space import TRAINING_KEYS
 from trocar_spaces.validation import wider_bounds
 from trocar_trainables import InputError
 
@@ -61,7 +62,7 @@ class Run:
         if not record.has_trained:
             # No epoch would be lost, and the change probably mends what kept it from training.
             return None
-        lines = [*changes, *(f"{files.paths[name]} has changed" for name in edited)]
+        lines = [*changes, *(f"{files.paths.get(name, name)} has changed" for name in edited)]
         again = as_words({key: override["value"] for key, override in self.overrides.items()})
         raise InputError(
             f"the sweep {space.name!r} exists, and these changes would make its trials "
@@ -77,7 +78,9 @@ class Run:
 
     def is_done(self, record: Record) -> bool:
         """Whether there is nothing to train."""
-        before, now = (each.model_dump(exclude={"code"}) for each in (record.space, self.space))
+        before, now = (
+            each.model_dump(exclude={"code", "folder"}) for each in (record.space, self.space)
+        )
         return before == now and record.header.finished and not record.failed
 
     def note(self, record: Record) -> None:
@@ -149,7 +152,7 @@ def _fixed_settings(space: Space, movable: bool) -> dict[str, Any]:
     """The settings, apart from `params`, that a trial's score depends on. They cannot change."""
     paths = data_paths(space) if movable else []
     return {
-        **space.model_dump(mode="json", include={"pipeline", "objective", "constraints"}),
+        **space.model_dump(mode="json", include=TRAINING_KEYS - {"folder"}),
         "data": _without_paths(space.data, paths),
         "budget": {"epochs": space.budget.epochs},
         "search": {

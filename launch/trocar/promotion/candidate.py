@@ -20,7 +20,7 @@ from trocar.tracking.models.registry import Registry
 from trocar_spaces.paths import substitute
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.hashing import digest
-from trocar_trainables.runtime.recipe import add_code
+from trocar_trainables.user_code.imports import add_code
 
 
 @dataclass(frozen=True)

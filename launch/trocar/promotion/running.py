@@ -9,7 +9,8 @@ from trocar.promotion.migrations import noted_code
 from trocar.store.record import Record
 from trocar.tracking.models.packaging import ModelFolder
 from trocar_trainables.pipeline import Capabilities, find_pipeline
-from trocar_trainables.runtime.recipe import add_code, best_device
+from trocar_trainables.runtime.recipe import best_device
+from trocar_trainables.user_code.imports import add_code
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text import breach_text, brief, duration, latex_table, markdown_table, number
+from trocar_spaces.space import TRAINING_KEYS
 from trocar_spaces.syntax import dump_yaml
 from trocar_spaces.tree import dimensions
 from trocar_trainables import Table
@@ -67,7 +68,10 @@ def _sweep(record: Record, home: Home, options: AblationOptions | None) -> dict[
     leaders = ranked(record.searched, goal)
     epochs = sum(trial.epochs for trial in record.searched)
     stopped = [trial for trial in record.searched if record.state(trial) == "stopped"]
-    spared = {trial: record.space.budget.epochs - trial.epochs for trial in stopped}
+    # A script may end before `budget.epochs`.
+    lengths = (trial.epochs for trial in record.searched if record.state(trial) == "completed")
+    full = max(lengths, default=record.space.budget.epochs)
+    spared = {trial: max(0, full - trial.epochs) for trial in stopped}
     grid, outcome = ablation(record, options), find_ties(record)
     return {
         "record": record,
@@ -110,7 +114,7 @@ def _sweep(record: Record, home: Home, options: AblationOptions | None) -> dict[
 def _reproduction(record: Record, trial: Trial) -> str:
     """A space that trains this one configuration again, with its seed, as YAML."""
     stored, params = record.header.space, record.resolved(trial)
-    kept = {key: stored[key] for key in ("pipeline", "data", "objective") if key in stored}
+    kept = {key: value for key, value in stored.items() if key in TRAINING_KEYS - {"constraints"}}
     once = {"budget": {"trials": 1, "epochs": record.space.budget.epochs}}
     return dump_yaml(
         kept | once | {"search": {"seed": trial.seed}, "params": record.with_versions(params)}

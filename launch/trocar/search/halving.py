@@ -79,7 +79,9 @@ class Halving:
     def promotions(self, idle: Mask) -> Iterator[tuple[int, int]]:
         """The paused trials among the best of their rung, highest rung first."""
         for rung, above in reversed(list(pairwise(self._rungs))):
-            if (quota := self._quota(rung, above)) and (waiting := self._waiting(idle, rung)).any():
+            if (quota := self._quota(rung, above)) and (
+                waiting := self._waiting(idle, above)
+            ).any():
                 best = self._ranking(rung)[:quota]
                 yield from ((int(row), above) for row in best[waiting[best]])
 
@@ -91,7 +93,7 @@ class Halving:
         scores = self._scores
         for index, (rung, above) in enumerate(pairwise(self._rungs)):
             coming = ~idle & ~scores.failed & (scores.epochs < rung)
-            ranking, waiting = self._ranking(rung), self._waiting(idle, rung)
+            ranking, waiting = self._ranking(rung), self._waiting(idle, above)
             for place, row in enumerate(ranking[:wanted]):
                 if not waiting[row]:
                     continue
@@ -104,6 +106,14 @@ class Halving:
                 if place + min(rivals, np.count_nonzero(coming)) < wanted:
                     yield int(row), above
 
+    def keeps_running(self, row: int, rung: int, above: int) -> bool:
+        """Whether a trial that cannot wait at a rung is among the best that have reached it."""
+        ranking, merits = self._ranking(rung), self._scores.at(rung)
+        best = ranking[: self._quota(rung, above) or 1]
+        # A tie is no reason to stop, as when all trials begin at the level of chance.
+        is_tied = np.array_equal(merits[row], merits[best[-1]])
+        return len(ranking) < self._reduction or row in best or is_tied
+
     def queue(self, idle: Mask, trials: float, wanted: int) -> list[Place]:
         """The waiting trials: each rung's best first, then each rung's second best, and so on.
 
@@ -112,7 +122,7 @@ class Halving:
         """
         scores, lines = self._scores, []
         for rung, above in reversed(list(pairwise(self._rungs))):
-            ranking, waiting = self._ranking(rung), self._waiting(idle, rung)
+            ranking, waiting = self._ranking(rung), self._waiting(idle, above)
             promoted = np.count_nonzero(scores.targets >= rung)
             # The trials that are still to start may skip the first rungs.
             to_come = (trials - len(scores.trials)) * min(1, self._latest_first / rung)
@@ -132,12 +142,13 @@ class Halving:
         quota = (reached + sooner) * rung // above
         # A sampler that learns keeps bringing better trials. If each of them went on, few epochs
         # would be left for new ones. A Pareto front needs the whole quota, though.
-        if self._one_objective and np.count_nonzero(self._scores.targets > rung) >= quota > 1:
+        if self._one_objective and np.count_nonzero(self._scores.targets >= above) >= quota > 1:
             return quota // 2
         return quota
 
-    def _waiting(self, idle: Mask, rung: int) -> Mask:
-        return idle & (self._scores.targets <= rung)
+    def _waiting(self, idle: Mask, above: int) -> Mask:
+        """A script pauses at its first checkpoint, which may lie between two rungs."""
+        return idle & ~self._scores.ended & (self._scores.targets < above)
 
     def _ranking(self, rung: int) -> Indices:
         """The rows that reached a rung, best first."""

@@ -55,6 +55,24 @@ class Planner:
             return None
         return self._finish_leader(idle) or next_repeat(self._record, busy, len(searching))
 
+    def goes_on(self, trial: Trial, seconds_left: float) -> bool:
+        """Decide for a trial that cannot pause. If it goes on, its `target` is its next rung."""
+        steps = rungs(self._space)
+        above = next(rung for rung in steps if rung > trial.epochs)
+        # If no trial has had more epochs than this one before it ended, there is nothing to save.
+        lengths = (other.epochs for other in self._record.trials if other.ended == "completed")
+        if not (self.must_finish(trial) or max(lengths, default=math.inf) <= trial.epochs):
+            if seconds_left < trial.history[-1].seconds:
+                return False
+            row = int(self._scores.numbers.searchsorted(trial.number))
+            if trial.epochs >= trial.target and not self._halving.keeps_running(
+                row, steps[steps.index(above) - 1], above
+            ):
+                return False
+        if trial.target < above:
+            self._record.note(trial, target=above)
+        return True
+
     def must_finish(self, trial: Trial) -> bool:
         """Whether a leg runs to its end even when the hours are up."""
         self._scores.refresh()
@@ -145,8 +163,9 @@ class Planner:
         return rows[list(dict.fromkeys(leaders))]
 
     def _finish_leader(self, idle: Mask) -> Trial | None:
+        scores = self._scores
         for row in self._leaders():
-            if idle[row] and self._scores.epochs[row] < self._full:
+            if idle[row] and not scores.ended[row] and scores.epochs[row] < self._full:
                 return self._promote(row, self._full)
         return None
 

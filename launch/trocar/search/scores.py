@@ -124,6 +124,7 @@ class Scores:
                 ("epochs", int),
                 ("target", int),
                 ("failed", bool),
+                ("ended", bool),
                 ("epoch_seconds", float),
                 ("setup_seconds", float),
                 ("best", float, (merit,)),
@@ -156,6 +157,7 @@ class Scores:
         self.epochs: Indices = table["epochs"]
         self.targets: Indices = table["target"]
         self.failed: Mask = table["failed"]
+        self.ended: Mask = table["ended"]
         self.epoch_seconds: Floats = table["epoch_seconds"]
         self.setup_seconds: Floats = table["setup_seconds"]
         self.best: Floats = table["best"]
@@ -186,12 +188,16 @@ class Scores:
         better = partial(max, key=goal.epoch_merit)
         merits = list(map(goal.merit, accumulate((e.metrics for e in trial.history), better)))
         unknown = (np.nan,) * (1 + len(goal.directions))
+        if trial.ended == "completed":
+            # A script may end sooner, and its best epoch is then its score at full length.
+            merits += merits[-1:] * (self._record.space.budget.epochs - len(merits))
         return (
             trial.number,
-            trial.epochs,
-            trial.target,
+            len(merits),
+            len(merits) if trial.ended else trial.target,
             trial.failure is not None,
-            trial.seconds / trial.epochs if merits else np.nan,
+            trial.ended is not None,
+            trial.seconds / len(merits) if merits else np.nan,
             trial.setup_seconds,
             merits[-1] if merits else unknown,
             np.reshape(

@@ -193,8 +193,8 @@ class Record:
     def state(self, trial: Trial) -> State:
         if trial.failure:
             return "diverged" if trial.failure.kind == "diverged" else "failed"
-        if trial.epochs >= self.space.budget.epochs:
-            return "completed"
+        if trial.ended or trial.epochs >= self.space.budget.epochs:
+            return trial.ended or "completed"
         if self.header.finished:
             return "stopped"
         return "running" if self.running and trial.epochs < trial.target else "paused"
@@ -213,7 +213,7 @@ class Record:
     def checkpoints(self, store: SweepStore, trial: Trial) -> Checkpoints:
         space = self.space
         setting = [space.pipeline, self.header.fingerprint or space.data, space.budget.epochs]
-        identity = digest([trial.identity, *setting])
+        identity = digest([trial.identity, *setting, *filter(None, [space.command])])
         return Checkpoints(store.trial(trial.number), identity, self.goal)
 
     def recipe(self, trial: Trial, cache: Path) -> Recipe:

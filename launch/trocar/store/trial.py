@@ -1,7 +1,7 @@
 """A trial: the training of one configuration with one seed, as the record holds it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from trocar_spaces.tree import Choices
 from trocar_trainables.hashing import digest
@@ -38,6 +38,8 @@ class Trial:
     environments: list[int] = field(default_factory=list)
     """The environments that it was trained in, as indices into `Header.environments`."""
     fold: Fold | None = None
+    ended: Literal["completed", "stopped"] | None = None
+    """Set once a script has come to its own end, or one that cannot pause has been stopped."""
 
     @property
     def epochs(self) -> int:

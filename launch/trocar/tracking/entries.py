@@ -7,6 +7,7 @@ from trocar.analysis.ranking import finalists, winner
 from trocar.store.record import Record, State
 from trocar.store.trial import Trial
 from trocar.text import as_text, brief, flatten
+from trocar_spaces.space import TRAINING_KEYS
 from trocar_spaces.tree import VARIANT
 from trocar_trainables.hashing import digest
 
@@ -80,9 +81,8 @@ def trial_tags(record: Record, trial: Trial) -> dict[str, str]:
 
 def trial_config(record: Record, trial: Trial) -> dict[str, Any]:
     """A space that trains this trial again."""
-    kept = {"pipeline", "data", "objective", "constraints", "code"}
     return {
-        **record.space.model_dump(mode="json", include=kept),
+        **record.space.model_dump(mode="json", include={*TRAINING_KEYS, "code"}),
         "budget": {"epochs": record.space.budget.epochs},
         "search": {"seed": trial.seed},
         "params": record.with_versions(record.resolved(trial)),

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from trocar.environment import environment
 from trocar.storage.home import Home
 from trocar.text import redact, redact_uri
 from trocar.tracking import database, internals
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.database import sqlite_path, sqlite_uri
 from trocar_trainables import InputError
+from trocar_trainables.environment import environment
 from trocar_trainables.user_code.imports import users_tracking_uri
 
 if TYPE_CHECKING:

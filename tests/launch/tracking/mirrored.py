@@ -9,13 +9,13 @@ from mlflow.cli import gc
 
 import trocar
 from tests.programs import REPOSITORY
-from trocar.environment import environment
 from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.models.registry import Registry
 from trocar.tracking.server import Server
 from trocar_spaces import load_space
+from trocar_trainables.environment import environment
 from trocar_trainables.runtime.checkpoints import Epoch
 
 

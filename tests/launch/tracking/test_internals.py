@@ -14,9 +14,9 @@ from mlflow.exceptions import MlflowException
 
 from tests.launch.tracking.mirrored import Mirrored, constant_model
 from tests.programs import succeed
-from trocar.environment import environment
 from trocar.tracking import internals
 from trocar.tracking.database import sqlite_uri
+from trocar_trainables.environment import environment
 
 MLFLOW_FIRST = """
 import os, sys, mlflow

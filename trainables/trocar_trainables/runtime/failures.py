@@ -23,6 +23,13 @@ class DivergedError(Exception):
     """A loss or an objective is no longer finite."""
 
 
+class ScriptError(Exception):
+    """A script has failed, in a process of its own."""
+
+    def __init__(self, failure: "Failure") -> None:
+        self.failure = failure
+
+
 @dataclass(frozen=True)
 class Failure:
     kind: Literal["diverged", "error", "gpu_memory", "disk_full"]
@@ -35,8 +42,15 @@ class Failure:
     def is_bad_input(self) -> bool:
         return self.signature.startswith(InputError.__name__)
 
+    @property
+    def is_exception(self) -> bool:
+        """Whether `traceback` is Python's, and not a dump of stacks or of output."""
+        return self.traceback.startswith(("Traceback", "  + Exception"))
+
     @staticmethod
     def of(error: BaseException, directory: Path) -> "Failure":
+        if isinstance(error, ScriptError):
+            return error.failure
         if isinstance(error, DivergedError):
             return Failure("diverged", str(error))
         name = type(error).__name__
@@ -53,3 +67,11 @@ class Failure:
         if _GPU_FULL.search(cause):
             return Failure("gpu_memory", *details)
         return Failure("error", *details)
+
+    @staticmethod
+    def of_script(cause: str, output: str, signature: str) -> "Failure":
+        """For a script that has left no exception, but only the end of its `output`."""
+        details = cause, f"The end of its output:\n{output}", re.sub(r"[\d.]+", "", signature)
+        if says_disk_full(cause):
+            return Failure("disk_full", *details)
+        return Failure("gpu_memory" if _GPU_FULL.search(output) else "error", *details)

@@ -3,21 +3,27 @@
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Pipeline
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints, Epoch
 from trocar_trainables.runtime.failures import DivergedError, Failure
 from trocar_trainables.runtime.recipe import Recipe
-from trocar_trainables.runtime.worker import MemoryGauge, watchdog
-from trocar_trainables.training.devices import confined_to
+from trocar_trainables.runtime.worker import MemoryGauge, send_output_to, watchdog
+from trocar_trainables.storage.files import umask_for
+from trocar_trainables.training.devices import confined_to, keep_freed_memory
 from trocar_trainables.training.seeds import seed_everything
 from trocar_trainables.user_code.imports import read_metrics
 from trocar_trainables.wording import suggest
+
+if TYPE_CHECKING:
+    from trocar_trainables.adapters.pipeline import ScriptPipeline
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,15 @@ class Progress:
     gpu_memory: float = 0
     """The peak, as a share of the device."""
     failure: Failure | None = None
+    waits: bool = False
+    """The trial cannot pause, and asks whether to go on."""
+    has_ended: bool = False
+    """The trial's script has come to its end, after however many epochs."""
+    note: str = ""
 
 
-Report = Callable[[Progress], None]
+Report = Callable[[Progress], int]
+"""If the trial waits, the answer is the epoch up to which it goes on, or 0 to stop it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +58,17 @@ class Leg:
     """Seconds without a heartbeat after which the process is ended."""
     seconds_left: float = math.inf
     """No further epoch starts if it would end after this long."""
+    libraries: Sequence[str] | None = None
+    """Set if it runs the user's code, and so needs its own process: what to import in advance."""
+
+    def run_in_worker(self, device: str, report: Report) -> None:
+        """As `run`, in a process that trocar owns, whose output goes to the trial's log."""
+        if device == "cpu":
+            keep_freed_memory()
+        # The cluster may have been started with another umask than the driver's.
+        with umask_for(self.checkpoints.objects.local().parent):
+            send_output_to(self.checkpoints.objects)
+            self.run(device, report)
 
     def run(self, device: str, report: Report) -> None:
         """Train, and report each epoch once it is durable. Errors are reported, not raised."""
@@ -75,8 +98,13 @@ class Leg:
             heartbeat()
             memory.sample()
 
-        pipeline = self.recipe.build(device, beat, latest.state if latest else None)
+        state, script = latest.state if latest else None, None
+        further = {"trial": self.checkpoints.objects, "timeout": self.timeout}
+        pipeline = self.recipe.build(device, beat, state, **further if self.recipe.script else {})
         report(Progress(setup_seconds=time.monotonic() - started))
+        if self.recipe.script:
+            script = cast("ScriptPipeline", pipeline)
+        can_pause = not script or script.script.can_pause
 
         def commit(draft: Checkpoint, write: Callable[[], None], gpu_memory: float) -> None:
             write()
@@ -84,28 +112,38 @@ class Leg:
             report(Progress({len(draft.history): draft.history[-1]}, gpu_memory=gpu_memory))
 
         # A checkpoint is written, checksummed and flushed while the next epoch trains.
-        with ThreadPoolExecutor(1) as writer:
+        with ThreadPoolExecutor(1) as writer, closing(script) if script else nullcontext():
             writing: Future[None] = writer.submit(lambda: None)
+            until = self.until
             try:
-                while len(history) < self.until:
-                    heartbeat()
-                    history.append(self._step(pipeline, len(history) + 1))
+                while until and (epoch := self._step(pipeline, len(history) + 1, heartbeat)):
+                    history.append(epoch)
                     heartbeat()
                     writing.result()
-                    draft = self.checkpoints.draft(history)
-                    writing = writer.submit(
-                        commit, draft, self._save(pipeline, draft), memory.read()
-                    )
-                    if time.monotonic() - started + history[-1].seconds > self.seconds_left:
-                        break
+                    if can_pause:
+                        draft = self.checkpoints.draft(history)
+                        write = self._save(pipeline, draft)
+                        writing = writer.submit(commit, draft, write, memory.read())
+                    else:
+                        report(Progress({len(history): history[-1]}))
+                    is_late = time.monotonic() - started + history[-1].seconds > self.seconds_left
+                    if (len(history) >= until or is_late) and not (script and script.is_ahead):
+                        until = 0 if can_pause else report(Progress(waits=True))
             finally:
                 writing.result()
+        if script and until:
+            report(Progress(has_ended=True, note=script.note))
 
-    def _step(self, pipeline: Pipeline, number: int) -> Epoch:
+    def _step(self, pipeline: Pipeline, number: int, heartbeat: Callable[[], None]) -> Epoch | None:
+        """None if the pipeline's script has ended."""
+        heartbeat()
         seed_everything(self.recipe.seed, "epoch", number)
-        started = time.monotonic()
+        started, script = time.monotonic(), self.recipe.script
         with self.recipe.running():
-            metrics, others = read_metrics(pipeline.step())
+            returned = pipeline.step()
+        if script and returned is None:
+            return None
+        metrics, others = read_metrics(returned)
         for name, kind in others.items():
             if name in self.recipe.goal.metrics:
                 raise InputError(f"step() returned {kind} as {name!r}. Return one number.")
@@ -115,7 +153,8 @@ class Leg:
             raise DivergedError(f"{names[0]} is {metrics[names[0]]} in epoch {number}")
         for name in self.recipe.goal.metrics:
             if name not in metrics:
-                raise InputError(f"step() returned no {name!r}: {suggest(name, metrics)}")
+                gave = f"{script.title} gave" if script else "step() returned"
+                raise InputError(f"{gave} no {name!r}: {suggest(name, metrics)}")
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         return Epoch(finite, time.monotonic() - started, time.time())
 

@@ -3,23 +3,19 @@
 import functools
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from trocar_trainables.adapters.script import Script, as_pipeline
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Context, Fold, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.stages import keyed_by
 from trocar_trainables.training.seeds import seed_everything
-from trocar_trainables.user_code.imports import as_script
-
-
-def add_code(folders: Iterable[str]) -> None:
-    """Let `module:Class` find the user's modules. They come last, so they hide no library."""
-    sys.path += [folder for folder in folders if folder not in sys.path]
+from trocar_trainables.user_code.imports import add_code, as_script
 
 
 def read_data(pipeline: type[Pipeline], data: dict[str, Any]) -> Any:
@@ -41,10 +37,12 @@ class Recipe:
     files: Mapping[str, str] | None = field(default=None, repr=False)
     """The hashes of the user's files when the sweep began, which key the user's cached stages."""
     fold: Fold | None = field(default=None, repr=False)
+    script: Script | None = field(default=None, repr=False)
+    """Set for a command or a function."""
 
     def pipeline_class(self) -> type[Pipeline]:
         add_code(self.code)
-        return find_pipeline(self.pipeline)
+        return as_pipeline(self.script) if self.script else find_pipeline(self.pipeline)
 
     def context(self, device: str, heartbeat: Callable[[], None] = lambda: None) -> Context:
         return Context(
@@ -71,13 +69,18 @@ class Recipe:
         device: str,
         heartbeat: Callable[[], None] = lambda: None,
         checkpoint: Path | None = None,
+        **further: Any,
     ) -> Pipeline:
-        """Construct the pipeline and, given a checkpoint's `state` folder, load that."""
+        """Construct the pipeline and, given a checkpoint's `state` folder, load that.
+
+        A script's pipeline takes `further` arguments.
+        """
         pipeline_class = self.pipeline_class()
         seed_everything(self.seed, "build")
         context = replace(self.context(device, heartbeat), checkpoint=checkpoint)
         with self.running():
-            pipeline = pipeline_class(pipeline_class.Params.model_validate(self.params), context)
+            params = pipeline_class.Params.model_validate(self.params)
+            pipeline = pipeline_class(params, context, **further)
             if checkpoint:
                 pipeline.load(checkpoint)
         return pipeline

@@ -11,25 +11,29 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import ray
 from ray import tune
 
+from trocar_trainables.runtime.isolation import ForkedLeg, ForkServer
 from trocar_trainables.runtime.leg import Leg, Progress
-from trocar_trainables.runtime.worker import send_output_to, uses_cuda
-from trocar_trainables.storage.files import umask_for
-from trocar_trainables.training.devices import keep_freed_memory
+from trocar_trainables.runtime.worker import uses_cuda
 
 USER_HOME = "TROCAR_USER_HOME"
 """The variable that holds the user's `HOME` when Ray's daemons have been given a private one."""
 
+_fork_server = functools.cache(ForkServer)
+
 
 class LegTrainable(tune.Trainable):
-    """Runs the leg in a thread, so that training never waits for the driver."""
+    """Runs or follows the leg in a thread, so that training never waits for the driver."""
 
     def setup(self, config: dict[str, Any]) -> None:
         if USER_HOME in os.environ:
             os.environ["HOME"] = os.environ[USER_HOME]
         self._reports: queue.SimpleQueue[Progress | None] = queue.SimpleQueue()
-        self._failed = self._unusable = False
+        self._answers: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._failed = self._unusable = self._waits = False
+        self._forked: ForkedLeg | None = None
         device = "cuda" if config["gpus"] else "cpu"
         self._unstarted = [functools.partial(self._run, config["leg"], device)]
 
@@ -44,25 +48,48 @@ class LegTrainable(tune.Trainable):
         if self._unstarted:
             _training_thread().put(self._unstarted.pop())
         reports = []
-        # Returning every second or so lets the driver stop this actor promptly.
+        # Returning every second or so lets the driver stop this actor promptly. An actor takes one
+        # call at a time, so `answer` has to wait for this one.
         with suppress(queue.Empty):
-            reports.append(self._reports.get(timeout=1))
+            reports.append(self._reports.get(timeout=0.002 if self._waits else 1))
             while reports[-1] is not None and len(reports) < 100:
                 reports.append(self._reports.get(timeout=0.005))
         progress = [item for item in reports if item]
         self._failed |= any(item.failure and item.failure.kind == "error" for item in progress)
+        asks = any(item.waits for item in progress)
+        self._waits |= asks
         ended = None in reports
         self._unusable = ended and self._failed and uses_cuda()
-        return {"progress": progress, "ended": ended, "done": ended and not self._unusable}
+        return {
+            "progress": progress,
+            "actor": ray.get_runtime_context().current_actor if asks else None,
+            "ended": ended,
+            "death": self._forked.death if ended and self._forked else None,
+            "done": ended and not self._unusable,
+        }
+
+    def answer(self, until: int) -> None:
+        """The driver's answer to a trial that waits."""
+        self._waits = False
+        self._answers.put(until)
+
+    def cleanup(self) -> None:
+        if self._forked:
+            self._forked.stop()
+            self._forked.wait()
+
+    def _report(self, progress: Progress) -> int:
+        self._reports.put(progress)
+        return self._answers.get() if progress.waits else 0
 
     def _run(self, leg: Leg, device: str) -> None:
         try:
-            if device == "cpu":
-                keep_freed_memory()
-            # The cluster may have been started with another umask than the driver's.
-            with umask_for(leg.checkpoints.objects.local().parent):
-                send_output_to(leg.checkpoints.objects)
-                leg.run(device, self._reports.put)
+            if leg.libraries is None:
+                leg.run_in_worker(device, self._report)
+            else:
+                self._forked = _fork_server().start(leg, device)
+                while self._forked.pass_on(self._report):
+                    pass
             if uses_cuda():
                 gc.collect()
                 sys.modules["torch"].cuda.empty_cache()

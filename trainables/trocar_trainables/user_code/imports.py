@@ -3,7 +3,7 @@
 import os
 import pkgutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -18,6 +18,11 @@ _MLFLOW_REMEDY = (
     "make a stray run. Remove those calls: trocar logs the parameters, the metrics that step() "
     "returns, and the files that illustrate() writes."
 )
+
+
+def add_code(folders: Iterable[str]) -> None:
+    """Let `module:Class` find the user's modules. They come last, so they hide no library."""
+    sys.path += [folder for folder in folders if folder not in sys.path]
 
 
 def import_named(name: str, built_in: Mapping[str, Any], kind: str) -> Any:

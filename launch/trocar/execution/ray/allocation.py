@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
+from trocar.execution.local import cores_per_trial
 from trocar.execution.ray import cluster, internals
 from trocar.execution.ray.cluster import Node, Share
 from trocar.storage.home import Home
@@ -106,8 +107,7 @@ class Allocation:
         sizes = [node.size for node in self._nodes if node.size.cpus and node.size.gpus >= gpus]
         if self._asked.cpus or not sizes:
             return share
-        # On CPUs, several narrow trials get more done than one wide one.
-        fair = min(size.cpus * gpus / size.gpus if gpus else size.cpus / 4 for size in sizes)
-        return replace(
-            share, cpus=min(8, int(fair)) or (math.floor(fair * 100) / 100 if gpus else 1)
-        )
+        if not gpus:
+            return replace(share, cpus=cores_per_trial(min(size.cpus for size in sizes)))
+        fair = min(size.cpus * gpus / size.gpus for size in sizes)
+        return replace(share, cpus=min(8, int(fair)) or math.floor(fair * 100) / 100)

@@ -14,8 +14,8 @@ from trocar_spaces import Space
 from trocar_spaces.paths import data_paths
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import find_pipeline, pipeline_module
-from trocar_trainables.runtime.recipe import add_code
 from trocar_trainables.storage.objects import HeldError, Objects
+from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.user_code.sources import is_trocars
 
 
@@ -85,10 +85,12 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
             for path in data_paths(space)
             if Path(path).exists()
         }
+        if space.folder:
+            paths[space.folder] = f"the folder {space.folder}. `trocar submit` ships it."
         checks = {
             node: ray.remote(num_cpus=0)(_find_problems)
             .options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False))
-            .remote(paths, mark, space.pipeline, space.code)
+            .remote(paths, mark, "" if space.metrics else space.pipeline, space.code)
             for node in nodes
             if node.id != here
         }
@@ -119,7 +121,7 @@ def _find_problems(
                 "`local_lock`, or Lustre with `flock`."
             )
     # A node that runs this function has trocar's own modules.
-    if not is_trocars(pipeline_module(pipeline)):
+    if pipeline and not is_trocars(pipeline_module(pipeline)):
         add_code(code)
         try:
             find_pipeline(pipeline)

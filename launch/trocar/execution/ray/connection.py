@@ -16,12 +16,12 @@ from urllib.parse import urlsplit
 import ray
 from ray.exceptions import AuthenticationError
 
-from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.execution.ray import internals
 from trocar.execution.ray.cleanup import cleaning_up
 from trocar.text import redact
 from trocar_trainables import InputError
+from trocar_trainables.environment import environment
 from trocar_trainables.runtime.tune import USER_HOME
 
 _SETTINGS = {

@@ -65,6 +65,8 @@ class _Running:
     share: Share
     ended: bool = False
     """Whether the worker reported the leg's end. If it never does, the worker died."""
+    death: str | None = None
+    """What became of the leg's own process, if that died and the worker did not."""
 
 
 class _LegSearcher(Searcher):
@@ -101,14 +103,18 @@ class _LegSearcher(Searcher):
             if isinstance(event, str):
                 self.legs_ended += 1
                 del self.running[trial_id]
-                self._scheduler.release(running.trial.number, None if running.ended else event)
+                death = running.death if running.ended else event
+                self._scheduler.release(running.trial.number, death)
             else:
-                running.ended |= event["ended"]
+                running.ended, running.death = event["ended"], event["death"]
+                actor = event.pop("actor")
                 # Popped, because Tune keeps each trial's last result in memory.
                 for progress in event.pop("progress"):
-                    self._pass_on(running, progress)
+                    answer = self._pass_on(running, progress)
+                    if progress.waits:
+                        actor.answer.remote(answer)
 
-    def _pass_on(self, running: _Running, progress: Progress) -> None:
+    def _pass_on(self, running: _Running, progress: Progress) -> int:
         """A trial that outgrows its part of a shared GPU has not failed. It gets a larger one."""
         trial, failure = running.trial, progress.failure
         is_memory = failure and failure.kind == "gpu_memory"
@@ -117,8 +123,8 @@ class _LegSearcher(Searcher):
             self._executor.listener.tell(
                 f"trial {trial.number} ran out of GPU memory; retrying with {share}"
             )
-        else:
-            self._scheduler.hear(trial.number, progress)
+            return 0
+        return self._scheduler.hear(trial.number, progress)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False

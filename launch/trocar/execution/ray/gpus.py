@@ -11,7 +11,7 @@ from trocar.execution.ray.cluster import Node
 from trocar_spaces import Space
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import find_pipeline
-from trocar_trainables.runtime.recipe import add_code
+from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.wording import counted, some
 
 _SECONDS = 90
@@ -27,7 +27,7 @@ def check_gpus(nodes: list[Node], space: Space) -> tuple[list[str], list[str]]:
     tasks = {
         node: probe.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
-        ).remote(space.pipeline, space.code)
+        ).remote("" if space.metrics else space.pipeline, space.code)
         for node in nodes
     }
     ray.wait(list(tasks.values()), num_returns=len(tasks), timeout=_SECONDS)
@@ -61,9 +61,10 @@ def _outcome(task: "ray.ObjectRef[Outcome]") -> Outcome:
 
 
 def _probe(pipeline: str, code: list[str]) -> Outcome:
-    """Runs on a node."""
+    """Runs on a node. For a script, `pipeline` is empty."""
     add_code(code)
-    find_pipeline(pipeline)
+    if pipeline:
+        find_pipeline(pipeline)
     # A pipeline on another framework may well run on a card that PyTorch cannot use.
     needs_torch = "torch" in sys.modules
     from trocar_trainables.runtime.gpu_probe import probe_gpu

@@ -11,7 +11,6 @@ from pathlib import Path
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
-from trocar.environment import environment
 from trocar.errors import RunError
 from trocar.execution.input_files import named_modules
 from trocar.execution.ray import internals
@@ -21,7 +20,8 @@ from trocar.text import redact
 from trocar_spaces import Space
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import InputError
-from trocar_trainables.runtime.recipe import add_code
+from trocar_trainables.environment import environment
+from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.user_code.sources import imported_names, own_locations
 
 SPACE_FILE = "trocar-space.yaml"

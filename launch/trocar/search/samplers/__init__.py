@@ -8,8 +8,7 @@ from trocar.search.scores import Observations
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices, count
 from trocar_trainables import InputError
-from trocar_trainables.runtime.recipe import add_code
-from trocar_trainables.user_code.imports import import_named
+from trocar_trainables.user_code.imports import add_code, import_named
 
 BUILT_IN = {
     "gp": "trocar.search.samplers.rank_gp:GaussianProcessSampler",

@@ -23,7 +23,7 @@ from trocar_spaces.validation import wider_bounds
 from trocar_trainables import InputError
 from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import Capabilities, find_pipeline
-from trocar_trainables.runtime.recipe import add_code
+from trocar_trainables.user_code.imports import add_code
 
 if TYPE_CHECKING:
     from trocar.store.record import Record

@@ -16,9 +16,9 @@ import mlflow.pyfunc
 import pandas as pd
 from mlflow.models import Model, infer_signature
 
-from trocar.environment import environment
 from trocar.errors import RunError
 from trocar_spaces import Space
+from trocar_trainables.environment import environment
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.hashing import digest, hash_file
 from trocar_trainables.pipeline import pipeline_module

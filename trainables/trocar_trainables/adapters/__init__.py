@@ -1,0 +1,1 @@
+"""Commands, functions and trainers, made into pipelines."""

@@ -1,0 +1,85 @@
+"""A command or a function: code that runs its own loop over epochs."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from trocar_trainables.pipeline import Pipeline
+
+SUPPLIED = ("epochs", "seed", "checkpoint", "output")
+"""What a script can ask for besides its parameters."""
+OUTPUT, LOGGED = "output", "mlflow"
+"""The folders, among a trial's files, for `{output}` and for what the script logs to MLflow."""
+
+
+@dataclass(frozen=True, eq=False)
+class Script(ABC):
+    """All that a worker needs to run a script, found out by the driver."""
+
+    title: ClassVar[str]
+    """What messages call it."""
+    reads_logs: ClassVar[bool]
+    """Whether what it logs to MLflow or TensorBoard can be the sweep's metrics."""
+
+    folder: Path
+    """Where it runs."""
+    metrics: Mapping[str, str]
+    """Each "max" or "min"."""
+    patterns: Mapping[str, str]
+    """For the metrics that are read from its output."""
+    uses: frozenset[str]
+    """Those of `SUPPLIED` that it asks for."""
+
+    @property
+    def can_pause(self) -> bool:
+        return "checkpoint" in self.uses
+
+    def ends_by_itself(self, epochs: int) -> bool:
+        """Whether it is left running after this many, its full length."""
+        return "epochs" in self.uses
+
+    def libraries(self) -> list[str]:
+        """What to import once for all of its trials."""
+        return [type(self).__module__, "trocar_trainables.adapters.pipeline"]
+
+    def notes(self, params: dict[str, Any], epochs: int) -> list[str]:
+        """What `trocar check` says of it, given a configuration."""
+        how = f"{self.title} takes no `checkpoint`, so it is stopped early or left running."
+        return [] if self.can_pause else [how]
+
+    @abstractmethod
+    def params_model(self) -> type[BaseModel]: ...
+
+    @abstractmethod
+    def files(self) -> dict[str, Path]:
+        """Its code, by names that stay the same when its folder moves."""
+
+    @abstractmethod
+    def run(self, params: dict[str, Any], supplied: dict[str, Any], scratch: Path) -> None:
+        """Become the script. This process is the script's own, and so is the folder `scratch`."""
+
+
+@functools.lru_cache(16)
+def as_pipeline(script: Script) -> type[Pipeline]:
+    """The pipeline's class for a script."""
+    from trocar_trainables.adapters.pipeline import ScriptPipeline  # Only scripts need psutil.
+
+    members = {"script": script, "Params": script.params_model(), "metrics": script.metrics}
+    return type("Script", (ScriptPipeline,), members)
+
+
+def mlflow_variables(store: Path) -> dict[str, str]:
+    """What makes MLflow log into a folder, which unlike a database takes no time to set up."""
+    return {
+        "MLFLOW_TRACKING_URI": store.as_uri(),
+        "MLFLOW_ALLOW_FILE_STORE": "true",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_EXPERIMENT_ID": "",
+        "MLFLOW_EXPERIMENT_NAME": "",
+        "MLFLOW_RUN_ID": "",
+    }
