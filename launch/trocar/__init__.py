@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from trocar.commands.train import train
     from trocar.commands.ui import ui
     from trocar_trainables.adapters.function import log
+    from trocar_trainables.adapters.lightning import LightningCallback as LightningCallback
+    from trocar_trainables.adapters.transformers import TransformersCallback as TransformersCallback
 
 # MLflow makes outside requests unless it finds these, which it reads each time.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -75,10 +77,17 @@ _MODULES = {
     "sync": "status",
 }
 """Of the commands that share one. Each of the others is in the module of its own name."""
+_CALLBACKS = {"LightningCallback": "lightning", "TransformersCallback": "transformers"}
+"""The extra that each needs, which is also its module's name."""
 
 
 def __getattr__(name: str) -> Any:
     """Import a command on first use, since Ray, MLflow and PyTorch each take seconds."""
+    if extra := _CALLBACKS.get(name):
+        try:
+            return getattr(importlib.import_module(f"trocar_trainables.adapters.{extra}"), name)
+        except ModuleNotFoundError as error:
+            raise ImportError(f"{name} needs {error.name}. Install trocar[{extra}].") from error
     if name not in (*__all__, "list"):
         raise AttributeError(f"module 'trocar' has no attribute {name!r}")
     if name == "log":

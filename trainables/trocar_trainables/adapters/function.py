@@ -40,8 +40,13 @@ def log(metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         metrics: Numbers by name, for names such as `val/loss`.
         **named: Further numbers.
     """
+    log_epoch({**(metrics or {}), **named})
+
+
+def log_epoch(metrics: Mapping[str, Any], is_ending: bool = False) -> None:
+    """As `log`. A trainer that `is_ending` is not paused, since it would train on once resumed."""
     if hooks.is_reporting():
-        hooks.send(source=CALLED, values=read_metrics({**(metrics or {}), **named})[0])
+        hooks.send(source=CALLED, values=read_metrics(metrics)[0], is_ending=is_ending)
 
 
 @dataclass(frozen=True, eq=False)

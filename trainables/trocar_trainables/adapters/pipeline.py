@@ -52,7 +52,7 @@ class ScriptPipeline:
         self._unsaved: list[Metrics] = []
         """The epochs that wait for the script's checkpoint or, if they are its last, its end."""
         self._ready: deque[Metrics] = deque()
-        self._has_ended = self._has_returned = False
+        self._has_ended = self._has_returned = self._is_ending = False
         self._last_report, self._quiet = time.monotonic(), 0.0
 
     @property
@@ -143,6 +143,7 @@ class ScriptPipeline:
             if "failure" in message:
                 raise ScriptError(Failure(**message["failure"]))
             self._has_returned |= message.get("is_last", False)
+            self._is_ending = message.get("is_ending", self._is_ending)
             self._add(self._epochs.from_output(text))
             self._add(self._epochs.from_message(message) if message else [])
             if process.code is not None:
@@ -180,7 +181,8 @@ class ScriptPipeline:
 
     def _can_stop(self, process: Process, has_saved_first: bool) -> bool:
         # After its last epoch, a script has yet to write its model, and may yet fail.
-        if not self._unsaved or self._has_returned or self._reported >= self._context.epochs:
+        is_last = self._has_returned or self._is_ending or self._reported >= self._context.epochs
+        if is_last or not self._unsaved:
             return False
         if not self.script.can_pause:
             return True
