@@ -126,6 +126,7 @@ class Lab:
     def assert_mirrored(self, name="toy"):
         """One run for each trial, each step once, and none left running."""
         record, client = self.record(name), self.mlflow()
+        objective = record.space.goal.objective
         parent, children = self.runs(name)
         assert parent.info.status not in ("RUNNING", "SCHEDULED")
         assert sorted(children) == list(range(len(record.trials)))
@@ -135,7 +136,7 @@ class Lab:
             assert run.info.status not in ("RUNNING", "SCHEDULED")
             assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
             assert run.data.tags["trocar.state"] == reported["state"]
-            logged = client.get_metric_history(run.info.run_id, "val/score")
+            logged = client.get_metric_history(run.info.run_id, objective)
             assert sorted((point.step, point.value) for point in logged) == [
-                (step, epoch.metrics["val/score"]) for step, epoch in enumerate(trial.history, 1)
+                (step, epoch.metrics[objective]) for step, epoch in enumerate(trial.history, 1)
             ]
