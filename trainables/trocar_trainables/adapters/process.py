@@ -110,6 +110,10 @@ class Process:
         return "\n".join([line[-300:] for line in lines if line][-count:])
 
     def close(self) -> None:
+        # A script that waits could not act on SIGTERM if, like Lightning, it only notes it down.
+        if self._sender:
+            with suppress(OSError):
+                self._sender.send(b"!")
         processes.end_descendants()
         self._read()
         self._release()

@@ -36,7 +36,8 @@ def send(**message: Any) -> None:
             link.connect(os.environ[ADDRESS])
             link.sendall(json.dumps(message).encode())
             link.shutdown(socket.SHUT_WR)
-            link.recv(1)
+            if link.recv(1):
+                os._exit(1)
 
 
 def _send_logged(library: str, values: dict[str, Any]) -> None:
