@@ -5,9 +5,16 @@ import random
 import lightning as L
 import numpy as np
 import torch
-import transformers
 from lightning.pytorch.callbacks import EarlyStopping
 from torch.utils.data import DataLoader, TensorDataset
+from transformers import (
+    BertConfig,
+    BertForSequenceClassification,
+    EarlyStoppingCallback,
+    Trainer,
+    TrainingArguments,
+    set_seed,
+)
 
 from trocar import LightningCallback, TransformersCallback
 
@@ -65,12 +72,12 @@ def lightning(folder, options, patience=9, resumes=True, checkpoint=None, epochs
 
 
 def bert(folder, options, patience=9, resumes=True, checkpoint=None, epochs=4):
-    transformers.set_seed(0)
+    set_seed(0)
     rows = [{"input_ids": row, "label": int(row[0] % 2)} for row in torch.randint(9, (16, 4))]
     sizes = {"hidden_size": 4, "num_attention_heads": 1, "intermediate_size": 4}
-    config = transformers.BertConfig(vocab_size=9, num_hidden_layers=1, **sizes)
+    config = BertConfig(vocab_size=9, num_hidden_layers=1, **sizes)
     defaults = {"eval_strategy": "epoch", "save_strategy": "no", "num_train_epochs": epochs}
-    arguments = transformers.TrainingArguments(
+    arguments = TrainingArguments(
         folder,
         learning_rate=0.05,
         per_device_train_batch_size=4,
@@ -81,10 +88,10 @@ def bert(folder, options, patience=9, resumes=True, checkpoint=None, epochs=4):
     )
     callback, stopping = (
         TransformersCallback(checkpoint),
-        transformers.EarlyStoppingCallback(patience),
+        EarlyStoppingCallback(patience),
     )
-    trainer = transformers.Trainer(
-        transformers.BertForSequenceClassification(config),
+    trainer = Trainer(
+        BertForSequenceClassification(config),
         arguments,
         train_dataset=rows,
         eval_dataset=rows,

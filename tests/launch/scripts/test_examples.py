@@ -1,0 +1,103 @@
+"""Training scripts in the styles of real ones, swept as they are."""
+
+import re
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import trocar
+from tests.programs import REPOSITORY, is_alive, succeed, wait_until
+
+pytestmark = pytest.mark.slow
+
+EXAMPLES = REPOSITORY / "examples"
+SMALL = ["budget.trials=2", "budget.epochs=3", "search.first_rung=1", "search.reduction=2"]
+ALONE = ["resources.concurrency=1", "resources.gpus=0"]
+
+
+def running_in(folder):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            found += [process] * (Path(process.cwd()) == folder and is_alive(process))
+    return found
+
+
+def sources(folder):
+    return {path for path in folder.rglob("*") if "__pycache__" not in path.parts}
+
+
+def kill_and_resume(lab, example, good, bad):
+    """Kill the driver while the second trial starts. Returns the first's curve, and the folder."""
+    folder = shutil.copytree(example, lab.folder / "example")
+    before = sources(folder)
+    assert "trocar" not in (folder / "train.py").read_text()
+    words = ["sweep", folder / "space.yaml", "name=toy", f"search.start=[{good}, {bad}]"]
+    words += [*SMALL, *ALONE]
+
+    driver = lab.start(*words)
+    second = lab.home / "sweeps/toy/trials/0001"
+    wait_until(lambda: driver.poll() is not None or (second.exists() and running_in(folder)))
+    assert driver.poll() is None, driver.output.read_text()
+    driver.kill()
+    wait_until(lambda: not running_in(folder), 60)
+    survived = lab.record().trials[0].history
+
+    lab.run(*words)
+    record = lab.record()
+    assert survived
+    assert record.trials[0].history[: len(survived)] == survived
+    assert [trial["state"] for trial in lab.status()["trials"]] == ["completed", "stopped"]
+    assert record.trials[0].epochs == 3
+    assert not running_in(folder)
+    assert sources(folder) == before
+    lab.assert_mirrored()
+    objective = record.space.goal.objective
+    assert objective in trocar.report("toy", home=lab.home).read_text()
+    return [epoch.metrics[objective] for epoch in record.trials[0].history], folder
+
+
+def printed(lab, number, pattern):
+    log = lab.home / f"sweeps/toy/trials/{number:04}/output.log"
+    return [float(found) for found in re.findall(pattern, log.read_text())]
+
+
+def test_a_script_that_prints(lab):
+    good, bad = "{lr: 0.1, batch-size: 32}", "{lr: 0.001, batch-size: 128}"
+    curve, _ = kill_and_resume(lab, EXAMPLES / "script", good, bad)
+    assert curve == printed(lab, 0, r"Accuracy: (\d+)/100")
+    assert max(curve) > 60
+    assert lab.record().trials[1].epochs == 1
+
+
+def test_a_hydra_script_that_logs_to_tensorboard_and_resumes(lab):
+    good, bad = "{optimizer: {lr: 0.03}}", "{optimizer: {lr: 0.0001}}"
+    curve, folder = kill_and_resume(lab, EXAMPLES / "hydra", good, bad)
+    trial = lab.record().trials[0]
+    words = [f"model.{name}={value}" for name, value in trial.params["model"].items()]
+    words += ["optimizer.lr=0.03", "train.epochs=3", f"train.seed={trial.seed}"]
+    plain = succeed(sys.executable, folder / "train.py", *words, cwd=lab.folder)
+    assert curve == pytest.approx(list(map(float, re.findall(r"error (\S+)", plain))), abs=1e-5)
+
+
+def test_a_lightning_script_that_logs_to_mlflow(lab):
+    example = Path(__file__).with_name("lightning_mlflow")
+    curve, _ = kill_and_resume(lab, example, "{lr: 0.05}", "{lr: 0.00001}")
+    assert curve == sorted(set(curve), reverse=True)
+    assert printed(lab, 0, r"Beginning epoch (\d)") == [0, 1, 2]
+    assert printed(lab, 0, r"test_loss\W+([\d.]+)") == pytest.approx(curve[-1:])
+    assert printed(lab, 1, r"Beginning epoch (\d)") == [0]
+
+
+@pytest.mark.parametrize("name", ["lightning", "transformers"])
+def test_a_callbacks_example_pauses_its_trials(lab, name):
+    folder = shutil.copytree(EXAMPLES / name, lab.folder / "example")
+    before = sources(folder)
+    lab.run("sweep", folder / "space.yaml", *SMALL, "budget.epochs=2", "resources.gpus=0")
+    assert sorted(trial.epochs for trial in lab.record(name).trials) == [1, 2]
+    assert sources(folder) == before
+    lab.assert_mirrored(name)
