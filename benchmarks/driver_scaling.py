@@ -38,7 +38,7 @@ def measure(lab: Lab, trials: int) -> dict[str, object]:
         "wall_ms_per_epoch": round(1000 * wall, 2),
         "driver_cpu_ms_per_epoch": round(1000 * processor, 2),
         "status_seconds": round(time.monotonic() - started, 2),
-        "epochs_by_worker": sorted(Counter(line["pid"] for line in lab.trained()).values()),
+        "epochs_by_worker": sorted(Counter(line["worker"] for line in lab.trained()).values()),
     }
 
 

@@ -85,7 +85,7 @@ def soak(stack: str, lab: Lab, trials: int, kills: int) -> dict[str, object]:
                 marks.append((checkpointed(lab), last_kill := len(lab.trained())))
                 if victim == "worker":
                     with suppress(ProcessLookupError):
-                        os.kill(lines[-1]["pid"], signal.SIGKILL)
+                        os.kill(lines[-1]["worker"], signal.SIGKILL)
                 elif victim == "node":
                     cluster.remove_node(nodes.pop(0), allow_graceful=False)
                     nodes.append(cluster.add_node(num_cpus=CPUS_PER_NODE, wait=False))

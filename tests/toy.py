@@ -11,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 from pydantic import BaseModel
 
 
@@ -49,7 +50,7 @@ class Toy:
             time.sleep(3600)
         if shape == "crashes":
             os._exit(1)
-        if shape == "hungry" and self._gpu_share() < 1:
+        if shape == "hungry" and Path(self.context.data["log"]).read_text().count("\n") < 3:
             raise RuntimeError("CUDA out of memory")
         score = (1 - (x - 0.7) ** 2) * (1 - 0.5**self.epoch)
         if shape == "overfits":
@@ -71,20 +72,17 @@ class Toy:
     def _fault(self, name):
         return "faults" in self.context.data and Path(self.context.data["faults"], name).exists()
 
-    def _gpu_share(self):
-        import ray
-
-        return ray.get_runtime_context().get_assigned_resources().get("GPU", 0)
-
     def _log(self):
         if "log" not in self.context.data:
             return
+        lineage = [psutil.Process(), *psutil.Process().parents()]
         line = {
             "x": self.params.x,
             "shape": self.params.shape,
             "epoch": self.epoch,
             "fold": self.context.fold,
             "pid": os.getpid(),
+            "worker": next((p.pid for p in lineage if p.name().startswith("ray::")), None),
             "thread": threading.get_native_id(),
             "time": time.time(),
             "home": os.environ["HOME"],

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
 
 from trocar_spaces.paths import absolute, anchor_paths
 from trocar_spaces.scripts import complete_script
@@ -63,7 +64,12 @@ def load_space(source: Source, overrides: Overrides = ()) -> Space:
 def read_space(source: Source) -> tuple[dict[str, Any], Path]:
     """A space's file as it is written, with its name, and the folder that its paths start from."""
     if isinstance(source, Mapping):
-        return _without_blanks({"name": "sweep"} | parse_overrides(source)), Path.cwd()
+        try:
+            return _without_blanks({"name": "sweep"} | parse_overrides(source)), Path.cwd()
+        except PydanticSerializationError as error:
+            raise InputError(
+                f"params: {error}. Give names and numbers, and look objects up in the function."
+            ) from None
     shipped = shipped_spaces()
     if Path(source).is_file():
         file = Path(absolute(str(source), Path.cwd()))

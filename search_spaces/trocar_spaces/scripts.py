@@ -10,13 +10,14 @@ from trocar_spaces.space import COMMAND, Space
 from trocar_trainables import InputError
 from trocar_trainables.adapters.command import Command
 from trocar_trainables.adapters.function import Function
+from trocar_trainables.user_code.pickling import OFFERED
 
 
 def complete_script(document: dict[str, Any], base: Callable[[str], Path]) -> dict[str, Any]:
     """The space with its script's folder and length. Raises `InputError` for keys that clash."""
     space = Space.model_validate(document)
     if not space.metrics:
-        if space.pipeline == COMMAND or inspect.isroutine(space.pipeline_class()):
+        if space.pipeline in (COMMAND, *OFFERED) or inspect.isroutine(space.pipeline_class()):
             raise InputError(
                 "metrics: is required for a command or a function, as in `{accuracy: max}`."
             )

@@ -120,12 +120,14 @@ class Coordinator:
             )
         self._announce(trial)
         self._record.begin_leg(trial)
+        # A trial that cannot pause asks once the time is up, and is then decided on.
+        may_overrun = left < math.inf and self._record.space.can_pause
         leg = self._active[trial.number] = Leg(
             self._record.recipe(trial, self._store.home.cache),
             self._record.checkpoints(self._store, trial),
             trial.target,
             self._timeout(),
-            math.inf if left == math.inf or self._planner.must_finish(trial) else left,
+            math.inf if may_overrun and self._planner.must_finish(trial) else left,
             self._files.libraries,
         )
         return trial.number, leg

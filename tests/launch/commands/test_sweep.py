@@ -22,6 +22,7 @@ from trocar.execution.ray.allocation import packed_share
 from trocar.execution.ray.cluster import Share
 from trocar.search.planner import Planner
 from trocar.storage.home import Home
+from trocar_spaces import load_space
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
 
@@ -130,9 +131,18 @@ def test_what_a_trial_prints_goes_to_its_own_log(small_grid):
         ]
 
 
-def test_a_workers_legs_share_one_thread_and_so_cudnns_tuning(small_grid):
-    workers, threads = ({line[key] for line in small_grid.trained()} for key in ("pid", "thread"))
-    assert len(threads) == len(workers) < 4
+def test_each_trial_of_a_users_class_has_the_main_thread_of_its_own_process(small_grid):
+    lines = small_grid.trained()
+    assert all(line["pid"] == line["thread"] != line["worker"] for line in lines)
+    assert len({line["pid"] for line in lines}) == len({line["x"] for line in lines}) == 4
+
+
+def test_the_legs_of_trocars_own_code_share_a_thread_and_so_cudnns_tuning(lab, monkeypatch):
+    assert InputFiles(load_space("demo"), lab.home).libraries is None
+    monkeypatch.setattr("trocar.execution.input_files.libraries_of", lambda *_: None)
+    lab.define(trials=4, epochs=1, resources={"cpus": 1, "concurrency": 1})
+    lab.sweep()
+    assert len({(line["pid"], line["worker"], line["thread"]) for line in lab.trained()}) == 1
 
 
 def test_constraints_and_several_objectives(small_grid):
@@ -248,7 +258,7 @@ def test_impossible_resources_are_refused_before_training(lab):
 def test_every_slot_is_used_even_by_short_legs(lab):
     lab.define(trials=40, epochs=1, params={"x": {"uniform": [0, 1]}, "sleep": 0.1})
     lab.sweep()
-    assert len({line["pid"] for line in lab.trained()}) == 2
+    assert len({line["worker"] for line in lab.trained()}) == 2
 
 
 def test_hung_and_crashing_trials_fail_without_stopping_the_rest(lab):

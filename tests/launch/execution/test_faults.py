@@ -108,7 +108,7 @@ def test_a_killed_worker_a_second_driver_and_a_second_sweep(lab):
     assert f"already running, in process {driver.pid}" in lab.run("sweep", lab.file, code=2)
     assert "running" in {trial["state"] for trial in lab.status()["trials"]}
     durable, begun = durable_epochs(lab), len(lab.trained())
-    os.kill(lab.trained()[-1]["pid"], signal.SIGKILL)
+    os.kill(lab.trained()[-1]["worker"], signal.SIGKILL)
     (lab.faults / "holds").unlink()
 
     assert (driver.wait(300), other.wait(300)) == (0, 0)

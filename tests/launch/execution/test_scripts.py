@@ -89,11 +89,13 @@ def test_a_run_on_the_users_server_is_not_left_open(lab, port):
 def test_arguments_take_their_defaults_and_under_uv_nothing_is_uploaded(lab, port):
     """One sweep for both, since starting Ray is slow."""
     step = """
-        import os, ray, pathlib
-        scratch = pathlib.Path(ray._private.worker._global_node.get_temp_dir_path())
+        import os, pathlib, psutil
+        (raylet,) = (each for each in psutil.Process().parents() if each.name() == "raylet")
+        (option,) = (word for word in raylet.cmdline() if word.startswith("--temp_dir="))
+        scratch = pathlib.Path(option.partition("=")[2])
         return {
             "score": arguments.rate + parser.parse_args().rate,
-            "uploaded": "working_dir" in ray.get_runtime_context().runtime_env,
+            "uploaded": any(scratch.glob("*/runtime_resources/working_dir_files/*")),
             "scratch_mode": scratch.parent.stat().st_mode & 0o777,
         }"""
     port(step.strip(), "arguments = parser.parse_args()")

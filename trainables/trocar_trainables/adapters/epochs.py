@@ -77,8 +77,8 @@ class Epochs:
 
     def _add(self, values: Metrics) -> list[Metrics]:
         ended = []
-        if self.is_midway and self._required[0] in values:
-            # A metric that has not come with this epoch is not waited for again.
+        if self.is_midway and values.keys() & self._values.keys():
+            # The next epoch has begun. A metric that has not come is not waited for again.
             self._expected &= self._values.keys()
             ended.append(self._take())
         self._values |= values

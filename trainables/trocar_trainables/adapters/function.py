@@ -25,7 +25,7 @@ from trocar_trainables.user_code.imports import add_code, import_named, read_met
 from trocar_trainables.user_code.pickling import OFFERED, Pickled
 from trocar_trainables.user_code.sources import libraries_of, own_modules
 
-_TYPES = {"int": int, "Path": Path, "pathlib.Path": Path}
+_TYPES = {"int": int, "dict": dict, "Path": Path, "pathlib.Path": Path}
 """The annotations that are heeded, by name. Python checks none, so others are often loose."""
 _EXIT_SECONDS = 60
 """How long a function's threads and exit handlers may take, once it has returned."""

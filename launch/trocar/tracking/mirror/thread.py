@@ -49,10 +49,11 @@ class _Mirror:
 
     def start(self) -> None:
         # Two threads that import one library at once can each get it half initialised, and Ray
-        # Tune imports MLflow and other trackers as it starts. So load the libraries first.
-        importlib.import_module("trocar.tracking.mirror.sender")
-        if not self._server.is_served:
-            internals.import_database_store()
+        # Tune imports MLflow and other trackers as it starts. Without Tune, no trial need wait.
+        if "ray.tune" in sys.modules:
+            importlib.import_module("trocar.tracking.mirror.sender")
+            if not self._server.is_served:
+                internals.import_database_store()
         self._thread.start()
 
     def close(self, time_limit: float | None = None) -> None:
