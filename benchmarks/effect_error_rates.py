@@ -18,7 +18,6 @@ import optuna
 from trocar.reporting.effects import Finding, analyses
 from trocar.search.planner import Planner
 from trocar.search.proposals import Proposer
-from trocar.search.samplers.encoding import position
 from trocar.store.record import Record
 from trocar_spaces import Space
 from trocar_spaces.loading import shipped_spaces
@@ -102,7 +101,7 @@ def power(
         favoured = next(iter(nodes[SECOND].options))
 
         def effect(choices, node=node, centre=centre, favoured=favoured):
-            planted = size * SHAPES[shape](position(node, choices[PLANTED]) - centre)
+            planted = size * SHAPES[shape](node.centre(choices[PLANTED]) - centre)
             return planted + second * (choices[SECOND] == favoured)
 
         found = findings(simulate(space, effect, list(NOISES)[run % len(NOISES)]))

@@ -7,8 +7,8 @@
 import json
 from typing import Any
 
+from trocar_spaces.keywords import VARIANT
 from trocar_spaces.tree import (
-    VARIANT,
     Choice,
     Choices,
     Fixed,
@@ -25,7 +25,7 @@ def locate(node: Node, given: Any) -> Choices:
     """The choices that reproduce `given`, for those dimensions that can."""
     match node:
         case Range() if node.holds(given):
-            return {node.name: int(given) if node.integer else float(given)}
+            return {node.name: node.nearest(given)}
         case Choice():
             for label, option in node.options.items():
                 if _agrees(option, given):
@@ -152,7 +152,7 @@ def _match(node: Node, value: Any, former: Choices) -> Choices | None:
             # In Python, True equals 1.
             return {} if isinstance(node.value, bool) == isinstance(value, bool) else None
         case Range() if node.holds(value):
-            return {node.name: int(value) if node.integer else float(value)}
+            return {node.name: node.nearest(value)}
         case Choice():
             for label in sorted(node.options, key=lambda label: label != former.get(node.name)):
                 if (inner := _match(node.options[label], value, former)) is not None:

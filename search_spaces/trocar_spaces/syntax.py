@@ -3,6 +3,7 @@
 Values follow YAML 1.2: `1e-4` is a number, `no` is a word, and a repeated key is an error.
 """
 
+import math
 import re
 from collections.abc import Hashable, Iterable, Mapping, ValuesView
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic_core import to_jsonable_python
 
-from trocar_spaces.tree import CHOICES, RANGES, VARIANT
+from trocar_spaces.keywords import CHOICES, RANGES, VARIANT
 from trocar_trainables import InputError
 
 MOST_BYTES = 256 * 1024
@@ -82,6 +83,13 @@ class _Dumper(yaml.SafeDumper):
 
 def dump_yaml(document: Any) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def one_line(value: Any) -> str:
+    """A value as YAML on one line, as in `{choice: [a, b]}`."""
+    options: dict[str, Any] = {"default_flow_style": True, "width": math.inf, "sort_keys": False}
+    text: str = yaml.dump([value], Dumper=_Dumper, allow_unicode=True, **options)
+    return text.strip()[1:-1]
 
 
 def _error(problem: str, node: yaml.Node) -> yaml.MarkedYAMLError:
@@ -159,8 +167,12 @@ def override(document: Any, keys: list[str], value: Any, at: str = "") -> Any:
         return [*document[: int(key)], changed, *document[int(key) + 1 :]]
     if isinstance(document, str) and at.startswith("params."):
         document = {"name": document}
-    if not isinstance(document, dict) or (key in RANGES + CHOICES and key not in document):
+    if not isinstance(document, dict):
         document = {}
+    elif key in RANGES + CHOICES and key not in document:
+        # Another kind replaces the value, but a range that stays one keeps its step.
+        stays = key in RANGES and "step" in document and document.keys() <= {*RANGES, "step"}
+        document = {"step": document["step"]} if stays else {}
     document = {**document, key: override(document.get(key), rest, value, f"{at}.{key}".strip("."))}
     if key != VARIANT and isinstance(document.get(VARIANT), dict):
         document[VARIANT] = {

@@ -9,61 +9,28 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from difflib import get_close_matches
+from dataclasses import dataclass, replace
 from typing import Any
 
+from trocar_spaces.keywords import CHOICES, KINDS, RANGES, VARIANT
+from trocar_spaces.ranges import KeyPath
+from trocar_spaces.ranges import Range as Range
+from trocar_spaces.spellings import closest_kind, respelt
 from trocar_trainables import InputError
 
 Label = str | int | float | bool | None
 """A dimension's value: a number from a range, or the label of an option."""
 Choices = dict[str, Label]
-KeyPath = tuple[str | int, ...]
 
-VARIANT = "variant"
-"""A key whose chosen option is merged into the mapping that holds it."""
-
-RANGES = ("uniform", "loguniform", "int")
-CHOICES = ("choice", "grid")
 MOST_DIMENSIONS = 200
+_MOST_GRID_VALUES = 1001
+_FINEST_STEP = 1e-12
+"""As a share of the larger bound. Much finer, and floats could not tell the values apart."""
 
 
 @dataclass(frozen=True)
 class Fixed:
     value: Any
-
-
-@dataclass(frozen=True)
-class Range:
-    name: str
-    low: float
-    high: float
-    log: bool = False
-    integer: bool = False
-    path: KeyPath = field(default=(), compare=False, repr=False)
-    """Where its bounds stand in `params`, as in `("loss", "choice", 1, "threshold", "uniform")`."""
-
-    def at(self, position: float) -> float:
-        """The value that lies `position`, from 0 to 1, along the range on its own scale."""
-        if self.integer:
-            return int(min(self.high, self.low + (self.high - self.low + 1) * position // 1))
-        if self.log:
-            value = math.exp(math.log(self.low) * (1 - position) + math.log(self.high) * position)
-        else:
-            value = self.low * (1 - position) + self.high * position
-        return min(max(value, self.low), self.high)
-
-    def position(self, value: float) -> float:
-        """Where a value lies on the range's own scale, from 0 at `low` to 1 at `high`."""
-        scale = math.log if self.log else float
-        return (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))
-
-    def holds(self, value: Any) -> bool:
-        return (
-            type(value) in (int, float)
-            and self.low <= value <= self.high
-            and not (self.integer and value % 1)
-        )
 
 
 @dataclass(frozen=True)
@@ -169,7 +136,7 @@ def merge(base: Any, changes: Any) -> Any:
 def count(node: Node, grid_only: bool = False) -> float:
     """The number of configurations, or of grid cells. A continuous range makes it infinite."""
     if isinstance(node, Range) and not grid_only:
-        return node.high - node.low + 1 if node.integer else math.inf
+        return node.size
     if isinstance(node, Choice) and (node.grid or not grid_only):
         return sum(count(option, grid_only) for option in node.options.values())
     return math.prod(count(child, grid_only) for child in _children(node))
@@ -178,8 +145,8 @@ def count(node: Node, grid_only: bool = False) -> float:
 def combinations(node: Node, grid_only: bool = False) -> Iterator[Choices]:
     """Every configuration of a finite tree, or every cell of its grid, in the file's order."""
     if isinstance(node, Range) and not grid_only:
-        for value in range(int(node.low), int(node.high) + 1):
-            yield {node.name: value}
+        for index in range(int(node.size)):
+            yield {node.name: node.nth(index)}
     elif isinstance(node, Choice) and (node.grid or not grid_only):
         for label, option in node.options.items():
             yield from ({node.name: label, **rest} for rest in combinations(option, grid_only))
@@ -191,7 +158,7 @@ def combinations(node: Node, grid_only: bool = False) -> Iterator[Choices]:
 
 
 def parse_params(params: dict[str, Any], all_grid: bool = False) -> Group:
-    """Read `params` into a tree. With `all_grid`, every choice and integer range becomes a grid.
+    """Read `params` into a tree. With `all_grid`, every choice and finite range becomes a grid.
 
     Raises:
         InputError: With a message for each mistake in `params`.
@@ -250,48 +217,57 @@ class _Parser:
         kinds = [key for key in given if key in RANGES + CHOICES]
         if not kinds:
             return self._misspelt(given, name) or self.group(given, f"{name}.", path)
-        if len(given) > 1:
-            others = ", ".join(key for key in given if key != kinds[0])
+        kind = kinds[0]
+        if others := [key for key in given if key != kind and (key != "step" or kind in CHOICES)]:
             return self.add_problem(
                 name,
-                f"`{kinds[0]}` must stand alone, but has {others} beside it. Move settings inside "
-                "the option that they belong to, or replace the whole value.",
+                f"`{kind}` must stand alone, but has {', '.join(others)} beside it. "
+                + "A range takes only a `step`, and `loguniform` and `logint` are on a log scale. "
+                * (kind in RANGES)
+                + "Move settings inside the option that they belong to, or replace the whole "
+                "value.",
             )
-        parse = self._range if kinds[0] in RANGES else self._choice
-        return parse(kinds[0], given[kinds[0]], name, (*path, kinds[0]))
+        if kind in CHOICES:
+            return self._choice(kind, given[kind], name, (*path, kind))
+        return self._range(kind, given[kind], given.get("step"), name, (*path, kind))
 
     def _misspelt(self, given: dict[str, Any], name: str) -> Node | None:
-        if len(given) == 1 and isinstance(next(iter(given.values())), list):
-            (key,) = given
-            if close := get_close_matches(key.lower(), RANGES + CHOICES, n=1, cutoff=0.82):
-                return self.add_problem(name, f"unknown key {key!r}: did you mean {close[0]!r}?")
-        return None
+        # Ordinary keys such as `logits` resemble `logint`, so there the pipeline's types decide.
+        if len(given) > 1 or (kind := closest_kind(given)) in (None, "logint"):
+            return None
+        problem = f"unknown key {next(iter(given))!r}: did you mean {kind!r}?"
+        return self.add_problem(name, f"{problem} Write {respelt(given)}")
 
-    def _range(self, kind: str, bounds: Any, name: str, path: KeyPath) -> Node:
-        if not (
-            isinstance(bounds, list)
-            and len(bounds) == 2
-            and all(type(bound) in (int, float) and math.isfinite(bound) for bound in bounds)
-        ):
+    def _range(self, kind: str, bounds: Any, step: Any, name: str, path: KeyPath) -> Node:
+        log, integer = kind.startswith("log"), kind.endswith("int")
+        if not (isinstance(bounds, list) and len(bounds) == 2 and all(map(_is_number, bounds))):
             return self.add_problem(name, f"`{kind}` takes two numbers, [low, high], not {bounds}.")
         low, high = bounds
         if low > high:
             return self.add_problem(name, f"the bounds are reversed. Write [{high}, {low}].")
-        if kind == "loguniform" and low <= 0:
+        if log and low <= 0:
+            linear = KINDS[False, integer]
             return self.add_problem(
-                name, f"a log range cannot start at {low}. Start it above zero, or use `uniform`."
+                name, f"a log range cannot start at {low}. Start it above zero, or use `{linear}`."
             )
-        if kind == "int" and (low % 1 or high % 1):
-            return self.add_problem(name, f"`int` takes whole numbers, not {bounds}.")
+        if integer and (low % 1 or high % 1):
+            return self.add_problem(name, f"`{kind}` takes whole numbers, not {bounds}.")
         if low == high:
-            return Fixed(int(low) if kind == "int" else low)
-        if self._all_grid and (kind != "int" or high - low > 1000):
-            return self.add_problem(name, "a grid search cannot cover this range. List its values.")
-        if self._all_grid:
-            return self._choice("grid", list(range(int(low), int(high) + 1)), name, path)
-        if kind == "int":
-            return Range(name, int(low), int(high), integer=True, path=path)
-        return Range(name, float(low), float(high), log=kind == "loguniform", path=path)
+            return Fixed(int(low) if integer else low)
+        number = int if integer else float
+        node = Range(name, number(low), number(high), log, integer, int(integer), path)
+        if step is not None:
+            if problem := _step_problem(node, step):
+                return self.add_problem(name, problem)
+            node = replace(node, step=number(step))
+            node = replace(node, high=node.nth(math.floor(node.index(high))))
+        if not self._all_grid:
+            return node
+        if node.size > _MOST_GRID_VALUES:
+            return self.add_problem(
+                name, "a grid search cannot cover this range. List its values, or give a `step`."
+            )
+        return self._choice("grid", [each[name] for each in combinations(node)], name, path)
 
     def _choice(self, kind: str, given: Any, name: str, path: KeyPath) -> Node:
         if not isinstance(given, list) or not given:
@@ -305,6 +281,22 @@ class _Parser:
                 label = f"{label}_{position}"
             options[label] = self.node(option, f"{name}.{label}", (*path, position - 1))
         return Choice(name, options, grid=kind == "grid" or self._all_grid)
+
+
+def _is_number(given: Any) -> bool:
+    return type(given) in (int, float) and math.isfinite(given)
+
+
+def _step_problem(node: Range, step: Any) -> str | None:
+    if not _is_number(step) or step <= 0:
+        return f"`step` takes a number above zero, not {step!r}."
+    if node.integer and step % 1:
+        return f"a range of whole numbers takes a whole `step`, not {step}."
+    if replace(node, step=step).index(node.high) < 1:
+        return f"a `step` of {step} is wider than the range. Make it smaller."
+    if step < _FINEST_STEP * max(-node.low, node.high):
+        return f"a `step` of {step} is too fine for these bounds. Leave it out."
+    return None
 
 
 def _label(option: Any, position: int) -> Label:

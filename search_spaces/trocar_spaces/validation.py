@@ -12,10 +12,22 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from trocar_spaces.conditions import MOST_LISTED
 from trocar_spaces.matching import unplaced
+from trocar_spaces.mistakes import spelling_problems
 from trocar_spaces.space import Space
+from trocar_spaces.spellings import rounded
 from trocar_spaces.syntax import is_overridden, override
-from trocar_spaces.tree import Choices, Conditions, Range, count, dimensions, sample, to_params
+from trocar_spaces.tree import (
+    Choices,
+    Conditions,
+    Range,
+    combinations,
+    count,
+    dimensions,
+    sample,
+    to_params,
+)
 from trocar_trainables import InputError
 from trocar_trainables.settings import describe, reject_dropped_keys
 from trocar_trainables.wording import suggest
@@ -23,6 +35,8 @@ from trocar_trainables.wording import suggest
 MOST_GRID_CELLS = 10_000
 _DRAWS = 1000
 """A space in which this many random configurations are all refused counts as having no other."""
+_CONDITION_DRAWS = 20_000
+"""The same for conditions, which are quick to test, and may well be met rarely."""
 
 _STEP_SHARES = (1, 1 / 2, 1 / 4, 1 / 8)
 """If the pipeline refuses a full step beyond a bound, these parts of the step are tried in turn."""
@@ -49,20 +63,33 @@ def extremes(space: Space) -> Iterator[Choices]:
 
 
 def param_problems(space: Space, choices: Choices) -> list[str]:
+    """Why this configuration may not be trained. Empty if it may."""
+    broken = [f"conditions: `{text}` is not met." for text in space.allowed.broken(choices)]
+    return broken or _refusals(space, choices)
+
+
+def _refusals(space: Space, choices: Choices) -> list[str]:
     """Why the pipeline refuses this configuration. Empty if it takes it."""
     return _model_problems(space.pipeline_class().Params, to_params(space.tree, choices), "params")
 
 
 def valid_default(space: Space) -> Choices:
-    """The default configuration or, if the pipeline refuses it, always the same valid one."""
+    """The default configuration or, if that may not be trained, always the same valid one."""
     default = space.default_choices()
-    return next(_valid_draws(space), default) if param_problems(space, default) else default
+    return next((c for c in _examples(space) if not param_problems(space, c)), default)
 
 
-def _valid_draws(space: Space) -> Iterator[Choices]:
+def _examples(space: Space) -> Iterator[Choices]:
+    """The default configuration, and then enough others to find a valid one if there is any."""
+    yield space.default_choices()
+    is_listed = space.conditions and count(space.tree) <= MOST_LISTED
+    yield from _draws(space, _CONDITION_DRAWS if space.conditions and not is_listed else _DRAWS)
+    yield from combinations(space.tree) if is_listed else ()
+
+
+def _draws(space: Space, number: int) -> Iterator[Choices]:
     rng = random.Random(0)
-    draws = (sample(space.tree, rng) for _ in range(_DRAWS))
-    return (choices for choices in draws if not param_problems(space, choices))
+    return (sample(space.tree, rng) for _ in range(number))
 
 
 def _model_problems(model: type[BaseModel], given: dict[str, Any], section: str) -> list[str]:
@@ -95,7 +122,24 @@ def find_problems(space: Space, overridden: list[str]) -> list[str]:
             for key in unplaced(space.tree, start, "params")
             if not is_overridden(key, overridden)
         ]
-    return list(dict.fromkeys(problems + _range_problems(space)))
+    problems += spelling_problems(space) or _range_problems(space) or _condition_problems(space)
+    return list(dict.fromkeys(problems))
+
+
+def _condition_problems(space: Space) -> list[str]:
+    if not space.conditions:
+        return []
+    never_met = set(space.conditions)
+    for choices in _examples(space):
+        broken = space.allowed.broken(choices)
+        if not (broken or _refusals(space, choices)) and space.trials:
+            return []
+        never_met.intersection_update(broken)
+    named = " and ".join(f"`{text}`" for text in space.conditions if text in never_met)
+    return [
+        f"conditions: found no valid configuration that meets {named or 'them all'}. Change the "
+        "condition or the ranges."
+    ]
 
 
 def _resource_problems(space: Space) -> Iterator[str]:
@@ -119,11 +163,12 @@ def _range_problems(space: Space) -> list[str]:
     ranges = [[node.name] for node, _ in dimensions(space.tree) if isinstance(node, Range)]
     problems: list[str] = []
     for known in extremes(space):
-        found = [p for p in param_problems(space, space.complete(known)) if p not in problems]
+        found = [p for p in _refusals(space, space.complete(known)) if p not in problems]
         # What is refused only in some combinations is fine: the search skips those.
         others = (sample(space.tree, rng, known) for _ in range(30))
-        if found and all(param_problems(space, choices) for choices in others):
-            valid = list(_valid_draws(space)) if valid is None else valid
+        if found and all(_refusals(space, choices) for choices in others):
+            if valid is None:
+                valid = [c for c in _draws(space, _DRAWS) if not _refusals(space, c)]
             # A rule of the whole model names no key. It may cut off a range, as `low < 0.5` does.
             if valid and list(known)[-1:] in ranges:
                 found = [p for p in found if not p.startswith("params: ")]
@@ -139,7 +184,7 @@ def _has_other_causes(space: Space, problem: str, suspects: Choices, valid: list
     """
     rng = random.Random(1)
     kept = ({name: choices[name] for name in suspects if name in choices} for choices in valid)
-    found = (p for known in kept for p in param_problems(space, sample(space.tree, rng, known)))
+    found = (p for known in kept for p in _refusals(space, sample(space.tree, rng, known)))
     return _without_values(problem) in map(_without_values, found)
 
 
@@ -191,17 +236,21 @@ def _move(node: Range, end: float, accepts: Callable[[float], bool]) -> float:
     direction = 1 if end == node.high else -1
     if end == 0 or (node.integer and end == 1 and direction < 0):
         return end
+    outwards, inwards = (math.ceil, math.floor) if direction > 0 else (math.floor, math.ceil)
     for share in _STEP_SHARES:
         if node.log:
             moved = end * 10 ** (direction * share)
         else:
-            step = (node.high - node.low) * share
-            moved = end + direction * (math.ceil(step) if node.integer else step)
+            moved = end + direction * (node.high - node.low) * share
+        # An end moves by whole steps, so that the values that were tried stay in the range.
+        if node.step and abs(moved) < math.inf:
+            moved = node.nth(outwards(round(node.index(moved), 6)))
         for stop in (0, 1):
             if min(end, moved) < stop < max(end, moved):
-                moved = stop
-        moved = int(moved) if node.integer else float(f"{moved:.6g}")
-        if 0 < (moved - end) * direction < math.inf and accepts(moved):
+                moved = node.nth(inwards(node.index(stop))) if node.step else stop
+        moved = moved if node.step else rounded(moved)
+        is_further = 0 < (moved - end) * direction < math.inf
+        if is_further and (moved > 0 or not node.log) and accepts(moved):
             return moved
     return end
 

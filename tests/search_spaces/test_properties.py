@@ -5,11 +5,10 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from trocar_spaces.keywords import CHOICES, RANGES
 from trocar_spaces.matching import locate
 from trocar_spaces.syntax import dump_yaml, parse_yaml
 from trocar_spaces.tree import (
-    CHOICES,
-    RANGES,
     Range,
     combinations,
     count,
@@ -24,7 +23,7 @@ seeded = settings(derandomize=True, deadline=None, max_examples=150, database=No
 
 numbers = st.one_of(st.integers(-5, 5), st.floats(-1e9, 1e9))
 scalars = st.one_of(st.none(), st.booleans(), numbers, st.text(max_size=5))
-keys = st.sampled_from(["a", "b", "name", "variant", *RANGES, *CHOICES])
+keys = st.sampled_from(["a", "b", "name", "variant", "step", *RANGES, *CHOICES])
 anything = st.recursive(
     scalars,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
@@ -49,6 +48,9 @@ valid = st.recursive(
         st.fixed_dictionaries({"uniform": bounds(st.floats(-1e6, 1e6))}),
         st.fixed_dictionaries({"loguniform": bounds(st.floats(1e-9, 1e3))}),
         st.fixed_dictionaries({"int": bounds(st.integers(-2, 2))}),
+        st.fixed_dictionaries({"logint": bounds(st.integers(1, 9))}),
+        st.fixed_dictionaries({"uniform": st.just([-0.3, 0.4]), "step": st.floats(0.1, 0.7)}),
+        st.fixed_dictionaries({"loguniform": st.just([0.1, 2]), "step": st.floats(0.1, 1)}),
         st.fixed_dictionaries(
             {"choice": st.lists(st.sampled_from("pqr"), min_size=1, unique=True)}
         ),

@@ -81,6 +81,8 @@ def init(folder: Path, **options: Any) -> None:
     It reads COCO, VOC, CVAT, labelme, Supervisely, nnU-Net, Roboflow, YOLO, EndoVis, CholecSeg8k,
     and plain folders of frames and masks. For reports, it reads CholecT50 and a table of
     image,caption,video. It says when it needs an option, and changes none of your files.
+
+    Given a W&B sweep file in place of FOLDER, it writes the matching space beside it.
     """
     trocar.init(folder, **options)
 

@@ -1,4 +1,4 @@
-"""`trocar init`: turning a folder of labelled frames into a manifest and a space."""
+"""`trocar init`: making a space for a folder of labelled frames, or from a W&B sweep file."""
 
 import os
 import re
@@ -11,11 +11,9 @@ from typing import Literal
 
 from trocar.console.terminal import say
 from trocar_spaces import shipped_spaces
+from trocar_spaces.syntax import MOST_BYTES, parse_yaml
+from trocar_spaces.wandb import Conversion
 from trocar_trainables import InputError
-from trocar_trainables.media.tables import read_text
-from trocar_trainables.reports.data.starting import find_captions, write_space
-from trocar_trainables.segmentation.data.importing.folder import Options
-from trocar_trainables.segmentation.data.importing.importer import import_folder
 
 Videos = str | Path | Sequence[str | int] | None
 """Names of videos: a list, text with commas between them, or a text file with one on each line."""
@@ -43,10 +41,11 @@ def init(
     """Recognise a folder's format, and write `frames.csv`, `classes.csv`, a space and a preview.
 
     For captioned frames (CholecT50, or a table of `image,caption,video`) it writes only a space.
+    For a W&B sweep file it writes `NAME.trocar.yaml`, and says what it could not carry over.
     None of the folder's own files is changed. The options are for what the files leave open.
 
     Args:
-        folder: The data, as it was published or exported.
+        folder: The data, as it was published or exported. Or a W&B sweep file.
         format: The data's format, where the folder holds several or its files do not tell.
         images: A glob that picks the frames.
         masks: A glob that picks the masks, or the annotation files.
@@ -60,7 +59,7 @@ def init(
         resplit: Disregard the data's own splits, and deal out whole videos.
         unlabelled: Whether frames without labels are left out, or show only background.
         same_class: All that is marked is one class, whatever its value, folder or name.
-        out: The folder to write to. By default, `folder` itself.
+        out: The folder to write to. By default, `folder` itself, or the sweep file's.
 
     Returns:
         The path of the space.
@@ -70,8 +69,18 @@ def init(
             been written then.
     """
     source, target = Path(folder).resolve(), Path(out or folder).resolve()
+    if source.is_file():
+        given = format, images, masks, classes, video_pattern, train, val, test, unlabelled
+        if any(given) or stills or resplit or same_class:
+            raise InputError(f"{folder} is a file. Of the options, only --out applies to it.")
+        return _convert(Path(folder), target if out else None)
     if not source.is_dir():
-        raise InputError(f"{folder}: no such folder.")
+        raise InputError(f"{folder}: no such folder or file.")
+    # Only a folder needs these, which take long to import.
+    from trocar_trainables.reports.data.starting import find_captions, write_space
+    from trocar_trainables.segmentation.data.importing.folder import Options
+    from trocar_trainables.segmentation.data.importing.importer import import_folder
+
     if stills and video_pattern:
         raise InputError("--stills says that there are no videos. Give it or --video-pattern.")
     if unlabelled not in (None, "skip", "background"):
@@ -112,6 +121,38 @@ def init(
     return space
 
 
+def _convert(file: Path, out: Path | None) -> Path:
+    """Write the space for a W&B sweep file."""
+    with file.open("rb") as stream:
+        content = stream.read(MOST_BYTES + 1)
+    is_yaml = file.suffix.lower() in (".yaml", ".yml", ".json", ".txt", "")
+    document = parse_yaml(content, str(file)) if is_yaml else None
+    if not (isinstance(document, dict) and "parameters" in document):
+        raise InputError(f"{file}: give a folder of data, or a W&B sweep file with `parameters`.")
+    folder = file.parent.resolve()
+    target = (out or folder) / f"{file.stem}.trocar.yaml"
+    try:
+        conversion = Conversion(document, file.stem, _agent_folder(folder, document), target.parent)
+    except InputError as error:
+        raise InputError(*(f"{file}: {problem}" for problem in error.problems)) from None
+    if os.path.lexists(target):
+        raise InputError(f"{target} exists. Move it away, or give another --out.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_text(conversion.text(), "utf-8")
+    say(f"Wrote {target}")
+    for note in conversion.notes:
+        say(f"Note: {note}")
+    say(f"Then: {shlex.join(['trocar', 'check', str(target)])}")
+    return target
+
+
+def _agent_folder(folder: Path, document: dict[str, object]) -> Path:
+    """Where the script runs. W&B starts it in the agent's folder, which is often above the file."""
+    program = str(document.get("program"))
+    places = (folder, Path.cwd(), *folder.parents)
+    return next((place for place in places if os.path.isfile(place / program)), folder)  # noqa: PTH113
+
+
 def _has_gpu() -> bool:
     """By NVIDIA's own tool, since importing PyTorch would take longer than all the rest."""
     tool = shutil.which("nvidia-smi")
@@ -119,6 +160,8 @@ def _has_gpu() -> bool:
 
 
 def _names(given: str | Path | Sequence[str | int]) -> list[str]:
+    from trocar_trainables.media.tables import read_text
+
     if not isinstance(given, str | Path):
         return [str(name) for name in given]
     # Unlike `Path.is_file`, this takes text of any length.

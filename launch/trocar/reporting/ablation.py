@@ -19,7 +19,7 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text import brief, number
 from trocar_spaces import Space
-from trocar_spaces.tree import Choice, combinations, dimensions
+from trocar_spaces.tree import Choice, dimensions
 from trocar_trainables import InputError, Table
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.wording import suggest
@@ -68,7 +68,7 @@ def ablation(record: Record, options: AblationOptions | None = None) -> Table | 
             cell_of(finalist.trial.choices).repeats[:] = finalist.in_order
     runs = [run.best_metrics(goal) for cell in cells.values() for run in cell.counted]
     metrics = _columns(record, {name: None for run in runs for name in run}, options.metrics)
-    grid = list(combinations(space.tree, grid_only=True))
+    grid = space.cells
     reference = cell_of(
         grid[0] if options.reference is None else _trial(record, options.reference).choices
     )

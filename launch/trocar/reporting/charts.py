@@ -144,7 +144,7 @@ def _panel(axes: Axes, parameter: Parameter, analysis: Analysis, finding: Findin
         axes.set_xscale("log")
         if values.max() < 30 * values.min():
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}"))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
     if finding:
         order = values.argsort()

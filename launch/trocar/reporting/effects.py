@@ -21,7 +21,6 @@ from trocar.reporting.selection import (
     without,
 )
 from trocar.search.halving import rungs
-from trocar.search.samplers.encoding import position
 from trocar.search.samplers.gaussian_process import one_thread
 from trocar.search.scores import Floats, Mask
 from trocar.store.record import Record
@@ -193,7 +192,7 @@ def _best_parts(
     tried = parameter.positions
     values = sorted({node.at(place) for place in np.linspace(tried.min(), tried.max(), 101)})
     weights = remainder.curve_weights(parameter)
-    heights = curves(np.array([position(node, value) for value in values])) * np.sign(weights)
+    heights = curves(np.array([node.centre(value) for value in values])) * np.sign(weights)
     chances = (heights >= heights.max(axis=0) - _NEAR_TOP * np.ptp(heights, axis=0)) @ abs(weights)
     possible = chances >= _LEAST_CHANCE
     groups = groupby(zip(values, possible, strict=True), key=lambda pair: pair[1])

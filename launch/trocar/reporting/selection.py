@@ -14,11 +14,11 @@ significant, its effect is taken out and the others are tested again.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from scipy.special import expit, ndtri
 
-from trocar.search.samplers.encoding import position
 from trocar.search.scores import Floats, Indices, Mask, quantiles
 from trocar_spaces.tree import Choice, Choices, Dimension, Label
 
@@ -99,7 +99,7 @@ class Parameter:
         if isinstance(self.node, Choice):
             options = self.options
             return np.array([options.index(value) for value in self.values], float)
-        return np.array([position(self.node, value) for value in self.values])
+        return np.array([self.node.centre(cast(float, value)) for value in self.values])
 
     def centred(self, rows: Floats) -> Floats:
         """Rows for the trials that have it, as rows for all trials with zeros for the others.

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from trocar.search.samplers import find_sampler
 from trocar.search.samplers.rank_gp import GaussianProcessSampler
 from trocar.search.scores import Floats, Observations, Scores
 from trocar.store.record import Record
+from trocar_spaces.conditions import MOST_LISTED
 from trocar_spaces.matching import locate
 from trocar_spaces.tree import Choices, Label, Node, Range, combinations, count, dimensions, sample
 from trocar_spaces.validation import param_problems
@@ -20,8 +22,6 @@ from trocar_trainables.training.seeds import derive_seed
 
 _DRAWS = 1000
 """How many candidates are taken from the sampler, and then at random, for one proposal."""
-_MOST_LISTED = 100_000
-"""A finite space up to this size is then gone through in order, to find the last ones."""
 
 
 class Proposer:
@@ -67,9 +67,12 @@ class Proposer:
         for choices in islice(self.sampler.propose(observations, rng), _DRAWS):
             yield sample(tree, rng, self._checked(choices))
         yield from (sample(tree, rng) for _ in range(_DRAWS))
-        if count(tree) <= _MOST_LISTED:
+        if count(tree) <= MOST_LISTED:
             while (choices := next(self._listed, None)) is not None:
                 yield choices
+        elif self._space.conditions:
+            # A condition that is rarely met must not end the search early.
+            yield from (sample(tree, rng) for _ in range(MOST_LISTED))
 
     def _is_valid(self, choices: Choices) -> bool:
         return not param_problems(self._space, choices)
@@ -81,7 +84,7 @@ class Proposer:
             value = given.item() if isinstance(given, np.generic) else given
             node = self._dimensions.get(name)
             if isinstance(node, Range) and node.holds(value):
-                checked[name] = (int if node.integer else float)(value)  # type: ignore[arg-type]
+                checked[name] = node.nearest(cast(float, value))
             elif node and not isinstance(node, Range) and value in node.options:
                 checked[name] = value
             else:
@@ -112,6 +115,12 @@ def _translate(earlier: Record, tree: Node) -> Observations:
         locate(tree, trial.params) | {name: trial.choices[name] for name in same & {*trial.choices}}
         for trial in earlier.searched
     ]
+    for node, _ in dimensions(tree):
+        if isinstance(node, Range) and node.step not in (0, 1):
+            # What was learnt between two steps tells of the nearer one.
+            for trial, known in zip(earlier.searched, choices, strict=True):
+                if replace(node, step=0).holds(value := trial.choices.get(node.name)):
+                    known[node.name] = node.nearest(cast(float, value))
     scores = Scores(earlier, rungs(earlier.space))
     useful = Halving(earlier.space, scores).useful_rungs()
     return replace(

@@ -70,7 +70,13 @@ def falling(position):
         ("dropout", {"uniform": [0, 0.6]}, rising, "params.dropout.uniform=[0, 0.9]"),
         ("depth", {"int": [1, 5]}, rising, "params.depth.int=[1, 6]"),
         ("period", {"uniform": [1, 2]}, falling, "params.period.uniform=[0.5, 2]"),
+        ("x", {"uniform": [0.3, 0.7], "step": 0.1}, rising, "params.x.uniform=[0.3, 1]"),
+        ("x", {"uniform": [0.5, 1.5], "step": 0.2}, falling, "params.x.uniform=[0.1, 1.5]"),
+        ("x", {"logint": [16, 128]}, rising, "params.x.logint=[16, 1280]"),
+        ("x", {"logint": [32, 128], "step": 16}, falling, "params.x.logint=[16, 128]"),
         # Hard limits.
+        ("x", {"int": [16, 128], "step": 16}, falling, None),
+        ("x", {"loguniform": [0.1, 0.9], "step": 0.1}, falling, None),
         ("dropout", {"uniform": [0, 0.5]}, falling, None),
         ("momentum", {"uniform": [0.5, 0.99]}, rising, None),
         ("momentum", {"uniform": [0.5, 0.99]}, falling, None),

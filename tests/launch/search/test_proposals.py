@@ -1,9 +1,12 @@
 from collections import Counter
 
+import optuna
 import pytest
 
 from tests.launch.search.simulation import UNIT, are_distinct, extend, make_record, run
+from trocar.execution.plan import plan
 from trocar.search.proposals import Proposer
+from trocar.search.study import RankGPSampler
 
 SAMPLERS = ["gp", "tpe", "random"]
 CLASHING = {"a": {"choice": ["clash", "calm"]}, "b": {"choice": ["clash", "calm"]}}
@@ -84,3 +87,53 @@ def test_only_active_dimensions_are_chosen(sampler):
     run(record)
     for trial in record.trials:
         assert ("loss.ohem.threshold" in trial.choices) == (trial.choices["loss"] == "ohem")
+
+
+STEPPED = {"x": {"uniform": [0, 0.4], "step": 0.1}, "n": {"logint": [8, 32], "step": 8}}
+
+
+@pytest.mark.parametrize("sampler", [*SAMPLERS, "grid"])
+def test_a_search_covers_exactly_the_steps_that_meet_the_conditions(sampler):
+    record = make_record(
+        STEPPED,
+        conditions="x * 100 < n",
+        budget={"trials": 50, "epochs": 1},
+        search={"sampler": sampler, "start": [{"x": 0.4, "n": 8}]},
+    )
+    run(record)
+    tops = {8: 1, 16: 2, 24: 3, 32: 4}
+    expected = [(n, x) for n, top in tops.items() for x in [0.0, 0.1, 0.2, 0.3][:top]]
+    assert repr(sorted((t.params["n"], t.params["x"]) for t in record.trials)) == repr(expected)
+    assert record.space.trials == len(expected)
+
+
+def test_a_condition_that_is_rarely_met_does_not_end_the_search():
+    record = make_record(conditions="x < 0.0005", budget={"trials": 4, "epochs": 1})
+    run(record)
+    assert [trial.params["x"] < 0.0005 for trial in record.trials] == [True] * 4
+
+
+def test_a_grid_runs_the_cells_in_which_some_draw_meets_the_conditions():
+    params = {"x": UNIT, "least": {"grid": [2, 0, 0.95]}}
+    record = make_record(params, conditions="x > least", budget={"epochs": 1})
+    run(record)
+    assert [trial.params["least"] for trial in record.trials] == [0, 0.95]
+    assert plan(record.space) == "2 trials of up to 1 epoch"
+
+
+def test_a_warm_start_learns_from_values_between_the_steps():
+    earlier = make_record(budget={"trials": 12, "epochs": 1}, search={"sampler": "random"})
+    run(earlier)
+    record = make_record({"x": UNIT | {"step": 0.1}})
+    poor, good = Proposer(record, [earlier]).hints([{"x": 0.1}, {"x": 0.7}])
+    assert good > poor + 0.5
+
+
+def test_optuna_gets_clean_steps_from_the_sampler():
+    def objective(trial):
+        return trial.suggest_float("x", 0, 0.4, step=0.1) + trial.suggest_int("n", 1, 99, log=True)
+
+    study = optuna.create_study(sampler=RankGPSampler(STEPPED | {"n": {"logint": [1, 99]}}))
+    study.optimize(objective, n_trials=12)
+    assert {trial.params["x"] for trial in study.trials} <= {0, 0.1, 0.2, 0.3, 0.4}
+    assert study.best_params["n"] < 4

@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import optuna
@@ -16,8 +17,6 @@ from trocar_spaces.tree import (
     Label,
     Range,
     choose,
-    combinations,
-    count,
     dimensions,
     sample,
 )
@@ -26,6 +25,10 @@ from trocar_trainables.training.seeds import derive_seed
 
 _ATTEMPTS = 30
 """How many draws of a cell's other values may be invalid before the cell is skipped."""
+_CONDITION_ATTEMPTS = 2000
+"""The same under conditions, where it is known that some draw meets them."""
+_TPE_ATTEMPTS = 10
+"""How many suggestions are asked for, where conditions may rule some out."""
 _IDLE_PASSES = 1000
 """How many passes over the grid may add no trial before the space counts as used up."""
 
@@ -57,10 +60,11 @@ class GridSampler:
 
     def _passes(self) -> Iterator[Choices]:
         space, idle = self._space, 0
-        for number in itertools.count() if space.trials > count(space.tree, True) else [0]:
+        attempts = _CONDITION_ATTEMPTS if space.conditions else _ATTEMPTS
+        for number in itertools.count() if space.trials > len(space.cells) else [0]:
             before = self._trials
-            for cell in combinations(space.tree, grid_only=True):
-                draws = (self._fill(cell, number, attempt) for attempt in range(_ATTEMPTS))
+            for cell in space.cells:
+                draws = (self._fill(cell, number, attempt) for attempt in range(attempts))
                 yield from itertools.islice((c for c in draws if not param_problems(space, c)), 1)
             idle = 0 if self._trials > before else idle + 1
             # After a resume, the passes that the record already holds add no trial either.
@@ -87,6 +91,7 @@ class TpeSampler:
 
     def __init__(self, space: Space, earlier: Sequence[Observations]) -> None:
         self._tree = space.tree
+        self._attempts = _TPE_ATTEMPTS if space.conditions else 1
         self._distributions = {node.name: distribution(node) for node, _ in dimensions(space.tree)}
 
     def propose(self, observations: Observations, rng: random.Random) -> Iterator[Choices]:
@@ -98,13 +103,15 @@ class TpeSampler:
             choices = observations.choices[row]
             active = {name: self._distributions[name] for name in choices}
             study.add_trial(optuna.create_trial(params=choices, distributions=active, value=rank))
-        trial = study.ask()
+        for _ in range(self._attempts):
+            yield choose(self._tree, partial(_suggest, study.ask()))
 
-        def suggest(node: Dimension) -> Label:
-            if not isinstance(node, Range):
-                return trial.suggest_categorical(node.name, list(node.options))
-            if node.integer:
-                return trial.suggest_int(node.name, int(node.low), int(node.high))
-            return trial.suggest_float(node.name, node.low, node.high, log=node.log)
 
-        yield choose(self._tree, suggest)
+def _suggest(trial: optuna.Trial, node: Dimension) -> Label:
+    if not isinstance(node, Range):
+        return trial.suggest_categorical(node.name, list(node.options))
+    if node.integer:
+        return node.nearest(
+            trial.suggest_int(node.name, int(node.low), int(node.high), log=node.log)
+        )
+    return node.nearest(trial.suggest_float(node.name, node.low, node.high, log=node.log))

@@ -7,6 +7,7 @@ process reads: the dot product of two rows of them says how alike two configurat
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -20,16 +21,6 @@ _AMPLITUDES = (1 / _FREQUENCIES) / np.linalg.norm(1 / _FREQUENCIES)
 """Slow waves weigh the most, so that a trend is learnt before a peak."""
 _SLOPE = 0.55
 """The weight of the line, which carries a trend on to the end of the range."""
-
-
-def position(node: Range, value: Label) -> float:
-    """The inverse of `Range.at`."""
-    assert isinstance(value, int | float)
-    if node.integer:
-        return (value - node.low + 0.5) / (node.high - node.low + 1)
-    if node.log:
-        return math.log(value / node.low) / math.log(node.high / node.low)
-    return (value - node.low) / (node.high - node.low)
 
 
 def _waves(positions: Floats) -> Floats:
@@ -62,7 +53,7 @@ class Encoding:
             for name, label in under.items()
         ]
         self.is_range = np.array([isinstance(node, Range) for node in nodes])
-        self._sizes = np.array([_size(node) for node in nodes])
+        self._sizes = np.array([len(self._labels.get(i, ())) for i in range(len(nodes))])
         self._exact: dict[tuple[int, float], Label] = {}
         """The value behind each position that was encoded, which `Range.at` would round."""
         self.owners = np.repeat(
@@ -79,7 +70,7 @@ class Encoding:
                     continue
                 value = choices[node.name]
                 if isinstance(node, Range):
-                    found[row, column] = place = position(node, value)
+                    found[row, column] = place = node.centre(cast(float, value))
                     self._exact[column, place] = value
                 else:
                     found[row, column] = self._labels[column].index(value)
@@ -101,11 +92,11 @@ class Encoding:
         return np.where(self.is_range, drawn, drawn * self._sizes // 1)
 
     def snap(self, points: Floats) -> Floats:
-        """The nearest configurations: within the ranges, whole where needed, NaN if inactive."""
+        """The nearest configurations: within the ranges, on their steps, NaN if inactive."""
         points = np.where(self.is_range, points.clip(0, 1), points)
-        whole = self.is_range & (self._sizes > 0)
-        sizes = self._sizes[whole]
-        points[:, whole] = (np.minimum(points[:, whole] * sizes // 1, sizes - 1) + 0.5) / sizes
+        for column, node in enumerate(self._nodes):
+            if isinstance(node, Range) and node.step:
+                points[:, column] = [node.centre(node.at(p)) for p in points[:, column].tolist()]
         for column, parent, option in self._conditions:
             points[points[:, parent] != option, column] = np.nan
         return points
@@ -128,10 +119,3 @@ class Encoding:
             missing = absent[:, column, None]
             blocks.append(np.hstack([rows * ~missing, 0.5 * missing]))
         return blocks
-
-
-def _size(node: Range | Choice) -> int:
-    """The number of values, or 0 for a continuous range."""
-    if isinstance(node, Choice):
-        return len(node.options)
-    return int(node.high - node.low + 1) if node.integer else 0
