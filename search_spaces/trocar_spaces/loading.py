@@ -1,5 +1,6 @@
 """Loading a space from a file or a shipped name, with its overrides."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from trocar_spaces.syntax import (
     parse_yaml,
 )
 from trocar_spaces.validation import check_interface, find_problems
+from trocar_spaces.wandb import is_sweep_file
 from trocar_trainables import InputError
 from trocar_trainables.settings import describe
 from trocar_trainables.wording import suggest
@@ -69,6 +71,9 @@ def read_space(source: str | Path) -> tuple[dict[str, Any], Path]:
             f"{source}: a space is a mapping with keys such as `pipeline` and `params`. "
             "`trocar spaces demo` prints one."
         )
+    if is_sweep_file(document):
+        again = shlex.join(["trocar", "init", str(source)])
+        raise InputError(f"{source} is a W&B sweep file. To make a space from it, run: {again}")
     return {"name": file.stem} | _without_blanks(document), folder
 
 

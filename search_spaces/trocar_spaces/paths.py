@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from trocar_spaces.keywords import CHOICES
 from trocar_spaces.space import Space
-from trocar_spaces.tree import CHOICES, to_params
+from trocar_spaces.tree import to_params
 from trocar_spaces.validation import extremes
 
 _WEIGHTS = (".bin", ".ckpt", ".h5", ".npy", ".npz", ".onnx", ".pt", ".pth", ".safetensors")

@@ -18,13 +18,13 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
+from trocar_spaces.conditions import Allowed
 from trocar_spaces.matching import locate
 from trocar_spaces.tree import (
     Choice,
     Choices,
     Group,
     choose,
-    count,
     dimensions,
     merge,
     parse_params,
@@ -161,6 +161,8 @@ class Space(Settings):
     """Left out, the best trials are not trained again."""
     params: dict[str, Any] = {}
     """The pipeline's parameters, fixed or searched."""
+    conditions: Annotated[Names, Field(exclude_if=lambda texts: not texts)] = []
+    """What a configuration must meet to be trained, such as `low < high`."""
     code: Names = []
     """Folders that hold your modules. The file's folder and the working folder are added."""
 
@@ -181,6 +183,20 @@ class Space(Settings):
         return parse_params(self.params, all_grid=self.search.sampler == "grid")
 
     @cached_property
+    def allowed(self) -> Allowed:
+        return Allowed(self.tree, self.conditions)
+
+    @property
+    def region(self) -> dict[str, Any]:
+        """The keys that say which configurations it holds."""
+        return self.model_dump(include={"params", "conditions"})
+
+    @cached_property
+    def cells(self) -> list[Choices]:
+        """Of its grid, less those that the conditions rule out."""
+        return list(self.allowed.cells())
+
+    @cached_property
     def is_grid(self) -> bool:
         found = (node for node, _ in dimensions(self.tree))
         return any(isinstance(node, Choice) and node.grid for node in found)
@@ -189,10 +205,10 @@ class Space(Settings):
     def trials(self) -> float:
         """How many configurations the budget allows."""
         if self.budget.trials:
-            return min(self.budget.trials, count(self.tree))
+            return self.allowed.count(self.budget.trials)
         if self.is_grid:
-            return count(self.tree, grid_only=True)
-        return min(math.inf if self.budget.hours else DEFAULT_TRIALS, count(self.tree))
+            return len(self.cells)
+        return self.allowed.count(math.inf if self.budget.hours else DEFAULT_TRIALS)
 
     @property
     def finalists(self) -> int:

@@ -19,7 +19,7 @@ from trocar.storage.home import Home, HomePath
 from trocar.tracking.models.parents import fetch_parents
 from trocar.tracking.server import Server
 from trocar_spaces import Overrides
-from trocar_spaces.tree import count, dimensions
+from trocar_spaces.tree import dimensions
 from trocar_trainables import DataSummary, InputError
 from trocar_trainables.wording import counted
 
@@ -63,8 +63,8 @@ def check(
     say(f"Pipeline: {loaded.pipeline} can {', '.join(loaded.capabilities.abilities())}.")
     for note in loaded.capabilities.notes(loaded.pipeline):
         say(f"Note: {note}")
-    size = count(loaded.tree)
-    configurations = "" if math.isinf(size) else f", {counted(size, 'configuration')}"
+    size, bound = loaded.allowed.count(), "" if loaded.allowed.is_counted else "at most "
+    configurations = "" if math.isinf(size) else f", {bound}{counted(size, 'configuration')}"
     searched = counted(len(list(dimensions(loaded.tree))), "dimension")
     say(f"Search: {searched}{configurations}; {plan(loaded)}.")
     if not (server := Server(place)).is_own:

@@ -34,7 +34,7 @@ def plan(space: Space) -> str:
         text += f" within {hours:g} h"
     if pauses := rungs(space)[:-1]:
         text += f", compared after epoch {', '.join(map(str, pauses))}"
-    if space.is_grid and (cells := count(space.tree, grid_only=True)) > space.trials:
+    if space.is_grid and (cells := len(space.cells)) > space.trials:
         text += (
             f"; the budget leaves out {cells - space.trials:.0f} of the grid's {cells:.0f} cells"
         )

@@ -52,7 +52,7 @@ class Run:
             _fixed_settings(record.space, movable), _fixed_settings(space, movable)
         )
         if problem := _params_problem(record, space):
-            changes += [*differences(record.space.params, space.params, "params"), problem]
+            changes += [*differences(record.space.region, space.region), problem]
         if fingerprint != record.header.fingerprint:
             changes.append(f"the data's content: {record.header.fingerprint} -> {fingerprint}")
         edited = [] if accept_changes else files.changed_since(record.header.environments[-1])
@@ -122,12 +122,12 @@ class Run:
 
 
 def _params_problem(record: Record, space: Space) -> str | None:
-    """Why the record's trials cannot be kept under the space's `params`. None if they can."""
-    if space.params == record.space.params:
+    """Why the record's trials cannot be kept under these params and conditions, or None."""
+    if space.region == record.space.region:
         return None
     old, new = record.space.tree, space.tree
     carried = {trial: carry_over(trial.choices, old, new) for trial in record.searched}
-    if outside := [trial for trial, choices in carried.items() if choices is None]:
+    if outside := [t for t, c in carried.items() if c is None or space.allowed.broken(c)]:
         return (
             f"That leaves {trials_text(outside)} outside the space. You may widen ranges and add "
             "options, but every value that was tried must stay."
@@ -136,11 +136,12 @@ def _params_problem(record: Record, space: Space) -> str | None:
         )
     if space.is_grid and any(
         drawn_dimensions(old, trial.choices) != drawn_dimensions(new, choices or {})
+        or (drawn_dimensions(old, trial.choices) and space.conditions != record.space.conditions)
         for trial, choices in carried.items()
     ):
         return (
             "A grid's cells share their draws from the ranges and choices beside it, so those "
-            "cannot change. You may add options to the grid itself."
+            "and the conditions cannot change. You may add options to the grid itself."
         )
     return None
 

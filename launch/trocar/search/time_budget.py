@@ -4,7 +4,8 @@ import numpy as np
 
 from trocar.search.scores import Indices, Scores
 from trocar_spaces import Space
-from trocar_spaces.tree import VARIANT, dimensions
+from trocar_spaces.keywords import VARIANT
+from trocar_spaces.tree import dimensions
 
 
 class TimeBudget:

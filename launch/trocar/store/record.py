@@ -49,10 +49,11 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 def distribution(dimension: Dimension) -> BaseDistribution:
+    """Without a range's step: Optuna has none on a log scale, and its real steps are inexact."""
     if not isinstance(dimension, Range):
         return CategoricalDistribution(list(dimension.options))
     if dimension.integer:
-        return IntDistribution(int(dimension.low), int(dimension.high))
+        return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
     return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
 
 
@@ -264,7 +265,7 @@ class Record:
 
         If `params` has changed, it must still hold every trial's configuration.
         """
-        changes = [self._change_to(space)] if space.params != self.space.params else []
+        changes = [self._change_to(space)] if space.region != self.space.region else []
         known = self.header.environments
         is_new = replace(known[-1], accepted=[]) != environment
         self.update(
@@ -289,7 +290,7 @@ class Record:
         return SpaceChange(
             datetime.now().astimezone().isoformat(timespec="seconds"),
             len(self.trials),
-            differences(self.space.params, space.params, "params"),
+            differences(self.space.region, space.region),
             self.space.params,
             renamed,
         )

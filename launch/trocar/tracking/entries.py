@@ -7,7 +7,7 @@ from trocar.analysis.ranking import finalists, winner
 from trocar.store.record import Record, State
 from trocar.store.trial import Trial
 from trocar.text import as_text, brief, flatten
-from trocar_spaces.tree import VARIANT
+from trocar_spaces.keywords import VARIANT
 from trocar_trainables.hashing import digest
 
 LONGEST_TEXT = 4900

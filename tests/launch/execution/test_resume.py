@@ -97,6 +97,16 @@ def test_a_grid_gains_cells_that_share_its_draws(lab):
     assert len({trial.params["x"] for trial in trials}) == 1
 
 
+def test_conditions_may_change_while_every_trial_meets_them(lab):
+    lab.define(9, 1, {"x": {"uniform": [0, 0.4], "step": 0.1}}, conditions="x < 0.2")
+    assert len(search(start_record(lab)).trials) == 2
+    record = search(resume(lab, "conditions=x != 0.2"))
+    assert sorted(trial.params["x"] for trial in record.trials) == [0, 0.1, 0.3, 0.4]
+    assert record.header.space_changes[0].differences == ['conditions: ["x < 0.2"] -> ["x != 0.2"]']
+    with pytest.raises(InputError, match="outside the space"):
+        resume(lab, "conditions=x < 0.4")
+
+
 @pytest.fixture
 def tried(lab):
     lab.define(params={"x": UNIT, "shape": {"choice": ["a", "b", "c"]}, "sleep": 0})
