@@ -66,14 +66,14 @@ def translate(given: dict[str, Any]) -> Any:
         return parts["value"]
     log = "log" in kind or bool(re.search("log|true", str(parts.get("scale")), re.IGNORECASE))
     if re.match(_NORMAL, kind):
-        mu, sigma = _number(parts.get("mu", 0)), _number(parts.get("sigma", 1))
+        mu, sigma = as_number(parts.get("mu", 0)), as_number(parts.get("sigma", 1))
         low, high = (rounded(mu + side * _NORMAL_SIGMAS * sigma) for side in (-1, 1))
     else:
-        low, high = _number(parts["low"]), _number(parts["high"])
+        low, high = as_number(parts["low"]), as_number(parts["high"])
     # These give the logarithms of their bounds.
     if log and ("normal" in kind or (kind.endswith("loguniform") and low < 0)):
         low, high = rounded(math.exp(low)), rounded(math.exp(high))
-    step = _number(parts.get("step") or int(kind.startswith("q")))
+    step = as_number(parts.get("step") or int(kind.startswith("q")))
     if kind.startswith("q"):
         integer = isinstance(step, int)
     elif kind in ("", "range") and "valuetype" not in parts:
@@ -114,7 +114,7 @@ def _squashed(word: Any) -> str:
     return re.sub("[_ -]", "", str(word).lower())
 
 
-def _number(given: Any) -> float:
+def as_number(given: Any) -> float:
     """Katib writes its numbers as text."""
     number = float(str(given))
     if not math.isfinite(number):

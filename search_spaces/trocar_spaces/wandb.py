@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import textwrap
+import unicodedata
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from trocar_spaces.ranges import exact, written
 from trocar_spaces.space import DEFAULT_TRIALS, Budget
-from trocar_spaces.spellings import rounded, translate
+from trocar_spaces.spellings import as_number, rounded, translate
 from trocar_spaces.syntax import one_line
 from trocar_spaces.tree import parse_params
 from trocar_trainables import InputError
@@ -84,7 +85,8 @@ class Conversion:
         self.notes: list[str] = []
         """What could not be carried over, and what is left for the user to do."""
         params = self._parameters(sweep.parameters, "parameters")
-        name = re.sub(r"[^\w. -]+", "-", sweep.name or name)[:60].strip("._- ")
+        name = unicodedata.normalize("NFKC", sweep.name or name)
+        name = re.sub(r"[^\w. -]+", "-", name)[:60].strip("._- ")
         self.space: dict[str, Any] = {"name": name or "sweep"}
         prefix = self._command()
         if folder != out:
@@ -144,7 +146,7 @@ class Conversion:
         if kind in ("beta", "q_beta"):
             given = {"distribution": "uniform", "min": 0, "max": 1, "q": given.get("q", 0)}
         # `translate` would keep only the whole numbers within the bounds, which `q` goes beyond.
-        step = (given.pop("q", 0) or 1) if kind.startswith("q_") else 0
+        step = as_number(given.pop("q", 0) or 1) if kind.startswith("q_") else 0
         if step:
             given["distribution"] = given["distribution"].removeprefix("q_")
         ours = translate(given)

@@ -13,7 +13,7 @@ from trocar_trainables import InputError
 
 SWEEP = """\
 program: train.py
-name: "first try: lr/size"
+name: "cafe\u0301: lr/size"
 project: mine
 method: bayes
 metric: {name: val/acc, goal: maximize, target: 0.9}
@@ -30,7 +30,7 @@ parameters:
 @pytest.fixture
 def convert(tmp_path):
     def convert_text(text, **options):
-        (tmp_path / "sweep.yaml").write_text(text)
+        (tmp_path / "sweep.yaml").write_text(text, "utf-8")
         return parse_yaml(trocar.init(tmp_path / "sweep.yaml", **options).read_text(), "the space")
 
     return convert_text
@@ -38,7 +38,7 @@ def convert(tmp_path):
 
 def test_a_sweep_becomes_a_space_and_what_is_lost_is_named(convert, tmp_path, capsys):
     assert convert(SWEEP) == {
-        "name": "first try- lr-size",
+        "name": "café- lr-size",
         "command": "python train.py",
         "metrics": {"val/acc": "max"},
         "budget": {"trials": 12, "epochs": 27},
@@ -66,7 +66,7 @@ def test_a_sweep_becomes_a_space_and_what_is_lost_is_named(convert, tmp_path, ca
         ("distribution: uniform, min: 0, max: 1", {"uniform": [0, 1]}),
         ("distribution: int_uniform, min: 0, max: 1", {"int": [0, 1]}),
         ("distribution: q_uniform, min: 1, max: 5", {"int": [1, 5]}),
-        ("distribution: q_uniform, min: 10, max: 100, q: 8", {"int": [8, 96], "step": 8}),
+        ("distribution: q_uniform, min: 10, max: 100, q: '8'", {"int": [8, 96], "step": 8}),
         (
             "distribution: q_uniform, min: 0.1, max: 0.3, q: 0.1",
             {"uniform": [0.1, 0.3], "step": 0.1},
