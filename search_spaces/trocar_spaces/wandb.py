@@ -174,13 +174,14 @@ class Conversion:
             **{macro: [] for macro in (*_FLAGS, *_HYDRA)},
         }
         # Doubled braces keep the command's own from being taken for a parameter's place.
-        escaped = (re.sub(r"\{[^{}]*\}", r"{\g<0>}", word) for word in words)
+        escaped = (re.sub(r"(?<!\$)\{[\w.-]+\}", r"{\g<0>}", word) for word in words)
         pairs = zip(words, escaped, strict=True)
-        command = [part for word, text in pairs for part in macros.get(word, [text])]
+        command = [part for word, kept in pairs for part in macros.get(word, [kept])]
         # `env` is needed only to set variables, as in `env A=1 python`.
         if command[:1] == ["env"] and not re.match(r"-|\w+=", "".join(command[1:2])):
             del command[0]
-        self.space["command"] = shlex.join(command)
+        text = " ".join(command)
+        self.space["command"] = text if text == shlex.join(command) else command
         hydra = [_HYDRA[word] for word in words if word in _HYDRA]
         if hydra:
             self.space["arguments"] = "hydra"
@@ -188,7 +189,7 @@ class Conversion:
         return hydra[0] if hydra else ""
 
     def _note_command(self, words: list[str], unknown: list[str]) -> None:
-        notes = [f"{word} is passed as it stands. Write its value instead." for word in unknown]
+        notes = [f"{word} is passed as it stands, and not filled in." for word in unknown]
         passing = [index for index, word in enumerate(words) if word in (*_FLAGS, *_HYDRA)]
         if "${args_json}" in words:
             notes.append("${args_json} became {config.json}: a JSON file's path, not its text.")
@@ -253,7 +254,7 @@ def _epochs(parameters: dict[str, Any]) -> list[int]:
     for key, given in parameters.items():
         if re.fullmatch(r"(.*\.)?((n|num|max)[_-]?)?(train_)?epochs", key):
             found += [given.get("value"), given.get("max"), *given.get("values", [])]
-    return [value for value in found if type(value) is int]
+    return [int(value) for value in found if str(value).isdecimal()]
 
 
 def _in_multiples(ours: dict[str, Any], step: float) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import trocar
+from trocar.storage.home import Home
+from trocar.store.record import Record
 from trocar_spaces import load_space
 from trocar_spaces.syntax import parse_yaml
 from trocar_trainables import InputError
@@ -96,11 +98,16 @@ def test_distributions(convert, theirs, ours):
     [
         ("${env} python3 ${program} ${args_no_hyphens}", "python3 a.py", "hydra", "x"),
         ("${interpreter} ${program} ${args_append_hydra}", "python a.py", "hydra", "+x"),
-        ("${env} A=1 ${program} ${args_json_file}", "env A=1 a.py '{config.json}'", None, "x"),
-        ("${program} out/{x} 3 ${args}", "a.py 'out/{{x}}' 3", None, "x"),
+        (
+            "${env} A=1 ${program} ${args_json_file}",
+            ["env", "A=1", "a.py", "{config.json}"],
+            None,
+            "x",
+        ),
+        ("${program} o/{x} ${y} 3 ${args}", ["a.py", "o/{{x}}", "${y}", "3"], None, "x"),
     ],
 )
-def test_commands(convert, words, command, arguments, name):
+def test_commands(convert, tmp_path, words, command, arguments, name):
     listed = "".join(f"\n- {word}" for word in words.split())
     space = convert(f"program: a.py\nparameters: {{x: {{value: 1}}}}\ncommand:{listed}")
     assert (space["command"], space.get("arguments"), *space["params"]) == (
@@ -108,6 +115,34 @@ def test_commands(convert, words, command, arguments, name):
         arguments,
         name,
     )
+    assert load_space(tmp_path / "sweep.trocar.yaml").objective == ["loss"]
+
+
+SCRIPT = """\
+import argparse, trocar
+parser = argparse.ArgumentParser()
+parser.add_argument("--size", type=int)
+parser.add_argument("--bonus", action="store_true")
+given = parser.parse_args()
+trocar.log(score=given.size + given.bonus)
+"""
+
+
+def test_a_converted_sweep_runs_where_its_script_is(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    (tmp_path / "sweeps").mkdir()
+    (tmp_path / "sweeps/grid.yaml").write_text(
+        "program: train.py\nmethod: grid\nmetric: {name: score, goal: maximize}\nparameters:\n"
+        "  size: {distribution: q_uniform, min: 8, max: 16, q: 8}\n  bonus: {values: [true, false]}"
+    )
+    space = trocar.init(tmp_path / "sweeps/grid.yaml")
+    with pytest.raises(InputError, match=re.escape("Write {logint: [8, 16]}")):
+        load_space(space, ["search.sampler=gp", "params.size={loguniform: [8, 16]}"])
+    with pytest.raises(InputError, match=re.escape("Write {uniform: [0.1, 1]}")):
+        load_space(space, ["params.lr={min: 0.1, max: 1}"])
+    trocar.sweep(space, ["conditions=size < 16 or bonus"], home=tmp_path / "home")
+    record = Record.read(Home.at(tmp_path / "home").sweep("grid"))
+    assert [trial.value(record.goal) for trial in record.trials] == [9, 8, 17]
 
 
 @pytest.mark.parametrize(
