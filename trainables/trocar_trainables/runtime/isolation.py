@@ -128,7 +128,7 @@ def serve() -> None:
 def _import_libraries(names: list[str]) -> None:
     # Otherwise a library that only asks whether there is a GPU keeps all forks from using it.
     with environment({"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}):
-        for name in names:
+        for name in ["numpy.random", *names]:
             # The leg imports it again, and reports the error.
             with suppress(Exception):
                 pkgutil.resolve_name(name)
