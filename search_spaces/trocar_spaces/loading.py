@@ -1,10 +1,12 @@
 """Loading a space from a file or a shipped name, with its overrides."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
 
 from trocar_spaces.paths import absolute, anchor_paths
 from trocar_spaces.scripts import complete_script
@@ -18,6 +20,7 @@ from trocar_spaces.syntax import (
     parse_yaml,
 )
 from trocar_spaces.validation import check_interface, find_problems
+from trocar_spaces.wandb import is_sweep_file
 from trocar_trainables import InputError
 from trocar_trainables.settings import describe
 from trocar_trainables.wording import suggest
@@ -63,7 +66,12 @@ def load_space(source: Source, overrides: Overrides = ()) -> Space:
 def read_space(source: Source) -> tuple[dict[str, Any], Path]:
     """A space's file as it is written, with its name, and the folder that its paths start from."""
     if isinstance(source, Mapping):
-        return _without_blanks({"name": "sweep"} | parse_overrides(source)), Path.cwd()
+        try:
+            return _without_blanks({"name": "sweep"} | parse_overrides(source)), Path.cwd()
+        except PydanticSerializationError as error:
+            raise InputError(
+                f"params: {error}. Give names and numbers, and look objects up in the function."
+            ) from None
     shipped = shipped_spaces()
     if Path(source).is_file():
         file = Path(absolute(str(source), Path.cwd()))
@@ -81,6 +89,9 @@ def read_space(source: Source) -> tuple[dict[str, Any], Path]:
             f"{source}: a space is a mapping with keys such as `pipeline` and `params`. "
             "`trocar spaces demo` prints one."
         )
+    if is_sweep_file(document):
+        again = shlex.join(["trocar", "init", str(source)])
+        raise InputError(f"{source} is a W&B sweep file. To make a space from it, run: {again}")
     return {"name": file.stem} | _without_blanks(document), folder
 
 
