@@ -19,7 +19,7 @@ class CheckpointFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._copied = self._seen = self._stamps()
-        self._changed = 0.0
+        self._changed, self._saves_late = 0.0, False
 
     def fill(self, source: Path) -> None:
         shutil.copytree(source, self.path, dirs_exist_ok=True)
@@ -29,14 +29,18 @@ class CheckpointFolder:
         shutil.copytree(self.path, target, ignore_dangling_symlinks=True)
         self._copied = self._stamps()
 
-    def is_saved(self, process: Process, reported: float, quiet: float) -> bool:
+    def is_saved(self, process: Process, reported: float, seconds: float, quiet: float) -> bool:
         """Whether it holds a new checkpoint that is whole. The script is then held still.
 
         A script may save just before it reports an epoch or just after, and in several files. So
         nothing may have changed for `quiet` seconds, counted from the time `reported` at least.
+        The epoch took `seconds`.
         """
         if (stamps := self._stamps()) != self._seen:
             self._seen, self._changed = stamps, time.monotonic()
+        self._saves_late |= stamps == self._copied
+        if self._saves_late and self._changed < reported - seconds / 2:
+            return False  # It was saved for the epoch before.
         if stamps == self._copied or time.monotonic() < max(reported, self._changed) + quiet:
             return False
         process.freeze()

@@ -1,6 +1,7 @@
 """The pipeline that runs a script. Between two steps, the script is held still."""
 
 import json
+import math
 import os
 import socket
 import time
@@ -53,7 +54,7 @@ class ScriptPipeline:
         """The epochs that wait for the script's checkpoint or, if they are its last, its end."""
         self._ready: deque[Metrics] = deque()
         self._has_ended = self._has_returned = self._is_ending = False
-        self._last_report, self._quiet = time.monotonic(), 0.0
+        self._last_report, self._epoch_seconds = time.monotonic(), 0.0
 
     @property
     def is_ahead(self) -> bool:
@@ -167,8 +168,8 @@ class ScriptPipeline:
             self._reported += 1
             if self._reported <= full:
                 self._unsaved.append(epoch)
-                seconds, self._last_report = time.monotonic() - self._last_report, time.monotonic()
-                self._quiet = min(max(seconds * _QUIET_SHARE, _SHORTEST_QUIET), _LONGEST_QUIET)
+                self._epoch_seconds = time.monotonic() - self._last_report
+                self._last_report = time.monotonic()
             elif self.script.ends_by_itself(full):
                 self._last_report = time.monotonic()
                 self._unsaved[-1] = self._better(self._unsaved[-1], epoch)
@@ -186,9 +187,9 @@ class ScriptPipeline:
             return False
         if not self.script.can_pause:
             return True
-        quiet = float("-inf") if has_saved_first else self._quiet
+        quiet = min(max(self._epoch_seconds * _QUIET_SHARE, _SHORTEST_QUIET), _LONGEST_QUIET)
         return not self._epochs.is_midway and self._folder.is_saved(
-            process, self._last_report, quiet
+            process, self._last_report, self._epoch_seconds, -math.inf if has_saved_first else quiet
         )
 
     def _end(self, process: Process) -> None:
