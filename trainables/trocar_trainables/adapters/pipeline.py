@@ -117,6 +117,7 @@ class ScriptPipeline:
             "PYTHONUNBUFFERED": "1",
             "CUDA_VISIBLE_DEVICES": visible,
             "RANK": "",
+            "LOCAL_RANK": "",
             "MASTER_PORT": str(port),
             # torchrun takes its options' defaults from these.
             "PET_MASTER_PORT": str(port),

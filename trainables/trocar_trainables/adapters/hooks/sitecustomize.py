@@ -26,7 +26,8 @@ _logged: set[str] = set()
 
 def is_reporting() -> bool:
     """Whether this is a trial's process and, in distributed training, the first."""
-    return ADDRESS in os.environ and os.environ.get("RANK", "0") == "0"
+    # Lightning's own launchers set only the local rank.
+    return ADDRESS in os.environ and os.getenv("RANK", os.getenv("LOCAL_RANK", "0")) == "0"
 
 
 def send(**message: Any) -> None:
