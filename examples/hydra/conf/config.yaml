@@ -6,6 +6,6 @@ optimizer:
   lr: 0.01
 train:
   epochs: 9
-  batch_size: 32
+  batch_size: 8
   seed: 0
   checkpoints: ${hydra:runtime.output_dir}

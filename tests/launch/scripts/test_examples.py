@@ -31,13 +31,13 @@ def sources(folder):
     return {path for path in folder.rglob("*") if "__pycache__" not in path.parts}
 
 
-def kill_and_resume(lab, example, good, bad):
+def kill_and_resume(lab, example, good, bad, *overrides):
     """Kill the driver while the second trial starts. Returns the first's curve, and the folder."""
     folder = shutil.copytree(example, lab.folder / "example")
     before = sources(folder)
     assert "trocar" not in (folder / "train.py").read_text()
     words = ["sweep", folder / "space.yaml", "name=toy", f"search.start=[{good}, {bad}]"]
-    words += [*SMALL, *ALONE]
+    words += [*SMALL, *ALONE, *overrides]
 
     driver = lab.start(*words)
     second = lab.home / "sweeps/toy/trials/0001"
@@ -75,11 +75,18 @@ def test_a_script_that_prints(lab):
 
 
 def test_a_hydra_script_that_logs_to_tensorboard_and_resumes(lab):
-    good, bad = "{optimizer: {lr: 0.03}}", "{optimizer: {lr: 0.0001}}"
-    curve, folder = kill_and_resume(lab, EXAMPLES / "hydra", good, bad)
+    good, bad = "{optimizer: {lr: 0.01}}", "{optimizer: {lr: 0.0001}}"
+    # An epoch has to outlast the wait for its checkpoint, or else the trial runs past its rung.
+    longer = ["params.train.batch_size=1", "search.reduction=3"]
+    curve, folder = kill_and_resume(lab, EXAMPLES / "hydra", good, bad, *longer)
     trial = lab.record().trials[0]
     words = [f"model.{name}={value}" for name, value in trial.params["model"].items()]
-    words += ["optimizer.lr=0.03", "train.epochs=3", f"train.seed={trial.seed}"]
+    words += [
+        "optimizer.lr=0.01",
+        "train.epochs=3",
+        "train.batch_size=1",
+        f"train.seed={trial.seed}",
+    ]
     plain = succeed(sys.executable, folder / "train.py", *words, cwd=lab.folder)
     assert curve == pytest.approx(list(map(float, re.findall(r"error (\S+)", plain))), abs=1e-5)
 
@@ -101,3 +108,31 @@ def test_a_callbacks_example_pauses_its_trials(lab, name):
     assert sorted(trial.epochs for trial in lab.record(name).trials) == [1, 2]
     assert sources(folder) == before
     lab.assert_mirrored(name)
+
+
+SAVES_LATE = """
+import pathlib, sys, time
+
+state = pathlib.Path(sys.argv[1], "state")
+done = int(state.read_text()) if state.exists() else 0
+time.sleep(0 if done else 6)
+for epoch in range(done + 1, 5):
+    time.sleep(0.2)
+    print("epoch", epoch)
+    time.sleep(0.04)
+    state.write_text(str(epoch))
+"""
+
+
+def test_a_script_that_starts_slowly_and_saves_after_it_prints_repeats_no_epoch(lab):
+    (lab.folder / "train.py").write_text(SAVES_LATE)
+    keys = {
+        "name": "toy",
+        "command": "python train.py {checkpoint}",
+        "folder": str(lab.folder),
+        "metrics": {"epoch": {"direction": "max", "pattern": r"epoch (\d)"}},
+        "params": {"x": {"uniform": [0, 1]}},
+    }
+    trocar.sweep(keys, [*SMALL, "budget.epochs=4", "resources.gpus=0"], home=lab.home)
+    longest = max((trial.history for trial in lab.record().trials), key=len)
+    assert [epoch.metrics["epoch"] for epoch in longest] == [1, 2, 3, 4]

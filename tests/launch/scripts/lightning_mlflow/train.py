@@ -49,7 +49,7 @@ if __name__ == "__main__":
     trainer = L.Trainer(
         max_epochs=args.max_epochs,
         default_root_dir=args.root,
-        logger=MLFlowLogger("regression", tracking_uri="file:./ml-runs"),
+        logger=MLFlowLogger("regression"),
         log_every_n_steps=2,
     )
     trainer.fit(Regression(args.lr), train, val)
