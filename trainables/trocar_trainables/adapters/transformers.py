@@ -51,7 +51,8 @@ class TransformersCallback(TrainerCallback):
                 args.save_strategy, state.save_steps = args.eval_strategy, state.eval_steps
 
     def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
-        self._metrics |= logs
+        if "train_runtime" not in logs:  # The closing summary covers only the time since a pause.
+            self._metrics |= logs
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
