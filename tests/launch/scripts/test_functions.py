@@ -1,6 +1,7 @@
 """Sweeping functions, from a space file and from Python, and keeping trials apart."""
 
 import functools
+import signal
 import sys
 import threading
 import time
@@ -138,6 +139,25 @@ def test_the_hours_stop_a_trial_that_does_not_lead(sweep):
     assert [trial["state"] for trial in status["trials"]] == ["completed", "stopped"]
 
 
+def test_a_stopped_generator_runs_its_cleanup(lab, sweep):
+    def train(x, output):
+        with (output / "log").open("w") as log:
+            while True:
+                log.write(".")
+                yield x
+
+    sweep(train, epochs=2)
+    assert (lab.home / "sweeps/toy/trials/0000/output/log").read_text() == "..."
+
+
+def test_a_function_that_never_saves_its_checkpoint_runs_to_its_end(sweep, capsys):
+    def train(x, checkpoint):
+        yield from (x, x, x)
+
+    assert [trial["epochs"] for trial in sweep(train, trials=3, epochs=3)["trials"]] == [3] * 3
+    assert capsys.readouterr().out.count("saved no checkpoint") == 1
+
+
 def test_finalists_are_repeated_on_fresh_seeds(sweep):
     status = sweep(lambda x: x + np.random.rand() / 100, trials=3, confirm={"finalists": 2})
     assert [len(set(finalist["values"])) for finalist in status["finalists"]] == [3, 3]
@@ -185,6 +205,7 @@ def fails(x):
         (lambda x: None, "It gave no 'score'"),
         (lambda x: "high", "gave a str as 'score'"),
         (lambda x: {"scores": 1}, "did you mean 'scores'"),
+        (lambda x: signal.raise_signal(signal.SIGTERM), "ended by signal 15"),
         (lambda x: sys.exit(3), r"sys.exit\(3\)"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import atexit
 import inspect
+import os
 import pickle
 import pkgutil
 import signal
@@ -10,6 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -120,34 +122,59 @@ class Function(Script):
         paths = (name for name, (kind, _) in self.arguments.items() if kind == Path | None)
         params = params | {name: Path(params[name]) for name in paths if params.get(name)}
         seed_everything(supplied["seed"], "epoch", supplied["epochs_done"] + 1)
+        # So that a stopped trial closes its files, and runs its `finally` blocks.
+        signal.signal(signal.SIGTERM, _raise_stopped)
+        os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
+        arguments = {name: supplied[name] for name in self.uses} | params
         try:
-            returned = function(**{name: supplied[name] for name in self.uses} | params)
-            for each in returned if isinstance(returned, Iterator) else ():
-                hooks.send(source=RETURNED, values=_numbers(each, supplied["objective"]))
-        except SystemExit as error:
-            if error.code:
-                raise RuntimeError(f"the function called sys.exit({error.code!r})") from error
-            returned = None
-        if returned is None or isinstance(returned, Iterator):
-            hooks.send(source=CALLED, values={}, is_last=True)
-        else:
-            values = _numbers(returned, supplied["objective"])
-            hooks.send(source=RETURNED, values=values, is_last=True)
+            _call(partial(function, **arguments), supplied["objective"])
+            was_stopped = False
+        except _Stopped:
+            was_stopped = True
         # What Python does at its exit, which a fork skips. Loggers flush there.
         signal.alarm(_EXIT_SECONDS)
         threading._shutdown()  # type: ignore[attr-defined]  # noqa: SLF001
         atexit._run_exitfuncs()  # noqa: SLF001
+        if was_stopped:
+            # If the signal was not trocar's, the function must not seem to have finished.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
 
 
-def _import(name: str, code: Sequence[str]) -> Callable[..., Any]:
+class _Stopped(BaseException):
+    """The trial is being stopped."""
+
+
+def _raise_stopped(*_: object) -> None:
+    raise _Stopped
+
+
+def _call(function: Callable[[], Any], objective: str) -> None:
+    """Send what it yields, and then what it returns."""
+    try:
+        returned = function()
+        for each in returned if isinstance(returned, Iterator) else ():
+            hooks.send(source=RETURNED, values=_numbers(each, objective))
+    except SystemExit as error:
+        if error.code:
+            raise RuntimeError(f"the function called sys.exit({error.code!r})") from error
+        returned = None
+    if returned is None or isinstance(returned, Iterator):
+        hooks.send(source=CALLED, values={}, is_last=True)
+    else:
+        hooks.send(source=RETURNED, values=_numbers(returned, objective), is_last=True)
+
+
+def _import(name: str, code: Sequence[str]) -> Any:
     """Import it to read its signature. What its module logs to MLflow meanwhile is dropped."""
     add_code(code)
+    if name.partition(":")[0] in sys.modules:
+        return import_named(name, {}, "function")
     with (
         tempfile.TemporaryDirectory() as scratch,
         environment(mlflow_variables(Path(scratch, "m"))),
     ):
-        function: Callable[..., Any] = import_named(name, {}, "function")
-    return function
+        return import_named(name, {}, "function")
 
 
 def _import_path(pickled: Pickled) -> Iterator[str]:

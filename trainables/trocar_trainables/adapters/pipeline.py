@@ -53,6 +53,7 @@ class ScriptPipeline:
         """The epochs that wait for the script's checkpoint or, if they are its last, its end."""
         self._ready: deque[Metrics] = deque()
         self._has_ended = self._has_returned = False
+        self._has_saved = context.checkpoint is not None
         self._last_report, self._quiet = time.monotonic(), 0.0
 
     @property
@@ -64,12 +65,16 @@ class ScriptPipeline:
     def note(self) -> str:
         """What the user should know of a script that has ended."""
         epochs, title = self._context.epochs, self.script.title
+        if self.script.can_pause and not self._has_saved and 1 < self._reported <= epochs:
+            return f"{title} saved no checkpoint between its epochs, so it ran to its end."
         if self._reported <= epochs:
             return ""
         if self.script.ends_by_itself(epochs):
             return (
                 f"{title} reports more often than budget.epochs ({epochs}), so the best of its "
                 "further reports counts as its last epoch."
+                + " Does it carry on from its checkpoint?"
+                * bool(self._context.checkpoint)
             )
         return f"{title} is stopped once it trains past budget.epochs ({epochs})."
 
@@ -151,6 +156,7 @@ class ScriptPipeline:
                 self._has_ended = True
                 process.freeze()
             elif self._can_stop(process, message.get("source") in (RETURNED, CALLED)):
+                self._has_saved = True
                 process.freeze()
                 return
             elif time.monotonic() - self._last_report > self._timeout:
