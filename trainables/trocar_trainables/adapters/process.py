@@ -110,10 +110,9 @@ class Process:
         return "\n".join([line[-300:] for line in lines if line][-count:])
 
     def close(self) -> None:
-        # A script that waits could not act on SIGTERM if, like Lightning, it only notes it down.
         if self._sender:
             with suppress(OSError):
-                self._sender.send(b"!")
+                self._sender.send(b"!")  # It may not go on.
         processes.end_descendants()
         self._read()
         self._release()

@@ -10,6 +10,7 @@ import functools
 import importlib
 import json
 import os
+import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -38,6 +39,8 @@ def send(**message: Any) -> None:
             link.sendall(json.dumps(message).encode())
             link.shutdown(socket.SHUT_WR)
             if link.recv(1):
+                # SIGTERM follows. Lightning's handler only notes it down, and would train on.
+                signal.pause()
                 os._exit(1)
 
 
