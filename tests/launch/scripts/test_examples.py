@@ -43,6 +43,8 @@ def kill_and_resume(lab, example, good, bad, *overrides):
     second = lab.home / "sweeps/toy/trials/0001"
     wait_until(lambda: driver.poll() is not None or (second.exists() and running_in(folder)))
     assert driver.poll() is None, driver.output.read_text()
+    for process in running_in(folder):
+        process.suspend()  # So that it cannot end by itself.
     driver.kill()
     wait_until(lambda: not running_in(folder), 60)
     survived = lab.record().trials[0].history

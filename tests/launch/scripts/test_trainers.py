@@ -9,6 +9,8 @@ import pytest
 
 import trocar
 from trocar_spaces import load_space
+from trocar_trainables.adapters.hooks import sitecustomize as hooks
+from trocar_trainables.environment import environment
 from trocar_trainables.runtime.checkpoints import Checkpoints
 from trocar_trainables.runtime.isolation import ForkServer
 from trocar_trainables.runtime.leg import Leg
@@ -147,6 +149,15 @@ def test_a_trainer_that_does_not_resume_fails(paused, function, metric):
     trial = paused(function, metric, resumes=False)
     assert list(trial.epochs) == [1]
     assert "=callback.resume_from)" in trial.failure.cause
+
+
+@pytest.mark.parametrize(
+    ("ranks", "reports"),
+    [({}, True), ({"LOCAL_RANK": "1"}, False), ({"RANK": "2", "LOCAL_RANK": "0"}, False)],
+)
+def test_only_the_first_rank_reports(ranks, reports):
+    with environment({hooks.ADDRESS: "unused"} | ranks):
+        assert hooks.is_reporting() == reports
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -13,6 +13,7 @@ import torch
 from trocar_trainables.adapters.function import log, log_epoch
 from trocar_trainables.adapters.hooks import sitecustomize as hooks
 from trocar_trainables.errors import InputError
+from trocar_trainables.user_code.imports import read_metrics
 
 # Lightning is published under two names, and each takes only its own classes.
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
@@ -59,7 +60,7 @@ class _Reporter(pl.callbacks.Checkpoint):
 
     def __init__(self, file: Path | None) -> None:
         self.file = file
-        self._saved_metrics: dict[str, torch.Tensor] = {}
+        self._saved_metrics: dict[str, float] = {}
         self._is_validated, self._first_step = False, 0
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -88,18 +89,19 @@ class _Reporter(pl.callbacks.Checkpoint):
         if trainer.state.fn == "fit" and not trainer.sanity_checking and not is_repeat:
             self._is_validated = True
             if trainer.max_epochs == -1 and not trainer.is_last_batch:
-                self._report(trainer, {})
+                self._report(trainer, ends_epoch=False)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if self._is_validated or not trainer.enable_validation:
-            self._report(trainer, trainer.callback_metrics)
+            self._report(trainer, ends_epoch=True)
 
-    def _report(self, trainer: pl.Trainer, for_schedulers: dict[str, torch.Tensor]) -> None:
+    def _report(self, trainer: pl.Trainer, ends_epoch: bool) -> None:
         self._is_validated = False
         # Every rank takes part in gathering the metrics, and in saving.
-        metrics = trainer.callback_metrics
+        metrics = read_metrics(trainer.callback_metrics)[0]
         if self.file:
             states = [get_state() for get_state, _ in _GENERATORS]
+            for_schedulers = metrics if ends_epoch else {}
             _extras(self.file, trainer).write_bytes(pickle.dumps((for_schedulers, states)))
             trainer.save_checkpoint(self.file, weights_only=False)
         if trainer.is_global_zero:

@@ -30,7 +30,7 @@ class TransformersCallback(TrainerCallback):
     @property
     def resume_from(self) -> str | None:
         """What to pass to `train` as `resume_from_checkpoint`."""
-        return get_last_checkpoint(self._folder) if self._folder else None
+        return self._folder and get_last_checkpoint(self._folder)  # type: ignore[no-untyped-call]
 
     def on_init_end(self, args: TrainingArguments, *_: Any, **__: Any) -> None:
         if self._folder:
@@ -50,9 +50,10 @@ class TransformersCallback(TrainerCallback):
             if args.save_strategy == "best":  # It would overrule `should_save`.
                 args.save_strategy, state.save_steps = args.eval_strategy, state.eval_steps
 
-    def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
-        if "train_runtime" not in logs:  # The closing summary covers only the time since a pause.
-            self._metrics |= logs
+    def on_log(self, *_: Any, **given: Any) -> None:
+        # The closing summary covers only the time since a pause.
+        if "train_runtime" not in given["logs"]:
+            self._metrics |= given["logs"]
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
