@@ -123,7 +123,8 @@ def _check(document: dict[str, Any], folder: Path, overridden: list[str]) -> Spa
     space = Space.model_validate(document)
     check_interface(space)
     document["objective"] = space.objective or next(iter(space.pipeline_class().metrics))
-    space = Space.model_validate(document | anchor_paths(space, base))
+    # A script's paths start from its folder, wherever that is copied to.
+    space = Space.model_validate(document | ({} if space.metrics else anchor_paths(space, base)))
     if problems := find_problems(space, overridden):
         raise InputError(*problems)
     return space

@@ -70,7 +70,7 @@ class Command(Script):
             uses=frozenset(placed_names(words) & {*SUPPLIED} - {*given}),
             words=words,
             is_hydra=style == "hydra",
-            program=Program.read(words, common["folder"]),
+            program=Program.read(words, common["folder"].absolute()),
         )
 
     def files(self) -> dict[str, Path]:
