@@ -7,13 +7,15 @@ from pathlib import Path
 
 from trocar.console.terminal import say
 from trocar.execution.overrides import SUBMITTED, as_submitted
-from trocar.execution.ray.jobs import SPACE_FILE, connect_jobs, pack
+from trocar.execution.ray.jobs import SCRIPT_FOLDER, SPACE_FILE, connect_jobs, pack, pack_script
+from trocar.execution.ray.script_folder import ScriptFolder
 from trocar.storage.home import Home, HomePath
 from trocar.text import redact, redact_uri
 from trocar.tracking.server import Server
 from trocar_spaces import Overrides, load_space
 from trocar_spaces.syntax import parse_overrides
 from trocar_trainables import InputError
+from trocar_trainables.runtime.tune import JOB_FOLDER
 
 
 def submit(
@@ -26,7 +28,8 @@ def submit(
 ) -> str:
     """Start a sweep on a cluster, without waiting for it. Submitting it again resumes it.
 
-    Your own modules are sent along. The space's data paths must be those on the cluster.
+    Your own modules are sent along. For a command or a function, its folder is, without what
+    `.gitignore` names. The space's data paths must be those on the cluster.
 
     Args:
         space: The path of a space file, or the name of a shipped space.
@@ -40,8 +43,8 @@ def submit(
         The job's id.
 
     Raises:
-        InputError: The space, the address or the token is wrong, the sweep is already running, or
-            `MLFLOW_TRACKING_URI` holds a password or token.
+        InputError: The space, the address or the token is wrong, the sweep is already running, a
+            script's folder cannot be sent, or `MLFLOW_TRACKING_URI` holds a password or token.
         RunError: The Jobs API failed.
     """
     given = parse_overrides(overrides)
@@ -54,15 +57,23 @@ def submit(
             "all its users. Unset it here and set it on the cluster, or take the secret out and "
             "set MLFLOW_TRACKING_USERNAME and _PASSWORD on the cluster."
         )
+    folder = ScriptFolder(loaded.script, place) if loaded.script else None
     with connect_jobs(address) as jobs, tempfile.TemporaryDirectory() as bundle:
         if running := jobs.running(loaded.name, place):
             raise InputError(f"the sweep {loaded.name!r} is already running, as {running}.")
-        pack(loaded, Path(bundle))
-        Path(bundle, SUBMITTED).write_text(as_submitted(space, given, loaded))
-        command = ["python", "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place)]
+        files, submitted = Path(bundle), as_submitted(space, given, loaded)
+        python, variables = ["python"], {"MLFLOW_TRACKING_URI": tracking} if tracking else {}
+        if folder:
+            say(folder.describe())
+            pack_script(loaded, folder, submitted, files := files / "job.zip")
+            python = ["env", "-C", SCRIPT_FOLDER, "python", "-P"]
+            variables[JOB_FOLDER] = SCRIPT_FOLDER
+        else:
+            pack(loaded, files)
+            (files / SUBMITTED).write_text(submitted)
+        command = [*python, "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place)]
         command += ["--accept-changes"] * accept_changes
-        variables = {"MLFLOW_TRACKING_URI": tracking} if tracking else {}
-        job = jobs.start(loaded.name, place, command, bundle, variables)
+        job = jobs.start(loaded.name, place, command, str(files), variables)
     say(f"Submitted {loaded.name} as {job}, with its home at {place} on the cluster.")
     for verb in ("follow", "stop"):
         say(f"  {shlex.join(['trocar', verb, loaded.name, '--address', redact(address)])}")

@@ -1,6 +1,7 @@
 """Remembering a sweep's overrides from one run to the next."""
 
 import json
+import os
 import shlex
 import unicodedata
 from collections.abc import Callable, Mapping
@@ -19,6 +20,8 @@ from trocar_trainables import InputError
 
 SUBMITTED = "trocar-submitted.json"
 """Lies beside a job's space, and holds the file and the overrides that it was made from."""
+_PLACES = ("code", "folder")
+"""The keys that say where the code is. A job has its own copy."""
 
 
 def load_as_before(
@@ -27,11 +30,11 @@ def load_as_before(
     """Load a space with the overrides of its sweep's last run, then these. Returns all of them."""
     (document, folder), given = read_space(source), parse_overrides(overrides)
     name = unicodedata.normalize("NFC", str(given.get("name", document["name"])))
-    if (folder / SUBMITTED).exists():
+    if is_job := (folder / SUBMITTED).exists():
         document, given = json.loads((folder / SUBMITTED).read_bytes())
     kept, lapsed = dict[str, Any](), dict[str, Any]()
     for key, override in _of_last_run(home, name, tell).items():
-        if not is_overridden(key, given):
+        if not (is_overridden(key, given) or (is_job and key.startswith(_PLACES))):
             is_edited = override["in_file"] != _value_at(document, key)
             (lapsed if is_edited else kept)[key] = override["value"]
     if lapsed:
@@ -39,16 +42,25 @@ def load_as_before(
     if kept:
         tell(f"The overrides of the last run still apply: {as_words(kept)}")
     space = load_space(source, kept | given)
+    if is_job and space.folder:
+        space = Space.model_validate(as_sent(space))
     return space, {
         key: Override(value=value, in_file=_value_at(document, key))
         for key, value in _anchored(kept | given, space).items()
     }
 
 
+def as_sent(space: Space) -> dict[str, Any]:
+    """A script's space with its code relative to its folder, whose path differs on every node."""
+    code = (os.path.relpath(path, space.folder) for path in space.code)
+    inside = [path for path in code if Path(path).parts[:1] != ("..",)]
+    return space.model_dump(mode="json") | {"folder": ".", "code": inside}
+
+
 def as_submitted(source: str | Path, given: dict[str, Any], space: Space) -> str:
-    """The content of `SUBMITTED`. It leaves out `code`, since a job has its own copy."""
+    """The content of `SUBMITTED`."""
     parts = read_space(source)[0], _anchored(given, space)
-    return json.dumps([{k: v for k, v in p.items() if not k.startswith("code")} for p in parts])
+    return json.dumps([{k: v for k, v in p.items() if not k.startswith(_PLACES)} for p in parts])
 
 
 def as_words(overrides: Mapping[str, Any]) -> str:

@@ -106,6 +106,13 @@ class Home:
         # `Path.exists` raises for a folder of another user's.
         return os.path.exists(self._root / "sweeps")  # noqa: PTH110
 
+    def looks_used(self) -> bool:
+        """Whether a folder that nobody has named as a home is one."""
+        if not self.cache.is_dir():
+            return False
+        names = {name.rstrip("/") for name in self._objects.list("")}
+        return names <= {*_FOLDERS, *_FILES} or "mlflow.lock" in names or bool(self.sweep_names())
+
     def size(self) -> int:
         return size_of(self._root)
 

@@ -20,6 +20,8 @@ from trocar_trainables.runtime.worker import uses_cuda
 
 USER_HOME = "TROCAR_USER_HOME"
 """The variable that holds the user's `HOME` when Ray's daemons have been given a private one."""
+JOB_FOLDER = "TROCAR_JOB_FOLDER"
+"""The variable that leads from a worker's first working folder to its node's copy of a script."""
 
 _fork_server = functools.cache(ForkServer)
 
@@ -30,6 +32,8 @@ class LegTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         if USER_HOME in os.environ:
             os.environ["HOME"] = os.environ[USER_HOME]
+        if folder := os.environ.pop(JOB_FOLDER, ""):
+            os.chdir(folder)
         self._reports: queue.SimpleQueue[Progress | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._failed = self._unusable = self._waits = False

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import signal
 import time
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,8 +14,10 @@ from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from trocar.errors import RunError
 from trocar.execution.input_files import named_modules
+from trocar.execution.overrides import SUBMITTED, as_sent
 from trocar.execution.ray import internals
 from trocar.execution.ray.connection import TOKEN_REMEDY, require_listener
+from trocar.execution.ray.script_folder import ScriptFolder
 from trocar.storage.home import Home
 from trocar.text import redact
 from trocar_spaces import Space
@@ -25,6 +28,8 @@ from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.user_code.sources import imported_names, own_locations
 
 SPACE_FILE = "trocar-space.yaml"
+SCRIPT_FOLDER = "trocar-folder"
+"""A script's place in a job's copy. Ray imports from the top, where its modules could hide ours."""
 
 # Only these kinds of file are sent, so that data, weights and credentials beside the code are not.
 _SENT = (".py", ".yaml", ".yml")
@@ -50,15 +55,15 @@ class Jobs:
         return job
 
     def start(
-        self, sweep: str, home: Home, command: list[str], folder: str, variables: dict[str, str]
+        self, sweep: str, home: Home, command: list[str], files: str, variables: dict[str, str]
     ) -> str:
-        """Run a command on the head, in a copy of `folder`, and return the job's id."""
+        """Run a command on the head, in a copy of a folder or a zip file. Returns the job's id."""
         # Ray would kill a stopped job after 3 s, before the driver has closed its MLflow runs.
         variables = {"PYTHONUNBUFFERED": "1", "RAY_JOB_STOP_WAIT_TIME_S": "120"} | variables
         job: str = self._client.submit_job(
             # With `exec`, the signal that stops a job reaches the driver itself.
             entrypoint=f"exec {shlex.join(command)}",
-            runtime_env={"working_dir": folder, "env_vars": variables},
+            runtime_env={"working_dir": files, "env_vars": variables},
             metadata={"trocar.sweep": sweep, "trocar.home": str(home)},
         )
         return job
@@ -148,3 +153,13 @@ def pack(space: Space, bundle: Path) -> None:
                     shutil.copyfile(file, copy)
                     if file.suffix == ".py":
                         wanted.update(module.split(".")[0] for module in imported_names(file))
+
+
+def pack_script(space: Space, folder: ScriptFolder, submitted: str, archive: Path) -> None:
+    """Write a zip file, which Ray takes as it is. To a folder it would apply its own exclusions."""
+    ours = {SPACE_FILE: dump_yaml(as_sent(space)), SUBMITTED: submitted}
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as packed:
+        for name, source in folder.sent.items():
+            packed.write(source, SCRIPT_FOLDER / name)
+        for file, text in ours.items():
+            packed.writestr(f"{SCRIPT_FOLDER}/{file}", text)
