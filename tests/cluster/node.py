@@ -33,4 +33,6 @@ if __name__ == "__main__":
         **{name: options[name] for name in PASSED_ON},
     )
     node = Node(settings, head=options["head"])
+    # To its workers, a killed raylet counts as alive until it is reaped.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     signal.pause()

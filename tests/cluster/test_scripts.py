@@ -22,7 +22,7 @@ def define(sweep, **keys):
         "metrics": PATTERN,
         "budget": {"trials": 3, "epochs": 3},
         "search": {"sampler": "random"},
-        "params": {"x": {"uniform": [0, 1]}, "log": str(sweep.log), "gate": str(sweep.gate)},
+        "params": {"x": {"uniform": [0, 1]}, "steps": str(sweep.log), "gate": str(sweep.gate)},
     }
     (sweep.lab / "space.yaml").write_text(json.dumps(space | keys))
 
@@ -80,8 +80,8 @@ PROGRAM = """
 import json, ray, trocar
 from train import train
 
-def shifted(x, log, gate, epochs=3):
-    yield from train(x, log, gate, epochs)
+def shifted(x, steps, gate, epochs=3):
+    yield from train(x, steps, gate, epochs)
 
 ray.init()
 space = json.load(open("space.yaml")) | {"metrics": {"score": "max"}}
@@ -109,12 +109,16 @@ def test_no_process_of_a_function_outlives_its_worker_or_its_driver(sweep):
 
 def test_torchrun_gets_its_gpus_and_a_port_and_is_stopped_whole(cluster, sweep):
     define(sweep, command="torchrun distributed.py", resources={"gpus": 2})
-    with cluster.visitor("3456"):
-        sweep.run("sweep", "space.yaml")
+    sweep.gate.touch()
+    with cluster.visitor("3456"), sweep.start("sweep", "space.yaml") as driver:
+        driver.until(lambda: "epoch 1/3" in driver.output and "stopped" in sweep.states())
+        # The other two are still held, each with two workers and their daemons.
+        driver.until(lambda: len(survivors(sweep)) == 8)
+        sweep.gate.unlink()
+        assert driver.wait() == 0, driver.output
         assert not survivors(sweep)
+    assert sorted(sweep.states()) == ["completed", "completed", "stopped"]
     ranks = [step["variables"] for step in sweep.steps() if step["epoch"] == 1]
-    assert sorted((each["CUDA_VISIBLE_DEVICES"], each["RANK"]) for each in ranks) == [
-        (devices, rank) for devices in ("0,1", "3,4", "5,6") for rank in "01"
-    ]
-    assert len({each["MASTER_PORT"] for each in ranks}) == 3
-    assert set(sweep.states()) == {"completed", "stopped"}
+    assert sorted(each["RANK"] for each in ranks) == [*"000111"]
+    trials = {each["MASTER_PORT"]: each["CUDA_VISIBLE_DEVICES"] for each in ranks}
+    assert sorted(",".join(trials.values()).split(",")) == [*"013456"]

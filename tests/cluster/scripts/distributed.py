@@ -1,6 +1,12 @@
 from torch import distributed
 from train import main
 
+
+def show(line):
+    distributed.barrier()
+    if distributed.get_rank() == 0:
+        print(line)
+
+
 distributed.init_process_group("gloo")
-distributed.barrier()
-main(show=distributed.get_rank() == 0)
+main(show)
