@@ -149,7 +149,8 @@ def schema(pipeline: str | None) -> None:
 def submit(address: str, follow: bool, **arguments: Any) -> None:
     """Run a sweep as a detached Ray job. Submitting it again resumes or extends it.
 
-    Your own modules are sent along. Give --home and the data as absolute paths on the cluster.
+    Your own modules, or a script's folder, are sent along. Give --home and the data as absolute
+    paths on the cluster.
     """
     job = trocar.submit(address=address, **arguments)
     if follow:

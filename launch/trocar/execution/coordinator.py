@@ -229,7 +229,8 @@ class Coordinator:
             if stacks:
                 self._hung.add(number)
             what = "timed out" if stacks else "lost its worker"
-            self._listener.tell(f"trial {number} {what}; it carries on from its last checkpoint")
+            then = "; it carries on from its last checkpoint" * self._record.space.can_pause
+            self._listener.tell(f"trial {number} {what}{then}")
 
     def _fail(self, trial: Trial, failure: Failure) -> None:
         if failure.kind == "disk_full":
