@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from trocar_trainables.adapters.hooks import sitecustomize as hooks
 from trocar_trainables.pipeline import Pipeline
 
 SUPPLIED = ("epochs", "seed", "checkpoint", "output")
@@ -75,11 +76,12 @@ def as_pipeline(script: Script) -> type[Pipeline]:
 
 def mlflow_variables(store: Path) -> dict[str, str]:
     """What makes MLflow log into a folder, which unlike a database takes no time to set up."""
-    return {
-        "MLFLOW_TRACKING_URI": store.as_uri(),
+    uris = (hooks.STORE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_TRACE_STORE_URI")
+    return dict.fromkeys(uris, store.as_uri()) | {
         "MLFLOW_ALLOW_FILE_STORE": "true",
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "MLFLOW_EXPERIMENT_ID": "",
         "MLFLOW_EXPERIMENT_NAME": "",
         "MLFLOW_RUN_ID": "",
+        "MLFLOW_WORKSPACE": "",
     }

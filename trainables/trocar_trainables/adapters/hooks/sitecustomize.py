@@ -13,7 +13,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ ADDRESS, METRICS, STORE = "TROCAR_TRIAL_SOCKET", "TROCAR_TRIAL_METRICS", "TROCAR
 """The variables with where to send metrics, which logged ones to send, and the trial's MLflow."""
 
 _logged: set[str] = set()
+_undo = ExitStack()
 
 
 def is_reporting() -> bool:
@@ -39,9 +40,13 @@ def send(**message: Any) -> None:
             link.recv(1)
 
 
+def _wanted() -> Any:
+    return json.loads(os.environ.get(METRICS, "[]"))
+
+
 def _send_logged(library: str, values: dict[str, Any]) -> None:
     """Send the sweep's metrics. Of any other, only the name is sent, for the error on a typo."""
-    wanted = json.loads(os.environ[METRICS])
+    wanted = _wanted()
     numbers = {name: _number(value) for name, value in values.items() if name in wanted}
     if numbers or not _logged.issuperset(values):
         _logged.update(values)
@@ -50,6 +55,11 @@ def _send_logged(library: str, values: dict[str, Any]) -> None:
 
 def _number(value: Any) -> float:
     return float(value.item() if hasattr(value, "item") else value)
+
+
+def _replace(owner: Any, name: str, new: Any) -> None:
+    _undo.callback(setattr, owner, name, getattr(owner, name, None))
+    setattr(owner, name, new)
 
 
 def _watch(owner: type, method: str, library: str, read: Callable[..., dict[str, Any]]) -> None:
@@ -62,7 +72,7 @@ def _watch(owner: type, method: str, library: str, read: Callable[..., dict[str,
         _send_logged(library, read(*arguments, **options))
         return result
 
-    setattr(owner, method, watched)
+    _replace(owner, method, watched)
 
 
 def _patch_tensorboard(module: Any) -> None:
@@ -79,24 +89,46 @@ def _patch_tensorboard(module: Any) -> None:
 
 
 def _patch_mlflow(mlflow: Any) -> None:
-    """All that the script logs goes to its trial's own store, whichever MLflow it names."""
-    store, client = os.environ[STORE], mlflow.tracking.MlflowClient
-    construct = client.__init__
+    """What the script logs or registers goes to its trial's store, whichever MLflow it names."""
+    store, seen = os.environ[STORE], set()
 
-    def redirected(self: Any, tracking_uri: Any = None, *arguments: Any, **options: Any) -> None:
-        construct(self, store, *arguments, **options)
+    def redirect(registry: Any) -> None:
+        get_store = registry.get_store
+        _replace(registry, "get_store", lambda self, *_, **__: get_store(self, store))
 
-    def one(run_id: str, key: str, value: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return {key: value}
+    def experiment(self: Any, number: Any = "0", name: str = "Default") -> Any:
+        """Any that the script asks for exists, and keeps its artifacts where the store is now."""
+        Path(self.root_directory, str(number)).mkdir(exist_ok=True)
+        return mlflow.entities.Experiment(str(number), name, f"{store}/{number}", "active")
+
+    def at_once(self: Any, *arguments: Any, **options: Any) -> Any:
+        """What waited in a queue would be lost when the trial is stopped."""
+        self.log_batch(*arguments, **options)
+        return mlflow.utils.async_logging.run_operations.RunOperations([])
 
     def several(run_id: str, metrics: Any = (), *_: Any, **__: Any) -> dict[str, Any]:
-        return {metric.key: metric.value for metric in metrics}
+        """MLflow logs a metric again for each model of the same step, which is no new epoch."""
+        values = {}
+        for metric in metrics:
+            point = metric.key, metric.step, metric.timestamp
+            if not (getattr(metric, "model_id", None) and point in seen):
+                values[metric.key] = metric.value
+            if metric.key in _wanted():
+                seen.add(point)
+        return values
 
-    mlflow.set_tracking_uri(store)
-    mlflow.set_tracking_uri = mlflow.tracking.set_tracking_uri = lambda uri: None
-    client.__init__ = redirected
-    _watch(client, "log_metric", "MLflow", one)
-    _watch(client, "log_batch", "MLflow", several)
+    redirect(mlflow.tracking._tracking_service.registry.TrackingStoreRegistry)  # noqa: SLF001
+    redirect(mlflow.tracking._model_registry.registry.ModelRegistryStoreRegistry)  # noqa: SLF001
+    for module in (mlflow, mlflow.tracking):
+        _replace(module, "set_tracking_uri", lambda uri: None)
+        _replace(module, "set_registry_uri", lambda uri: None)
+    files = importlib.import_module("mlflow.store.tracking.file_store").FileStore
+    _replace(files, "get_experiment", lambda self, experiment_id: experiment(self, experiment_id))
+    _replace(files, "get_experiment_by_name", lambda self, name: experiment(self, name=name))
+    _replace(files, "create_experiment", lambda *_, **__: "0")
+    _replace(files, "log_batch_async", at_once)
+    _watch(files, "log_metric", "MLflow", lambda run_id, metric: several(run_id, [metric]))
+    _watch(files, "log_batch", "MLflow", several)
 
 
 _PATCHES = {
@@ -123,10 +155,13 @@ class _PatchingFinder:
         return spec
 
 
-def install() -> None:
-    sys.meta_path.insert(0, _PatchingFinder())
+def install() -> ExitStack:
+    """Returns what undoes it when closed."""
+    sys.meta_path.insert(0, finder := _PatchingFinder())
+    _undo.callback(sys.meta_path.remove, finder)
     for name in _PATCHES.keys() & sys.modules.keys():
         _PATCHES[name](sys.modules[name])
+    return _undo
 
 
 if __name__ == "sitecustomize":
