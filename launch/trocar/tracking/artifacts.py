@@ -79,21 +79,23 @@ class Artifacts:
             self._repository.log_artifact(str(file), posixpath.dirname(name) or None)
 
     def put(self, files: Mapping[str, Path], link: bool = True) -> None:
-        """Store files in the order given, as hard links where `link` and the disk allow.
-
-        Each key is a path among the artifacts, and must end in its file's name.
-        """
+        """Store files by path and in order, as hard links where `link` and the disk allow."""
         for name, file in files.items():
             if self.folder:
                 target = self._make_way_for(self.folder / name)
                 with suppress(OSError):
                     if link:
-                        os.link(file, target)
+                        os.link(file.resolve(), target)
                 if not target.exists():
                     shutil.copyfile(file, target)
             else:
-                with transfer_timeout(file.stat().st_size):
-                    self._repository.log_artifact(str(file), posixpath.dirname(name) or None)
+                # MLflow names an upload after its file.
+                with (
+                    tempfile.TemporaryDirectory() as scratch,
+                    transfer_timeout(file.stat().st_size),
+                ):
+                    (named := Path(scratch, posixpath.basename(name))).symlink_to(file.resolve())
+                    self._repository.log_artifact(str(named), posixpath.dirname(name) or None)
 
     def delete(self, name: str) -> None:
         """Remove a file or a folder that exists."""

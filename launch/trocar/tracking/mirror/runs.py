@@ -14,7 +14,9 @@ from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking import entries, pages
 from trocar.tracking.artifacts import Artifacts
+from trocar.tracking.logged import Logged
 from trocar.tracking.mirror.checkpoint_copy import FOLDER
+from trocar.tracking.mirror.script_copy import SOURCE, ScriptCopy
 from trocar.tracking.mirror.sync_state import MirroredRun, SyncState, run_key
 from trocar.tracking.server import Server, all_pages, is_unavailable, live_run
 from trocar_spaces.syntax import dump_yaml
@@ -43,6 +45,8 @@ class Runs:
         self._record, self._sync_state = record, sync_state
         self._infos: dict[str, RunInfo] = {}
         self._has_params: set[str] = set()
+        self._copies: dict[str, ScriptCopy] = {}
+        """By run, while its script lives."""
         self._former_ids = {key: run.run_id for key, run in sync_state.runs.items()}
         if parent := live_run(self._client, sync_state.parent):
             self._experiment = parent.info.experiment_id
@@ -112,6 +116,25 @@ class Runs:
             if not status == run.status == "RUNNING":
                 self._set_status(run.run_id, status, trial.seconds)
                 run.status = status
+
+    def drop_if_restarted(self, trial: Trial, logged: Logged) -> None:
+        """Delete a run that holds what its script logged before starting again from nothing."""
+        if logged.runs and (run := self._sync_state.run(trial)):
+            source = self._client.get_run(run.run_id).data.tags.get(SOURCE)
+            if source and source not in [each.name for each in logged.runs]:
+                self._delete_replaced(self._sync_state.runs.pop(run_key(trial)).run_id)
+
+    def update_script(self, trial: Trial, run: MirroredRun, logged: Logged, is_live: bool) -> None:
+        """Send what a trial's script has logged and, unless it `is_live`, its files."""
+        copy = self._copies.pop(run.run_id, None)
+        copy = copy or ScriptCopy(self._client, self.artifacts(run.run_id), run)
+        record = self._record
+        metrics = {name for epoch in list(trial.history) for name in epoch.metrics}
+        metrics |= {f"best/{name}" for name in (*record.goal.metrics, "epoch")}
+        metrics |= {*record.space.metrics, _LAST_METRIC}
+        copy.send(logged, metrics, entries.trial_params(record, trial), is_live)
+        if is_live:
+            self._copies[run.run_id] = copy
 
     def _send_results(self, trial: Trial, run: MirroredRun, state: str) -> None:
         metrics = [
@@ -228,7 +251,7 @@ class Runs:
             self._client.set_terminated(run_id, "KILLED")
             self._client.delete_run(run_id)
             if (artifacts := self.artifacts(run_id)).folder and not self._record.header.keeps_all:
-                artifacts.delete(FOLDER)
+                artifacts.delete("" if self._record.space.metrics else FOLDER)
 
     def _open(self, trial: Trial, key: str) -> MirroredRun:
         """Create a trial's run, in place of any that holds epochs which were since retrained."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from multiprocessing.pool import ThreadPool
 
 from trocar.analysis.retention import worth_keeping
@@ -10,8 +10,10 @@ from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking import entries, migrations
+from trocar.tracking.logged import Logged
 from trocar.tracking.mirror.checkpoint_copy import CheckpointCopy
 from trocar.tracking.mirror.runs import Runs
+from trocar.tracking.mirror.script_copy import CONFIG, TRACEBACK
 from trocar.tracking.mirror.sync_state import MirroredRun, SyncState
 from trocar.tracking.server import Server, explain, is_denied, is_unavailable
 from trocar_spaces.syntax import dump_yaml
@@ -21,7 +23,6 @@ _REQUESTS_AT_ONCE = 4
 """To a server, when catching up. During a sweep, trials are sent one at a time."""
 _TRIES = 2
 """A first failure may be temporary, as when a checkpoint is replaced during its upload."""
-_CONFIG = "config.yaml"
 
 Throttle = Callable[[], AbstractContextManager[None]]
 """Wraps each step, and may sleep after it."""
@@ -54,7 +55,7 @@ class Refusals:
 
 
 class Sender:
-    """Sends each trial's results, configuration, traceback, pictures and checkpoint.
+    """Sends each trial's results, configuration, traceback, pictures, checkpoint and files.
 
     It has one connection. It notes an item that fails in `refusals`, and raises only if a new
     connection is needed.
@@ -102,6 +103,7 @@ class Sender:
         for start in range(0, len(due), at_once):
             trials = due[start : start + at_once]
             with throttle():
+                for_each(self._drop_if_restarted, trials)
                 if behind := [trial for trial in trials if not self._runs.is_current(trial)]:
                     self._sync_state.journal_size = 0
                     for_each(self._send_results, behind)
@@ -109,6 +111,9 @@ class Sender:
         for trial in (trial for trial in due if trial.number in kept):
             with throttle():
                 self._send_checkpoint(trial, True)
+        for trial in due if self._record.space.metrics else ():
+            with throttle():
+                self._send_script(trial)
 
     def _is_due(self, trial: Trial, kept: set[int]) -> bool:
         run = self._sync_state.run(trial)
@@ -117,12 +122,29 @@ class Sender:
             and self._runs.is_current(trial)
             and run.texts == _texts_digest(trial)
             and self._has_checkpoint(trial, run, trial.number in kept)
+            and run.script == self._script_stamp(trial)
         )
+
+    def _script_stamp(self, trial: Trial) -> str:
+        """Changes with each epoch, when the script ends, and when it starts again from nothing."""
+        stored = self._store.trial(trial.number)
+        with suppress(FileNotFoundError):
+            if self._record.space.metrics:
+                return f"{trial.epochs} {self._is_live(trial)} {stored.local().stat().st_mtime_ns}"
+        return ""
+
+    def _is_live(self, trial: Trial) -> bool:
+        """Whether a leg has its lock. A script ends only after it is recorded as stopped."""
+        return self._store.trial(trial.number).is_locked("lock")
 
     def _has_checkpoint(self, trial: Trial, run: MirroredRun, is_kept: bool) -> bool:
         if not trial.history or self._record.state(trial) == "running":
             return True
         return self._checked.get(run.run_id) == (trial.epochs, is_kept)
+
+    def _drop_if_restarted(self, trial: Trial) -> None:
+        logged = Logged(self._store.trial(trial.number))
+        self._try("new attempt", trial, lambda: self._runs.drop_if_restarted(trial, logged))
 
     def _send_results(self, trial: Trial) -> None:
         self._try("results", trial, lambda: self._runs.update_trial(trial))
@@ -138,12 +160,25 @@ class Sender:
             self._try("checkpoint", trial, lambda: self._store_checkpoint(trial, run, is_kept))
         self.waiting.discard(trial.number)
 
+    def _send_script(self, trial: Trial) -> None:
+        stamp, is_live = self._script_stamp(trial), self._is_live(trial)
+
+        def send(run: MirroredRun) -> None:
+            # Before a first epoch, it is not known which metrics the record will have.
+            if trial.history or not is_live:
+                logged = Logged(self._store.trial(trial.number))
+                self._runs.update_script(trial, run, logged, is_live)
+            run.script = stamp
+
+        if (run := self._sync_state.run(trial)) and run.script != stamp:
+            self._try("script's logs and files", trial, lambda: send(run))
+
     def _store_texts(self, trial: Trial, run: MirroredRun) -> None:
         sent, artifacts = _texts_digest(trial), self._runs.artifacts(run.run_id)
-        if not (run.texts or migrations.must_stay(self._record, artifacts, _CONFIG)):
-            artifacts.write(_CONFIG, dump_yaml(entries.trial_config(self._record, trial)))
+        if not (run.texts or migrations.must_stay(self._record, artifacts, CONFIG)):
+            artifacts.write(CONFIG, dump_yaml(entries.trial_config(self._record, trial)))
         if failure := trial.failure:
-            artifacts.write("traceback.txt", failure.traceback or failure.cause)
+            artifacts.write(TRACEBACK, failure.traceback or failure.cause)
         run.texts = sent
 
     def _store_checkpoint(self, trial: Trial, run: MirroredRun, is_kept: bool) -> None:

@@ -37,6 +37,10 @@ class MirroredRun:
     """The epoch whose pictures were last sent."""
     texts: str = ""
     """A digest of what `config.yaml` and `traceback.txt` were last written from."""
+    script: str = ""
+    """Stands for a script's trial as it was when its files and logs were last sent."""
+    files_changed: int = 0
+    """When the newest of those files had changed, in nanoseconds."""
 
 
 @dataclass
