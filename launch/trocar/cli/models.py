@@ -26,6 +26,7 @@ model_argument = click.argument(
 @sweep_argument
 @click.option("--name", "model", required=True, help="The name to register it under.")
 @click.option("--trial", type=int, help="Promote this trial, not the winner.")
+@click.option("--logged-model", help="Which model, by name, if a script has logged several.")
 @click.option(
     "--ensemble",
     is_flag=True,

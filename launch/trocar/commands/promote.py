@@ -8,7 +8,7 @@ from trocar.execution.input_files import InputFiles
 from trocar.execution.preflight import inspect_data
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.gate import Gate
-from trocar.promotion.promoter import Promoter, Promotion
+from trocar.promotion.promoter import Promoter, Promotion, ScriptPromoter
 from trocar.promotion.refit import train_refit
 from trocar.storage.home import Home, HomePath
 from trocar.tracking.mirror.thread import sync
@@ -21,6 +21,7 @@ def promote(
     name: str,
     *,
     trial: int | None = None,
+    logged_model: str | None = None,
     ensemble: bool = False,
     refit: bool = False,
     force: bool = False,
@@ -34,6 +35,7 @@ def promote(
         sweep: The sweep's name.
         name: The registered model's name. The first version under it becomes its champion.
         trial: The number of a trial to promote in place of the winner.
+        logged_model: The name of the model to promote, if a script has logged several.
         ensemble: Promote the mean of the winner's folds. For a sweep without folds, that of the
             best trials for each value of the pipeline's `ensemble_by`.
         refit: After folds, train the winner on all training and validation videos, in this
@@ -49,12 +51,12 @@ def promote(
 
     Raises:
         InputError: The sweep, trial or checkpoint does not exist, the data has changed, the
-            pipeline cannot export, or MLflow cannot be reached.
+            pipeline cannot export, a script has logged no model, or MLflow cannot be reached.
         RunError: The export does not reproduce its trial, or MLflow failed. No alias has moved.
     """
     place = Home.at(home)
     require_legal_name(name)
-    candidate = Candidate.pick(place, sweep, trial, ensemble, refit)
+    candidate = Candidate.pick(place, sweep, trial, ensemble, refit).with_logged(logged_model)
     registry = Registry(place)
     sync(place, sweep)
     say(f"Promoting {candidate.describe()}.")
@@ -63,7 +65,7 @@ def promote(
             say(f"Trial {member.number} is {state}, and has not been trained to full length.")
     if not candidate.record.header.finished:
         say("The sweep has not finished, and may yet find a better one.")
-    summary = inspect_data(candidate.record.space, place)
+    summary = None if candidate.logged else inspect_data(candidate.record.space, place)
     if (summary and summary.fingerprint) != candidate.record.header.fingerprint:
         raise InputError(
             f"the data has changed since {sweep} ran, so its validation frames may have been "
@@ -72,12 +74,15 @@ def promote(
     if refit:
         _refit(candidate)
     with registry.changing(), tempfile.TemporaryDirectory() as scratch:
-        promotion = Promoter(registry, candidate, name, Path(scratch)).run(
+        promoter = ScriptPromoter if candidate.logged else Promoter
+        promotion = promoter(registry, candidate, name, Path(scratch)).run(
             Gate(confidence, margin), force
         )
     if promotion.is_champion:
         say(f"Version {promotion.version} is the champion of {name}.")
-        say(f"Next: {command(place, 'predict', name, 'INPUT', '--out', 'predictions')}")
+        predict = command(place, "predict", name, "INPUT", "--out", "predictions")
+        load = f"load models:/{name}@champion from MLflow at {registry.server.name}"
+        say(f"Next: {load if candidate.logged else predict}")
     else:
         say(f"Refused. Version {promotion.version} is the challenger; --force overrides the gate.")
     return promotion

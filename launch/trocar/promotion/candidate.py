@@ -3,12 +3,13 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trocar.analysis.ranking import Finalist, finalists, is_feasible, ranked, winner
 from trocar.analysis.verdict import verdict
 from trocar.promotion.checkpoints import fetch_best
+from trocar.promotion.logged import LoggedModel
 from trocar.promotion.refit import plan_refit, train_refit
 from trocar.promotion.scoring import Scorer
 from trocar.storage.home import Home
@@ -33,6 +34,8 @@ class Candidate:
     finalist: Finalist | None = None
     """The cross-validated winner, if `trials` are its folds or its refit."""
     is_refit: bool = False
+    logged: LoggedModel | None = None
+    """Set for a script's trial, which cannot be exported."""
 
     @staticmethod
     def pick(home: Home, sweep: str, trial: int | None, ensemble: bool, refit: bool) -> "Candidate":
@@ -40,9 +43,12 @@ class Candidate:
         record = Record.read(home.existing_sweep(sweep))
         if (trial is not None) + ensemble + refit > 1:
             raise InputError("give only one of --trial, --ensemble and --refit.")
-        # A submitted sweep's own copy of the user's code is gone with its job.
-        add_code([*record.space.code, str(Path.cwd())])
-        record.space.capabilities.require_exporting(record.space.pipeline)
+        if not record.space.metrics:
+            # A submitted sweep's own copy of the user's code is gone with its job.
+            add_code([*record.space.code, str(Path.cwd())])
+            record.space.capabilities.require_exporting(record.space.pipeline)
+        elif ensemble or refit:
+            raise InputError("--ensemble and --refit are not for a command or a function.")
         if trial is not None:
             if not 0 <= trial < len(record.trials):
                 raise InputError(f"{sweep} has trials 0 to {len(record.trials) - 1}, not {trial}.")
@@ -60,6 +66,15 @@ class Candidate:
             _ensembler(record)
             return Candidate(home, record, finalist.in_order, finalist)
         return Candidate(home, record, _best_of_each_kind(record, best) if ensemble else [best])
+
+    def with_logged(self, name: str | None) -> "Candidate":
+        """With the model that its script has logged, under this name if there are several."""
+        if self.record.space.metrics:
+            store = self.home.sweep(self.record.space.name)
+            return replace(self, logged=LoggedModel.pick(self.record, store, self.trials[0], name))
+        if name is not None:
+            raise InputError("--logged-model is only for a command or a function. Leave it out.")
+        return self
 
     @property
     def origin(self) -> str:
@@ -84,6 +99,8 @@ class Candidate:
     def describe(self) -> str:
         name, folds = self.record.space.name, len(self.record.header.folds)
         parts = ", ".join(f"trial {t.number} at epoch {self._epoch(t)}" for t in self.trials)
+        if self.logged:
+            parts = f"{self.logged.name!r}, logged by trial {self.trials[0].number}"
         if self.is_refit:
             return f"{parts} of the sweep {name}, refitted on all training and validation videos"
         if self.finalist:

@@ -31,6 +31,13 @@ class Card:
                 f"{self.metric} {number(self.validation.metrics[self.metric])}, the mean over "
                 f"{len(finalist.repeats)} folds. These chose it, so this flatters it."
             )
+        if logged := self.candidate.logged:
+            trial, goal = self.candidate.trials[0], self.candidate.record.goal
+            return (
+                f"The script reported {self.metric} {number(trial.value(goal))} at epoch "
+                f"{trial.best_epoch(goal)} of {trial.epochs}. That chose the trial, so it flatters "
+                f"it. {logged.note}"
+            )
         line = _score_line(self.validation, self.metric)
         return f"{line}. It was chosen on these frames, so this flatters it."
 
@@ -138,5 +145,6 @@ def _environment_lines(candidate: Candidate) -> list[str]:
             if each.accepted and index >= min(trial.environments, default=0):
                 verb = "Trained" if index <= max(trial.environments, default=0) else "Exported"
                 files = ", ".join(_without_folders(each.accepted))
-                lines.append(f"{verb} after a change to {files}, accepted as changing no result.")
+                line = f"{verb} after a change to {files}, accepted as changing no result."
+                lines += [] if candidate.logged and verb == "Exported" else [line]
     return list(dict.fromkeys(lines))

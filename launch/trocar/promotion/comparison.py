@@ -88,7 +88,8 @@ class Comparison:
             _log.info(f"Error: {error}")
             raise _IncomparableError("the champion cannot be fetched.") from None
         champion = ModelFolder.of(folder)
-        if champion is None or champion.pipeline_name != self.challenger.pipeline_name:
+        pipeline = self.challenger.pipeline_name
+        if champion is None or champion.is_logged or champion.pipeline_name != pipeline:
             raise _IncomparableError("the champion comes from another pipeline.")
         ours, theirs = (ModelInfo.read(each.export).classes for each in (self.challenger, champion))
         by_name = self.scorer.exporting.classes_by_name

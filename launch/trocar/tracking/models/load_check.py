@@ -12,8 +12,10 @@ def main(model: str) -> None:
     import numpy as np
     import pandas as pd
 
-    info = json.loads(Path(model, "artifacts", "export", "model.json").read_bytes())
     loaded = mlflow.pyfunc.load_model(model)
+    if "trocar.logged" in loaded.metadata.metadata:
+        return  # A script's model has no checkpoint to be compared with.
+    info = json.loads(Path(model, "artifacts", "export", "model.json").read_bytes())
     if len(loaded.predict(pd.DataFrame(info["example"]))) != len(info["example"]):
         sys.exit("it does not answer each row of its example")
     probe, expected = (

@@ -17,6 +17,7 @@ import pandas as pd
 from mlflow.models import Model, infer_signature
 
 from trocar.errors import RunError
+from trocar.tracking.artifacts import files_in
 from trocar_spaces import Space
 from trocar_trainables.environment import environment
 from trocar_trainables.exports import ModelInfo
@@ -28,6 +29,9 @@ _PIPELINE_CODE = "pipeline"
 """The model's folder for a copy of the user's pipeline, which `trocar predict` needs."""
 _VALIDATION = "validation.json"
 """The model's file of digests of its validation videos."""
+_LOGGED = "trocar.logged"
+"""In the metadata of a model that a script logged itself."""
+CARD = "model_card.md"
 
 
 def write_model(export: Path, space: Space, validation_digests: Iterable[str], model: Path) -> None:
@@ -54,12 +58,25 @@ def write_model(export: Path, space: Space, validation_digests: Iterable[str], m
         shutil.copyfile(file, model / _PIPELINE_CODE / name)
 
 
+def copy_logged(logged: Path, space: Space, model: Path) -> "ModelFolder":
+    """Copy a script's model into the new folder `model`, without its ties to the trial's store."""
+    shutil.copytree(logged, model)
+    description = Model.load(model)
+    description.artifact_path = description.run_id = description.model_id = None
+    ours = {"trocar.pipeline": space.pipeline, "trocar.sweep": space.name, _LOGGED: True}
+    description.metadata = (description.metadata or {}) | ours
+    description.save(str(model / "MLmodel"))
+    _remove_paths(model)
+    return ModelFolder(model, ours)
+
+
 def _remove_paths(model: Path) -> None:
     """Remove the paths that the files were copied from. MLflow notes them but never uses them."""
     description = Model.load(model)
-    flavor = description.flavors[mlflow.pyfunc.FLAVOR_NAME]
-    flavor["model_code_path"] = Path(flavor["model_code_path"]).name
-    for artifact in flavor["artifacts"].values():
+    flavor = description.flavors.get(mlflow.pyfunc.FLAVOR_NAME, {})
+    if code := flavor.get("model_code_path"):
+        flavor["model_code_path"] = Path(code).name
+    for artifact in flavor.get("artifacts", {}).values():
         artifact["uri"] = artifact["path"]
     description.save(str(model / "MLmodel"))
     # Bytecode holds its source's path.
@@ -111,10 +128,19 @@ class ModelFolder:
     def pipeline_name(self) -> str:
         return str(self.metadata["trocar.pipeline"])
 
+    @property
+    def is_logged(self) -> bool:
+        """Whether a script logged it, in which case it has no export."""
+        return _LOGGED in self.metadata
+
     @cached_property
     def content(self) -> str:
-        """The hash of its export."""
-        return hash_export(self.export)
+        """The hash of its export, or else of all that a script logged but the time and the id."""
+        if not self.is_logged:
+            return hash_export(self.export)
+        notes = ("MLmodel", CARD, "registered_model_meta")
+        hashes = {k: hash_file(file) for k, file in files_in(self.folder).items() if k not in notes}
+        return digest([hashes, Model.load(self.folder).flavors])
 
     @property
     def validation_digests(self) -> list[str]:

@@ -16,7 +16,7 @@ from trocar.tracking.entries import LONGEST_TEXT
 from trocar.tracking.internals import transfer_timeout
 from trocar.tracking.migrations import MigratedVersions
 from trocar.tracking.mirror.checkpoint_copy import FOLDER, MANIFEST
-from trocar.tracking.models.packaging import ModelFolder
+from trocar.tracking.models.packaging import CARD, ModelFolder
 from trocar.tracking.server import Server, explain, is_denied, live_run
 from trocar.tracking.versions import Version
 from trocar_trainables import InputError
@@ -95,7 +95,7 @@ class Registry:
 
     def set_card(self, version: Version, card: str) -> None:
         """Give a version its model card, as its description and as a file."""
-        self._versions.files(version).write("model_card.md", card)
+        self._versions.files(version).write(CARD, card)
         self._client.update_model_version(version.name, str(version.number), card[:LONGEST_TEXT])
 
     def set_challenger(self, version: Version) -> None:
@@ -149,11 +149,16 @@ class Registry:
 
     @contextmanager
     def fetched(self, model: str) -> Iterator[ModelFolder]:
-        """As `download`, into a temporary folder, and only for a model that trocar promoted."""
+        """As `download`, into a temporary folder, and only for a model that trocar exported."""
         with tempfile.TemporaryDirectory() as scratch:
             found = ModelFolder.of(self.download(model, Path(scratch, "model")))
             if found is None:
                 raise InputError(f"{model} is not a model that trocar promoted.")
+            if found.is_logged:
+                raise InputError(
+                    f"{model} was logged by a script, so trocar cannot run it. Load it with "
+                    "mlflow.pyfunc.load_model, or with its own flavour's load_model."
+                )
             yield found
 
     def download_checkpoint(self, run_id: str, into: Path) -> Path | None:
