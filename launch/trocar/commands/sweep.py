@@ -29,6 +29,7 @@ from trocar.search.samplers import find_sampler
 from trocar.storage.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.store.status import Status
+from trocar.tracking.logged import Logged
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import catch_up, mirroring
 from trocar.tracking.server import Server
@@ -106,9 +107,10 @@ def sweep(
     for line in edge_lines(record):
         display.tell(line)
     display.tell(f"Compare: {command(place, 'report', loaded.name)}  or  {command(place, 'ui')}")
-    if exporting := loaded.capabilities.exporting:
+    exporting = loaded.capabilities.exporting
+    if exporting or Logged(run.store.trial(best.number)).models():
         display.tell(f"Next: {command(place, 'promote', loaded.name, '--name', loaded.name)}")
-        if record.header.folds:
+        if exporting and record.header.folds:
             ensemble = ", or --ensemble for the mean of its folds" * bool(exporting.ensemble)
             display.tell(f"Add --refit to train the winner on all those videos{ensemble}.")
     return summarize(record, run.store, SyncState.read(run.store))

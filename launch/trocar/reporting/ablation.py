@@ -134,7 +134,7 @@ def _summary_metrics(space: Space, names: Iterable[str]) -> list[str]:
     hidden = ["*loss*", "*/floor"]
     # The report can be made where the user's pipeline cannot be imported.
     with suppress(InputError):
-        hidden += space.capabilities.class_metrics
+        hidden += () if space.metrics else space.capabilities.class_metrics
     return [
         name
         for name in names

@@ -236,6 +236,8 @@ class Record:
         """A trial's parameters, with their defaults if the record or the pipeline here has them."""
         if trial.resolved is not None:
             return trial.resolved
+        if self.space.metrics and not self.running:
+            return trial.params  # Only a sweep's driver imports its script.
         with suppress(InputError):
             return self.space.resolve(self._with_former_defaults(trial.params))
         return trial.params

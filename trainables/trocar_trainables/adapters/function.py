@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -142,10 +143,12 @@ class Function(Script):
 def _import(name: str, code: Sequence[str]) -> Callable[..., Any]:
     """Import it to read its signature. What its module logs to MLflow meanwhile is dropped."""
     add_code(code)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        environment(mlflow_variables(Path(scratch, "m"))),
-    ):
+    with ExitStack() as stack:
+        # Not once it is imported, when the mirror's thread may be using MLflow.
+        if name.partition(":")[0] not in sys.modules:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
+            stack.enter_context(environment(mlflow_variables(Path(scratch, "m"))))
+            stack.enter_context(hooks.install())
         function: Callable[..., Any] = import_named(name, {}, "function")
     return function
 

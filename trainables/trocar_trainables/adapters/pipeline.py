@@ -108,7 +108,6 @@ class ScriptPipeline:
             port = free.getsockname()[1]
         wanted = [name for name in script.metrics if name not in script.patterns]
         variables = mlflow_variables(store) | {
-            hooks.STORE: store.as_uri(),
             hooks.METRICS: json.dumps(wanted if script.reads_logs else []),
             "PYTHONPATH": os.pathsep.join(
                 filter(None, [str(Path(hooks.__file__).parent), os.environ.get("PYTHONPATH")])
