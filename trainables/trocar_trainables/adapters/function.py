@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -168,12 +169,12 @@ def _call(function: Callable[[], Any], objective: str) -> None:
 def _import(name: str, code: Sequence[str]) -> Any:
     """Import it to read its signature. What its module logs to MLflow meanwhile is dropped."""
     add_code(code)
-    if name.partition(":")[0] in sys.modules:
-        return import_named(name, {}, "function")
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        environment(mlflow_variables(Path(scratch, "m"))),
-    ):
+    with ExitStack() as stack:
+        # Not once it is imported, when the mirror's thread may be using MLflow.
+        if name.partition(":")[0] not in sys.modules:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
+            stack.enter_context(environment(mlflow_variables(Path(scratch, "m"))))
+            stack.enter_context(hooks.install())
         return import_named(name, {}, "function")
 
 
