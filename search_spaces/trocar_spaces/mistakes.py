@@ -1,6 +1,7 @@
 """Parameters that are written in the wrong form, and the form that was meant."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,9 @@ from trocar_spaces.tree import (
     to_params,
 )
 
+_CALL = re.compile(r"(?:tune\.)?(uniform|loguniform|interval|range|randint|choice)\((.*)\)")
+"""How Hydra and Ray Tune write a searched value, which a script would get as text."""
+
 
 def spelling_problems(space: Space) -> list[str]:
     """Mappings in another tool's spelling, and ranges of real numbers for whole ones."""
@@ -37,6 +41,12 @@ def spelling_problems(space: Space) -> list[str]:
             problems.append(
                 f"{name}: trocar does not read {one_line(given):.200}. Write {ours}"
                 + " (or, to pass the mapping as it is, {choice: [MAPPING]})" * (not is_declared)
+            )
+    for key, value in space.params.items() if space.metrics else ():
+        if isinstance(value, str) and (call := _CALL.fullmatch(value)):
+            kind = {"interval": "uniform", "range": "int", "randint": "int"}.get(call[1], call[1])
+            problems.append(
+                f"params.{key}: trocar does not read {value:.200}. Write {{{kind}: [{call[2]}]}}"
             )
     for node, under in dimensions(space.tree):
         if isinstance(node, Range) and not node.integer and math.ceil(node.low) < node.high // 1:

@@ -120,7 +120,7 @@ class Coordinator:
             )
         self._announce(trial)
         self._record.begin_leg(trial)
-        # A trial that cannot pause asks once the time is up, and is then decided on.
+        # For a trial that cannot pause, `goes_on` decides that when the time is up.
         may_overrun = left < math.inf and self._record.space.can_pause
         leg = self._active[trial.number] = Leg(
             self._record.recipe(trial, self._store.home.cache),

@@ -59,7 +59,7 @@ class Planner:
         """Decide for a trial that cannot pause. If it goes on, its `target` is its next rung."""
         steps = rungs(self._space)
         above = next(rung for rung in steps if rung > trial.epochs)
-        # If no trial has had more epochs than this one before it ended, there is nothing to save.
+        # If the trials that completed were no longer than this one is, it is about to end anyway.
         lengths = (other.epochs for other in self._record.trials if other.ended == "completed")
         if not (self.must_finish(trial) or max(lengths, default=math.inf) <= trial.epochs):
             if seconds_left < trial.history[-1].seconds:

@@ -64,7 +64,8 @@ class Command(Script):
         command: str | Sequence[str], style: str, given: Collection[str], **common: Any
     ) -> "Command":
         """`given` names the space's parameters, which hide those of `SUPPLIED`."""
-        words = split_command(command)
+        home = f"{Path.home()}/"
+        words = [home + word[2:] if word[:2] == "~/" else word for word in split_command(command)]
         return Command(
             **common,
             uses=frozenset(placed_names(words) & {*SUPPLIED} - {*given}),
@@ -80,7 +81,7 @@ class Command(Script):
         supplied = {name: name.upper() for name in _OURS} | {"epochs": epochs}
         with tempfile.TemporaryDirectory() as scratch:
             words = shlex.join(self.arguments(params, supplied, Path(scratch)))
-        example = f"A trial runs in {self.folder}, as: {words.replace(scratch, '...')}"
+        example = f"a trial runs in {self.folder}, as: {words.replace(scratch, '...')}"
         return [example, *super().notes(params, epochs)]
 
     def params_model(self) -> type[BaseModel]:
@@ -95,12 +96,12 @@ class Command(Script):
                 )
             return params
 
+        options = {name: name for name in self.program.whole_numbers - placed}
+        options |= {name: option for option, name in self._placed_options().values()}
+        names = sorted(name for name in options if options[name] in self.program.whole_numbers)
         whole: dict[str, Any] = {
-            f"option_{number}": (
-                int | None,
-                Field(None, alias=name, exclude_if=lambda x: x is None),
-            )
-            for number, name in enumerate(sorted(self.program.whole_numbers - placed))
+            f"option_{number}": (int | None, Field(None, alias=name, exclude_if=_is_none))
+            for number, name in enumerate(names)
         }
         checks: dict[str, Any] = {"placed": model_validator(mode="before")(has_all_placed)}
         config = ConfigDict(extra="allow")
@@ -129,10 +130,27 @@ class Command(Script):
             dump: Any = json.dumps if file.suffix == ".json" else yaml.safe_dump
             file.write_text(dump(params), encoding="utf-8")
         values = supplied | configs | leaves
-        words = [self._fill(word, values) for word in self.words if not _is_null(word, values)]
-        for name, value in leaves.items():
-            words += [] if configs or name in placed else self._option(name, value)
-        return words
+        parts = [
+            [] if _is_null(word, values) else [self._fill(word, values)] for word in self.words
+        ]
+        for span, (option, name) in self._placed_options().items():
+            # For these, the option's own word changes too.
+            if values[name] is None or isinstance(values[name], bool | list):
+                for index in span:
+                    parts[index] = self._option(option, values[name]) if index == span[0] else []
+        appended = (name for name in leaves if not (configs or name in placed))
+        parts += [self._option(name, leaves[name]) for name in appended]
+        return [word for part in parts for word in part]
+
+    def _placed_options(self) -> dict[range, tuple[str, str]]:
+        """For each `--OPTION {NAME}` or `--OPTION={NAME}`: its words' places, and the two names."""
+        found = {}
+        for index, word in enumerate(() if self.is_hydra else self.words):
+            size = 1 if "=" in word else 2
+            text = "=".join(self.words[index : index + size])
+            if pair := re.fullmatch(r"--([\w.-]+)=\{([^\W\d][\w.-]*)\}", text):
+                found[range(index, index + size)] = pair[1], pair[2]
+        return found
 
     def _fill(self, word: str, values: dict[str, Any]) -> str:
         is_override = self.is_hydra and re.fullmatch(r"[+~\w./@-]+=\{[\w.-]+\}", word)
@@ -146,6 +164,8 @@ class Command(Script):
             return self.program.switches[name][value]
         if value is None:
             return []
+        if isinstance(value, list) and name in self.program.lists:
+            return [f"--{name}", *map(_text, value)]
         if isinstance(value, str) and value.startswith("-"):
             return [f"--{name}={value}"]  # As a word of its own, it would be taken for an option.
         return [f"--{name}", _text(value)]
@@ -157,6 +177,10 @@ def _leaves(params: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield from _leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
+
+
+def _is_none(value: Any) -> bool:
+    return value is None
 
 
 def _is_null(word: str, values: dict[str, Any]) -> bool:

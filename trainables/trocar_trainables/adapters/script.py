@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from trocar_trainables.adapters.hooks import sitecustomize as hooks
 from trocar_trainables.pipeline import Pipeline
+from trocar_trainables.wording import some
 
 SUPPLIED = ("epochs", "seed", "checkpoint", "output")
 """What a script can ask for besides its parameters."""
@@ -51,7 +52,8 @@ class Script(ABC):
     def notes(self, params: dict[str, Any], epochs: int) -> list[str]:
         """What `trocar check` says of it, given a configuration."""
         how = f"{self.title} takes no `checkpoint`, so it is stopped early or left running."
-        return [] if self.can_pause else [how]
+        edits = f"edits are noticed in {some(self.files(), 20) or 'no file'}."
+        return [edits] if self.can_pause else [how, edits]
 
     @abstractmethod
     def params_model(self) -> type[BaseModel]: ...

@@ -17,6 +17,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -144,8 +145,13 @@ def _guard(requests: socket.socket, link: Connection, lifeline: Connection) -> N
     link.close()
 
     def end_with_worker() -> None:
-        lifeline.poll(None)
-        processes.end_descendants()
+        with suppress(OSError):
+            lifeline.poll(None)
+        # The leg ends its own script, which has its time to clean up.
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(ProcessLookupError):
+                os.kill(leg, number)
+            time.sleep(processes.GRACE + 1)
 
     threading.Thread(target=end_with_worker, daemon=True).start()
     while (ended := os.wait())[0] != leg:
@@ -160,11 +166,13 @@ def _run(link: Connection, lifeline: Connection) -> None:
         link.send(progress)
         return int(link.recv()) if progress.waits else 0
 
+    def run() -> None:
+        leg.run_in_worker(device, report)
+        link.send(None)
+
     lifeline.close()
     processes.die_with_parent()
     faulthandler.enable()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     leg, device = link.recv()
-    leg.run_in_worker(device, report)
-    gc.collect()  # It flushes the files that the pipeline has left open.
-    link.send(None)
+    processes.run_as_program(run)

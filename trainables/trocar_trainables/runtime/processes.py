@@ -1,18 +1,24 @@
 """Forking a process, and ending all that it has started."""
 
+import atexit
 import ctypes
+import gc
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import psutil
 
-_GRACE, _LONGEST_WAIT = 3, 60
+GRACE, _LONGEST_WAIT = 3, 60
 """The seconds after SIGTERM at which a process is killed, and at which it is given up on."""
+_EXIT_SECONDS = 20
+"""How long the user's threads and exit handlers may take."""
 
 # The options' numbers in Linux's prctl.h.
 _PARENT_DEATH_SIGNAL, _CHILD_SUBREAPER = 1, 36
@@ -32,6 +38,36 @@ def fork(run: Callable[[], None]) -> int:
     finally:
         _flush()
         os._exit(code)
+
+
+class _Stopped(BaseException):
+    """SIGTERM has arrived."""
+
+
+def run_as_program(run: Callable[[], None]) -> None:
+    """Call the user's code in a fork, and then do what Python would at its exit, as loggers need.
+
+    SIGTERM first unwinds the code, so that it closes its files and runs its `finally` blocks.
+    """
+
+    def stop(*_: object) -> None:
+        raise _Stopped
+
+    reset = partial(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+    os.register_at_fork(after_in_child=reset)
+    signal.signal(signal.SIGTERM, stop)
+    was_stopped = True
+    with suppress(_Stopped):
+        run()
+        was_stopped = False
+    reset()
+    signal.alarm(_EXIT_SECONDS)
+    gc.collect()
+    threading._shutdown()  # type: ignore[attr-defined]  # noqa: SLF001
+    atexit._run_exitfuncs()  # noqa: SLF001
+    if was_stopped:
+        _flush()
+        signal.raise_signal(signal.SIGTERM)
 
 
 def _flush() -> None:
@@ -70,7 +106,7 @@ def end_descendants() -> None:
     while (alive := descendants()) and (waited := time.monotonic() - began) < _LONGEST_WAIT:
         for process in alive:
             with suppress(psutil.Error):
-                if waited > _GRACE:
+                if waited > GRACE:
                     process.kill()
                 elif process not in asked:
                     process.terminate()

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import logging
 import pickle
 import sys
 import uuid
@@ -20,9 +21,15 @@ from trocar_trainables.hashing import digest
 class Pickled:
     file: Path
     fingerprint: str
-    """Changes with the code, plain values and arrays that no module holds."""
+    """Changes with the code and the values that no module holds."""
     modules: frozenset[str]
     """Those that it uses."""
+
+    def load(self) -> Any:
+        function, in_main = pickle.loads(self.file.read_bytes())
+        # There, `pickle` and `multiprocessing` look for the classes and functions that it uses.
+        vars(sys.modules["__main__"]).update(in_main)
+        return function
 
 
 OFFERED: dict[str, tuple[Callable[..., Any], Pickled]] = {}
@@ -37,16 +44,16 @@ def offering(function: Callable[..., Any], folder: Path) -> Iterator[str]:
     named = function.func if isinstance(function, functools.partial) else function
     name = f"{named.__module__}:{getattr(named, '__name__', type(named).__name__)}"
     file, parts = folder / f"function-{uuid.uuid4().hex}.pickle", _Parts()
+    fingerprint = digest(parts.of(function))
     try:
         try:
             with file.open("wb") as stream:
-                cloudpickle.dump(function, stream)
+                cloudpickle.dump((function, parts.in_main), stream)
         except (pickle.PickleError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{name} uses something that cannot go to another process: {error}. Create that "
                 "inside the function."
             ) from None
-        fingerprint = digest(parts.of(function))
         OFFERED[name] = function, Pickled(file, fingerprint, frozenset(parts.modules))
         yield name
     finally:
@@ -59,6 +66,7 @@ class _Parts:
 
     def __init__(self) -> None:
         self.modules: set[str] = set()
+        self.in_main: dict[str, Any] = {}
         self._seen: dict[int, Any] = {}
 
     def of(self, value: Any) -> Any:
@@ -71,6 +79,8 @@ class _Parts:
         if id(value) in self._seen:
             return "as before"
         self._seen[id(value)] = value
+        if isinstance(value, FunctionType | type) and value.__module__ == "__main__":
+            self.in_main[value.__qualname__] = value
         match value:
             case list() | dict():
                 return self.of(tuple(value.items() if isinstance(value, dict) else value))
@@ -98,9 +108,10 @@ class _Parts:
             # A tensor on a GPU, or one with a gradient, counts as any other object does.
             with suppress(TypeError, RuntimeError):
                 return joblib.hash(np.asarray(value))
-        # The settings of a script are often an object of its own class, or argparse's.
-        is_own = not _is_importable(type(value)) or type(value).__name__.endswith("Namespace")
-        return self.of((type(value), getattr(value, "__dict__", None) if is_own else None))
+        # A library's private attributes are mostly caches, and a logger leads to all others.
+        is_own = not _is_importable(type(value))
+        state = {} if isinstance(value, logging.Logger) else getattr(value, "__dict__", {})
+        return self.of((type(value), {k: v for k, v in state.items() if is_own or k[:1] != "_"}))
 
     def _function(self, function: FunctionType) -> Any:
         steps = list(_instructions(function.__code__))

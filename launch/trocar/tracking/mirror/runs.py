@@ -131,7 +131,8 @@ class Runs:
         record = self._record
         metrics = {name for epoch in list(trial.history) for name in epoch.metrics}
         metrics |= {f"best/{name}" for name in (*record.goal.metrics, "epoch")}
-        metrics |= {*record.space.metrics, _LAST_METRIC}
+        # Until the script has ended, any of the sweep's metrics may yet come into the record.
+        metrics |= {*(record.space.metrics if is_live else ()), _LAST_METRIC}
         copy.send(logged, metrics, entries.trial_params(record, trial), is_live)
         if is_live:
             self._copies[run.run_id] = copy
