@@ -120,7 +120,7 @@ class Coordinator:
             )
         self._announce(trial)
         self._record.begin_leg(trial)
-        # A trial that cannot pause asks once the time is up, and is then decided on.
+        # For a trial that cannot pause, `goes_on` decides that when the time is up.
         may_overrun = left < math.inf and self._record.space.can_pause
         leg = self._active[trial.number] = Leg(
             self._record.recipe(trial, self._store.home.cache),
@@ -229,7 +229,8 @@ class Coordinator:
             if stacks:
                 self._hung.add(number)
             what = "timed out" if stacks else "lost its worker"
-            self._listener.tell(f"trial {number} {what}; it carries on from its last checkpoint")
+            then = "; it carries on from its last checkpoint" * self._record.space.can_pause
+            self._listener.tell(f"trial {number} {what}{then}")
 
     def _fail(self, trial: Trial, failure: Failure) -> None:
         if failure.kind == "disk_full":

@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from trocar_trainables.adapters.hooks import sitecustomize as hooks
 from trocar_trainables.pipeline import Pipeline
+from trocar_trainables.wording import some
 
 SUPPLIED = ("epochs", "seed", "checkpoint", "output")
 """What a script can ask for besides its parameters."""
@@ -50,7 +52,8 @@ class Script(ABC):
     def notes(self, params: dict[str, Any], epochs: int) -> list[str]:
         """What `trocar check` says of it, given a configuration."""
         how = f"{self.title} takes no `checkpoint`, so it is stopped early or left running."
-        return [] if self.can_pause else [how]
+        edits = f"edits are noticed in {some(self.files(), 20) or 'no file'}."
+        return [edits] if self.can_pause else [how, edits]
 
     @abstractmethod
     def params_model(self) -> type[BaseModel]: ...
@@ -75,11 +78,12 @@ def as_pipeline(script: Script) -> type[Pipeline]:
 
 def mlflow_variables(store: Path) -> dict[str, str]:
     """What makes MLflow log into a folder, which unlike a database takes no time to set up."""
-    return {
-        "MLFLOW_TRACKING_URI": store.as_uri(),
+    uris = (hooks.STORE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_TRACE_STORE_URI")
+    return dict.fromkeys(uris, store.as_uri()) | {
         "MLFLOW_ALLOW_FILE_STORE": "true",
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "MLFLOW_EXPERIMENT_ID": "",
         "MLFLOW_EXPERIMENT_NAME": "",
         "MLFLOW_RUN_ID": "",
+        "MLFLOW_WORKSPACE": "",
     }
