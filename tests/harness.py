@@ -126,7 +126,7 @@ class Lab:
     def assert_mirrored(self, name="toy"):
         """One run for each trial, each step once, and none left running."""
         record, client = self.record(name), self.mlflow()
-        objective = record.space.goal.objective
+        objective = record.goal.objective
         parent, children = self.runs(name)
         assert parent.info.status not in ("RUNNING", "SCHEDULED")
         assert sorted(children) == list(range(len(record.trials)))

@@ -129,6 +129,7 @@ class Coordinator:
             self._timeout(),
             math.inf if may_overrun and self._planner.must_finish(trial) else left,
             self._files.libraries,
+            self._store.notes,
         )
         return trial.number, leg
 

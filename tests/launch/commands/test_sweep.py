@@ -5,6 +5,7 @@ import json
 import re
 from contextlib import redirect_stdout
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 import yaml
@@ -143,6 +144,20 @@ def test_the_legs_of_trocars_own_code_share_a_thread_and_so_cudnns_tuning(lab, m
     lab.define(trials=4, epochs=1, resources={"cpus": 1, "concurrency": 1})
     lab.sweep()
     assert len({(line["pid"], line["worker"], line["thread"]) for line in lab.trained()}) == 1
+
+
+def test_the_exit_handlers_of_a_users_class_run(lab):
+    code = """
+        import atexit, pathlib, toy
+        class Pipeline(toy.Toy):
+            def step(self):
+                atexit.register(pathlib.Path(self.context.data["faults"], "ran").touch)
+                return super().step()
+    """
+    (lab.folder / "with_handler.py").write_text(dedent(code))
+    lab.define(1, 1, pipeline="with_handler:Pipeline")
+    lab.sweep()
+    assert (lab.faults / "ran").exists()
 
 
 def test_constraints_and_several_objectives(small_grid):

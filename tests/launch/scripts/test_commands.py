@@ -24,27 +24,37 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--x", type=float, default=0.5)
 parser.add_argument("--epochs", type=int, default=9)
 parser.add_argument("--folder", type=Path)
-parser.add_argument("--order", default="print save")
+parser.add_argument("--order", default="print")
 options = parser.parse_args()
 state = options.folder and options.folder / "state.json"
 if state:
-    (options.folder / "config.json").write_text("{}")
-first = json.loads(state.read_text()) + 1 if state and state.exists() else 1
-for epoch in range(first, options.epochs + 1):
+    (options.folder / "vocabulary.json").write_text("{}")
+resumes = state and state.exists() and "forget" not in options.order
+for epoch in range(json.loads(state.read_text()) + 1 if resumes else 1, options.epochs + 1):
     time.sleep(0.3)
     line = {"x": options.x, "shape": "", "epoch": epoch, "pid": os.getpid()}
     with open("log.jsonl", "a") as log:
         print(json.dumps(line), file=log)
     for act in options.order.split():
+        score = f"Score: {options.x * (1 - 0.5**epoch)}"
         if act == "print":
-            print(f"Score: {options.x * (1 - 0.5**epoch)}")
-        elif state and (act == "save" or epoch % 2 == 0):
+            print(score)
+        elif act == "redraw":
+            print(f"\\r{score}", end="")
+        elif act == "wait":
+            time.sleep(0.1)
+        elif act == "other":
+            (options.folder / "other.pt").write_text(str(epoch))
+        elif act == "link":
+            (options.folder / f"epoch-{epoch}").write_text(str(epoch))
+            state.unlink(missing_ok=True)
+            state.symlink_to(f"epoch-{epoch}")
+        elif act == "save" or (act == "save-sometimes" and epoch % 2 == 0):
             with state.open("w") as file:
                 time.sleep(0.1)
                 file.write(str(epoch))
 """
 SCORE = {"score": {"direction": "max", "pattern": r"Score: (\S+)"}}
-FALLING = [0.9, 0.8, 0.7, 0.6, 0.5, 0.4]
 
 
 @pytest.fixture
@@ -104,10 +114,42 @@ def test_values_are_written_so_that_argparse_reads_them(lab, define):
         parser.add_argument("--amp", action="store_true")
         parser.add_argument("--cuda", action=argparse.BooleanOptionalAction)
         parser.add_argument("--flip", type=bool)
+        parser.add_argument("--size", type=int, nargs=2)
     """)
+    assert words_of(lab, {"size": [3, 4]}) == ["--size", "3", "4"]
     params = {"amp": True, "cuda": False, "flip": False, "other": False, "none": None}
     assert words_of(lab, params) == ["--amp", "--no-cuda", "--flip", "", "--other", "False"]
     assert words_of(lab, {"amp": False, "a": -1e-5, "b": "-x"}) == ["--a", "-0.00001", "--b=-x"]
+
+
+def test_a_placed_option_follows_the_same_rules(lab, define):
+    code = 'add_argument("--amp", action="store_true"); add_argument("--bs", type=int)'
+    words = "--amp {mixed} --lr={rate} --bs {size} {flag}"
+    params = {"mixed": True, "rate": None, "size": 4, "flag": None}
+    define(code, words, params=params)
+    assert words_of(lab, params) == ["--amp", "--bs", "4"]
+    with pytest.raises(InputError, match=r"params.size: .* Write \{logint: \[2, 64\]\}"):
+        load_space(lab.file, ["params.size={loguniform: [2, 64]}"])
+
+
+@pytest.mark.parametrize(
+    ("command", "wrapper"),
+    [
+        ("bash run.sh", "cd src; python train.py"),
+        ("./run", 'exec python "$(dirname "$0")/src/train.py" "$@"'),
+        ("sh run.sh", "python -m src.train --out results.yaml"),
+        ("bash -c 'python src/train.py --out=results.yaml'", ""),
+    ],
+)
+def test_a_script_is_found_behind_its_wrapper(lab, define, command, wrapper):
+    (lab.folder / "src").mkdir()
+    for name in ("src/train.py", "results.yaml"):
+        (lab.folder / name).touch()
+    for name in ("run", "run.sh"):
+        (lab.folder / name).write_text(wrapper)
+    define(command=command)
+    found = set(load_space(lab.file).script.files().values())
+    assert found - {lab.folder / "run", lab.folder / "run.sh"} == {lab.folder / "src/train.py"}
 
 
 @pytest.mark.parametrize("text", ["adam", "007", "true", "a, b", "it's", "C:\\", "${x}", "\\'", ""])
@@ -150,6 +192,7 @@ def test_a_config_file_takes_the_place_of_the_options(lab, define, name, read):
         ({"pipeline": "segmentation"}, "not both"),
         ({"data": {"root": "here"}}, "Move it into `params`"),
         ({"confirm": {}}, "Put {seed} into the command"),
+        ({"params": {"x": "interval(0, 1)"}}, r"Write \{uniform: \[0, 1\]\}"),
         ({"folder": "absent"}, "is no folder"),
         ({"params": {"epochs": {"uniform": [1, 4]}}}, "params.epochs"),
     ],
@@ -173,18 +216,53 @@ def test_a_script_that_cannot_resume_is_stopped_and_never_trained_twice(lab, def
     assert not lab.repeats()
 
 
-@pytest.mark.parametrize("order", ["print save", "save print", "print save-every-other"])
-def test_a_script_that_can_resume_pauses_without_losing_or_repeating_an_epoch(lab, define, order):
+@pytest.mark.parametrize(
+    ("order", "lengths"),
+    [
+        ("print wait save", [4, 1, 1]),
+        ("save wait redraw", [4, 1, 1]),
+        ("other print wait link", [4, 1, 1]),
+        ("print other wait save", [4, 1, 1]),
+        ("print save-sometimes", [4, 2, 2]),
+    ],
+)
+def test_a_script_that_can_resume_pauses_and_repeats_no_epoch(lab, define, order, lengths):
     words = f"--epochs {{epochs}} --folder {{checkpoint}} --order '{order}'"
-    define(words=words, epochs=4, **in_order(FALLING[:3]))
+    define(words=words, epochs=4, **in_order([0.9, 0.8, 0.7]))
     lab.sweep()
-    lengths = [4, 2, 2] if "other" in order else [4, 1, 1]
     assert curves(lab) == [
         [x * (1 - 0.5**epoch) for epoch in range(1, length + 1)]
-        for x, length in zip(FALLING, lengths, strict=False)
+        for x, length in zip([0.9, 0.8, 0.7], lengths, strict=True)
     ]
-    assert len({line["pid"] for line in lab.trained() if line["x"] == 0.9}) > 1
-    assert not lab.repeats()
+    assert len(lab.trained()) == sum(lengths)
+    legs = {line["pid"] for line in lab.trained() if line["x"] == 0.9}
+    assert len(legs) == (1 if "sometimes" in order else 2)
+
+
+def test_a_script_that_saves_but_starts_afresh_fails(lab, define):
+    define(words="--epochs {epochs} --folder {checkpoint} --order 'save print forget'", epochs=6)
+    with pytest.raises(RunError, match="reports the same epochs after a pause"):
+        lab.sweep()
+
+
+def test_a_script_has_time_to_clean_up_after_ctrl_c(lab, define):
+    code = """
+        import pathlib, signal, time
+        def clean_up(*_):
+            time.sleep(0.5)
+            pathlib.Path("cleaned").touch()
+            exit(1)
+        signal.signal(signal.SIGTERM, clean_up)
+        pathlib.Path("started").touch()
+        time.sleep(600)
+    """
+    define(code)
+    driver = lab.start("sweep", lab.file)
+    wait_until((lab.folder / "started").exists)
+    os.killpg(driver.pid, signal.SIGINT)
+    assert driver.wait(60) == 130
+    assert (lab.folder / "cleaned").exists()
+    assert lab.status()["trials"][0]["state"] == "paused"
 
 
 def test_a_killed_sweep_leaves_no_process_and_resumes(lab, define):
@@ -249,14 +327,17 @@ def test_metrics_on_lines_of_their_own_join_their_epoch(lab, define):
             for batch in (1, 2):
                 print(f"\rloss={10 * epoch + batch}", end="", file=sys.stderr)
             print(f"\n\x1b[32mScore: {epoch}.\x1b[0m\r")
-            print(f"late: {-epoch}", end="\n" * (epoch < 3))
+            print(f"late: {-epoch}")
+        print("test: 9", end="")
     """
     patterns = {"loss": r"loss=(\d+)", "late": r"^late: (\S+)", "size": r"size: (\d+)$"}
+    patterns["test"] = r"test: (\d+)"
     others = {name: {"direction": "min", "pattern": text} for name, text in patterns.items()}
     define(code, metrics=SCORE | others, constraints={"size": {"max": 10}})
     lab.sweep()
     assert [epoch.metrics for epoch in lab.record().trials[0].history] == [
-        {"score": n, "loss": 10 * n + 2, "late": -n, "size": 7} for n in (1, 2, 3)
+        {"score": n, "loss": 10 * n + 2, "late": -n, "size": 7} | ({"test": 9} if n == 3 else {})
+        for n in (1, 2, 3)
     ]
 
 

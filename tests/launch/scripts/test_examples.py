@@ -58,7 +58,7 @@ def kill_and_resume(lab, example, good, bad, *overrides):
     assert not running_in(folder)
     assert sources(folder) == before
     lab.assert_mirrored()
-    objective = record.space.goal.objective
+    objective = record.goal.objective
     assert objective in trocar.report("toy", home=lab.home).read_text()
     return [epoch.metrics[objective] for epoch in record.trials[0].history], folder
 

@@ -64,6 +64,16 @@ def test_a_function_may_return_its_score(sweep, returned):
     assert [(t["state"], t["value"]) for t in status["trials"]] == [("completed", 0.5)] * 4
 
 
+def test_a_callable_object_may_be_a_generator_and_a_partial_keeps_its_seed(sweep):
+    class Trainer:
+        def __call__(self, x):
+            yield from (1, 2)
+
+    assert sweep(Trainer())["trials"][0]["epochs"] == 2
+    fixed = functools.partial(lambda x, seed: seed, seed=7)
+    assert sweep(fixed, name="other")["best"]["value"] == 7
+
+
 def test_a_generator_with_a_checkpoint_pauses(lab, sweep):
     starts = lab.folder / "starts"
 
@@ -183,7 +193,8 @@ def test_no_trial_inherits_anothers_state(lab, define):
         torch.ones(1 << 20).sum()
     """
     define(code, trials=3, resources={"gpus": 0, "concurrency": 1})
-    assert len({trial["value"] for trial in lab.sweep()["trials"]} - {None}) == 3
+    lab.run("sweep", lab.file)  # The driver imports the module too, so not in this process.
+    assert len({trial["value"] for trial in lab.status()["trials"]} - {None}) == 3
 
 
 def test_a_library_is_not_imported_before_the_variables_that_it_reads(tmp_path):
@@ -231,15 +242,15 @@ def test_what_cannot_be_swept_is_refused_by_name(sweep, function, keys, message)
 
 
 NOTEBOOK = """
-import sys, numpy as np, trocar
+import argparse, pickle, sys, numpy as np, trocar
 {above}
 class Model:
     names = {{"b", "a", "c"}}
     def score(self, x):
         return -abs(x - data.mean()) * {scale}
 def train(x):
-    return Model().score(x)
-data = np.arange({rows}) / 10
+    return pickle.loads(pickle.dumps(Model())).score(x) * settings.rate
+data, settings = np.arange({rows}) / 10, argparse.Namespace(rate={rate})
 try:
     trocar.sweep(train, {{"x": {{"uniform": [0, 1]}}}}, metrics={{"score": "max"}}, home="home",
         budget={{"trials": {trials}}}, resources={{"gpus": 0}}, quiet=True)
@@ -251,12 +262,14 @@ except trocar.InputError as error:
 
 def test_a_notebooks_function_resumes_unless_it_or_its_data_has_changed(lab):
     def run_cell(**changes):
-        cell = NOTEBOOK.format(**{"above": "", "scale": 1, "rows": 5, "trials": 2} | changes)
+        cell = NOTEBOOK.format(
+            **{"above": "", "scale": 1, "rows": 5, "rate": 1, "trials": 2} | changes
+        )
         return succeed(sys.executable, "-c", cell, cwd=lab.folder)
 
     assert run_cell() == run_cell(above="\n\nother = 1", trials=3) == ""
     assert len(lab.status("train")["trials"]) == 3
-    for changes in ({"scale": 2}, {"rows": 6}):
+    for changes in ({"scale": 2}, {"rows": 6}, {"rate": 2}):
         assert "the function __main__:train has changed" in run_cell(**changes)
     assert not list(lab.home.glob("cache/*.pickle"))
     assert trocar.report("train", home=lab.home).exists()

@@ -109,10 +109,11 @@ class Command(Script):
 
     def run(self, params: dict[str, Any], supplied: dict[str, Any], scratch: Path) -> None:
         words = self.arguments(params, supplied, scratch)
-        # Last, so that `python` is the one that a shell would find, if there is any.
-        os.environ["PATH"] = os.pathsep.join(
-            [*os.get_exec_path(), str(Path(sys.executable).parent)]
-        )
+        # `python` is that of the activated environment, or else trocar's own.
+        is_activated = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+        path = os.get_exec_path()
+        path.insert(len(path) if is_activated else 0, str(Path(sys.executable).parent))
+        os.environ["PATH"] = os.pathsep.join(path)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these two.
             signal.signal(number, signal.SIG_DFL)
         try:
@@ -130,9 +131,7 @@ class Command(Script):
             dump: Any = json.dumps if file.suffix == ".json" else yaml.safe_dump
             file.write_text(dump(params), encoding="utf-8")
         values = supplied | configs | leaves
-        parts = [
-            [] if _is_null(word, values) else [self._fill(word, values)] for word in self.words
-        ]
+        parts = [[self._fill(word, values)] * (not _is_null(word, values)) for word in self.words]
         for span, (option, name) in self._placed_options().items():
             # For these, the option's own word changes too.
             if values[name] is None or isinstance(values[name], bool | list):

@@ -34,6 +34,11 @@ class Epochs:
     def is_midway(self) -> bool:
         return self._required[0] in self._values
 
+    @property
+    def left_over(self) -> Metrics:
+        """What has come since the last epoch, such as a test score at the end."""
+        return self._values
+
     def from_output(self, text: str) -> list[Metrics]:
         found = (
             (match.start(), name, match[match.lastindex or 0])
@@ -55,7 +60,8 @@ class Epochs:
         own = {k: v for k, v in values.items() if self._sources.setdefault(k, source) == source}
         if source == RETURNED:
             is_reported = self._sources.get(self._required[0], source) != source
-            return [] if is_reported else [self._take() | own]
+            self._values |= own
+            return [] if is_reported else [self._take()]
         return self._add(own)
 
     def rest(self) -> list[Metrics]:

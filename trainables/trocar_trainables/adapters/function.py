@@ -1,14 +1,9 @@
 """A function as a script: reading its signature, and calling it in its trial's process."""
 
-import atexit
 import inspect
-import os
-import pickle
 import pkgutil
-import signal
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,7 +15,8 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from trocar_trainables.adapters.epochs import CALLED, RETURNED
 from trocar_trainables.adapters.hooks import sitecustomize as hooks
-from trocar_trainables.adapters.script import SUPPLIED, Script, mlflow_variables
+from trocar_trainables.adapters.script import SUPPLIED, Script
+from trocar_trainables.adapters.variables import mlflow_variables
 from trocar_trainables.environment import environment
 from trocar_trainables.errors import InputError
 from trocar_trainables.training.seeds import seed_everything
@@ -30,8 +26,6 @@ from trocar_trainables.user_code.sources import libraries_of, own_modules
 
 _TYPES = {"int": int, "dict": dict, "Path": Path, "pathlib.Path": Path}
 """The annotations that are heeded, by name. Python checks none, so others are often loose."""
-_EXIT_SECONDS = 60
-"""How long a function's threads and exit handlers may take, once it has returned."""
 
 
 def log(metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
@@ -77,8 +71,10 @@ class Function(Script):
             raise InputError(f"metrics: {name} is no function. A class has its own `metrics`.")
         every = inspect.signature(function).parameters.values()
         named = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-        uses = frozenset(key for key in named.keys() - {*given} if _is_supplied(named[key]))
-        is_generator = inspect.isgeneratorfunction(function)
+        taken = {*given, *(function.keywords if isinstance(function, partial) else ())}
+        uses = frozenset(key for key in named.keys() - taken if _is_supplied(named[key]))
+        bodies = inspect.unwrap(function), type(function).__call__
+        is_generator = any(map(inspect.isgeneratorfunction, bodies))
         only_returns = not (is_generator or "epochs" in named or "checkpoint" in uses)
         epochs = named["epochs"].default if "epochs" in uses else 1 if only_returns else None
         return Function(
@@ -118,41 +114,16 @@ class Function(Script):
         return create_model("Params", __config__=config, **fields)
 
     def run(self, params: dict[str, Any], supplied: dict[str, Any], scratch: Path) -> None:
+        from trocar_trainables.runtime.processes import run_as_program  # It needs psutil.
+
         hooks.install()
         add_code(self.code)
-        function = (
-            pickle.loads(self.pickled.file.read_bytes())
-            if self.pickled
-            else pkgutil.resolve_name(self.name)
-        )
+        function = self.pickled.load() if self.pickled else pkgutil.resolve_name(self.name)
         paths = (name for name, (kind, _) in self.arguments.items() if kind == Path | None)
         params = params | {name: Path(params[name]) for name in paths if params.get(name)}
         seed_everything(supplied["seed"], "epoch", supplied["epochs_done"] + 1)
-        # So that a stopped trial closes its files, and runs its `finally` blocks.
-        signal.signal(signal.SIGTERM, _raise_stopped)
-        os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
         arguments = {name: supplied[name] for name in self.uses} | params
-        try:
-            _call(partial(function, **arguments), supplied["objective"])
-            was_stopped = False
-        except _Stopped:
-            was_stopped = True
-        # What Python does at its exit, which a fork skips. Loggers flush there.
-        signal.alarm(_EXIT_SECONDS)
-        threading._shutdown()  # type: ignore[attr-defined]  # noqa: SLF001
-        atexit._run_exitfuncs()  # noqa: SLF001
-        if was_stopped:
-            # If the signal was not trocar's, the function must not seem to have finished.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGTERM)
-
-
-class _Stopped(BaseException):
-    """The trial is being stopped."""
-
-
-def _raise_stopped(*_: object) -> None:
-    raise _Stopped
+        run_as_program(partial(_call, partial(function, **arguments), supplied["objective"]))
 
 
 def _call(function: Callable[[], Any], objective: str) -> None:

@@ -66,6 +66,8 @@ class Process:
         self._sender: socket.socket | None = None
         self._frozen: list[psutil.Process] = []
         self._line = self._tail = b""
+        self._is_redrawn = False
+        """Whether the unfinished line began with a carriage return."""
         self._unlogged = 0
 
     def poll(self) -> tuple[str, dict[str, Any]]:
@@ -82,6 +84,8 @@ class Process:
             self._sender = self._listener.accept()[0]
             with self._sender.makefile("rb") as message, suppress(ValueError):
                 return "", json.load(message)
+        if block is None and self._is_redrawn and self._line:
+            return self._whole_lines(b"\n"), {}  # Its end would come only with the next epoch.
         with suppress(psutil.TimeoutExpired):
             code = self._process.wait(0 if block is None else _TICK)
             processes.end_descendants()
@@ -149,6 +153,7 @@ class Process:
         text = self._line + block
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         self._line = text[end:][-_BLOCK:]
+        self._is_redrawn = text[end - 1 : end] == b"\r" if end else self._is_redrawn
         return _text(text[:end]).replace("\r", "\n")
 
 

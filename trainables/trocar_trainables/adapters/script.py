@@ -9,14 +9,25 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from trocar_trainables.adapters.hooks import sitecustomize as hooks
 from trocar_trainables.pipeline import Pipeline
+from trocar_trainables.storage.objects import Objects
 from trocar_trainables.wording import some
 
 SUPPLIED = ("epochs", "seed", "checkpoint", "output")
 """What a script can ask for besides its parameters."""
 OUTPUT, LOGGED = "output", "mlflow"
 """The folders, among a trial's files, for `{output}` and for what the script logs to MLflow."""
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What a script's pipeline gets from its leg, besides its context."""
+
+    trial: Objects
+    sweep: Objects
+    """For what the sweep's trials share."""
+    timeout: float
+    """The seconds that it may go without an epoch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +85,3 @@ def as_pipeline(script: Script) -> type[Pipeline]:
 
     members = {"script": script, "Params": script.params_model(), "metrics": script.metrics}
     return type("Script", (ScriptPipeline,), members)
-
-
-def mlflow_variables(store: Path) -> dict[str, str]:
-    """What makes MLflow log into a folder, which unlike a database takes no time to set up."""
-    uris = (hooks.STORE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_TRACE_STORE_URI")
-    return dict.fromkeys(uris, store.as_uri()) | {
-        "MLFLOW_ALLOW_FILE_STORE": "true",
-        "MLFLOW_DISABLE_TELEMETRY": "true",
-        "MLFLOW_EXPERIMENT_ID": "",
-        "MLFLOW_EXPERIMENT_NAME": "",
-        "MLFLOW_RUN_ID": "",
-        "MLFLOW_WORKSPACE": "",
-    }

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from trocar_trainables.adapters.script import Workplace
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Pipeline
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints, Epoch
@@ -17,6 +18,7 @@ from trocar_trainables.runtime.failures import DivergedError, Failure
 from trocar_trainables.runtime.recipe import Recipe
 from trocar_trainables.runtime.worker import MemoryGauge, send_output_to, watchdog
 from trocar_trainables.storage.files import umask_for
+from trocar_trainables.storage.objects import Objects
 from trocar_trainables.training.devices import confined_to, keep_freed_memory
 from trocar_trainables.training.seeds import seed_everything
 from trocar_trainables.user_code.imports import read_metrics
@@ -60,6 +62,8 @@ class Leg:
     """No further epoch starts if it would end after this long."""
     libraries: Sequence[str] | None = None
     """Set if it runs the user's code, and so needs its own process: what to import in advance."""
+    sweep: Objects | None = None
+    """Where the trials of a script keep what they share."""
 
     def run_in_worker(self, device: str, report: Report) -> None:
         """As `run`, in a process that trocar owns, whose output goes to the trial's log."""
@@ -98,13 +102,12 @@ class Leg:
             heartbeat()
             memory.sample()
 
-        state, script = latest.state if latest else None, None
-        further = {"trial": self.checkpoints.objects, "timeout": self.timeout}
-        pipeline = self.recipe.build(device, beat, state, **further if self.recipe.script else {})
+        trial, script = self.checkpoints.objects, self.recipe.script
+        place = Workplace(trial, self.sweep or trial, self.timeout) if script else None
+        pipeline = self.recipe.build(device, beat, latest.state if latest else None, place)
         report(Progress(setup_seconds=time.monotonic() - started))
-        if self.recipe.script:
-            script = cast("ScriptPipeline", pipeline)
-        can_pause = not script or script.script.can_pause
+        adapter = cast("ScriptPipeline", pipeline) if script else None
+        can_pause = not script or script.can_pause
 
         def commit(draft: Checkpoint, write: Callable[[], None], gpu_memory: float) -> None:
             write()
@@ -112,7 +115,7 @@ class Leg:
             report(Progress({len(draft.history): draft.history[-1]}, gpu_memory=gpu_memory))
 
         # A checkpoint is written, checksummed and flushed while the next epoch trains.
-        with ThreadPoolExecutor(1) as writer, closing(script) if script else nullcontext():
+        with ThreadPoolExecutor(1) as writer, closing(adapter) if adapter else nullcontext():
             writing: Future[None] = writer.submit(lambda: None)
             until = self.until
             try:
@@ -127,12 +130,12 @@ class Leg:
                     else:
                         report(Progress({len(history): history[-1]}))
                     is_late = time.monotonic() - started + history[-1].seconds > self.seconds_left
-                    if (len(history) >= until or is_late) and not (script and script.is_ahead):
+                    if (len(history) >= until or is_late) and not (adapter and adapter.must_go_on):
                         until = 0 if can_pause else report(Progress(waits=True))
             finally:
                 writing.result()
-        if script and until:
-            report(Progress(has_ended=True, note=script.note))
+        if adapter and until:
+            report(Progress(has_ended=True, note=adapter.note))
 
     def _step(self, pipeline: Pipeline, number: int, heartbeat: Callable[[], None]) -> Epoch | None:
         """None if the pipeline's script has ended."""
@@ -153,7 +156,7 @@ class Leg:
             raise DivergedError(f"{names[0]} is {metrics[names[0]]} in epoch {number}")
         for name in self.recipe.goal.metrics:
             if name not in metrics:
-                gave = f"{script.title} gave" if script else "step() returned"
+                gave = f"by its first epoch, {script.title} gave" if script else "step() returned"
                 raise InputError(f"{gave} no {name!r}: {suggest(name, metrics)}")
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         return Epoch(finite, time.monotonic() - started, time.time())

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from trocar_trainables.adapters.script import Script, as_pipeline
+from trocar_trainables.adapters.script import Script, Workplace, as_pipeline
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Context, Fold, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
@@ -69,18 +69,18 @@ class Recipe:
         device: str,
         heartbeat: Callable[[], None] = lambda: None,
         checkpoint: Path | None = None,
-        **further: Any,
+        place: Workplace | None = None,
     ) -> Pipeline:
         """Construct the pipeline and, given a checkpoint's `state` folder, load that.
 
-        A script's pipeline takes `further` arguments.
+        Only a script's takes a `place`.
         """
         pipeline_class = self.pipeline_class()
         seed_everything(self.seed, "build")
         context = replace(self.context(device, heartbeat), checkpoint=checkpoint)
         with self.running():
             params = pipeline_class.Params.model_validate(self.params)
-            pipeline = pipeline_class(params, context, **further)
+            pipeline = pipeline_class(params, context, *filter(None, [place]))
             if checkpoint:
                 pipeline.load(checkpoint)
         return pipeline

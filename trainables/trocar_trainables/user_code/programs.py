@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,8 @@ class Program:
     @staticmethod
     def read(words: Sequence[str], folder: Path) -> "Program":
         program = Program(folder)
-        program._follow([part for word in words for part in word.split("=", 1)], [folder])
+        parts = (word.split("=", 1) if re.match(r"\S+=", word) else [word] for word in words)
+        program._follow(list(chain(*parts)), [folder])
         for file in [file for file in program.files.values() if file.suffix in (".py", "")]:
             for call in (node for node in syntax_nodes(file) if isinstance(node, ast.Call)):
                 options = {each.arg: _plain(each.value) for each in call.keywords}
