@@ -222,6 +222,12 @@ class Space(Settings):
         has_command = isinstance(given, dict) and given.get("command") is not None
         if has_command and given.get("pipeline", COMMAND) != COMMAND:
             raise ValueError("give `command` or `pipeline`, not both.")
+        if (
+            isinstance(given, dict)
+            and "metrics" in given
+            and not (has_command or "pipeline" in given)
+        ):
+            raise ValueError("give a `command` to run, or a function as `pipeline: module:name`.")
         return {"pipeline": COMMAND} | given if has_command else given
 
     @field_validator("command")

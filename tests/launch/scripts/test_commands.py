@@ -31,7 +31,8 @@ if state:
     (options.folder / "vocabulary.json").write_text("{}")
 resumes = state and state.exists() and "forget" not in options.order
 for epoch in range(json.loads(state.read_text()) + 1 if resumes else 1, options.epochs + 1):
-    time.sleep(0.3)
+    slow_start = "start-slowly" in options.order
+    time.sleep(4 if slow_start and epoch == 1 and options.x > 0.8 else 0.1 if slow_start else 0.3)
     line = {"x": options.x, "shape": "", "epoch": epoch, "pid": os.getpid()}
     with open("log.jsonl", "a") as log:
         print(json.dumps(line), file=log)
@@ -185,6 +186,8 @@ def test_a_config_file_takes_the_place_of_the_options(lab, define, name, read):
         ({"command": "A=1 python train.py"}, "Begin the command with `env`"),
         ({"command": "python 'train.py"}, "No closing quotation"),
         ({"command": "python train.py {epoch}"}, "no parameter: did you mean 'epochs'"),
+        ({"command": "python\xa0train.py"}, "no-break spaces"),
+        ({"command": None}, "give a `command` to run"),
         ({"metrics": None}, "metrics: is required"),
         ({"metrics": {"a": "maximize"}}, "'max' or 'min'"),
         ({"metrics": {"a": {"direction": "max", "pattern": "a: ("}}}, "no regular expression"),
@@ -221,6 +224,7 @@ def test_a_script_that_cannot_resume_is_stopped_and_never_trained_twice(lab, def
     [
         ("print wait save", [4, 1, 1]),
         ("save wait redraw", [4, 1, 1]),
+        ("start-slowly save wait wait wait print", [4, 1, 1]),
         ("other print wait link", [4, 1, 1]),
         ("print other wait save", [4, 1, 1]),
         ("print save-sometimes", [4, 2, 2]),

@@ -5,7 +5,6 @@ no part of it. So a sweep first watches a few epochs, and notes its script's hab
 """
 
 import json
-import math
 import os
 import re
 import shutil
@@ -35,8 +34,8 @@ class _Habit:
     each_epoch: list[str] = field(default_factory=list)
     early: list[str] = field(default_factory=list)
     """The files that it writes before it reports their epoch."""
-    seconds: float = math.inf
-    """An epoch's length, without the script's start."""
+    seconds: float = 0
+    """An epoch's length without the script's start. A longer wait could take in the next epoch."""
 
 
 class CheckpointFolder:

@@ -32,6 +32,8 @@ def split_command(command: str | Sequence[str]) -> list[str]:
     """A command's words. Raises `ValueError` for one that needs a shell."""
     if not isinstance(command, str):
         words = list(command)
+    elif "\xa0" in command:
+        raise ValueError("holds no-break spaces, as text from a web page does. Use plain ones.")
     else:
         # A line that was copied from a terminal may still have its continuations.
         command = re.sub(r"\\\s+(?=-)|\\\n", " ", command)
