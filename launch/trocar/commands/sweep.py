@@ -35,6 +35,7 @@ from trocar.tracking.mirror.thread import catch_up, mirroring
 from trocar.tracking.server import Server
 from trocar_spaces import Overrides
 from trocar_spaces.loading import Source
+from trocar_spaces.space import SAMPLERS
 from trocar_spaces.syntax import parse_overrides
 from trocar_trainables.user_code.pickling import offering
 
@@ -161,7 +162,9 @@ def _execute(run: Run, record: Record | None, display: Display, signals: Signals
         display.tell(f"{verb} {space.name}: {plan(space)}; {workers}.")
         if len(record.header.space_changes) > known_changes:
             _tell_space_change(record, display)
-        with mirroring(record, store, display):
+        # Ray Tune imports libraries as it runs, and the user's own sampler may.
+        may_import = needs_ray(space) or space.search.sampler not in SAMPLERS
+        with mirroring(record, store, display, imports_first=may_import):
             planner = Planner(record, run.warm_start)
             coordinator = Coordinator(record, store, planner, run.files, display, signals.check)
             try:

@@ -273,3 +273,29 @@ def test_a_notebooks_function_resumes_unless_it_or_its_data_has_changed(lab):
         assert "the function __main__:train has changed" in run_cell(**changes)
     assert not list(lab.home.glob("cache/*.pickle"))
     assert trocar.report("train", home=lab.home).exists()
+
+
+LIST_RACING_IMPORTS = """
+import sys, threading, trocar
+
+class Watcher:
+    def find_spec(self, name, path, target=None):
+        is_mirroring = "mlflow-mirror" in {thread.name for thread in threading.enumerate()}
+        is_library = name.partition(".")[0] not in sys.stdlib_module_names
+        if is_mirroring and is_library and threading.current_thread() is threading.main_thread():
+            print("racing:", name)
+
+def train(x):
+    yield from (x, x, x)
+
+sys.meta_path.insert(0, Watcher())
+trocar.sweep(train, {"x": {"uniform": [0, 1]}}, metrics={"score": "max"}, home=sys.argv[1],
+    budget={"trials": 14, "epochs": 3}, resources={"gpus": 0}, search={"sampler": sys.argv[2]})
+"""
+
+
+@pytest.mark.parametrize("sampler", ["gp", "tpe"])
+def test_without_ray_the_driver_imports_nothing_while_the_mirror_does(lab, sampler):
+    printed = succeed(sys.executable, "-c", LIST_RACING_IMPORTS, lab.home, sampler)
+    assert "Best: " in printed
+    assert "racing:" not in printed

@@ -47,10 +47,10 @@ class _Mirror:
         self._written = 0.0
         self._down = False
 
-    def start(self) -> None:
+    def start(self, imports_first: bool) -> None:
         # Two threads that import one library at once can each get it half initialised, and Ray
-        # Tune imports MLflow and other trackers as it starts. Without Tune, no trial need wait.
-        if "ray.tune" in sys.modules:
+        # Tune imports MLflow and other trackers as it starts. So load the libraries first.
+        if imports_first:
             importlib.import_module("trocar.tracking.mirror.sender")
             if not self._server.is_served:
                 internals.import_database_store()
@@ -150,11 +150,14 @@ class _Mirror:
 
 @contextmanager
 def mirroring(
-    record: Record, store: SweepStore, listener: Listener | None = None
+    record: Record, store: SweepStore, listener: Listener | None = None, imports_first: bool = True
 ) -> Iterator[None]:
-    """Mirror a record while its driver works, and leave no run RUNNING afterwards."""
+    """Mirror a record while its driver works, and leave no run RUNNING afterwards.
+
+    A block that imports no library can do without `imports_first`, and begin seconds sooner.
+    """
     mirror = _Mirror(record, store, listener)
-    mirror.start()
+    mirror.start(imports_first)
     time_limit = None
     try:
         yield
