@@ -55,12 +55,8 @@ def load_space(source: Source, overrides: Overrides = ()) -> Space:
         InputError: With a message for each mistake in the file or the overrides.
     """
     document, folder = read_space(source)
-    return _load(
-        document,
-        str(document["name"] if isinstance(source, Mapping) else source),
-        folder,
-        overrides,
-    )
+    shown = document["name"] if isinstance(source, Mapping) else source
+    return _load(document, str(shown), folder, overrides)
 
 
 def read_space(source: Source) -> tuple[dict[str, Any], Path]:

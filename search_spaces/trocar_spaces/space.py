@@ -219,16 +219,14 @@ class Space(Settings):
     @model_validator(mode="before")
     @classmethod
     def _name_the_command(cls, given: Any) -> Any:
-        has_command = isinstance(given, dict) and given.get("command") is not None
-        if has_command and given.get("pipeline", COMMAND) != COMMAND:
+        keys = given if isinstance(given, dict) else {}
+        if keys.get("command") is None:
+            if "metrics" in keys and "pipeline" not in keys:
+                raise ValueError("give a `command` to run, or `pipeline: module:function`.")
+            return given
+        if keys.get("pipeline", COMMAND) != COMMAND:
             raise ValueError("give `command` or `pipeline`, not both.")
-        if (
-            isinstance(given, dict)
-            and "metrics" in given
-            and not (has_command or "pipeline" in given)
-        ):
-            raise ValueError("give a `command` to run, or a function as `pipeline: module:name`.")
-        return {"pipeline": COMMAND} | given if has_command else given
+        return {"pipeline": COMMAND} | keys
 
     @field_validator("command")
     @classmethod

@@ -96,9 +96,9 @@ def as_document(
 
 
 def _abilities(space: Space) -> list[str]:
-    return (
-        ["sweep"] + ["pause"] * space.can_pause if space.script else space.capabilities.abilities()
-    )
+    if space.script:
+        return ["sweep", "pause"] if space.can_pause else ["sweep"]
+    return space.capabilities.abilities()
 
 
 def _notes(space: Space) -> list[str]:

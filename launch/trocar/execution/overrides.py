@@ -83,10 +83,8 @@ def _of_last_run(home: Home, name: str, tell: Callable[[str], None]) -> dict[str
 
 def _anchored(overrides: dict[str, Any], space: Space) -> dict[str, Any]:
     """The overrides other than `name`, with their paths absolute as in the space that they gave."""
-    loaded, anchored = (
-        space.model_dump(mode="json", include={"params", "data", "code", "folder"}),
-        {},
-    )
+    loaded = space.model_dump(mode="json", include={"params", "data", *_PLACES})
+    anchored: dict[str, Any] = {}
     for key, value in overrides.items():
         if key == "code" and value:
             # The space's own list also has this run's folders, which the next run must not get.

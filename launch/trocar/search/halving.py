@@ -79,9 +79,8 @@ class Halving:
     def promotions(self, idle: Mask) -> Iterator[tuple[int, int]]:
         """The paused trials among the best of their rung, highest rung first."""
         for rung, above in reversed(list(pairwise(self._rungs))):
-            if (quota := self._quota(rung, above)) and (
-                waiting := self._waiting(idle, above)
-            ).any():
+            quota, waiting = self._quota(rung, above), self._waiting(idle, above)
+            if quota and waiting.any():
                 best = self._ranking(rung)[:quota]
                 yield from ((int(row), above) for row in best[waiting[best]])
 

@@ -62,12 +62,10 @@ class Planner:
         # If the trials that completed were no longer than this one is, it is about to end anyway.
         lengths = (other.epochs for other in self._record.trials if other.ended == "completed")
         if not (self.must_finish(trial) or max(lengths, default=math.inf) <= trial.epochs):
-            if seconds_left < trial.history[-1].seconds:
-                return False
             row = int(self._scores.numbers.searchsorted(trial.number))
-            if trial.epochs >= trial.target and not self._halving.keeps_running(
-                row, steps[steps.index(above) - 1], above
-            ):
+            is_at_rung, rung = trial.epochs >= trial.target, steps[steps.index(above) - 1]
+            is_behind = is_at_rung and not self._halving.keeps_running(row, rung, above)
+            if is_behind or seconds_left < trial.history[-1].seconds:
                 return False
         if trial.target < above:
             self._record.note(trial, target=above)
