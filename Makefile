@@ -34,8 +34,9 @@ gpu-check:
 test-quick: setup
 	$(PYTEST) -m 'not slow' $(QUICK)
 
+# Reordered, the files with few but long tests would come last, and leave one process idle.
 test: setup
-	$(PYTEST) -m 'not slow' --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m 'not slow' --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # One at a time: a Ray job joins whichever cluster it finds on its machine.
 test-slow: setup
