@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from mlflow import MlflowClient
 
+from tests.harness import fill, small_disk
 from tests.launch.tracking.mirrored import Mirrored, messages
 from tests.programs import succeed, wait_until
 from trocar.analysis.retention import LEADERS
@@ -60,6 +61,20 @@ def test_the_mirrors_thread_is_not_the_first_to_import_a_library(lab):
     printed = succeed(sys.executable, "-c", SYNC_AND_LIST_LATE_LIBRARIES, lab.home, space)
     assert "late:" not in printed
     assert sweep.run(0).data.metrics["val/score"] == 0.1
+
+
+def test_the_end_of_an_outage_is_told_only_if_its_start_was(lab):
+    database, told, logged = (lab.home / "mlflow.db").read_bytes(), [], []
+    listener = SimpleNamespace(tell=told.append, log=logged.append)
+    with small_disk(lab.home, "20m"):
+        (lab.home / "mlflow.db").write_bytes(database)
+        sweep = Mirrored(lab.home, 0.1)
+        filler = fill(lab.home)
+        with mirroring(sweep.record, sweep.folder, listener):
+            wait_until(lambda: any("not taking updates" in line for line in logged))
+            filler.unlink()
+        sweep.assert_whole()
+    assert not [line for line in told if not line.startswith("Bringing")]
 
 
 def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):

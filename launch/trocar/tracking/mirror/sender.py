@@ -35,7 +35,7 @@ class RunsDeletedError(Exception):
 class Refusals:
     """What MLflow has refused during one command, although it could be reached."""
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
+    def __init__(self, warn: Callable[[str], object]) -> None:
         self._warn = warn
         self.failures: Counter[str] = Counter()
         """By item, named as in a message, such as `the checkpoint of trial 3`."""

@@ -45,7 +45,6 @@ class _Mirror:
             target=self._follow_with_lock, name="mlflow-mirror", daemon=True
         )
         self._written = 0.0
-        self._down = False
 
     def start(self, imports_first: bool) -> None:
         # Two threads that import one library at once can each get it half initialised, and Ray
@@ -79,7 +78,8 @@ class _Mirror:
         if self._met_full_disk and SyncState.read(self._store).is_behind(self._store):
             raise self._store.home.disks.error()
 
-    def _tell(self, message: str) -> None:
+    def _tell(self, message: str) -> bool:
+        """Returns whether the user sees it. What a full disk has caused is only logged."""
         disks = self._store.home.disks
         if not self._listener:
             _log.warning(message)
@@ -87,8 +87,10 @@ class _Mirror:
         elif disks.are_full(sys.exception()) or disks.are_full(message):
             self._met_full_disk = True
             self._listener.log(message)
+            return False
         else:
             self._listener.tell(message)
+        return True
 
     def _follow_with_lock(self) -> None:
         """Wait for any other command that mirrors this sweep, or runs would be created twice."""
@@ -104,6 +106,7 @@ class _Mirror:
         from trocar.tracking.mirror.sender import Refusals, RunsDeletedError, Sender
 
         refusals, last_tries, pause = Refusals(self._tell), 2, 0.0
+        is_down = has_warned = False
         while last_tries:
             closing = self._closing.wait(pause)
             size = self._store.journal_size()
@@ -115,16 +118,16 @@ class _Mirror:
             except Exception as error:
                 self._sender, pause = None, min(2 * pause + 1, 15)
                 last_tries -= closing
-                if not (self._down or isinstance(error, RunsDeletedError)):
-                    self._tell(f"MLflow is not taking updates: {explain(error)}")
-                    self._down = True
+                if not (is_down or isinstance(error, RunsDeletedError)):
+                    has_warned = self._tell(f"MLflow is not taking updates: {explain(error)}")
+                    is_down = True
                 continue
-            if self._down:
+            if has_warned:
                 self._tell("MLflow is back.")
             if closing:
                 self._sync_state.journal_size = 0 if refusals.failures else size
                 return
-            self._down, pause = False, 1
+            is_down, has_warned, pause = False, False, 1
             self._write_sync_state()
 
     @contextmanager
