@@ -13,9 +13,11 @@ import yaml
 
 import trocar
 from tests.programs import REPOSITORY, end_tree
+from trocar.analysis.retention import worth_keeping
 from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.tracking.server import Server
+from trocar_trainables.runtime.checkpoints import Checkpoint
 
 
 @contextmanager
@@ -76,7 +78,11 @@ class Lab:
     def checkpoints(self, name="toy"):
         """The trial's number and the epoch of each checkpoint in the sweep's folder."""
         found = (self.home / "sweeps" / name).glob("trials/*/epoch-*")
-        return {(int(path.parent.name), int(path.name[6:])) for path in found}
+        return {(int(path.parent.name), int(path.name.split("-")[1])) for path in found}
+
+    def checkpoint(self, number, epoch, name="toy"):
+        (found,) = self.home.glob(f"sweeps/{name}/trials/{number:04d}/epoch-{epoch:04d}*")
+        return found
 
     def repeats(self):
         begun = Counter((line["x"], line["shape"], line["epoch"]) for line in self.trained())
@@ -122,6 +128,20 @@ class Lab:
         children = {int(run.data.tags["trocar.trial"]): run for run in runs if run is not parent}
         assert len(children) == len(runs) - 1, "a trial has two runs"
         return parent, children
+
+    def assert_checkpoints_load(self, name="toy"):
+        """Each that the record names, with its epochs, and the best of each trial worth keeping."""
+        record, store = self.record(name), Home.at(self.home).sweep(name)
+        for trial in record.trials:
+            for epoch in trial.checkpoints:
+                stored = record.checkpoints(store, trial)
+                found = Checkpoint.read(stored.objects.fetch(f"{stored.named[epoch]}/"))
+                assert found, f"trial {trial.number} lacks {stored.named[epoch]}"
+                assert [e.metrics for e in found.history] == [
+                    e.metrics for e in trial.history[:epoch]
+                ]
+        for trial in (record.trials[number] for number in worth_keeping(record)):
+            assert trial.best_epoch(record.goal) in trial.checkpoints
 
     def assert_mirrored(self, name="toy"):
         """One run for each trial, each step once, and none left running."""

@@ -165,3 +165,17 @@ def serving(module, url, log, env, **options):
     with background([sys.executable, "-m", *module], log, env, **options) as server:
         server.until(lambda: answers(url))
         yield
+
+
+@contextmanager
+def mlflow_server(database, folder):
+    """Yields the URI of a server that keeps `store/` and `server.log` in the folder."""
+    (port,) = free_ports(1)
+    words = ["mlflow", "server", f"--port={port}", "--workers=1"]
+    words += [
+        f"--backend-store-uri=sqlite:///{database}",
+        f"--artifacts-destination={folder}/store",
+    ]
+    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with serving(words, f"http://127.0.0.1:{port}/health", folder / "server.log", env):
+        yield f"http://127.0.0.1:{port}"

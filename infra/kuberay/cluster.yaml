@@ -16,20 +16,23 @@ spec:
     rayStartParams: {num-cpus: "0"}
     template:
       spec:
-        securityContext: &user {runAsNonRoot: true, fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
+        securityContext: &user {runAsNonRoot: true, fsGroup: 1000}
         volumes: &volumes
-          - name: shared
-            persistentVolumeClaim: {claimName: trocar-shared}
+          - name: cache
+            emptyDir: {}
         containers:
           - name: head
             image: &image registry.example.org/trocar:0.3.0.dev0 # Change.
             env: &env
-              - {name: TROCAR_HOME, value: /shared/home}
-              - {name: HF_HOME, value: /shared/huggingface}
+              - {name: TROCAR_HOME, value: "s3://my-bucket/home"} # Change.
+              - {name: AWS_REGION, value: eu-west-1} # Change.
+              - {name: XDG_CACHE_HOME, value: /cache}
+              - {name: TROCAR_CACHE_GB, value: "50"}
             envFrom:
+              - &keys {secretRef: {name: trocar-bucket, optional: true}}
               - secretRef: {name: trocar-mlflow, optional: true}
             volumeMounts: &mounts
-              - {name: shared, mountPath: /shared}
+              - {name: cache, mountPath: /cache}
             resources:
               limits: {cpu: "4", memory: 16Gi}
   workerGroupSpecs:
@@ -48,6 +51,7 @@ spec:
             - name: worker
               image: *image
               env: *env
+              envFrom: [*keys]
               volumeMounts: *mounts
               resources:
                 limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}

@@ -1,10 +1,10 @@
-# One sweep on a cluster of its own, which is removed when the sweep ends.
+# One sweep, its report and its promotion, on a cluster that is removed when they end.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: trocar-sweep
 spec:
-  entrypoint: trocar sweep /shared/spaces/my-space.yaml # Change.
+  entrypoint: trocar submit --here /space/space.yaml --report --promote my-model # Change.
   # Each retry makes a new cluster, on which the same command resumes.
   backoffLimit: 3
   shutdownAfterJobFinishes: true
@@ -21,20 +21,26 @@ spec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
-          securityContext: &user {runAsNonRoot: true, fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
+          securityContext: &user {runAsNonRoot: true, fsGroup: 1000}
           volumes: &volumes
-            - name: shared
-              persistentVolumeClaim: {claimName: trocar-shared}
+            - name: cache
+              emptyDir: {}
+            - name: space
+              configMap: {name: trocar-space}
           containers:
             - name: head
               image: &image registry.example.org/trocar:0.3.0.dev0 # Change.
               env: &env
-                - {name: TROCAR_HOME, value: /shared/home}
-                - {name: HF_HOME, value: /shared/huggingface}
+                - {name: TROCAR_HOME, value: "s3://my-bucket/home"} # Change.
+                - {name: AWS_REGION, value: eu-west-1} # Change.
+                - {name: XDG_CACHE_HOME, value: /cache}
+                - {name: TROCAR_CACHE_GB, value: "50"}
               envFrom:
+                - &keys {secretRef: {name: trocar-bucket, optional: true}}
                 - secretRef: {name: trocar-mlflow, optional: true}
               volumeMounts: &mounts
-                - {name: shared, mountPath: /shared}
+                - {name: cache, mountPath: /cache}
+                - {name: space, mountPath: /space}
               resources:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
@@ -53,6 +59,7 @@ spec:
               - name: worker
                 image: *image
                 env: *env
+                envFrom: [*keys]
                 volumeMounts: *mounts
                 resources:
                   limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}

@@ -1,4 +1,4 @@
-# The home, the data and your spaces. Every Ray pod mounts it at /shared.
+# Only for a home or data in a folder, in place of a bucket.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -1,4 +1,4 @@
-# An on-demand head and up to eight spot GPU workers on AWS, sharing an EFS file system.
+# An on-demand head and up to eight spot GPU workers on AWS, with the home in S3.
 cluster_name: trocar
 auth_mode: token
 max_workers: 8
@@ -22,6 +22,7 @@ available_node_types:
       ImageId: ami-00000000000000000 # Change: Ubuntu 24.04 with NVIDIA's driver.
       # Change. Without a group of your own, Ray makes one that opens SSH to the whole internet.
       SecurityGroupIds: [sg-00000000000000000]
+      IamInstanceProfile: {Name: trocar-head} # Change.
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, Encrypted: true}
@@ -32,6 +33,7 @@ available_node_types:
     node_config:
       <<: *machine
       InstanceType: g6.2xlarge
+      IamInstanceProfile: {Name: trocar-worker} # Change.
       InstanceMarketOptions: {MarketType: spot}
 
 # Paths are relative to the repository's root. Data and credentials in the checkout stay behind.
@@ -44,16 +46,13 @@ file_mounts:
   ~/trocar-source/trainables: trainables
 
 setup_commands:
-  - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install --yes nfs-common python3-venv
-  - sudo mkdir -p /shared
-  # Change the file system's name.
-  - mountpoint -q /shared || sudo mount -t nfs4 -o nfsvers=4.1,hard,noresvport fs-00000000000000000.efs.eu-west-1.amazonaws.com:/ /shared
-  - sudo chown ubuntu /shared
+  - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install --yes python3-venv
   - python3 -m venv ~/trocar-venv
   - ~/trocar-venv/bin/pip install --constraint ~/trocar-source/constraints.txt ~/trocar-source boto3
   - |
     cat > ~/trocar-venv/environment <<'END'
-    export PATH=~/trocar-venv/bin:$PATH TROCAR_HOME=/shared/home RAY_worker_niceness=0
+    export PATH=~/trocar-venv/bin:$PATH RAY_worker_niceness=0
+    export TROCAR_HOME=s3://my-bucket/home AWS_REGION=eu-west-1 # Change.
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled://
     END
   - grep -q trocar-venv ~/.bashrc || echo '. ~/trocar-venv/environment' >> ~/.bashrc

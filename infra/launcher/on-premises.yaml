@@ -1,4 +1,4 @@
-# Your own machines, reached by SSH. Each has Python 3.11 or later and mounts /shared.
+# Your own machines, reached by SSH. Each has Python 3.11 or later and the bucket's keys in ~/.aws.
 cluster_name: trocar
 auth_mode: token
 
@@ -25,7 +25,8 @@ setup_commands:
   - ~/trocar-venv/bin/pip install --constraint ~/trocar-source/constraints.txt ~/trocar-source
   - |
     cat > ~/trocar-venv/environment <<'END'
-    export PATH=~/trocar-venv/bin:$PATH TROCAR_HOME=/shared/home RAY_worker_niceness=0
+    export PATH=~/trocar-venv/bin:$PATH RAY_worker_niceness=0
+    export TROCAR_HOME=s3://my-bucket/home AWS_ENDPOINT_URL=https://s3.example.org # Change.
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled://
     END
   - grep -q trocar-venv ~/.bashrc || echo '. ~/trocar-venv/environment' >> ~/.bashrc

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trocar.commands.jobs import follow, stop, submit
     from trocar.commands.list import list as list
     from trocar.commands.models import export, predict, rollback
+    from trocar.commands.move import move
     from trocar.commands.promote import promote
     from trocar.commands.report import report
     from trocar.commands.spaces import schema, spaces
@@ -52,6 +53,7 @@ __all__ = [
     "follow",
     "init",
     "log",
+    "move",
     "predict",
     "promote",
     "report",

@@ -114,6 +114,6 @@ def without_secrets(text: str) -> str:
     """Text without the credentials in its URIs, or those that the environment holds."""
     for name, value in list(os.environ.items()):
         # Hiding a shorter value would garble ordinary words and numbers.
-        if len(value) >= 6 and name.endswith(("TOKEN", "PASSWORD", "SECRET", "_KEY")):
+        if len(value) >= 6 and name.endswith(("TOKEN", "PASSWORD", "SECRET", "_KEY", "_KEY_ID")):
             text = text.replace(value, f"${name}")
     return redact(text)

@@ -339,7 +339,7 @@ class Space(Settings):
         exclusive = self.capabilities.exclusive_metrics
         return [name for name in self.goal.metrics if name in exclusive]
 
-    def recipe(self, params: dict[str, Any], seed: int, cache: Path) -> Recipe:
+    def recipe(self, params: dict[str, Any], seed: int, cache: Path | str) -> Recipe:
         epochs, goal = self.budget.epochs, self.goal
         return Recipe(
             self.pipeline,

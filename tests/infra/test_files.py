@@ -25,9 +25,17 @@ FILES = {
     "image/Dockerfile.dockerignore": ("dockerignore", [("!launch", "!lanch")]),
     "kuberay/cluster.yaml": (
         "kuberay",
-        [("maxReplicas", "maxReplica"), ("num-cpus", "num-cpu"), ("name: shared,", "name: share,")],
+        [("maxReplicas", "maxReplica"), ("num-cpus", "num-cpu"), ("name: cache,", "name: cash,")],
     ),
-    "kuberay/job.yaml": ("kuberay", [("backoffLimit", "backofLimit"), ("mountPath", "mountpath")]),
+    "kuberay/job.yaml": (
+        "kuberay",
+        [
+            ("backoffLimit", "backofLimit"),
+            ("mountPath", "mountpath"),
+            ("--promote", "--promot"),
+            (" /space/", " /spaces/"),
+        ],
+    ),
     "kuberay/volume.yaml": ("kuberay", [("accessModes", "accessMode")]),
     "launcher/aws.yaml": (
         "launcher",
@@ -48,7 +56,7 @@ FILES = {
     "mlflow/serve.sh": ("shell", [("<<'PYTHON'", "<<'PYTHNO'")]),
     "slurm/sweep.sbatch": (
         "batch",
-        [("--requeue", "--reque-it"), ("B:USR1", "B:USR3"), ('kill "$driver"', 'kill "$drivr"')],
+        [("slurm.sh", "slurm.bash"), ("package=", "packet=")],
     ),
 } | {
     f"{folder}/README.md": ("page", [("clusters.md", "cluster.md")])

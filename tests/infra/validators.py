@@ -19,7 +19,6 @@ from dockerfile_parse import DockerfileParser
 
 import trocar.cli
 from tests.infra.compose import services
-from tests.infra.slurm import dry_run
 from tests.programs import INFRA, REPOSITORY, program, succeed
 
 INSTRUCTIONS = {"CMD", "COMMENT", "COPY", "ENV", "FROM", "RUN", "USER", "WORKDIR"}
@@ -57,8 +56,11 @@ def shell(path):
 
 
 def batch(path):
+    """tests/hosts submits it to Slurm."""
     shell(path)
-    assert "on nodes n[1-2]" in dry_run(path)
+    (sourced,) = re.findall(r'^\. "\$package/(.*)"', path.read_text(), re.MULTILINE)
+    assert (files("trocar") / sourced).is_file()
+    shell(files("trocar") / sourced)
 
 
 @functools.cache
@@ -88,13 +90,19 @@ def kuberay(path, reference):
     cluster = manifest["spec"].get("rayClusterSpec", manifest["spec"])
     assert cluster["authOptions"]["mode"] == "token"
     assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
-    claim = yaml.safe_load((INFRA / "kuberay/volume.yaml").read_text())["metadata"]["name"]
     for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
         options = [f"--{name}={value}" for name, value in group["rayStartParams"].items()]
         parse_ray_command(["start", *options])
         pod = group["template"]["spec"]
-        claims = {v["name"]: v["persistentVolumeClaim"]["claimName"] for v in pod["volumes"]}
-        assert [claims.get(m["name"]) for m in pod["containers"][0]["volumeMounts"]] == [claim]
+        (container,) = pod["containers"]
+        assert not [volume for volume in pod["volumes"] if "persistentVolumeClaim" in volume]
+        mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+        assert mounts.keys() == {volume["name"] for volume in pod["volumes"]}
+        variables = {variable["name"]: variable["value"] for variable in container["env"]}
+        assert variables["TROCAR_HOME"].startswith("s3://")
+        assert variables["XDG_CACHE_HOME"] == mounts["cache"]
+        assert container["envFrom"][0]["secretRef"]["name"] == "trocar-bucket"
+        assert not entrypoint or f" {mounts['space']}/" in entrypoint
 
 
 def launcher(path):
@@ -107,6 +115,7 @@ def launcher(path):
 
     commands = [line for key in config if key.endswith("_commands") for line in config[key]]
     shellcheck("\n".join(commands))
+    assert " TROCAR_HOME=s3://" in "".join(config["setup_commands"])
     parts = (part for line in commands for part in line.split("; "))
     for words in (shlex.split(part) for part in parts if part.startswith("ray ")):
         parse_ray_command(words[1:])
@@ -114,6 +123,7 @@ def launcher(path):
     # Ray's schema takes any `node_config`, and hands it to EC2.
     ec2 = botocore.session.get_session().get_service_model("ec2")
     for node_type in config.get("available_node_types", {}).values():
+        assert "IamInstanceProfile" in node_type["node_config"]
         request = node_type["node_config"] | {"MinCount": 1, "MaxCount": 1}
         validate_parameters(request, ec2.operation_model("RunInstances").input_shape)
 

@@ -72,7 +72,12 @@ class Case:
 @pytest.fixture(scope="module", params=list(product(RELEASES, ["home", "moved"])), ids="-".join)
 def home(request, stored):
     release, name = request.param
-    yield shutil.copytree(stored[release] / "untouched", stored[release] / name)
+    original, place = stored[release] / "untouched", stored[release] / name
+    if request.param == ("ef785c4", "moved"):
+        assert trocar.move(original, place) == []
+    else:
+        shutil.copytree(original, place)
+    yield place
     shutil.rmtree(stored[release] / name)
 
 
@@ -83,6 +88,10 @@ def case(request, home):
 
 def results(status):
     return [(t["params"], t["epochs"], t["value"], t["run_id"]) for t in status["trials"]]
+
+
+def extractors(home):
+    return set(home.glob("cache/reports-extractor/*"))
 
 
 def test_it_opens_and_its_model_is_the_same(case, tmp_path):
@@ -102,15 +111,20 @@ def test_it_opens_and_its_model_is_the_same(case, tmp_path):
 
 def test_it_resumes_extends_and_promotes(case, tmp_path):
     name, home = case.name, case.home
-    stages = set(home.glob("cache/reports-extractor/*"))
+    stages = extractors(home)
     assert case.sweep()["state"] == "finished"
     status = case.sweep("budget.trials=4")
     assert [trial["error"] for trial in status["trials"]] == [None] * 4
     for before, after in zip(case.expected["status"]["trials"], status["trials"], strict=False):
         assert (after["params"], after["run_id"]) == (before["params"], before["run_id"])
         assert after["epochs"] >= before["epochs"]
-    # New trials start their extractor as the old ones did, so they share it.
-    assert set(home.glob("cache/reports-extractor/*")) == stages
+    if name == "demo-reports" and not stages:
+        # `trocar move` leaves the cache behind, so the same extractor is built again.
+        built, before = ({p.stem for p in extractors(h)} for h in (home, case.stored / "untouched"))
+        assert built == before != set()
+    else:
+        # New trials start their extractor as the old ones did, so they share it.
+        assert extractors(home) == stages
 
     promotion = trocar.promote(name, name, trial=3, force=True, home=home)
     assert "over 3 test videos" in promotion.reason

@@ -1,4 +1,6 @@
 import contextlib
+import os
+import signal
 import subprocess
 import sys
 
@@ -70,6 +72,18 @@ def test_the_next_builder_is_handed_the_unfinished_work(start, tmp_path):
     (draft,) = tmp_path.glob("work/*.unfinished")
     (draft / "progress").touch()
     assert finish(start("building")) == ["['first half', 'progress', 'second half']"]
+
+
+def test_a_frozen_builder_is_replaced_and_spoils_nothing_when_it_wakes(start, tmp_path):
+    (frozen := start("building")).send_signal(signal.SIGSTOP)
+    (claim,) = tmp_path.glob("work/*.claims/*")
+    os.utime(claim, (0, 0))
+    (draft,) = tmp_path.glob("work/*.unfinished")
+    (draft / "the frozen one's").touch()
+    assert finish(start("building")) == [WHOLE]
+    frozen.send_signal(signal.SIGCONT)
+    assert finish(frozen) == [WHOLE]
+    assert not list(tmp_path.glob("work/*.unfinished*"))
 
 
 def test_losing_the_race_to_publish_keeps_the_winners_stage(tmp_path):

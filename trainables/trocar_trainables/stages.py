@@ -1,16 +1,19 @@
 """Work that trials share: built once, and found again by what went into it."""
 
 import os
-from collections import deque
+import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from trocar_trainables.hashing import digest, hash_files
+from trocar_trainables.storage.bucket import objects_at
 from trocar_trainables.storage.files import share_like_parent
 from trocar_trainables.storage.folder import Folder
-from trocar_trainables.storage.objects import HeldError
+from trocar_trainables.storage.lease import lease, pause
+from trocar_trainables.storage.objects import HeldError, Objects
 from trocar_trainables.user_code.sources import code_behind, hash_source
 
 _sweep_files: Mapping[str, str] | None = None
@@ -25,9 +28,9 @@ def stage(
 ) -> Path:
     """Return the folder that `build` fills for this `key`, building it unless someone has.
 
-    Callers with the same key wait for one builder. The lock is the operating system's, so a builder
-    that dies blocks nobody. The next one is handed its unfinished folder, and may carry on from
-    files that were written there atomically.
+    Callers with the same key, on any node, wait for one builder. If that dies or falls silent,
+    another takes over. On the same disk it is handed a dead builder's unfinished folder, and may
+    carry on from files that were written there atomically.
 
     Args:
         cache: The context's cache folder.
@@ -50,21 +53,16 @@ def stages(
 
     A caller that finds one stage being built goes on to the next, and waits only at the end.
     """
-    place = Folder(cache / name)
+    place, began, claim = objects_at(cache).below(name), time.monotonic(), uuid.uuid4().hex
     names = [digest(_whole_key(key, build, cache)) for key, build in wanted]
-    builds = dict(zip(names, (build for _, build in wanted), strict=True))
-    missing = deque(each for each in builds if not place.local(each).exists())
+    missing = dict(zip(names, (build for _, build in wanted), strict=True))
     while missing:
-        each = missing.popleft()
-        with ExitStack() as held:
-            try:
-                held.enter_context(place.lock(f"{each}.lock", timeout=0.2))
-            except HeldError:
-                heartbeat()
-                missing.append(each)
-                continue
-            if not place.has_now(each):
-                _build(place, each, builds[each])
+        for each, build in list(missing.items()):
+            if place.published(each) or _build_unless_claimed(place, each, build, claim):
+                del missing[each]
+        if missing:
+            heartbeat()
+            pause(began)
     return [place.local(each) for each in names]
 
 
@@ -77,17 +75,36 @@ def _whole_key(key: Any, build: Callable[[Path], None], cache: Path) -> Any:
     return [key, hashes, hash_files(_named_files(key), cache)]
 
 
-def _build(place: Folder, key: str, build: Callable[[Path], None]) -> None:
-    draft = place.local(f"{key}.unfinished")
-    draft.mkdir(exist_ok=True)
-    try:
-        build(draft)
-    except BaseException:
-        # Another member of the group may be the one to carry on.
-        share_like_parent(draft)
-        raise
-    # If another node finished first, its copy stays, since trials may be using it.
-    place.publish(draft.name, key)
+def _build_unless_claimed(
+    place: Objects, key: str, build: Callable[[Path], None], claim: str
+) -> bool:
+    draft, here = place.local(f"{key}.unfinished"), Folder(place.local())
+    # Its builder held this lock, which ends with its process.
+    is_abandoned = draft.exists() and not here.is_locked(f"{key}.lock")
+    with ExitStack() as held:
+        try:
+            claims = place.below(f"{key}.claims")
+            held.enter_context(lease(claims, 0, by_force=is_abandoned, name=claim))
+        except HeldError:
+            return False
+        try:
+            held.enter_context(here.lock(f"{key}.lock", timeout=0.2))
+        except HeldError:
+            if is_abandoned:
+                return False  # Another was quicker.
+            # The silent builder lives, and may write there again.
+            draft = place.local(f"{key}.unfinished-{uuid.uuid4().hex}")
+        if place.published(key):
+            return True
+        draft.mkdir(exist_ok=True)
+        try:
+            build(draft)
+        except BaseException:
+            # Another member of the group may be the one to carry on.
+            share_like_parent(draft)
+            raise
+        # If another builder finished first, its copy stays, since trials may be using it.
+        return place.publish(draft.name, key) or bool(place.published(key))
 
 
 @contextmanager

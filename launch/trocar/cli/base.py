@@ -13,6 +13,7 @@ import click
 from trocar.errors import Interrupted, RunError
 from trocar.storage.home import Home
 from trocar_trainables.errors import InputError
+from trocar_trainables.storage.objects import StoreError
 from trocar_trainables.training.devices import keep_freed_memory
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -45,7 +46,8 @@ class _Group(click.Group):
         except BrokenPipeError:
             raise
         except (RunError, OSError) as error:
-            _end(f"Error: {error}", FAILED)
+            is_refusal = isinstance(error, StoreError) and error.is_refusal
+            _end(f"Error: {error}", BAD_INPUT if is_refusal else FAILED)
         except KeyboardInterrupt as interrupt:
             number = interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT
             resumes = ctx.invoked_subcommand in ("sweep", "train")
@@ -54,14 +56,14 @@ class _Group(click.Group):
             signal.signal(signal.SIGTERM, previous)
 
 
-def _inherited(ctx: click.Context, param: click.Parameter, value: Path | None) -> Path | None:
+def _inherited(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
     """`--home` may stand before the command's name as well as after it."""
     return value or ctx.find_root().params.get("home")
 
 
 _home_option = click.option(
     "--home",
-    type=PATH,
+    metavar="FOLDER|URL",
     callback=_inherited,
     help="Where sweeps, caches and MLflow's data live. [default: $TROCAR_HOME or ./trocar-home]",
 )
@@ -107,7 +109,7 @@ sweep_argument = click.argument(
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="trocar")
 @_home_option
-def main(home: Path | None) -> None:
+def main(home: str | None) -> None:
     """Hyperparameter search for surgical computer vision.
 
     SPACE is a YAML file or a shipped name, and SWEEP is a space's name. MODEL is a registered

@@ -33,6 +33,9 @@ model_argument = click.argument(
     help="Promote the mean of the winner's folds, or else of the best model of each kind.",
 )
 @click.option("--refit", is_flag=True, help="After folds, train the winner on all their videos.")
+@click.option(
+    "--data", metavar="PATH", help="A copy of the data, if it is not where the sweep had it."
+)
 @click.option("--force", is_flag=True, help="Override the gate. This is recorded.")
 @click.option(
     "--confidence",

@@ -23,12 +23,6 @@ from trocar.storage.disk import size_text
 from trocar.storage.home import Home
 from trocar_trainables.wording import counted
 
-address_option = click.option(
-    "--address",
-    required=True,
-    envvar="RAY_ADDRESS",
-    help="Ray's Jobs API, as http://HOST:8265. Left out, it is $RAY_ADDRESS.",
-)
 accept_option = click.option(
     "--accept-changes",
     is_flag=True,
@@ -90,7 +84,7 @@ def init(folder: Path, **options: Any) -> None:
 @command_with_home
 @space_arguments
 @json_option
-def check(space: str, overrides: tuple[str, ...], as_json: bool, home: Path | None) -> None:
+def check(space: str, overrides: tuple[str, ...], as_json: bool, home: str | None) -> None:
     """Validate a space, its data and its resources. Nothing trains."""
     if not as_json:
         trocar.check(space, overrides, home=home)
@@ -105,21 +99,21 @@ def check(space: str, overrides: tuple[str, ...], as_json: bool, home: Path | No
 @command_with_home
 @space_arguments
 @accept_option
-def sweep(space: str, overrides: tuple[str, ...], accept_changes: bool, home: Path | None) -> None:
+def sweep(space: str, overrides: tuple[str, ...], accept_changes: bool, home: str | None) -> None:
     """Run a sweep. The same command resumes it; a larger budget or space extends it."""
     trocar.sweep(space, overrides, home=home, accept_changes=accept_changes)
 
 
 @command_with_home
 @space_arguments
-def train(space: str, overrides: tuple[str, ...], home: Path | None) -> None:
+def train(space: str, overrides: tuple[str, ...], home: str | None) -> None:
     """Train the default configuration, without Ray or MLflow. The same command resumes it."""
     trocar.train(space, overrides, home=home)
 
 
 @command_with_home
 @click.argument("name", required=False, shell_complete=complete_space)
-def spaces(name: str | None, home: Path | None) -> None:
+def spaces(name: str | None, home: str | None) -> None:
     """List the shipped spaces, or print one to start from."""
     for key, text in trocar.spaces(name).items():
         click.echo(text.rstrip() if name else f"{key:18}{text.splitlines()[0].lstrip('# ')}")
@@ -142,56 +136,22 @@ def schema(pipeline: str | None) -> None:
 
 
 @command_with_home
-@space_arguments
-@address_option
-@click.option("--follow", is_flag=True, help="Print the job's log until it ends.")
-@accept_option
-def submit(address: str, follow: bool, **arguments: Any) -> None:
-    """Run a sweep as a detached Ray job. Submitting it again resumes or extends it.
-
-    Your own modules, or a script's folder, are sent along. Give --home and the data as absolute
-    paths on the cluster.
-    """
-    job = trocar.submit(address=address, **arguments)
-    if follow:
-        raise click.exceptions.Exit(trocar.follow(job, address=address))
-
-
-@main.command()
-@click.argument("job")
-@address_option
-def follow(job: str, address: str) -> None:
-    """Print a submitted sweep's log until it ends. JOB is a job's id or a sweep's name.
-
-    It ends with the sweep's exit code. Ctrl-C leaves the sweep running.
-    """
-    raise click.exceptions.Exit(trocar.follow(job, address=address))
-
-
-@main.command()
-@click.argument("job")
-@address_option
-def stop(job: str, address: str) -> None:
-    """Stop a submitted sweep. JOB is a job's id or a sweep's name."""
-    trocar.stop(job, address=address)
-
-
-@command_with_home
 @sweep_argument
 @json_option
-def status(name: str, as_json: bool, home: Path | None) -> None:
+def status(name: str, as_json: bool, home: str | None) -> None:
     """Show a sweep's trials and its best one. The sweep may be running."""
+    from trocar.commands.wrapper import as_command
     from trocar.console.status import print_status
 
     if as_json:
         print_json(trocar.status(name, home=home))
     else:
-        print_status(name, home)
+        as_command(print_status)(name, home)
 
 
 @command_with_home
 @sweep_argument
-def sync(name: str, home: Path | None) -> None:
+def sync(name: str, home: str | None) -> None:
     """Send MLflow what it lacks of a sweep."""
     Home.at(home).disks.require_room()
     trocar.sync(name, home=home)
@@ -226,7 +186,7 @@ def report(names: tuple[str, ...], **options: Any) -> None:
 @click.option(
     "--port", type=click.IntRange(1, 65535), default=5000, show_default=True, help="On 127.0.0.1."
 )
-def ui(port: int, home: Path | None) -> None:
+def ui(port: int, home: str | None) -> None:
     """Open MLflow's interface, on this machine only. Use the printed link, which holds a token."""
     trocar.ui(port=port, home=home)
 
@@ -234,13 +194,13 @@ def ui(port: int, home: Path | None) -> None:
 @command_with_home
 @sweep_argument
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
-def clean(name: str, yes: bool, home: Path | None) -> None:
+def clean(name: str, yes: bool, home: str | None) -> None:
     """Remove the checkpoints that a sweep can spare, after listing them.
 
     Every result stays, and so do the checkpoints that promoting the winner or resuming needs.
     """
 
-    def approve(sizes: dict[Path, int]) -> bool:
+    def approve(sizes: dict[Path | str, int]) -> bool:
         for path, size in sizes.items():
             click.echo(f"{size_text(size):>10}  {path}")
         total = size_text(sum(sizes.values()))
@@ -254,7 +214,7 @@ def clean(name: str, yes: bool, home: Path | None) -> None:
 @command_with_home
 @sweep_argument
 @click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
-def delete(name: str, yes: bool, home: Path | None) -> None:
+def delete(name: str, yes: bool, home: str | None) -> None:
     """Delete a sweep and its runs in MLflow. Its registered models stay."""
 
     def approve(size: int) -> bool:
@@ -268,6 +228,17 @@ def delete(name: str, yes: bool, home: Path | None) -> None:
         click.echo(f"Deleted {name}.")
 
 
+@main.command()
+@click.argument("source")
+@click.argument("destination")
+def move(source: str, destination: str) -> None:
+    """Copy a home to a folder or a bucket, with its sweeps, runs and models.
+
+    The source stays as it is. The same command finishes a copy that was interrupted.
+    """
+    trocar.move(source, destination)
+
+
 def _ask(action: str) -> bool:
     if sys.stdin.isatty():
         return click.confirm(f"{action.capitalize()}?")
@@ -277,7 +248,7 @@ def _ask(action: str) -> bool:
 
 @command_with_home
 @json_option
-def list_command(as_json: bool, home: Path | None) -> None:
+def list_command(as_json: bool, home: str | None) -> None:
     """Show the home's sweeps and models, with their best scores and sizes."""
     from trocar.console.status import print_inventory
 

@@ -33,8 +33,7 @@ def delete(
     with store.driving():
         if not approve(sweep_size(store)):
             return False
-        store.repair_journal(keep_copy=False)
-        record = Record.open(store.open_journal(), running=False)
+        record = Record.open(store.open_journal(whole_part=True), running=False)
         if record and not is_copy(store, record):
             (_remove_runs_on_full_disk if place.disks.are_full() else remove_sweep)(store, record)
         place.delete_reports(place.reports_on(store.name))

@@ -102,8 +102,10 @@ def evaluate(
         splits = evaluator.run(split, is_folder)
     if not splits:
         raise InputError(f"the data of {space} has no {split or 'val or test'} split.")
-    folder = Path(out) if out else place.evaluation_folder(title)
+    folder = Path(out) if out else place.evaluation(title).local()
     written = [file for name in splits for file in _write_rows(folder, name, splits[name])]
+    if not out:
+        place.evaluation(title).send("")
     if not quiet:
         for name, scores in splits.items():
             print_scores(name, scores, evaluator.summary_metrics(scores.evaluation, name))

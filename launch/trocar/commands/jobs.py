@@ -1,55 +1,121 @@
-"""`trocar submit`, `follow` and `stop`: a sweep as a detached Ray job."""
+"""`trocar submit`, `follow` and `stop`: a sweep as a detached job of Ray's or Slurm's."""
 
+import json
 import os
-import shlex
+import re
+import shutil
 import tempfile
+import time
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from trocar.console.terminal import say
-from trocar.execution.overrides import SUBMITTED, as_submitted
-from trocar.execution.ray.jobs import SCRIPT_FOLDER, SPACE_FILE, connect_jobs, pack, pack_script
+from trocar.console.terminal import command, say, warn
+from trocar.errors import RunError
+from trocar.execution.jobs.job import Job, Note, follow_log
+from trocar.execution.jobs.slurm import Batch, SlurmJob, secrets_file
+from trocar.execution.overrides import SUBMITTED, as_submitted, load_as_before
 from trocar.execution.ray.script_folder import ScriptFolder
 from trocar.storage.home import Home, HomePath
-from trocar.text import redact, redact_uri
+from trocar.storage.sweep import SweepStore
+from trocar.text import redact_uri
+from trocar.tracking.mirror.sync_state import SyncState
+from trocar.tracking.mirror.thread import sync
 from trocar.tracking.server import Server
-from trocar_spaces import Overrides, load_space
+from trocar_spaces import Overrides, Space, load_space
+from trocar_spaces.loading import read_space
 from trocar_spaces.syntax import parse_overrides
 from trocar_trainables import InputError
-from trocar_trainables.runtime.tune import JOB_FOLDER
+from trocar_trainables.storage.lease import EXPIRY, RENEWAL
+
+_NAME = re.compile(r"\w[\w. -]*")
+"""What a sweep may be called. Other text is not looked up in the home."""
 
 
 def submit(
     space: str | Path,
     overrides: Overrides = (),
     *,
-    address: str,
+    address: str | None = None,
+    slurm: bool = False,
+    sbatch: Sequence[str] = (),
+    image: str | Path | None = None,
+    dry_run: bool = False,
+    report: bool = False,
+    promote: str | None = None,
     home: HomePath = None,
     accept_changes: bool = False,
 ) -> str:
     """Start a sweep on a cluster, without waiting for it. Submitting it again resumes it.
 
-    Your own modules are sent along. For a command or a function, its folder is, without what
-    `.gitignore` names. The space's data paths must be those on the cluster.
+    A Ray job is sent your own modules. For a command or a function, it is sent its folder, without
+    what `.gitignore` names. A Slurm job reads your files where they are, once it starts. The
+    space's data paths must be those on the cluster.
 
     Args:
         space: The path of a space file, or the name of a shipped space.
         overrides: Changes to the space, as words such as `budget.trials=80`, or as a mapping from
             dotted keys to values.
-        address: The cluster's Jobs API, as `http://HOST:8265`.
-        home: The home's path on the cluster. Left out, it is `TROCAR_HOME` or `./trocar-home`.
+        address: Ray's Jobs API, as `http://HOST:8265`. Left out, it is `RAY_ADDRESS`.
+        slurm: Submit to Slurm instead, asking for what the space's `resources` need.
+        sbatch: Options of `sbatch`, such as `--partition=gpu`. They replace trocar's own.
+        image: An Apptainer image with trocar in it, which the Slurm job runs in.
+        dry_run: Return the Slurm job's script, and submit nothing.
+        report: End with the sweep's report.
+        promote: End by promoting the winner under this name.
+        home: The home as the cluster sees it. Left out, it is `TROCAR_HOME` or `./trocar-home`.
         accept_changes: As for `sweep`.
 
     Returns:
         The job's id.
 
     Raises:
-        InputError: The space, the address or the token is wrong, the sweep is already running, a
-            script's folder cannot be sent, or `MLFLOW_TRACKING_URI` holds a password or token.
-        RunError: The Jobs API failed.
+        InputError: The space, the address, the token or an option is wrong, the sweep is already
+            running, a script's folder cannot be sent, or Ray would show a secret that
+            `MLFLOW_TRACKING_URI` holds.
+        RunError: The cluster does not answer.
     """
-    given = parse_overrides(overrides)
-    loaded, place = load_space(space, given), Home.at(home)
+    if address if slurm else sbatch or image or dry_run:
+        raise InputError("--sbatch, --image and --dry-run go with --slurm, and --address without.")
+    given, place = parse_overrides(overrides), Home.at(home)
+    loaded = load_as_before(space, given, place, warn)[0] if slurm else load_space(space, given)
     Server(place)  # It refuses a kind of URI that the job could not use.
+    _require_model_name(promote)
+    if promote and not (loaded.script or loaded.capabilities.exporting):
+        raise InputError(
+            f"--promote needs a pipeline that exports, and {loaded.pipeline} does not."
+        )
+    flags = ["--home", str(place), *["--accept-changes"] * accept_changes, *["--report"] * report]
+    flags += [f"--promote={promote}"] if promote else []
+    if not slurm:
+        return _submit_to_ray(loaded, as_submitted(space, given, loaded), place, flags, address)
+
+    if isinstance(overrides, Mapping):
+        overrides = [f"{k}={v if k == 'name' else json.dumps(v)}" for k, v in given.items()]
+    words = [str(space), *_listed(overrides), *flags]
+    batch = Batch(loaded, place, words, _listed(sbatch), Path(image) if image else None)
+    if dry_run:
+        return batch.script()
+    note = Note.read(store := place.sweep(loaded.name))
+    if note and note.is_slurms and SlurmJob(*note).exit_code() is None:
+        raise InputError(f"the sweep {loaded.name!r} is already submitted, as job {note.id}.")
+    place.create()
+    job = batch.submit()
+    Note(job.id, job.log_file).write(store)
+    _say_submitted(store, job.id)
+    return job.id
+
+
+def _submit_to_ray(
+    space: Space, submitted: str, home: Home, flags: list[str], address: str | None
+) -> str:
+    # Ray takes over a second to import.
+    from trocar.execution.ray import jobs as ray_jobs
+    from trocar_trainables.runtime.tune import JOB_FOLDER
+
+    if not (address := address or os.environ.get("RAY_ADDRESS")):
+        raise InputError("say where to submit, with --address http://HOST:8265 or --slurm.")
     tracking = os.environ.get("MLFLOW_TRACKING_URI", "")
     if redact_uri(tracking) != tracking:
         raise InputError(
@@ -57,59 +123,143 @@ def submit(
             "all its users. Unset it here and set it on the cluster, or take the secret out and "
             "set MLFLOW_TRACKING_USERNAME and _PASSWORD on the cluster."
         )
-    folder = ScriptFolder(loaded.script, place) if loaded.script else None
-    with connect_jobs(address) as jobs, tempfile.TemporaryDirectory() as bundle:
-        if running := jobs.running(loaded.name, place):
-            raise InputError(f"the sweep {loaded.name!r} is already running, as {running}.")
-        files, submitted = Path(bundle), as_submitted(space, given, loaded)
+    folder = ScriptFolder(space.script, home) if space.script else None
+    note, store = Note(ray_jobs.new_id(), redact_uri(address)), home.sweep(space.name)
+    with ray_jobs.connect_jobs(address) as jobs, tempfile.TemporaryDirectory() as bundle:
+        if running := jobs.running(space.name, home):
+            raise InputError(f"the sweep {space.name!r} is already running, as {running}.")
+        files = Path(bundle)
         python, variables = ["python"], {"MLFLOW_TRACKING_URI": tracking} if tracking else {}
         if folder:
             say(folder.describe())
-            pack_script(loaded, folder, submitted, files := files / "job.zip")
-            python = ["env", "-C", SCRIPT_FOLDER, "python", "-P"]
-            variables[JOB_FOLDER] = SCRIPT_FOLDER
+            ray_jobs.pack_script(space, folder, submitted, files := files / "job.zip")
+            python = ["env", "-C", ray_jobs.SCRIPT_FOLDER, "python", "-P"]
+            variables[JOB_FOLDER] = ray_jobs.SCRIPT_FOLDER
         else:
-            pack(loaded, files)
+            ray_jobs.pack(space, files)
             (files / SUBMITTED).write_text(submitted)
-        command = [*python, "-m", "trocar", "sweep", SPACE_FILE, "--home", str(place)]
-        command += ["--accept-changes"] * accept_changes
-        job = jobs.start(loaded.name, place, command, str(files), variables)
-    say(f"Submitted {loaded.name} as {job}, with its home at {place} on the cluster.")
+        words = [*python, "-m", "trocar", "submit", "--here", ray_jobs.SPACE_FILE, *flags]
+        words += ["--note", *note]
+        jobs.start(note.id, space.name, home, words, str(files), variables)
+    # The job writes the note too, but later. This machine may not see the home at all.
+    with suppress(InputError, RunError, OSError):
+        if (home.is_remote or home.exists()) and not store.is_running():
+            note.write(store)
+    _say_submitted(store, note.id, "--address", note.place)
+    return note.id
+
+
+def _say_submitted(store: SweepStore, job: str, *options: str) -> None:
+    say(f"Submitted {store.name} as {job}, with its home at {store.home} on the cluster.")
     for verb in ("follow", "stop"):
-        say(f"  {shlex.join(['trocar', verb, loaded.name, '--address', redact(address)])}")
-    return job
+        say(f"  {command(store.home, verb, store.name, *options)}")
 
 
-def follow(job: str, *, address: str) -> int:
+def _listed(words: Iterable[str]) -> list[str]:
+    return [words] if isinstance(words, str) else list(words)
+
+
+def _require_model_name(name: str | None) -> None:
+    if name is not None:
+        from trocar.tracking.models.registry import require_legal_name  # MLflow is slow to import.
+
+        require_legal_name(name)
+
+
+def sweep_of_job(
+    space: str,
+    overrides: Overrides,
+    home: HomePath,
+    note: Sequence[str] | None,
+    promote: str | None,
+) -> str:
+    """The name of the sweep that a job runs. It gets the note, unless it is running already."""
+    _require_model_name(promote)
+    name = str(parse_overrides(overrides).get("name", read_space(space)[0]["name"]))
+    store = Home.at(home).sweep(unicodedata.normalize("NFC", name))
+    if note and _NAME.fullmatch(store.name) and not store.is_running():
+        Note(*note).write(store)
+    return store.name
+
+
+def close_runs(sweep: str, home: HomePath) -> None:
+    """End the MLflow runs that a killed driver has left RUNNING."""
+    store, deadline = Home.at(home).sweep(sweep), time.monotonic() + EXPIRY + RENEWAL
+    if store.exists() and SyncState.read(store).is_behind(store):
+        # In a bucket, a killed driver seems to be running until its lease has expired.
+        while store.home.is_remote and store.is_running() and time.monotonic() < deadline:
+            time.sleep(0.5)
+        sync(store.home, store.name)
+
+
+def follow(job: str, *, address: str | None = None, home: HomePath = None) -> int:
     """Print a job's log until the job ends. Interrupting this leaves the job running.
 
     Args:
         job: A job's id, or a sweep's name, which stands for that sweep's latest job.
-        address: The cluster's Jobs API, as `http://HOST:8265`.
+        address: Ray's Jobs API, as `http://HOST:8265`. Left out, the home knows the job, or it is
+            `RAY_ADDRESS`.
+        home: The sweep's home. Left out, it is `TROCAR_HOME`. Without that, it may be any.
 
     Returns:
-        The sweep's exit code, which is 143 if it was stopped.
+        The job's exit code, which is 143 if it was stopped.
 
     Raises:
-        InputError: The address or the token is wrong, or the cluster has no such job.
-        RunError: The Jobs API failed.
+        InputError: The address or the token is wrong, or there is no such job.
+        RunError: The cluster has not answered for two minutes.
     """
-    with connect_jobs(address) as jobs:
-        return jobs.follow(jobs.find(job), say)
+    with _found(job, address, home, anyones=True) as found:
+        return follow_log(found, say)
 
 
-def stop(job: str, *, address: str) -> None:
+def stop(job: str, *, address: str | None = None, home: HomePath = None) -> None:
     """Stop a job, and wait until it has ended. Submitting its sweep again resumes it.
 
     Args:
         job: A job's id, or a sweep's name, which stands for that sweep's latest job.
-        address: The cluster's Jobs API, as `http://HOST:8265`.
+        address: As for `follow`.
+        home: The sweep's home. Left out, it is `TROCAR_HOME`. Without that, it is `./trocar-home`,
+            or the home that you submitted the sweep with from this working folder.
 
     Raises:
-        InputError: The address or the token is wrong, or the cluster has no such job.
-        RunError: The Jobs API failed.
+        InputError: The address or the token is wrong, there is no such job, or it has another home.
+        RunError: The cluster does not answer.
     """
-    with connect_jobs(address) as jobs:
-        job = jobs.find(job)
-        jobs.stop(job)
-    say(f"{job} has ended. Submit the sweep again to carry on.")
+    with _found(job, address, home, anyones=False) as found:
+        if was_live := found.exit_code() is None:
+            found.cancel()
+        while found.exit_code() is None:
+            time.sleep(0.5)
+    if isinstance(found, SlurmJob):
+        secrets_file(Home.at(home), job).unlink(missing_ok=True)
+    ended = "has ended" if was_live else "had already ended"
+    say(f"Job {found.id} {ended}. Submit the sweep again to carry on.")
+
+
+@contextmanager
+def _found(job: str, address: str | None, home: HomePath, anyones: bool) -> Iterator[Job]:
+    """The job that a user means. Once the block has seen it end, its runs are closed."""
+    job, place = unicodedata.normalize("NFC", job), Home.at(home)
+    store = place.sweep(job)
+    note = Note.read(store) if _NAME.fullmatch(job) and not address else None
+    is_slurms_id = job.isdigit() and not (note or address) and shutil.which("scontrol")
+    usual = os.environ.get("RAY_ADDRESS", "")
+    # On a node of the cluster, the variable holds the head's own port instead.
+    address = address or (usual if usual.startswith("http") else None)
+    if note and note.is_slurms:
+        yield SlurmJob(*note)
+    elif is_slurms_id:
+        yield SlurmJob.numbered(job)
+    elif address := address or (note.place if note else None):
+        from trocar.execution.ray.jobs import connect_jobs
+
+        is_given = bool(home or os.environ.get("TROCAR_HOME"))
+        with connect_jobs(address) as jobs:
+            yield jobs.find(job, place, ours=not is_given, anyones=anyones and not is_given)
+    else:
+        raise InputError(
+            f"the home {place} knows no job of {job!r}. Give the sweep's --home, or the cluster's "
+            "--address as http://HOST:8265."
+        )
+    if note:
+        close_runs(job, home)

@@ -14,7 +14,9 @@ from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.page import render, table_texts
 from trocar.reporting.tables import epochs_table, trials_table
 from trocar.storage.home import Home, HomePath
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
+from trocar.tracking.elsewhere import CopiedSweep, find_sweep
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import sync
 from trocar.tracking.server import Server, explain
@@ -34,7 +36,7 @@ def report(
     """Write `report.html`, `trials.parquet`, `epochs.parquet` and any ablation tables.
 
     Args:
-        names: The sweeps, which may still be running.
+        names: The sweeps, which may still be running. Any that the home lacks is read from MLflow.
         out: The folder to write to. Left out, it is in the home.
         reference: A trial of the grid's cell that the others are compared with. Left out, it is
             the first cell.
@@ -50,17 +52,18 @@ def report(
     place, names = Home.at(home), tuple(dict.fromkeys(names))
     if not names:
         raise InputError("name at least one sweep to report on.")
-    records = [Record.read(place.existing_sweep(name)) for name in names]
+    stores = [find_sweep(place, name) for name in names]
+    place, records = stores[0].home, [Record.read(store) for store in stores]
     if (reference is not None or metrics) and not any(each.space.is_grid for each in records):
         warn("--reference and --metric are for ablation tables, which only a grid has.")
     title = "+".join(names) if len("+".join(names)) < 80 else f"{names[0]}+{digest(names)[:6]}"
-    folder = Path(out) if out else place.report_folder(title)
+    folder = Path(out) if out else place.report(title).local()
     if folder.is_file():
         raise InputError(f"--out {folder} is a file. Give a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     files = [folder / name for name in ("report.html", "trials.parquet", "epochs.parquet")]
     options = AblationOptions(reference, [metrics] if isinstance(metrics, str) else metrics)
-    page = render(records, place, options)
+    page = render(records, place, options, stores)
     if place.holds(folder):
         # The home's own mode says who may read it, which may be a whole lab.
         files[0].write_text(page, encoding="utf-8")
@@ -72,14 +75,19 @@ def report(
         for extension, text in table_texts(table).items():
             files.append(folder / f"{table.title}-ablation.{extension}")
             files[-1].write_text(text + "\n", encoding="utf-8")
+    if not out:
+        place.report(title).send("")
+    if stores[1:] and any(isinstance(store, CopiedSweep) for store in stores):
+        # `trocar delete` could not find it in the runs of another home.
+        return files[0]
     where = "report" if len(names) == 1 else f"comparisons/{title}"
     waiting = (
         f"The report is written: {files[0]}\n"
         f"Waiting for MLflow at {Server(place).name} to attach it. Ctrl-C skips that."
     )
     with _told_if_slow(waiting):
-        for name in names:
-            _attach(files, name, place, where)
+        for store in stores:
+            _attach(files, store, where)
     return files[0]
 
 
@@ -102,11 +110,12 @@ def _told_if_slow(message: str) -> Iterator[None]:
         timer.cancel()
 
 
-def _attach(files: list[Path], sweep: str, home: Home, artifact_path: str) -> None:
-    sync(home, sweep)
-    server, sync_state = Server(home), SyncState.read(home.sweep(sweep))
+def _attach(files: list[Path], store: SweepStore, artifact_path: str) -> None:
+    if not isinstance(store, CopiedSweep):
+        sync(store.home, store.name)
+    server, sync_state = Server(store.home), SyncState.read(store)
     if not sync_state.parent or sync_state.server != server.name:
-        warn(f"The report is not attached in MLflow: {server.name} has no run for {sweep}.")
+        warn(f"The report is not attached in MLflow: {server.name} has no run for {store.name}.")
         return
     try:
         client = server.client()

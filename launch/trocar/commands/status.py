@@ -4,12 +4,15 @@ from trocar.analysis.summary import summarize
 from trocar.storage.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.store.status import Status
+from trocar.tracking.elsewhere import find_sweep
 from trocar.tracking.mirror import thread
 from trocar.tracking.mirror.sync_state import SyncState
 
 
 def status(name: str, *, home: HomePath = None) -> Status:
-    """Read a sweep's status. This is safe while the sweep runs, and never waits for MLflow.
+    """Read a sweep's status. This is safe while the sweep runs.
+
+    Only for a sweep that the home lacks is MLflow asked, if `MLFLOW_TRACKING_URI` names a server.
 
     Args:
         name: The sweep's name.
@@ -21,7 +24,7 @@ def status(name: str, *, home: HomePath = None) -> Status:
     Raises:
         InputError: The home has no such sweep, or its record cannot be read.
     """
-    store = Home.at(home).existing_sweep(name)
+    store = find_sweep(Home.at(home), name)
     return summarize(Record.read(store), store, SyncState.read(store))
 
 

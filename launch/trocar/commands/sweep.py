@@ -14,14 +14,15 @@ from trocar.analysis.summary import summarize
 from trocar.analysis.verdict import choices_line, space_change_lines, tally, verdict
 from trocar.console.progress import Display
 from trocar.console.terminal import command
-from trocar.errors import Interrupted, RunError
-from trocar.execution.coordinator import Coordinator, explain
+from trocar.errors import RunError
+from trocar.execution.coordinator import Coordinator
 from trocar.execution.executor import Executor
 from trocar.execution.input_files import InputFiles
 from trocar.execution.local import LocalExecutor, needs_ray
 from trocar.execution.overrides import load_as_before
 from trocar.execution.plan import plan
 from trocar.execution.preflight import check_params, inspect_data, require_files
+from trocar.execution.repeated_errors import explain
 from trocar.execution.resume import Run
 from trocar.execution.signals import Signals
 from trocar.search.planner import Planner
@@ -29,9 +30,10 @@ from trocar.search.samplers import find_sampler
 from trocar.storage.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.store.status import Status
+from trocar.store.trial import Trial
 from trocar.tracking.logged import Logged
 from trocar.tracking.mirror.sync_state import SyncState
-from trocar.tracking.mirror.thread import catch_up, mirroring
+from trocar.tracking.mirror.thread import catch_up, forgotten_server, mirroring
 from trocar.tracking.server import Server
 from trocar_spaces import Overrides
 from trocar_spaces.loading import Source
@@ -59,7 +61,7 @@ def sweep(
             dotted keys to values. Those of the sweep's last run apply too, unless they are given
             again or the file has been edited in their place. With a function, these are the
             `params` to search.
-        home: The home folder. Left out, it is `TROCAR_HOME` or `./trocar-home`.
+        home: A folder or a bucket's URL. Left out, it is `TROCAR_HOME` or `./trocar-home`.
         quiet: Print nothing. The sweep's `driver.log` still gets every message.
         accept_changes: Carry on although your code or a weights file has changed. The record notes
             which trials were trained after the change.
@@ -76,17 +78,18 @@ def sweep(
         Interrupted: Ctrl-C, SIGTERM or a hang-up stopped it. The same call resumes it.
     """
     place, display, signals = Home.at(home), Display(quiet), Signals()
+    messages = ExitStack()
     try:
         with signals.handled(), ExitStack() as lock:
             source: Source
             if callable(space):
                 place.create()
-                name = lock.enter_context(offering(space, place.cache))
+                name = lock.enter_context(offering(space, place.cached))
                 source, overrides = _keys_of(name) | {"params": overrides or {}} | keys, ()
             else:
                 source, overrides = space, parse_overrides(overrides) | keys
-            run = _prepare(source, overrides, place, display, lock)
-            record = run.reconcile(Record.repaired(run.store, display.tell), accept_changes)
+            run = _prepare(source, overrides, place, display, lock, messages)
+            record = run.reconcile(Record.taken_over(run.journal, display.tell), accept_changes)
             if record and run.is_done(record):
                 run.note(record)
                 display.tell(f"{run.space.name} has spent its budget. A larger one extends it.")
@@ -97,10 +100,17 @@ def sweep(
         if (best := winner(record)) is None:
             failures = [trial.failure for trial in record.trials if trial.failure]
             raise RunError("\n\n".join([*verdict(record), *map(explain, failures[-1:])]))
+        _conclude(run, record, best, display)
     except BaseException as error:
         display.log("The driver has stopped.", error)
         raise
-    loaded = run.space
+    finally:
+        messages.close()
+    return summarize(record, run.store, SyncState.read(run.store))
+
+
+def _conclude(run: Run, record: Record, best: Trial, display: Display) -> None:
+    loaded, place = run.space, run.store.home
     for line in verdict(record):
         display.tell(line)
     if best.choices:
@@ -109,12 +119,11 @@ def sweep(
         display.tell(line)
     display.tell(f"Compare: {command(place, 'report', loaded.name)}  or  {command(place, 'ui')}")
     exporting = loaded.capabilities.exporting
-    if exporting or Logged(run.store.trial(best.number)).models():
+    if exporting or Logged.of(run.store, best).models():
         display.tell(f"Next: {command(place, 'promote', loaded.name, '--name', loaded.name)}")
         if exporting and record.header.folds:
             ensemble = ", or --ensemble for the mean of its folds" * bool(exporting.ensemble)
             display.tell(f"Add --refit to train the winner on all those videos{ensemble}.")
-    return summarize(record, run.store, SyncState.read(run.store))
 
 
 def _keys_of(function: str) -> dict[str, Any]:
@@ -123,7 +132,12 @@ def _keys_of(function: str) -> dict[str, Any]:
 
 
 def _prepare(
-    source: Source, overrides: Overrides, home: Home, display: Display, lock: ExitStack
+    source: Source,
+    overrides: Overrides,
+    home: Home,
+    display: Display,
+    lock: ExitStack,
+    messages: ExitStack,
 ) -> Run:
     """Check the space, become its sweep's driver until `lock` is closed, and read the data."""
     space, applied = load_as_before(source, overrides, home, display.tell)
@@ -135,15 +149,23 @@ def _prepare(
     require_files(space)
     home.create()
     lock.enter_context(store.driving())
+    journal = lock.enter_context(store.take_journal())
+    messages.enter_context(store.logging())
     display.store = store
     display.log(f"The driver is process {os.getpid()} on {socket.gethostname()}.")
+    if former := forgotten_server(store):
+        display.tell(
+            f"Warning: MLFLOW_TRACKING_URI is not set, so {former} gets no more of this sweep. "
+            "Set it and run `trocar sync` to bring that up to date."
+        )
     summary = inspect_data(space, home)
     # Without `inspect`, changed data goes unnoticed.
     unfit = space.capabilities.passed_over(space.pipeline, ["inspect"])
     for note in summary.notes if summary else unfit:
         display.tell(f"Note: {note}")
     fingerprint = summary.fingerprint if summary else None
-    return Run(store, space, applied, fingerprint, InputFiles(space, home.cache), earlier)
+    files = InputFiles(space, home.cache)
+    return Run(store, journal, space, applied, fingerprint, files, earlier)
 
 
 def _execute(run: Run, record: Record | None, display: Display, signals: Signals) -> Record:
@@ -170,8 +192,8 @@ def _execute(run: Run, record: Record | None, display: Display, signals: Signals
             try:
                 with signals.handled(defer=True), display.following(record):
                     executor(record).run(coordinator)
-            except Interrupted:
-                record.update(seconds=coordinator.seconds)
+            except BaseException:
+                coordinator.leave()
                 raise
             coordinator.finish()
     return record

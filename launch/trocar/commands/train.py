@@ -16,11 +16,11 @@ from trocar.store.migrations.training import find_training
 from trocar.text import breach_text, duration, number
 from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces import Overrides, Space, load_space
-from trocar_spaces.paths import substitute
 from trocar_spaces.space import TRAINING_KEYS
 from trocar_spaces.tree import to_params
 from trocar_spaces.validation import valid_default
 from trocar_trainables.hashing import digest
+from trocar_trainables.paths import substitute
 from trocar_trainables.runtime.checkpoints import Checkpoints, Epoch
 from trocar_trainables.runtime.leg import Leg
 from trocar_trainables.runtime.recipe import Recipe, best_device
@@ -67,23 +67,23 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
         executor = LocalExecutor.alone(loaded)
     else:
         executor = DirectExecutor(best_device(loaded.resources.gpus))
-    say(f"Training {loaded.name} on {executor.device}, in {checkpoints.objects.local()}")
+    say(f"Training {loaded.name} on {executor.device}, in {checkpoints.objects.address()}")
     with Signals().handled():
         leg = Leg(recipe, checkpoints, epochs, libraries=script.libraries() if script else None)
-        history = run_alone(leg, executor, place, show)
+        history, checkpoints = run_alone(leg, executor, place, show)
     metrics = [epoch.metrics for epoch in history]
     best = recipe.goal.best_epoch(metrics)
     value = metrics[best - 1][goal.objective]
     breach = breach_text(goal.broken(metrics[best - 1]))
     score = f"{goal.objective} {number(value)} at epoch {best}{breach}"
-    kept = checkpoints.path(best) if loaded.can_pause else checkpoints.objects.local()
-    say(f"Best: {score}, in {kept}")
+    kept = f"{checkpoints.named[best]}/" if loaded.can_pause else ""
+    say(f"Best: {score}, in {checkpoints.objects.address(kept)}")
     return {
         "params": params,
         "history": metrics,
         "epoch": best,
         "value": value,
-        "checkpoint": kept,
+        "checkpoint": checkpoints.objects.fetch(kept),
     }
 
 

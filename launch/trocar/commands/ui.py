@@ -27,7 +27,7 @@ def ui(*, port: int = 5000, home: HomePath = None) -> None:
     """
     place = Home.at(home)
     server = Server(place)
-    if server.is_own and not (place.sweep_names() or place.database.exists()):
+    if server.is_own and not (place.sweep_names() or place.has_database()):
         raise InputError(f"{place} holds no sweep. Run one first, or give --home.")
     pages = find_pages(server, _sync_all(place))
     if server.is_served:
@@ -39,7 +39,9 @@ def ui(*, port: int = 5000, home: HomePath = None) -> None:
         say(f"MLflow is at {interface.link()}")
         _print_links({name: interface.link(name) for name in pages})
         say("Whoever has one of these links can see the home's frames. Ctrl-C stops it.")
-        interface.wait()
+        if server.is_in_bucket:
+            say("The home is in a bucket, so the interface only shows, and refuses edits.")
+        interface.wait(server)
 
 
 def _sync_all(home: Home) -> list[Record]:

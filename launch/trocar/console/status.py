@@ -1,8 +1,9 @@
-"""What `trocar status` and `trocar list` print. A status never waits for MLflow."""
+"""What `trocar status` and `trocar list` print."""
 
 from typing import Any
 
 from rich.table import Table
+from rich.text import Text
 
 from trocar.analysis.edges import edge_lines
 from trocar.analysis.ranking import ranked
@@ -12,12 +13,13 @@ from trocar.storage.disk import size_text
 from trocar.storage.home import Home, HomePath
 from trocar.store.record import Record
 from trocar.text import breach_text, number
+from trocar.tracking.elsewhere import find_sweep
 from trocar.tracking.mirror.sync_state import SyncState
 
 
 def print_status(name: str, home: HomePath) -> None:
     place = Home.at(home)
-    store = place.existing_sweep(name)
+    store = find_sweep(place, name)
     record = Record.read(store)
     show(leaderboard(record))
     say("")
@@ -36,7 +38,7 @@ def print_status(name: str, home: HomePath) -> None:
         say(f"MLflow is behind. To bring it up to date: {command(place, 'sync', name)}")
 
 
-def leaderboard(record: Record, most: int | None = None) -> Table:
+def leaderboard(record: Record, most: int | None = None) -> Table | Text:
     """The best trials, then those in training; with `most` left out, all of them."""
     goal = record.goal
     shown = ranked(record.searched, goal)[:most]
@@ -62,7 +64,7 @@ def print_inventory(found: dict[str, Any]) -> None:
         (
             *(sweep[key] for key in ("name", "state", "trials", "objective")),
             sweep["best"] and sweep["best"]["value"],
-            size_text(sweep["size"] or 0),
+            None if sweep["size"] is None else size_text(sweep["size"]),
         )
         for sweep in found["sweeps"]
     ]
@@ -84,6 +86,9 @@ def print_inventory(found: dict[str, Any]) -> None:
     for sweep in found["sweeps"]:
         if sweep["error"]:
             say(f"{sweep['name']}: {sweep['error']}")
+    if found["server"]:
+        say(f"These are in MLflow at {found['server']}, as there is no sweep in {found['home']}.")
+        return
     say(
         f"{found['home']} holds {'' if sweeps else 'no sweep, and '}{size_text(found['size'])}, "
         f"of which the cache takes {size_text(found['cache_size'])}."

@@ -15,6 +15,8 @@ from trocar.storage.home import Home
 from trocar.text import number, plain, redact
 
 Cell = str | int | float | None
+_MOST_FOLDED = 200
+"""A longer table is not fitted to the terminal, which takes a second for 2,000 rows."""
 
 
 class _Console(Console):
@@ -55,22 +57,35 @@ def print_log() -> None:
 
 def table(
     columns: Sequence[str], rows: Iterable[Sequence[Cell]], title: str | None = None
-) -> Table:
+) -> Table | Text:
     rows = list(rows)
+    is_numeric = [not any(isinstance(row[at], str) for row in rows) for at in range(len(columns))]
+    lines = [
+        [plain(cell) for cell in row]
+        for row in zip(*map(_texts, zip(*rows, strict=True)), strict=True)
+    ]
+    if len(rows) > _MOST_FOLDED and not title:
+        return _aligned([[plain(column) for column in columns], *lines], is_numeric)
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, title_justify="left")
     made.title = Text(plain(title), style="bold", no_wrap=True) if title else None
-    for index, column in enumerate(columns):
-        numeric = all(not isinstance(row[index], str) for row in rows)
+    for column, numeric in zip(columns, is_numeric, strict=True):
         made.add_column(
             Text(plain(column)), justify="right" if numeric else "left", overflow="fold"
         )
-    for texts in zip(*map(_texts, zip(*rows, strict=True)), strict=True):
-        made.add_row(*(Text(plain(text)) for text in texts))
+    for line in lines:
+        made.add_row(*map(Text, line))
     return made
 
 
-def show(renderable: Table) -> None:
-    console().print(renderable, soft_wrap=False)
+def _aligned(lines: list[list[str]], is_numeric: list[bool]) -> Text:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    formats = [f"{'>' if n else '<'}{width}" for n, width in zip(is_numeric, widths, strict=True)]
+    cells = (map(format, line, formats) for line in lines)
+    return Text("\n".join("   ".join(line).rstrip() for line in cells))
+
+
+def show(renderable: Table | Text) -> None:
+    console().print(renderable, soft_wrap=isinstance(renderable, Text))
 
 
 def _texts(column: Sequence[Cell]) -> list[str]:

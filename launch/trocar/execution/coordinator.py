@@ -6,14 +6,17 @@ A leg trains one trial from its last checkpoint up to a given epoch.
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from trocar.analysis.ranking import chosen_finalists
 from trocar.errors import RunError
 from trocar.execution.input_files import InputFiles
+from trocar.execution.keeper import Keeper
 from trocar.execution.pruning import Pruner
+from trocar.execution.repeated_errors import RepeatedErrors
 from trocar.search.planner import Planner
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
@@ -21,11 +24,17 @@ from trocar.store.trial import Trial
 from trocar.text import without_secrets
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.leg import Leg, Progress
-from trocar_trainables.runtime.worker import collect_hang, last_output
+from trocar_trainables.runtime.worker import pulse_seconds
 from trocar_trainables.wording import counted
 
 _MOST_LOSSES = 5
 """A trial fails once its worker has died this many times without finishing a new epoch."""
+_START_SECONDS, _SPARE_SECONDS = 120, 5
+"""Beyond its timeout, a leg may be silent this long: before its first report, and later."""
+_ASTRAY_SECONDS = 90
+"""The sweep stops once its workers have found no home, and ended no epoch, for this long."""
+_LAG_SECONDS = 2
+"""No leg begins while a change to the record has waited longer than this to be stored."""
 
 
 class Listener(Protocol):
@@ -42,6 +51,16 @@ class Listener(Protocol):
 
     def refresh(self, seconds: float, workers: int) -> None:
         """Called many times a second, with the sweep's running time and the legs in training."""
+
+
+@dataclass
+class _Active:
+    leg: Leg
+    patience: float
+    """The seconds for which it may still be silent."""
+    stray: str = ""
+    """Why its worker cannot reach the home, if so. Then nothing more that it reports counts."""
+    must_end: bool = False
 
 
 class Coordinator:
@@ -71,12 +90,19 @@ class Coordinator:
             record.set_failure(trial, None)
             store.set_traceback(trial.number, None)
         self._errors = RepeatedErrors(record, {trial.number for trial in failed})
-        self._pruner = Pruner(record, self._store, planner)
+        self._keeper = Keeper(record, store)
+        self._pruner = Pruner(record, self._keeper, planner)
+        self._unsettled = store.trial_numbers()
+        """The trials for which a lost leg may have left something, or may yet."""
+        known = [t for t in record.trials if t.checkpoints or t.number in self._unsettled]
+        self._keeper.settle(known, self.seconds)
+        self._unsettled -= {trial.number for trial in record.trials}
+        self._ticked, self._astray_since, self._stray = time.monotonic(), math.inf, ""
         # Once the planner has nothing to offer, it is not asked again until a leg ends.
         self._ask_planner = True
         self._confirming = False
-        self._active: dict[int, Leg] = {}
-        """The legs in training or waiting for a worker, by trial number."""
+        self._active: dict[int, _Active] = {}
+        """The legs in training, by trial number."""
         self._notes: set[str] = set()
         for trial in record.trials:
             self._decide_if_cut_off(trial)
@@ -91,16 +117,26 @@ class Coordinator:
         hours = self._record.space.budget.hours
         return hours * 3600 - self.seconds if hours else math.inf
 
-    def tick(self) -> None:
+    def tick(self) -> list[int]:
         self._check()
+        self._record.flush(math.inf)
         self._listener.refresh(self.seconds, len(self._active))
         self._pruner.prune_if_due(self._active.keys())
+        # While the driver itself was held up, it could not have heard its legs.
+        now = time.monotonic()
+        passed, self._ticked = min(now - self._ticked, 2), now
+        for active in self._active.values():
+            active.patience -= passed
+        return [n for n, active in self._active.items() if active.must_end or active.patience < 0]
 
     def next_leg(self) -> tuple[int, Leg] | None:
-        if self._errors.should_stop():
-            # The active legs may yet show that only some configurations are at fault.
+        is_astray = self.seconds - self._astray_since > _ASTRAY_SECONDS
+        if is_astray or self._errors.should_stop():
+            # The active legs may yet show that only some nodes or configurations are at fault.
             if self._active:
                 return None
+            if is_astray:
+                raise RunError(f"{self._stray}. Mend that, and run the same command.")
             raise self._errors.error()
         if not self._ask_planner:
             return None
@@ -118,63 +154,120 @@ class Coordinator:
                 f"{edited} changed while the sweep ran, so it has stopped. Undo the change and run "
                 "the same command, or add --accept-changes if no result changes."
             )
+        record, store = self._record, self._store
+        if trial.number in self._unsettled:
+            self._keeper.settle([trial], self.seconds)
         self._announce(trial)
-        self._record.begin_leg(trial)
+        record.begin_leg(trial)
+        # A script's folder must be known to be in use, even if the driver is killed next.
+        record.flush(0 if record.space.metrics else _LAG_SECONDS, self._check)
         # For a trial that cannot pause, `goes_on` decides that when the time is up.
-        may_overrun = left < math.inf and self._record.space.can_pause
-        leg = self._active[trial.number] = Leg(
-            self._record.recipe(trial, self._store.home.cache),
-            self._record.checkpoints(self._store, trial),
+        may_overrun = left < math.inf and record.space.can_pause
+        leg = Leg(
+            record.recipe(trial, store.home.cached.address()),
+            record.checkpoints(store, trial),
             trial.target,
             self._timeout(),
             math.inf if may_overrun and self._planner.must_finish(trial) else left,
             self._files.libraries,
-            self._store.notes,
+            store.notes,
+            trial.workplace,
         )
+        self._active[trial.number] = _Active(leg, leg.timeout + _START_SECONDS)
         return trial.number, leg
 
     def hear(self, number: int, progress: Progress) -> int:
-        record, trial = self._record, self._record.trials[number]
+        record, trial, active = self._record, self._record.trials[number], self._active[number]
+        timeout = active.leg.timeout
+        active.patience = timeout + pulse_seconds(timeout) + _SPARE_SECONDS
+        if progress.failure and progress.failure.kind == "home":
+            self._note_stray(active, progress.failure.cause)
+        elif progress.checkpoint and not active.leg.checkpoints.is_visible(progress.checkpoint):
+            self._note_stray(active, f"the worker of trial {number} saves outside the home")
+            active.must_end = True
+        if active.stray:
+            return 0
+        if progress.setup_seconds > trial.setup_seconds + 1:
+            record.note(trial, setup_seconds=progress.setup_seconds)
+        if progress.gpu_memory > trial.gpu_memory:
+            record.note(trial, gpu_memory=progress.gpu_memory)
+        self._add_epochs(trial, progress)
+        if progress.failure:
+            self._fail(trial, progress.failure)
+        if progress.has_ended:
+            record.note(trial, target=trial.epochs, ended="completed")
+        if progress.note:
+            self._tell_once(f"Note: {progress.note}")
+        return self._decide(trial) if progress.waits else 0
+
+    def release(self, number: int, death: str | None = None) -> None:
+        record, trial, active = self._record, self._record.trials[number], self._active.pop(number)
+        self._ask_planner = True
+        if death is not None or active.stray:
+            self._unsettled.add(number)
+            epochs = trial.epochs
+            self._keeper.settle([trial], self.seconds)
+            if trial.epochs > epochs:
+                self._losses.pop(number, None)
+        elif trial.is_busy:
+            record.note(trial, is_busy=False)
+            if trial.workplace and record.state(trial) == "completed":
+                self._keeper.drop_former_workplaces(trial)
+        if active.stray:
+            self._astray_since, self._stray = min(self._astray_since, self.seconds), active.stray
+        elif death is not None and not (trial.failure or trial.ended):
+            self._handle_lost_worker(trial, active, death)
+        self._decide_if_cut_off(trial)
+        record.close_if_ended(trial)
+
+    def finish(self) -> None:
+        """Mark the sweep as finished, once no leg is left to run."""
+        record = self._record
+        self._keeper.settle((t for t in record.trials if t.number in self._unsettled), self.seconds)
+        for trial in record.trials:
+            record.close_if_ended(trial)
+        record.update(finished=True, seconds=self.seconds)
+        self._pruner.prune()
+        record.flush(check=self._check)
+        self._keeper.close()
+
+    def leave(self) -> None:
+        """In place of `finish`, if the sweep is interrupted or cannot go on."""
+        with suppress(OSError, RunError):
+            self._record.update(seconds=self.seconds)
+        self._keeper.close(_SPARE_SECONDS)
+
+    def _add_epochs(self, trial: Trial, progress: Progress) -> None:
+        record, keeper = self._record, self._keeper
         if progress.damaged:
             self._listener.tell(
                 f"trial {trial.number}: the checkpoint {', '.join(progress.damaged)} is damaged; "
                 f"going on from epoch {len(progress.epochs)}"
             )
-        if progress.setup_seconds > trial.setup_seconds + 1:
-            record.note(trial, setup_seconds=progress.setup_seconds)
-        if progress.gpu_memory > trial.gpu_memory:
-            record.note(trial, gpu_memory=progress.gpu_memory)
+            named = trial.checkpoints.items()
+            keeper.name(trial, {e: name for e, name in named if name not in progress.damaged})
         for index, epoch in progress.epochs.items():
             known = trial.epochs
-            record.add_epoch(trial, index, epoch, self.seconds)
+            with record.together():
+                record.add_epoch(trial, index, epoch, self.seconds)
+                if name := progress.checkpoint:
+                    checkpoints = record.checkpoints(self._store, trial)
+                    keeper.name(trial, checkpoints.with_latest(name, trial.history[:index]))
             if trial.epochs > known:
                 self._losses.pop(trial.number, None)
-                self._slowest = max(self._slowest, epoch.seconds)
+                self._slowest, self._astray_since = max(self._slowest, epoch.seconds), math.inf
                 self._errors.saw_epoch(index)
                 self._listener.epoch(trial)
-        if progress.failure:
-            self._fail(trial, progress.failure)
-        if progress.has_ended:
-            record.note(trial, target=trial.epochs, ended="completed")
-        if progress.note and progress.note not in self._notes:
-            self._notes.add(progress.note)
-            self._listener.tell(f"Note: {progress.note}")
-        return self._decide(trial) if progress.waits else 0
 
-    def release(self, number: int, death: str | None = None) -> None:
-        trial, leg = self._record.trials[number], self._active.pop(number)
-        self._ask_planner = True
-        if death is not None and not (trial.failure or trial.ended):
-            self._handle_lost_worker(trial, leg, death)
-        self._decide_if_cut_off(trial)
-        self._record.close_if_ended(trial)
+    def _note_stray(self, active: _Active, cause: str) -> None:
+        if not active.stray:
+            active.stray = cause.rstrip(".")
+            self._tell_once(f"Warning: {active.stray}. Its trials carry on elsewhere.")
 
-    def finish(self) -> None:
-        """Mark the sweep as finished, once no leg is left to run."""
-        for trial in self._record.trials:
-            self._record.close_if_ended(trial)
-        self._record.update(finished=True, seconds=self.seconds)
-        self._pruner.prune()
+    def _tell_once(self, message: str) -> None:
+        if message not in self._notes:
+            self._notes.add(message)
+            self._listener.tell(message)
 
     def _decide(self, trial: Trial) -> int:
         """The epoch up to which a trial that cannot pause goes on, or 0 if it stops for good."""
@@ -202,13 +295,13 @@ class Coordinator:
                     else f"with {confirm.seeds} fresh seeds each."
                 )
             )
-        if trial.epochs and not record.checkpoints(self._store, trial).epochs():
+        if trial.epochs and not trial.checkpoints:
             why = "its checkpoint was removed" if record.space.can_pause else "it cannot resume"
             self._listener.tell(f"trial {trial.number} is trained again from its start, as {why}")
 
-    def _handle_lost_worker(self, trial: Trial, leg: Leg, error: str) -> None:
-        number, stored = trial.number, leg.checkpoints.objects
-        stacks, output = collect_hang(stored), last_output(stored)
+    def _handle_lost_worker(self, trial: Trial, active: _Active, error: str) -> None:
+        number, leg = trial.number, active.leg
+        stacks, output = leg.logs.collect()
         details = stacks or f"{error}\n\nThe end of its output.log:\n{output or '(empty)'}"
         self._listener.log(f"The worker of trial {number} ended:\n{details.strip()}")
         # Writing to a mapped file on a full disk raises no error: it kills with SIGBUS.
@@ -229,7 +322,7 @@ class Coordinator:
         else:
             if stacks:
                 self._hung.add(number)
-            what = "timed out" if stacks else "lost its worker"
+            what = "timed out" if stacks or active.patience < 0 else "lost its worker"
             then = "; it carries on from its last checkpoint" * self._record.space.can_pause
             self._listener.tell(f"trial {number} {what}{then}")
 
@@ -252,55 +345,3 @@ class Coordinator:
         if minutes := self._record.space.budget.timeout_minutes:
             return minutes * 60
         return max(3600, 20 * self._slowest) if self._slowest else 6 * 3600
-
-
-class RepeatedErrors:
-    """Counts the trials that fail with the same error in a row.
-
-    The count starts again when any trial finishes a later epoch than these reached.
-
-    Args:
-        record: The sweep's record.
-        retried: The trials that had failed in an earlier run. They are not counted again, or a few
-            bad configurations would stop every run.
-    """
-
-    def __init__(self, record: Record, retried: Collection[int]) -> None:
-        self._record = record
-        self._retried = retried
-        self._trials: list[Trial] = []
-        self._failure = Failure("error", "")
-
-    def saw_failure(self, trial: Trial, failure: Failure) -> None:
-        if failure.signature != self._failure.signature:
-            self._trials = []
-        self._failure = failure
-        self._trials.append(trial)
-
-    def saw_epoch(self, number: int) -> None:
-        if self._trials and number > self._furthest():
-            self._trials = []
-
-    def should_stop(self) -> bool:
-        count = sum(trial.number not in self._retried for trial in self._trials)
-        if count < 4:
-            return False
-        # If other trials have got further, the pipeline works, so more failures are tolerated.
-        return count >= 8 or all(trial.epochs <= self._furthest() for trial in self._record.trials)
-
-    def error(self) -> RunError:
-        return RunError(
-            f"{len(self._trials)} trials in a row failed the same way, so the sweep has stopped. "
-            "Mend the cause and run the same command: they will be tried again.\n\n"
-            + explain(self._failure)
-        )
-
-    def _furthest(self) -> int:
-        return max(trial.epochs for trial in self._trials)
-
-
-def explain(failure: Failure) -> str:
-    """What to show of a failure: its cause for bad input, or the end of its traceback for a bug."""
-    if failure.is_bad_input or not failure.is_exception:
-        return failure.cause
-    return "\n".join(failure.traceback.splitlines()[-12:])

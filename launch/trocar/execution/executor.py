@@ -1,14 +1,14 @@
 """What runs legs. A scheduler decides which leg comes next, and an executor where it runs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
 from trocar.errors import RunError
 from trocar.storage.home import Home
 from trocar_trainables import InputError
-from trocar_trainables.runtime.checkpoints import Epoch
+from trocar_trainables.runtime.checkpoints import Checkpoints, Epoch
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.runtime.leg import Leg, Progress
 
@@ -17,7 +17,7 @@ class Scheduler(Protocol):
     """An error that one of its methods raises stops all legs. Their checkpoints stay."""
 
     def next_leg(self) -> tuple[int, Leg] | None:
-        """Asked when there is room: a trial's number and its leg, or None for now."""
+        """Asked when a worker is ready: a trial's number and its leg, or None for now."""
 
     def hear(self, number: int, progress: Progress) -> int:
         """A trial's `Report`."""
@@ -25,8 +25,11 @@ class Scheduler(Protocol):
     def release(self, number: int, death: str | None = None) -> None:
         """The trial's leg is over. If its worker died, `death` is what the executor knows of it."""
 
-    def tick(self) -> None:
-        """Called between the others, and about once a second at least where legs run elsewhere."""
+    def tick(self) -> Collection[int]:
+        """Called between the others, and about once a second at least where legs run elsewhere.
+
+        Returns the trials whose workers must be killed now, and released with a `death`.
+        """
 
 
 class Executor(Protocol):
@@ -50,13 +53,16 @@ class DirectExecutor:
 
 def run_alone(
     leg: Leg, executor: Executor, home: Home, show: Callable[[dict[int, Epoch]], None]
-) -> list[Epoch]:
-    """Run a leg outside any sweep, `show` its epochs as they come, and return all of them.
+) -> tuple[list[Epoch], Checkpoints]:
+    """Run a leg outside any sweep, and `show` its epochs as they come. This process is its driver.
 
-    Raises `InputError` or `RunError` if it fails.
+    Returns all its epochs, and its checkpoints. Raises `InputError` or `RunError` if it fails.
     """
-    leg.checkpoints.objects.local().mkdir(parents=True, exist_ok=True)
-    executor.run(only := _OneLeg([leg], show))
+    with leg.checkpoints.objects.lock("lock"):
+        stored = leg.checkpoints.stored()
+        only = _OneLeg(leg, leg.checkpoints, show)
+        only.name(leg.checkpoints.salvage(stored, [])[0], stored)
+        executor.run(only)
     if failure := only.failure:
         if failure.kind == "disk_full":
             raise home.disks.error()
@@ -65,22 +71,30 @@ def run_alone(
         if failure.kind == "diverged":
             raise RunError(f"Training diverged: {failure.cause}.")
         raise RunError(failure.traceback if failure.is_exception else failure.cause)
-    return list(only.history.values())
+    return list(only.history.values()), only.checkpoints
 
 
 @dataclass
 class _OneLeg:
-    waiting: list[Leg]
+    waiting: Leg | None
+    checkpoints: Checkpoints
     show: Callable[[dict[int, Epoch]], None]
     history: dict[int, Epoch] = field(default_factory=dict)
     failure: Failure | None = None
 
+    def name(self, named: dict[int, str], others: Collection[str] = ()) -> None:
+        self.checkpoints.remove({*self.checkpoints.named.values(), *others} - {*named.values()})
+        self.checkpoints = replace(self.checkpoints, named=named)
+
     def next_leg(self) -> tuple[int, Leg] | None:
-        return (0, self.waiting.pop()) if self.waiting else None
+        leg, self.waiting = self.waiting, None
+        return (0, replace(leg, checkpoints=self.checkpoints)) if leg else None
 
     def hear(self, number: int, progress: Progress) -> int:
         self.history |= progress.epochs
         self.failure = self.failure or progress.failure
+        if name := progress.checkpoint:
+            self.name(self.checkpoints.with_latest(name, list(self.history.values())))
         if progress.epochs:
             self.show(progress.epochs)
         return 0
@@ -89,5 +103,5 @@ class _OneLeg:
         if death is not None:
             raise RunError(f"the worker died: {death}")
 
-    def tick(self) -> None:
-        """Nothing is due between reports."""
+    def tick(self) -> Collection[int]:
+        return ()

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from trocar.store.header import Environment, Pin
 from trocar_spaces import Space
-from trocar_spaces.paths import param_files, substitute
+from trocar_spaces.paths import param_files
 from trocar_trainables.adapters.function import Function
 from trocar_trainables.hashing import hash_files
+from trocar_trainables.paths import substitute
 from trocar_trainables.pipeline import pipeline_module
 from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.user_code.sources import hash_source, libraries_of, own_modules

@@ -16,6 +16,7 @@ from trocar.execution.executor import Scheduler
 from trocar_spaces import Space
 from trocar_trainables import InputError
 from trocar_trainables.runtime.isolation import ForkedLeg, ForkServer
+from trocar_trainables.runtime.leg import Leg
 
 
 def needs_ray(space: Space) -> bool:
@@ -69,23 +70,33 @@ class LocalExecutor:
         return f"{self.slots} at a time, with {self.cpus:g} CPU each"
 
     def run(self, scheduler: Scheduler) -> None:
-        running: dict[Any, int] = {}
+        running: dict[Any, tuple[int, Leg]] = {}
         defaults = {
             "OMP_NUM_THREADS": str(int(self.cpus) or 1),
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(self.gpus))),
         }
+
+        def release(forked: ForkedLeg, death: str | None) -> None:
+            number, leg = running.pop(forked)
+            if death is not None:
+                leg.logs.send()
+            scheduler.release(number, death)
+
         with closing(ForkServer(defaults)) as server:
             try:
                 while True:
-                    scheduler.tick()
+                    overdue = scheduler.tick()
+                    for hung in [leg for leg in running if running[leg][0] in overdue]:
+                        hung.stop(at_once=True)
+                        release(hung, "it gave no sign of life")
                     while len(running) < self.slots and (offered := scheduler.next_leg()):
-                        running[server.start(offered[1], self.device)] = offered[0]
+                        running[server.start(offered[1], self.device)] = offered
                     if not running:
                         return
                     ready: list[Any] = wait(list(running), 0.25)
                     for leg in ready:
-                        if not leg.pass_on(partial(scheduler.hear, running[leg])):
-                            scheduler.release(running.pop(leg), leg.death)
+                        if not leg.pass_on(partial(scheduler.hear, running[leg][0])):
+                            release(leg, leg.death)
             finally:
                 for step in (ForkedLeg.stop, ForkedLeg.wait):
                     for leg in running:

@@ -69,14 +69,13 @@ def as_words(overrides: Mapping[str, Any]) -> str:
 
 
 def _of_last_run(home: Home, name: str, tell: Callable[[str], None]) -> dict[str, Override]:
-    if name not in home.sweep_names():
+    if "/" in name or not (store := home.sweep(name)).exists():
         return {}
-    store = home.sweep(name)
     try:
         record = Record.open(store.open_journal())
     except InputError:
-        with store.driving():
-            record = Record.repaired(store, tell)
+        with store.driving(), store.take_journal() as journal:
+            record = Record.taken_over(journal, tell)
     # Before any epoch, an override may well be what kept the sweep from training.
     return record.header.overrides if record and record.has_trained else {}
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from trocar.analysis.retention import LEADERS, SPARE
 from trocar.search.halving import rungs
-from trocar.storage.disk import size_of, size_text
+from trocar.storage.disk import size_of, size_text, stored_size
 from trocar.storage.home import Home
 from trocar_spaces import Space
 from trocar_spaces.tree import count, sample, to_params
@@ -64,7 +64,8 @@ def describe_disk(space: Space, home: Home, workers: int) -> list[str]:
     """A line with the estimate beside what is free, and a warning if that is too little."""
     trials = space.trials if math.isfinite(space.trials) else _OPEN_ENDED
     peak, left = checkpoint_counts(space, trials, workers)
-    stored, free = home.sweep(space.name).trials(), home.disks.free()
+    stored = home.sweep(space.name).trials()
+    free = math.inf if home.is_remote else home.disks.free()
     checkpoint, cache = _declared_sizes(space, home, trials) or (
         _mean_size(stored) or _mean_size(home.trainings(space.name)),
         0,
@@ -120,6 +121,6 @@ def _declared_sizes(space: Space, home: Home, trials: float) -> tuple[float, flo
 
 def _mean_size(trials: list[Objects]) -> float:
     """Of the checkpoints that a sweep or `trocar train` has written; 0 if there are none."""
-    paths = (trial.local(name) for trial in trials for name in trial.list() if is_checkpoint(name))
-    found = list(islice(paths, 50))
-    return size_of(*found) / len(found) if found else 0
+    each = (trial.below(name) for trial in trials for name in trial.list() if is_checkpoint(name))
+    found = list(islice(each, 50))
+    return stored_size(*found) / len(found) if found else 0

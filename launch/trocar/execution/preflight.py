@@ -10,6 +10,7 @@ from trocar_spaces.paths import param_paths
 from trocar_spaces.tree import to_params
 from trocar_spaces.validation import extremes
 from trocar_trainables import DataSummary, InputError
+from trocar_trainables.paths import on_this_machine, with_local_paths
 from trocar_trainables.wording import suggest
 
 
@@ -18,7 +19,9 @@ def require_files(space: Space) -> None:
     required = space.capabilities.required_files
     given = sorted((key, path) for key, path in param_paths(space) if key in required)
     if missing := [
-        f"params: {key}: {path} does not exist." for key, path in given if not path.exists()
+        f"params: {key}: {path} does not exist."
+        for key, path in given
+        if not on_this_machine(path).exists()
     ]:
         raise InputError(*missing)
 
@@ -29,7 +32,8 @@ def check_params(space: Space) -> None:
         for known in extremes(space):
             with suppress(ValidationError):  # The search skips such a combination.
                 params = to_params(space.tree, space.complete(known))
-                check(space.pipeline_class().Params.model_validate(params))
+                model = space.pipeline_class().Params
+                check(model.model_validate(with_local_paths(model, params)))
 
 
 def inspect_data(space: Space, home: Home) -> DataSummary | None:

@@ -4,9 +4,9 @@ import time
 from collections.abc import Collection, Iterable
 
 from trocar.analysis.retention import SPARE, checkpoints_to_keep, worth_keeping
+from trocar.execution.keeper import Keeper
 from trocar.search.halving import Place
 from trocar.search.planner import Planner
-from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 
@@ -42,10 +42,8 @@ def to_give_up(
 class Pruner:
     """Prunes one run of a sweep."""
 
-    def __init__(self, record: Record, store: SweepStore, planner: Planner) -> None:
-        self._record, self._store, self._planner = record, store, planner
-        self._pruned: set[tuple[int, int]] = set()
-        """The number and the epochs of each trial whose folder need not be looked at again."""
+    def __init__(self, record: Record, keeper: Keeper, planner: Planner) -> None:
+        self._record, self._keeper, self._planner = record, keeper, planner
         self._changes = -1
         self._next = 0.0
 
@@ -54,13 +52,11 @@ class Pruner:
             self.prune(busy)
 
     def prune(self, busy: Collection[int] = ()) -> None:
-        """Remove checkpoints now, except those of the trials in training, which `busy` numbers."""
+        """Drop checkpoints now, except those of the trials in training, which `busy` numbers."""
         record, started = self._record, time.thread_time()
         record.give_up(to_give_up(record, self._planner.queue(busy), busy, SPARE))
         kept, self._changes = checkpoints_to_keep(record), len(record.changed)
         self._next = time.monotonic() + (time.thread_time() - started) / _TIME_SHARE
         for trial in (record.trials[number] for number in kept if number not in busy):
-            if (trial.number, trial.epochs) not in self._pruned:
-                self._pruned.add((trial.number, trial.epochs))
-                checkpoints = record.checkpoints(self._store, trial)
-                checkpoints.remove(set(checkpoints.epochs()) - kept[trial.number])
+            named = trial.checkpoints.items()
+            self._keeper.name(trial, {e: name for e, name in named if e in kept[trial.number]})

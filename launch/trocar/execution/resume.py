@@ -3,12 +3,14 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from trocar.analysis.verdict import trials_text
 from trocar.execution.input_files import InputFiles
 from trocar.execution.overrides import as_words
 from trocar.execution.splitting import plan_splitting
+from trocar.storage.journal import Journal
 from trocar.storage.sweep import SweepStore
 from trocar.store.header import Override, Splitting
 from trocar.store.migrations.record import complete
@@ -27,6 +29,7 @@ class Run:
     """What one run of a sweep trains with."""
 
     store: SweepStore
+    journal: Journal
     space: Space
     overrides: dict[str, Override]
     fingerprint: str | None
@@ -99,7 +102,7 @@ class Run:
         """
         home, pinned = self.store.home, record.header.environments[-1].models if record else {}
         pins, parents = fetch_parents(self.space, home, pinned)
-        self.files.add_models(pins, parents)
+        self.files.add_models(pins, {uri: home.share(Path(at)) for uri, at in parents.items()})
         before = record.header.splitting if record and record.has_trained else None
         settled = before if pins == pinned else None
         splitting = plan_splitting(self.space, home, parents.values(), settled)
@@ -115,7 +118,7 @@ class Run:
         bounds = wider_bounds(self.space)
         space, environment = self.files.as_recorded(self.space), self.files.environment()
         if record is None:
-            record = Record.create(self.store.open_journal(), space, self.fingerprint, environment)
+            record = Record.create(self.journal, space, self.fingerprint, environment)
         else:
             accepted = self.files.changed_since(record.header.environments[-1])
             record.begin_run(space, replace(environment, accepted=accepted))

@@ -1,9 +1,11 @@
 """The trials that are put up for promotion, and their export."""
 
+import copy
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 from pathlib import Path
 
 from trocar.analysis.ranking import Finalist, finalists, is_feasible, ranked, winner
@@ -13,14 +15,16 @@ from trocar.promotion.logged import LoggedModel
 from trocar.promotion.refit import plan_refit, train_refit
 from trocar.promotion.scoring import Scorer
 from trocar.storage.home import Home
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text import breach_text, flatten
 from trocar.tracking.entries import trial_params
 from trocar.tracking.models.registry import Registry
-from trocar_spaces.paths import substitute
+from trocar_spaces.paths import absolute, data_paths
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.hashing import digest
+from trocar_trainables.paths import on_this_machine, substitute
 from trocar_trainables.user_code.imports import add_code
 
 
@@ -28,7 +32,7 @@ from trocar_trainables.user_code.imports import add_code
 class Candidate:
     """One trial at its best epoch, several as an ensemble, or a refit on all videos."""
 
-    home: Home
+    store: SweepStore
     record: Record
     trials: list[Trial]
     finalist: Finalist | None = None
@@ -38,9 +42,9 @@ class Candidate:
     """Set for a script's trial, which cannot be exported."""
 
     @staticmethod
-    def pick(home: Home, sweep: str, trial: int | None, ensemble: bool, refit: bool) -> "Candidate":
+    def pick(store: SweepStore, trial: int | None, ensemble: bool, refit: bool) -> "Candidate":
         """The sweep's winner, the `trial` given, an `ensemble`, or the winner's `refit`."""
-        record = Record.read(home.existing_sweep(sweep))
+        record, sweep = Record.read(store), store.name
         if (trial is not None) + ensemble + refit > 1:
             raise InputError("give only one of --trial, --ensemble and --refit.")
         if not record.space.metrics:
@@ -56,25 +60,53 @@ class Candidate:
                 raise InputError(
                     f"trial {trial} has no score to promote: it {_why_unscored(record, chosen)}."
                 )
-            return Candidate(home, record, [chosen])
+            return Candidate(store, record, [chosen])
         if (best := winner(record)) is None:
             raise InputError(f"{sweep} has no winner to promote. {verdict(record)[0]}")
         if refit or (ensemble and record.header.folds):
             finalist = _cross_validated(record)
             if refit:
-                return Candidate(home, record, [plan_refit(record, finalist)], finalist, True)
+                return Candidate(store, record, [plan_refit(record, finalist)], finalist, True)
             _ensembler(record)
-            return Candidate(home, record, finalist.in_order, finalist)
-        return Candidate(home, record, _best_of_each_kind(record, best) if ensemble else [best])
+            return Candidate(store, record, finalist.in_order, finalist)
+        return Candidate(store, record, _best_of_each_kind(record, best) if ensemble else [best])
 
     def with_logged(self, name: str | None) -> "Candidate":
         """With the model that its script has logged, under this name if there are several."""
         if self.record.space.metrics:
-            store = self.home.sweep(self.record.space.name)
-            return replace(self, logged=LoggedModel.pick(self.record, store, self.trials[0], name))
+            logged = LoggedModel.pick(self.record, self.store, self.trials[0], name)
+            return replace(self, logged=logged)
         if name is not None:
             raise InputError("--logged-model is only for a command or a function. Leave it out.")
         return self
+
+    def with_data(self, path: str | Path | None) -> "Candidate":
+        """With a copy of its data at `path`. Without one, the data must be where it was."""
+        space = self.record.space
+        recorded = [] if self.logged else data_paths(space)
+        if path is None:
+            if recorded and not any("://" in each or Path(each).exists() for each in recorded):
+                raise InputError(
+                    f"the data of {space.name} is not at {recorded[0]} on this machine, and "
+                    "promoting scores on it. Give a copy with --data PATH."
+                )
+            return self
+        if not recorded:
+            raise InputError(f"promoting {space.name} reads no data files. Leave out --data.")
+        if not on_this_machine(Path(copied := absolute(str(path), Path.cwd()))).exists():
+            raise InputError(f"--data {copied} does not exist.")
+        # Of several paths, the copy is that of the folder which holds them all.
+        shared = "/".join(commonprefix([each.split("/") for each in recorded]))  # noqa: RUF071
+        moved = {each: copied + each.removeprefix(shared) for each in recorded}
+        record = copy.copy(self.record)
+        record.space = space.model_copy(update={"data": substitute(space.data, moved)})
+        # Without a fingerprint, a checkpoint's identity rests on the recorded paths.
+        record.checkpoints = self.record.checkpoints  # type: ignore[method-assign]
+        return replace(self, record=record)
+
+    @property
+    def home(self) -> Home:
+        return self.store.home
 
     @property
     def origin(self) -> str:
@@ -130,9 +162,9 @@ class Candidate:
         scorer, exports, by_class = Scorer(self.record, self.home), [], defaultdict(list)
         for trial in self.trials:
             if self.is_refit:
-                checkpoint = train_refit(self.record, trial, self.home)
+                checkpoint = train_refit(self.record, trial, self.store)
             else:
-                checkpoint = fetch_best(self.record, trial, registry, scratch)
+                checkpoint = fetch_best(self.record, self.store, trial, registry, scratch)
             recipe = self.record.recipe(trial, self.home.cache)
             pipeline = recipe.build("cpu", checkpoint=checkpoint.state)
             exports.append(scratch / f"member-{trial.number}")

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from trocar.analysis.retention import worth_keeping
-from trocar.storage.home import Home
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
+from trocar.tracking.elsewhere import CopiedSweep
 from trocar.tracking.entries import trial_config
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.models.registry import Registry
@@ -17,13 +18,15 @@ from trocar_trainables import InputError
 from trocar_trainables.runtime.checkpoints import Checkpoint
 
 
-def run_id(record: Record, trial: Trial, registry: Registry) -> str | None:
+def run_id(store: SweepStore, trial: Trial, registry: Registry) -> str | None:
     """The id of a trial's run. None if the sweep was mirrored to another MLflow than this."""
-    sync_state = SyncState.read(registry.server.home.sweep(record.space.name))
+    sync_state = SyncState.read(store)
     return sync_state.run_id(trial) if sync_state.server == registry.server.name else None
 
 
-def fetch_best(record: Record, trial: Trial, registry: Registry, scratch: Path) -> Checkpoint:
+def fetch_best(
+    record: Record, store: SweepStore, trial: Trial, registry: Registry, scratch: Path
+) -> Checkpoint:
     """Copy a trial's best checkpoint into `scratch`, from the sweep's folder or else from MLflow.
 
     It is copied because a running sweep removes a checkpoint once it has a better one.
@@ -32,26 +35,31 @@ def fetch_best(record: Record, trial: Trial, registry: Registry, scratch: Path) 
         InputError: Neither has it whole. The message gives the cause and the remedy.
     """
     epoch = trial.best_epoch(record.goal)
-    checkpoints = record.checkpoints(registry.server.home.sweep(record.space.name), trial)
+    checkpoints = record.checkpoints(store, trial)
     found = None
-    if checkpoints.at(epoch):
-        copy = shutil.copytree(checkpoints.path(epoch), scratch / f"checkpoint-{trial.number}")
+    if original := checkpoints.at(epoch):
+        copy = shutil.copytree(original.directory, scratch / f"checkpoint-{trial.number}")
         found = Checkpoint.read(copy)
-    elif (run := run_id(record, trial, registry)) and (
+    elif (run := run_id(store, trial, registry)) and (
         download := registry.download_checkpoint(run, scratch / f"checkpoint-{trial.number}")
     ):
         found = Checkpoint.read(download)
     if not (found and found.identity == checkpoints.identity and len(found.history) == epoch):
-        raise InputError(_why_missing(record, trial, registry))
+        raise InputError(_why_missing(record, store, trial, registry))
     return found
 
 
-def _why_missing(record: Record, trial: Trial, registry: Registry) -> str:
-    home, name = registry.server.home, record.space.name
-    store, epoch = home.sweep(name), trial.best_epoch(record.goal)
+def _why_missing(record: Record, store: SweepStore, trial: Trial, registry: Registry) -> str:
+    epoch = trial.best_epoch(record.goal)
+    if isinstance(store, CopiedSweep):
+        return (
+            f"MLflow lacks the checkpoint of trial {trial.number} at epoch {epoch}. It has those "
+            "of completed and leading trials, once they pause. Promote where the home is mounted."
+        )
     checkpoints, subject = record.checkpoints(store, trial), f"trial {trial.number}"
-    later = range(trial.epochs + 1, record.space.budget.epochs + 1)
-    if not checkpoints.path(epoch).exists() and any(map(checkpoints.at, later)):
+    stored = checkpoints.stored()
+    is_there = checkpoints.named.get(epoch) in stored
+    if not is_there and any(len(checkpoints.history_of(each)) > trial.epochs for each in stored):
         remedy = (
             "Promote again."
             if record.running
@@ -62,8 +70,9 @@ def _why_missing(record: Record, trial: Trial, registry: Registry) -> str:
             f"replaced that of epoch {epoch}. Nothing is lost. {remedy}"
         )
     mirror = SyncState.read(store).server
-    if checkpoints.path(epoch).exists():
-        cause = f"the checkpoint {checkpoints.path(epoch)} is damaged, and MLflow has no copy."
+    if is_there:
+        where = checkpoints.objects.address(checkpoints.named[epoch])
+        cause = f"the checkpoint {where} is damaged, and MLflow has no copy."
     elif trial.number not in worth_keeping(record):
         cause = f"{subject} ranked low, so its checkpoints were removed to save disk space."
     elif mirror not in ("", registry.server.name):
@@ -73,16 +82,16 @@ def _why_missing(record: Record, trial: Trial, registry: Registry) -> str:
         )
     else:
         cause = f"the checkpoint of {subject} is neither in the sweep's folder nor in MLflow."
-    return f"{cause} {_how_to_retrain(record, trial, home)}"
+    return f"{cause} {_how_to_retrain(record, store, trial)}"
 
 
-def _how_to_retrain(record: Record, trial: Trial, home: Home) -> str:
+def _how_to_retrain(record: Record, store: SweepStore, trial: Trial) -> str:
     """Write a space that trains this trial alone, and return a sentence on how to run it."""
     name = f"{record.space.name[:45]}-trial-{trial.number}"
     text = dump_yaml({"name": name} | trial_config(record, trial))
-    notes, file = home.sweep(record.space.name).notes, f"{name}.yaml"
+    home, notes, file = store.home, store.notes, f"{name}.yaml"
     with suppress(OSError):
         notes.write(file, text.encode())
-        command = shlex.join(["trocar", "sweep", str(notes.local(file)), "--home", str(home)])
+        command = shlex.join(["trocar", "sweep", str(notes.fetch(file)), "--home", str(home)])
         return f"To train it again, to full length, run `{command}` and promote the sweep {name}."
     return "Pick another trial with --trial."

@@ -150,7 +150,7 @@ class Promoter:
 
     def _store(self, folder: Path, content: str) -> _Stored:
         candidate, registry = self._candidate, self._registry
-        run = run_id(candidate.record, candidate.trials[0], registry)
+        run = run_id(candidate.store, candidate.trials[0], registry)
         source = registry.upload(self._name, folder, self._space.name, run, candidate.params())
         model = self._fetch(source)
         if model is None or model.content != content:
@@ -194,7 +194,9 @@ class ScriptPromoter(Promoter):
     def _prepare(self) -> tuple[_Stored, Evaluation]:
         candidate, folder = self._candidate, self._scratch / "model"
         assert candidate.logged
-        content = copy_logged(candidate.logged.folder, self._space, folder).content
+        if isinstance(logged := candidate.logged.folder, str):
+            logged = self._registry.download(logged, self._scratch / "logged")
+        content = copy_logged(logged, self._space, folder).content
         stored = self._find_stored(content, lambda old: False) or self._store(folder, content)
         return stored, Evaluation(dict(candidate.trials[0].best_metrics(candidate.record.goal)))
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from trocar.analysis.ranking import Finalist
 from trocar.errors import DiskFullError, RunError
 from trocar.execution.executor import DirectExecutor, run_alone
-from trocar.storage.home import Home
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking.models.parents import fetch_parents
-from trocar_spaces.paths import substitute
 from trocar_trainables import InputError
 from trocar_trainables.hashing import digest
+from trocar_trainables.paths import substitute
 from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints
 from trocar_trainables.runtime.leg import Leg
@@ -37,12 +37,12 @@ def plan_refit(record: Record, finalist: Finalist) -> Trial:
     )
 
 
-def train_refit(record: Record, trial: Trial, home: Home) -> Checkpoint:
+def train_refit(record: Record, trial: Trial, store: SweepStore) -> Checkpoint:
     """Train in this process, resuming any earlier attempt, and return the last checkpoint."""
-    store, epochs = home.sweep(record.space.name), trial.target
+    home, epochs = store.home, trial.target
     identity = digest([record.checkpoints(store, trial).identity, epochs])
     checkpoints = Checkpoints(store.trial(f"refit-{identity[:8]}"), identity, record.goal)
-    if done := checkpoints.at(epochs):
+    if done := checkpoints.salvaged().at(epochs):
         return done
     recipe, last_run = record.recipe(trial, home.cache), record.header.environments[-1]
     # The home may have moved, or its cache been deleted, since the sweep fetched these.
@@ -51,11 +51,11 @@ def train_refit(record: Record, trial: Trial, home: Home) -> Checkpoint:
     leg = Leg(replace(recipe, params=substitute(recipe.params, moved)), checkpoints, epochs)
     executor = DirectExecutor(best_device(record.space.resources.gpus))
     try:
-        history = run_alone(
+        history, checkpoints = run_alone(
             leg, executor, home, lambda new: _log.info(f"Refit: epoch {max(new)} of {epochs}.")
         )
     except DiskFullError:
         raise
     except (InputError, RunError) as error:
         raise RunError(f"the refit failed: {error}") from None
-    return Checkpoint(checkpoints.path(epochs), history, identity)
+    return Checkpoint(checkpoints.objects.fetch(f"{checkpoints.named[epochs]}/"), history, identity)

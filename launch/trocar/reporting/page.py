@@ -17,9 +17,11 @@ from trocar.reporting import charts
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
 from trocar.storage.home import Home
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text import breach_text, brief, duration, latex_table, markdown_table, number
+from trocar.tracking.elsewhere import CopiedSweep
 from trocar_spaces.space import TRAINING_KEYS
 from trocar_spaces.syntax import dump_yaml
 from trocar_spaces.tree import dimensions
@@ -27,7 +29,13 @@ from trocar_trainables import Table
 from trocar_trainables.illustrations import Illustration, Picture, read_illustrations
 
 
-def render(records: Sequence[Record], home: Home, options: AblationOptions | None = None) -> str:
+def render(
+    records: Sequence[Record],
+    home: Home,
+    options: AblationOptions | None = None,
+    stores: Sequence[SweepStore] = (),
+) -> str:
+    """`stores` are those of the records. Left out, they are the home's."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("trocar.reporting"),
         autoescape=True,
@@ -38,7 +46,8 @@ def render(records: Sequence[Record], home: Home, options: AblationOptions | Non
     templates.filters |= {"number": number, "duration": duration, "brief": brief}
     templates.globals |= {"value_text": value_text, "breach_text": breach_text}
     templates.tests["picture"] = lambda item: isinstance(item, Picture)
-    sweeps = [_sweep(record, home, options) for record in records]
+    stores = stores or [home.sweep(record.space.name) for record in records]
+    sweeps = [_sweep(*each, options) for each in zip(records, stores, strict=True)]
     # Only sweeps with the same objective, defined in the same way, share a table or an axis.
     groups: dict[tuple[str, int], list[dict[str, Any]]] = {}
     for record, sweep in zip(records, sweeps, strict=True):
@@ -63,7 +72,7 @@ def table_texts(table: Table) -> dict[str, str]:
     return {"md": markdown_table(table.columns, rows), "tex": latex_table(table.columns, rows)}
 
 
-def _sweep(record: Record, home: Home, options: AblationOptions | None) -> dict[str, Any]:
+def _sweep(record: Record, store: SweepStore, options: AblationOptions | None) -> dict[str, Any]:
     goal, best = record.goal, winner(record)
     leaders = ranked(record.searched, goal)
     epochs = sum(trial.epochs for trial in record.searched)
@@ -107,7 +116,7 @@ def _sweep(record: Record, home: Home, options: AblationOptions | None) -> dict[
         "space": dump_yaml({k: v for k, v in record.header.space.items() if k != "code"}),
         "data": describe_data(record.space),
         "reproduction": best and _reproduction(record, best),
-        "illustrations": _illustrations(record, home),
+        "illustrations": _illustrations(record, store),
     }
 
 
@@ -121,13 +130,16 @@ def _reproduction(record: Record, trial: Trial) -> str:
     )
 
 
-def _illustrations(record: Record, home: Home) -> list[Illustration]:
+def _illustrations(record: Record, store: SweepStore) -> list[Illustration]:
     """What the pipeline's `illustrate` wrote about the winner's best epoch."""
     if best := winner(record):
-        checkpoints = record.checkpoints(home.sweep(record.space.name), best)
+        if isinstance(store, CopiedSweep):
+            return store.illustrations(best, best.best_epoch(record.goal))
+        checkpoints = record.checkpoints(store, best)
         # A running sweep may replace the checkpoint at any moment.
         with suppress(FileNotFoundError):
-            return read_illustrations(checkpoints.path(best.best_epoch(record.goal)) / "pictures")
+            if pictures := checkpoints.pictures(best.best_epoch(record.goal)):
+                return read_illustrations(pictures)
     return []
 
 

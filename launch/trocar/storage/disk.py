@@ -13,6 +13,7 @@ from pathlib import Path
 from trocar.errors import DiskFullError, RunError
 from trocar_trainables import InputError
 from trocar_trainables.storage.disk import free_bytes, is_full, says_disk_full
+from trocar_trainables.storage.objects import Objects, StoreError
 
 
 class Disks:
@@ -46,11 +47,13 @@ class Disks:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """In this block, say plainly if a disk is full or the user may not write in the home."""
+        """In this block, say plainly if a disk is full, or the home is away or closed."""
         try:
             yield
         except (DiskFullError, BrokenPipeError):
             raise
+        except StoreError as error:
+            raise (InputError if error.is_refusal else RunError)(str(error)) from None
         except Exception as error:
             file = getattr(error, "filename", None)
             named = [Path(file).absolute()] if isinstance(file, str | Path) else []
@@ -82,6 +85,13 @@ def size_of(*folders: Path) -> int:
     """The bytes that the files in these folders take together."""
     files = (file for folder in folders for file in _files(folder))
     return sum({(file.st_dev, file.st_ino): file.st_size for file in files}.values())
+
+
+def stored_size(*places: Objects) -> int:
+    """As `size_of`, for places of one home."""
+    if places and places[0].is_remote:
+        return sum(stat.size for place in places for stat in place.files().values())
+    return size_of(*(place.local() for place in places))
 
 
 def freed_by(folders: Iterable[Path]) -> dict[Path, int]:

@@ -2,19 +2,22 @@
 
 import os
 import re
-import tempfile
 import unicodedata
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from trocar.storage.disk import Disks, size_of
+from trocar.storage.disk import Disks, stored_size
+from trocar.storage.generations import Generations
 from trocar.storage.sweep import SweepStore
 from trocar_trainables import InputError
+from trocar_trainables.storage.bucket import Bucket
 from trocar_trainables.storage.files import group_rights, share_like_parent, umask_for
 from trocar_trainables.storage.folder import Folder
+from trocar_trainables.storage.node_cache import holding
 from trocar_trainables.storage.objects import Objects
 from trocar_trainables.wording import suggest
 
@@ -23,9 +26,10 @@ HomePath = str | Path | None
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
 """It matches a single slash, because `Path` turns `s3://bucket` into `s3:/bucket`."""
-_FOLDERS = ("artifacts", "cache", "evaluations", "reports", "sweeps", "trained-videos", "trainings")
-_FILES = ("mlflow.db", "mlflow.lock", "protection.lock", "registry.lock", "ui.log")
+FOLDERS = ("artifacts", "cache", "evaluations", "reports", "sweeps", "trained-videos", "trainings")
+FILES = ("mlflow.db", "mlflow.lock", "protection.lock", "registry.lock", "ui.log")
 """The home's top level. Whatever else lies there is the user's, and is never opened to a group."""
+UNFINISHED = "unfinished-move.json"
 
 
 def refuse_uri(given: str | Path, what: str, remedy: str) -> None:
@@ -37,26 +41,37 @@ def refuse_uri(given: str | Path, what: str, remedy: str) -> None:
 
 @dataclass(frozen=True)
 class Home:
-    _root: Path
+    _objects: Objects
 
     @staticmethod
     def at(path: HomePath) -> "Home":
         given = path or os.environ.get("TROCAR_HOME") or "trocar-home"
+        if bucket := Bucket.at(given):
+            return Home(bucket)
         refuse_uri(
             given,
-            "the home must be a folder",
-            "Give --home or TROCAR_HOME a path, such as a mounted volume. To keep results in a "
-            "bucket, set MLFLOW_TRACKING_URI to a server that stores its artifacts there.",
+            "the home must be a folder or a bucket",
+            "Give --home or TROCAR_HOME a path, or a URL that begins with s3://, gs:// or az://.",
         )
-        return Home(Path(os.path.normpath(Path(given).expanduser().absolute())))
+        return Home(Folder(Path(os.path.normpath(Path(given).expanduser().absolute()))))
 
     def __str__(self) -> str:
         """As `--home` takes it."""
-        return str(self._root)
+        return str(self._objects.address())
 
     @property
-    def _objects(self) -> Objects:
-        return Folder(self._root)
+    def is_remote(self) -> bool:
+        """Whether it is in a bucket. Its paths then lead into this machine's copy."""
+        return self._objects.is_remote
+
+    @property
+    def objects(self) -> Objects:
+        """For copying the whole."""
+        return self._objects
+
+    @property
+    def _root(self) -> Path:
+        return self._objects.local()
 
     @property
     def disks(self) -> Disks:
@@ -64,27 +79,45 @@ class Home:
 
     @property
     def cache(self) -> Path:
-        return self._objects.local("cache")
+        return self.cached.local()
+
+    @property
+    def cached(self) -> Objects:
+        return self._objects.below("cache")
+
+    def share(self, folder: Path) -> str:
+        """Where all nodes find a folder of the cache whose content follows from its name."""
+        self.cached.send(key := f"{folder.relative_to(self.cache)}/")
+        return str(self.cached.address(key))
+
+    @property
+    def generations(self) -> Generations:
+        """How a bucket holds the database."""
+        return Generations.of(self._objects.below("mlflow"))
 
     @property
     def database(self) -> Path:
-        """Of the home's own MLflow."""
-        return self._root / "mlflow.db"
+        """Of the home's own MLflow. For a bucket, it is this process's copy."""
+        return self.generations.file if self.is_remote else self._root / "mlflow.db"
+
+    def has_database(self) -> bool:
+        return bool(self.generations.listed()) if self.is_remote else self.database.exists()
 
     @contextmanager
     def database_draft(self) -> Iterator[Path]:
         """An unused path for a database, which is removed afterwards. Hold the `mlflow` lock."""
-        self._objects.delete(name := ".mlflow-draft.db")
+        (local := Folder(self.database.parent)).delete(name := ".mlflow-draft.db")
         try:
-            yield self._root / name
+            yield local.local(name)
         finally:
-            self._objects.delete(name)
+            local.delete(name)
 
     @contextmanager
     def database_backup(self, version: str) -> Iterator[Path]:
         """Where to save the database before it is migrated to this version of MLflow."""
         yield (backup := self._root / f"mlflow-before-{version}.db")
         share_like_parent(backup)
+        self._objects.send(backup.name)
 
     @property
     def artifacts(self) -> Path:
@@ -99,8 +132,13 @@ class Home:
         """Of the videos that each model has seen. They may name patients, so no model has them."""
         return self._objects.below("trained-videos")
 
+    def require_whole(self) -> None:
+        if UNFINISHED in self._objects.list():
+            raise InputError(f"{self} is only partly copied. Run the same `trocar move` again.")
+
     def exists(self) -> bool:
-        return self._root.is_dir()
+        self.require_whole()
+        return bool(self._objects.list()) if self.is_remote else self._root.is_dir()
 
     def has_had_sweeps(self) -> bool:
         # `Path.exists` raises for a folder of another user's.
@@ -111,13 +149,14 @@ class Home:
         if not self.cache.is_dir():
             return False
         names = {name.rstrip("/") for name in self._objects.list("")}
-        return names <= {*_FOLDERS, *_FILES} or "mlflow.lock" in names or bool(self.sweep_names())
+        return names <= {*FOLDERS, *FILES} or "mlflow.lock" in names or bool(self.sweep_names())
 
     def size(self) -> int:
-        return size_of(self._root)
+        return stored_size(self._objects)
 
     def create(self) -> None:
         """Create the home, private as it holds patients' frames. An existing one keeps its mode."""
+        self.require_whole()
         try:
             self._root.mkdir(0o700, parents=True, exist_ok=True)
             if group_rights(self._root):
@@ -135,12 +174,12 @@ class Home:
         Files in `out` may show patients, so a command that has one keeps the user's umask. The
         group then has to wait for its end.
         """
-        with Disks(self._root, [out.absolute()] if out else []).explained():
+        with Disks(self._root, [out.absolute()] if out else []).explained(), holding():
             try:
                 with nullcontext() if out else umask_for(self._root):
                     yield
             finally:
-                for name in (*_FOLDERS, *_FILES):
+                for name in (*FOLDERS, *FILES):
                     share_like_parent(self._root / name, thorough=bool(out))
 
     def _lay_out(self) -> None:
@@ -149,11 +188,11 @@ class Home:
         SQLite would create its database read-only for the group. And unless the home has the
         setgid bit, what is created in it would belong to its creator's own group.
         """
-        for name in (*_FOLDERS, *_FILES):
+        for name in (*FOLDERS, *FILES):
             path = self._root / name
             # Somebody else has made it, or this user may only read.
             with suppress(FileExistsError, PermissionError):
-                if name in _FOLDERS:
+                if name in FOLDERS:
                     path.mkdir()
                 else:
                     path.touch(exist_ok=False)
@@ -166,14 +205,18 @@ class Home:
 
     @contextmanager
     def marked(self) -> Iterator[Objects]:
-        """A new place with a lock named `lock`, which a node sees only if it shares this home."""
+        """A new place with a file `mark` and a held `lock`, which only this home's nodes see."""
         self.create()
-        with tempfile.TemporaryDirectory(dir=self._root, prefix=".seen-") as scratch:
-            mark = Folder(Path(scratch))
+        mark = self._objects.below(f".seen-{uuid.uuid4().hex}")
+        try:
+            mark.write("mark", b"")
             with mark.lock("lock"):
                 # The nodes may run as another member of the home's group.
                 share_like_parent(mark.local())
                 yield mark
+        finally:
+            with suppress(OSError):
+                mark.delete("")
 
     def sweep(self, name: str) -> SweepStore:
         return SweepStore(self, name, self._objects.below(f"sweeps/{name}"))
@@ -183,8 +226,10 @@ class Home:
         return sorted(name for name in names if self.sweep(name).exists())
 
     def existing_sweep(self, name: str) -> SweepStore:
+        self.require_whole()
         name = unicodedata.normalize("NFC", name)
-        if name not in (names := self.sweep_names()):
+        if not (f"{name}/" in self._objects.list("sweeps") and self.sweep(name).exists()):
+            names = self.sweep_names()
             hint = suggest(name, names) if names else "it has none. Is --home right?"
             raise InputError(f"no sweep {name!r} in {self}: {hint}")
         return self.sweep(name)
@@ -197,11 +242,11 @@ class Home:
         pattern, names = f"{re.escape(space)}-.{{8}}/", self._objects.list("trainings")
         return [self._objects.below(f"trainings/{n}") for n in names if re.fullmatch(pattern, n)]
 
-    def evaluation_folder(self, title: str) -> Path:
-        return self._objects.local("evaluations/" + re.sub(r"[^\w.-]+", "-", title))
+    def evaluation(self, title: str) -> Objects:
+        return self._objects.below("evaluations/" + re.sub(r"[^\w.-]+", "-", title))
 
-    def report_folder(self, title: str) -> Path:
-        return self._objects.local(f"reports/{title}")
+    def report(self, title: str) -> Objects:
+        return self._objects.below(f"reports/{title}")
 
     def reports_on(self, sweep: str) -> list[str]:
         """The titles of the reports that show a sweep."""
@@ -217,16 +262,27 @@ class Home:
 
     def delete_reports(self, titles: Iterable[str]) -> None:
         for title in titles:
-            self._objects.delete(f"reports/{title}")
+            self._objects.delete(f"reports/{title}/")
+
+    def run_files(self, run_id: str) -> Objects:
+        """A run's files in the home's own MLflow."""
+        return self._objects.below(f"artifacts/{run_id}")
+
+    def runs_with(self, file: str) -> set[str]:
+        """The ids of the runs whose `run_files` have this one."""
+        paths = (path.partition("/") for path in self._objects.files("artifacts"))
+        return {run_id for run_id, _, name in paths if name == file}
 
     def delete_artifacts(self, run_ids: Iterable[str]) -> None:
         """Remove runs' files from the home's own MLflow, without asking it."""
         for run_id in run_ids:
-            self._objects.delete(f"artifacts/{run_id}")
+            self._objects.delete(f"artifacts/{run_id}/")
 
     def hand_over_artifacts(self, run_id: str, successor: str) -> None:
         with suppress(OSError):
-            (self.artifacts / run_id).rename(self.artifacts / successor)
+            self.run_files(run_id).fetch("").rename(self.artifacts / successor)
+            self.run_files(successor).send("")
+            self.delete_artifacts([run_id])
 
     def holds(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self._root.resolve())

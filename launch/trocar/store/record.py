@@ -7,7 +7,7 @@ Optuna's finished trials cannot be changed.
 
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 from functools import cached_property
@@ -24,6 +24,7 @@ from optuna.distributions import (
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from trocar.storage.journal import Journal
 from trocar.storage.sweep import SweepStore
 from trocar.store.defaults import Params
 from trocar.store.header import Environment, Header, SpaceChange
@@ -31,10 +32,10 @@ from trocar.store.migrations import record as migrations
 from trocar.store.trial import Trial
 from trocar_spaces import Space
 from trocar_spaces.matching import carry_over, differences
-from trocar_spaces.paths import substitute
 from trocar_spaces.tree import Choices, Dimension, Range, dimensions, to_params
 from trocar_trainables import InputError
 from trocar_trainables.hashing import digest
+from trocar_trainables.paths import substitute
 from trocar_trainables.pipeline import Fold
 from trocar_trainables.runtime.checkpoints import Checkpoints, Epoch
 from trocar_trainables.runtime.failures import Failure
@@ -43,7 +44,7 @@ from trocar_trainables.runtime.recipe import Recipe
 
 State = Literal["running", "paused", "stopped", "completed", "diverged", "failed"]
 
-_STUDY, _GIVEN_UP = "sweep", "given_up:"
+_STUDY, _GIVEN_UP, _CHECKPOINTS = "sweep", "given_up:", "checkpoints:"
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
@@ -68,6 +69,13 @@ class Record:
         self._set_header(Header.read(migrations.upgrade_header(attributes["header"])))
         frozen = storage.get_all_trials(self._study_id, deepcopy=False)
         self.trials = [_read_trial(trial) for trial in frozen]
+        for trial, facts in zip(self.trials, frozen, strict=True):
+            named = attributes.get(
+                f"{_CHECKPOINTS}{trial.number}", facts.user_attrs.get(_CHECKPOINTS)
+            )
+            if named is None:
+                named = migrations.implied_checkpoints(trial, self.goal)
+            trial.checkpoints = {int(epoch): name for epoch, name in named.items()}
         migrations.upgrade_trials(self.trials, attributes)
         for change in self.header.space_changes:
             self._apply(change)
@@ -141,11 +149,11 @@ class Record:
         return Record(storage, running) if "header" in attributes else None
 
     @staticmethod
-    def repaired(store: SweepStore, tell: Callable[[str], None]) -> "Record | None":
-        """For the sweep's driver, who may cut a broken line off the journal."""
-        if store.repair_journal():
+    def taken_over(journal: Journal, tell: Callable[[str], None]) -> "Record | None":
+        """As `open`, for the sweep's driver."""
+        if journal.was_cut_off:
             tell("The record was cut off; resuming from the part that is whole.")
-        return Record.open(store.open_journal())
+        return Record.open(journal)
 
     @staticmethod
     def read(store: SweepStore) -> "Record":
@@ -215,9 +223,9 @@ class Record:
         space = self.space
         setting = [space.pipeline, self.header.fingerprint or space.data, space.budget.epochs]
         identity = digest([trial.identity, *setting, *filter(None, [space.command])])
-        return Checkpoints(store.trial(trial.number), identity, self.goal)
+        return Checkpoints(store.trial(trial.number), identity, self.goal, trial.checkpoints)
 
-    def recipe(self, trial: Trial, cache: Path) -> Recipe:
+    def recipe(self, trial: Trial, cache: Path | str) -> Recipe:
         """A trial's recipe, with the defaults and metrics that the sweep began with."""
         first, last = self.header.environments[0], self.header.environments[-1]
         params = substitute(self._with_former_defaults(trial.params), last.moved)
@@ -303,6 +311,11 @@ class Record:
             self.note(trial, resolved=self.resolved(trial))
         if (present := len(self.header.environments) - 1) not in trial.environments:
             self.note(trial, environments=[*trial.environments, present])
+        if self.space.metrics:
+            if trial.is_busy:
+                # The script of a leg that was lost may still be writing to its folder.
+                self.note(trial, workplace=f"attempt-{trial.legs + 1}")
+            self.note(trial, legs=trial.legs + 1, is_busy=True)
 
     def environments(self, trial: Trial) -> list[Environment]:
         """The environments that a trial was trained in, oldest first."""
@@ -340,6 +353,7 @@ class Record:
                 "confirms": confirms,
                 "target": target,
                 "fold": fold,
+                _CHECKPOINTS: {},
             },
         )
         self._ids.append(self._storage.create_new_trial(self._study_id, template))
@@ -371,6 +385,23 @@ class Record:
         self._write(trial, f"epoch:{number}", {**vars(epoch), "clock": clock})
         trial.clock.append(clock)
         trial.history.append(epoch)
+
+    def name_checkpoints(self, trial: Trial, named: dict[int, str]) -> None:
+        """Say which of a trial's checkpoints count. Any other may go once this is stored."""
+        if trial.number in self._open:
+            self._storage.set_trial_user_attr(self._ids[trial.number], _CHECKPOINTS, named)
+        else:
+            self.annotate(f"{_CHECKPOINTS}{trial.number}", named)
+        trial.checkpoints = named
+
+    def together(self) -> AbstractContextManager[object]:
+        """All of this block's changes are stored, or none."""
+        return self._storage.log.turn if isinstance(self._storage, Journal) else nullcontext()
+
+    def flush(self, lag: float = 0, check: Callable[[], None] = lambda: None) -> None:
+        """See `Log.flush`. Raises if the record cannot be written, or has another driver now."""
+        if isinstance(self._storage, Journal):
+            self._storage.log.flush(lag, check)
 
     def set_failure(self, trial: Trial, failure: Failure | None) -> None:
         self._write(trial, "failure", asdict(failure) if failure else None)

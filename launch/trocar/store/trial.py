@@ -40,6 +40,14 @@ class Trial:
     fold: Fold | None = None
     ended: Literal["completed", "stopped"] | None = None
     """Set once a script has come to its own end, or one that cannot pause has been stopped."""
+    checkpoints: dict[int, str] = field(default_factory=dict)
+    """The names of those that count, by epoch."""
+    legs: int = 0
+    """How many a script has begun."""
+    is_busy: bool = False
+    """Whether a script's last leg has not been seen to end."""
+    workplace: str = ""
+    """See `Leg.workplace`."""
 
     @property
     def epochs(self) -> int:

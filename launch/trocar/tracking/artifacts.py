@@ -1,4 +1,4 @@
-"""The files of one run or logged model: in a local folder, or behind a server."""
+"""The files of one run or logged model: in a local folder, in a bucket, or behind a server."""
 
 import os
 import posixpath
@@ -9,12 +9,23 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
+from trocar.storage import transfer
+from trocar.storage.home import Home
 from trocar.tracking.internals import artifact_repository, transfer_timeout
 
 MODELS_EXPERIMENT = "trocar/registered models"
 """Holds the files of registered models. No sweep can have this name."""
+BUCKET_SCHEMES = ("trocar-s3", "trocar-gs", "trocar-az")
+"""Of artifacts in a home's bucket. MLflow's own clients for buckets need other libraries."""
+
+
+def artifacts_uri(home: Home) -> str:
+    """Where the runs of a database keep their files."""
+    if home.is_remote:
+        return f"trocar-{quote(str(home), safe=':/')}/{home.artifacts.name}"
+    return home.artifacts.as_uri()
 
 
 def local_path(uri: str) -> Path | None:
@@ -39,7 +50,10 @@ class Artifacts:
     def __init__(self, uri: str, tracking_uri: str) -> None:
         self._uri, self._tracking_uri = uri, tracking_uri
         self.folder = local_path(uri)
-        """None if the files are behind a server."""
+        """None if the files are behind a server or in a bucket."""
+        url = uri.startswith(BUCKET_SCHEMES) and unquote(uri.removeprefix("trocar-"))
+        self.bucket = transfer.objects_at(url) if url else None
+        """None unless they are in the home's bucket."""
 
     @cached_property
     def _repository(self) -> Any:
@@ -50,6 +64,8 @@ class Artifacts:
         if self.folder:
             found = files_in(self.folder / below).items()
             return {posixpath.join(below, name): path.stat().st_size for name, path in found}
+        if self.bucket:
+            return {posixpath.join(below, n): s.size for n, s in self.bucket.files(below).items()}
         sizes: dict[str, int] = {}
         for entry in self._repository.list_artifacts(below or None):
             sizes |= self.sizes(entry.path) if entry.is_dir else {entry.path: entry.file_size or 0}
@@ -60,6 +76,9 @@ class Artifacts:
         """A file or folder on this machine: itself, or else a temporary copy."""
         if self.folder:
             yield self.folder / name
+        elif self.bucket:
+            with transfer.fetched(self.bucket, name) as path:
+                yield path
         else:
             with tempfile.TemporaryDirectory() as scratch:
                 yield Path(self._repository.download_artifacts(name, scratch))
@@ -74,9 +93,11 @@ class Artifacts:
             self._make_way_for(self.folder / name).write_bytes(content)
             return
         with tempfile.TemporaryDirectory() as scratch:
-            file = Path(scratch, posixpath.basename(name))
-            file.write_bytes(content)
-            self._repository.log_artifact(str(file), posixpath.dirname(name) or None)
+            (file := Path(scratch, posixpath.basename(name))).write_bytes(content)
+            if self.bucket:
+                self.put({name: file})
+            else:
+                self._repository.log_artifact(str(file), posixpath.dirname(name) or None)
 
     def put(self, files: Mapping[str, Path], link: bool = True) -> None:
         """Store files by path and in order, as hard links where `link` and the disk allow."""
@@ -88,6 +109,8 @@ class Artifacts:
                         os.link(file.resolve(), target)
                 if not target.exists():
                     shutil.copyfile(file, target)
+            elif self.bucket:
+                transfer.put(self.bucket, name, file)
             else:
                 # MLflow names an upload after its file.
                 with (
@@ -99,7 +122,9 @@ class Artifacts:
 
     def delete(self, name: str) -> None:
         """Remove a file or a folder that exists."""
-        if not self.folder:
+        if self.bucket:
+            self.bucket.delete(*([name, f"{name}/"] if name else [""]))
+        elif not self.folder:
             self._repository.delete_artifacts(name)
         elif (path := self.folder / name).is_dir():
             shutil.rmtree(path)

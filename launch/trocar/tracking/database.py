@@ -1,15 +1,15 @@
 """The home's own MLflow database: creating it, migrating its schema, and following a moved home."""
 
 import logging
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from trocar.storage.generations import connect
 from trocar.storage.home import Home
 from trocar.tracking import internals
-from trocar.tracking.artifacts import MODELS_EXPERIMENT, local_path
+from trocar.tracking.artifacts import MODELS_EXPERIMENT, artifacts_uri, local_path
 from trocar_trainables import InputError
 
 _log = logging.getLogger(__name__)
@@ -17,6 +17,11 @@ _log = logging.getLogger(__name__)
 
 def sqlite_uri(database: Path) -> str:
     return f"sqlite:///{quote(str(database))}"
+
+
+def own_name(home: Home) -> str:
+    """What the home's own MLflow is called, on any machine."""
+    return f"{home}/mlflow" if home.is_remote else sqlite_uri(home.database)
 
 
 def sqlite_path(uri: str) -> Path | None:
@@ -30,10 +35,6 @@ def prepare(home: Home) -> None:
     internals.drop_caches(sqlite_uri(home.database))
 
 
-def _connect(database: Path) -> "closing[sqlite3.Connection]":
-    return closing(sqlite3.connect(database, timeout=60))
-
-
 def _migrate(home: Home) -> None:
     """Give the database the installed MLflow's schema.
 
@@ -41,15 +42,13 @@ def _migrate(home: Home) -> None:
     it otherwise. Its migrations cannot be undone or safely interrupted, so they run on a copy.
     """
     database = home.database
-    with _connect(database) as connection:
+    with connect(database) as connection:
         found, known = internals.schema_of(connection), internals.known_schemas()
     if found == known[0]:
         return
-    installed = version("mlflow")
+    installed, shown = version("mlflow"), own_name(home) if home.is_remote else database
     if found and found not in known:
-        raise InputError(
-            f"{database} was written by a newer MLflow than {installed}. Upgrade MLflow."
-        )
+        raise InputError(f"{shown} was written by a newer MLflow than {installed}. Upgrade MLflow.")
     with home.database_draft() as draft:
         if found:
             with home.database_backup(installed) as backup:
@@ -59,14 +58,14 @@ def _migrate(home: Home) -> None:
         _copy(draft, database)
     if found:
         _log.warning(
-            f"Migrated {database} to MLflow {installed}. An older MLflow cannot open it "
+            f"Migrated {shown} to MLflow {installed}. An older MLflow cannot open it "
             f"now; {backup.name}, beside it, is the database as it was."
         )
 
 
 def _copy(source: Path, target: Path) -> None:
     """Copy a database in one transaction, so that the target is never seen half written."""
-    with _connect(source) as reader, _connect(target) as writer:
+    with connect(source) as reader, connect(target) as writer:
         reader.backup(writer)
 
 
@@ -75,24 +74,19 @@ def _relocate(home: Home) -> None:
 
     MLflow stores absolute locations, and has no call that changes one.
     """
-    artifacts = home.artifacts
-    with _connect(home.database) as connection, connection:
-        rows = connection.execute(internals.EXPERIMENT_LOCATIONS, [artifacts.as_uri()]).fetchall()
+    artifacts = artifacts_uri(home)
+    with connect(home.database) as connection, connection:
+        rows = connection.execute(internals.EXPERIMENT_LOCATIONS, [artifacts]).fetchall()
         names = {MODELS_EXPERIMENT, *home.sweep_names()} if rows else set()
         # A user may have added experiments that keep their artifacts elsewhere on purpose.
-        ours = (local_path(uri) for name, uri, has_trials in rows if has_trials or name in names)
-        former = [
-            path
-            for path in ours
-            if path and path.name == artifacts.name and not _is_same(path.parent, artifacts.parent)
-        ]
-        if not former:
+        ours = (uri for name, uri, has_trials in rows if has_trials or name in names)
+        if not (former := {_as_uri(uri) for uri in ours if not _is_in(home, uri)}):
             return
 
         def moved(uri: str | None) -> str | None:
-            if path := local_path(uri or ""):
-                for folder in filter(path.is_relative_to, former):
-                    return (artifacts / path.relative_to(folder)).as_uri()
+            for folder in former:
+                if f"{_as_uri(uri or '')}/".startswith(f"{folder}/"):
+                    return artifacts + _as_uri(uri or "").removeprefix(folder)
             return uri
 
         connection.create_function("moved", 1, moved)
@@ -100,8 +94,13 @@ def _relocate(home: Home) -> None:
             connection.execute(f"UPDATE {table} SET {column} = moved({column})")
 
 
-def _is_same(first: Path, second: Path) -> bool:
-    """Whether two paths are one folder, as when a home is reached through a symbolic link."""
+def _as_uri(location: str) -> str:
+    return path.as_uri() if (path := local_path(location)) else location
+
+
+def _is_in(home: Home, artifacts: str) -> bool:
+    """Whether it is the home's own folder, as when a home is reached through a symbolic link."""
     with suppress(OSError):
-        return first.samefile(second)
+        if path := local_path(artifacts):
+            return path.parent.samefile(home.artifacts.parent)
     return False

@@ -109,6 +109,17 @@ def sweep_status(record: Record) -> str:
     return "FINISHED" if winner(record) else "FAILED"
 
 
+def sweep_row(record: Record) -> dict[str, Any]:
+    """What `trocar list` shows of a record."""
+    best = winner(record)
+    return {
+        "state": record.phase,
+        "trials": len(record.searched),
+        "objective": record.goal.objective,
+        "best": best and {"trial": best.number, "value": best.value(record.goal)},
+    }
+
+
 def sweep_tags(record: Record) -> dict[str, str]:
     tags: dict[str, str] = {"trocar.state": record.phase}
     if best := winner(record):

@@ -11,12 +11,14 @@ from trocar.storage.home import Home
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.tracking.artifacts import MODELS_EXPERIMENT
-from trocar.tracking.database import sqlite_uri
+from trocar.tracking.database import own_name, sqlite_uri
 from trocar.tracking.migrations import MigratedVersions
 from trocar.tracking.mirror.checkpoint_copy import CheckpointCopy
+from trocar.tracking.mirror.record_copy import later_home
 from trocar.tracking.mirror.runs import runs_of
+from trocar.tracking.mirror.script_copy import CONFIG
 from trocar.tracking.mirror.sync_state import STATE_FILE, SyncState, run_key
-from trocar.tracking.server import Server, all_pages, explain
+from trocar.tracking.server import Server, all_pages, explain, is_missing
 
 _COMPARISONS = "comparisons"
 """The folder, among a sweep's artifacts, of the reports that it shares with other sweeps."""
@@ -39,11 +41,11 @@ class ModelRow:
 def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
     """The best epoch of each trial whose checkpoint MLflow holds whole, in a live run.
 
-    MLflow itself is asked, and the answer is empty if it cannot be reached.
+    MLflow itself is asked. The answer is empty if it cannot be reached, or lies in the same bucket.
     """
     server, store = Server(home), home.sweep(record.space.name)
     # `promote` looks for a checkpoint only in the MLflow that the sweep was mirrored to.
-    if SyncState.read(store).server != server.name:
+    if server.is_in_bucket or SyncState.read(store).server != server.name:
         return {}
     held = {}
     try:
@@ -77,7 +79,7 @@ def sweep_size(store: SweepStore) -> int:
 def list_models(home: Home) -> list[ModelRow]:
     """The registered models that trocar has promoted, by name."""
     server = Server(home)
-    if server.is_own and not home.database.exists():
+    if server.is_own and not home.has_database():
         return []
     client, rows = server.checked_client(), []
     with server.required():
@@ -103,16 +105,17 @@ def remove_sweep(store: SweepStore, record: Record) -> None:
     """
     name, home = store.name, store.home
     servers = [Server(home)]
-    if not servers[0].is_own and home.database.exists():
+    if not servers[0].is_own and home.has_database():
         servers.append(Server(home, sqlite_uri(home.database)))
     state = SyncState.read(store)
     left = state.parents()
-    left.pop(sqlite_uri(home.database), None)
+    left.pop(own_name(home), None)
     reports = home.reports_on(name)
     for server in servers:
         client = server.checked_client()
         try:
-            removed = _Removal(server, client, record).run(reports)
+            with server.changing():
+                removed = _Removal(server, client, record).run(reports)
         except Exception as error:
             raise RunError(
                 f"{name} is not deleted, as its files, pictures included, could not all be removed "
@@ -127,7 +130,7 @@ def remove_sweep(store: SweepStore, record: Record) -> None:
         raise RunError(
             f"{name} is not deleted, as its runs and pictures are still in {', '.join(left)}. Run "
             "the same command with MLFLOW_TRACKING_URI set to that. If that MLflow is gone, first "
-            f"remove {store.notes.local(STATE_FILE)}."
+            f"remove {store.notes.address(STATE_FILE)}."
         )
 
 
@@ -140,6 +143,8 @@ class _Removal:
         self._experiments = {found.experiment_id: found.name for found in experiments}
         # In any experiment, since the sweep's own may not bear its name.
         self._runs = list(runs_of(client, record, list(self._experiments), ViewType.ALL))
+        if any(later_home(run, server.home, record) for run in self._runs):
+            self._runs = []
 
     def run(self, reports: list[str]) -> set[str]:
         """Returns the ids of the runs that it removed. `reports` are those that the home has."""
@@ -153,7 +158,21 @@ class _Removal:
                 self._client.delete_run(run.info.run_id)
         for experiment in {run.info.experiment_id for run in self._runs}:
             self._remove_if_empty(experiment)
+        if self._server.is_in_bucket:
+            self._remove_strays()
         return run_ids
+
+    def _remove_strays(self) -> None:
+        """A mirror that was killed leaves files of runs that never reached the bucket."""
+        home = self._server.home
+        known = {each for name in home.sweep_names() for each in run_ids(home.sweep(name))}
+        for run_id in home.runs_with(f"artifacts/{CONFIG}") - known:
+            try:
+                self._client.get_run(run_id)
+            except Exception as error:
+                if not is_missing(error):
+                    raise
+                home.delete_artifacts([run_id])
 
     def _remove_unregistered_models(self, run_ids: set[str]) -> None:
         """A promotion that failed leaves one. Raises if a registered model would lose its files."""

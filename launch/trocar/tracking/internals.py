@@ -33,7 +33,8 @@ SELECT name, artifact_location, EXISTS (
     WHERE runs.experiment_id = experiments.experiment_id AND tags.key = 'trocar.sweep_id'
 )
 FROM experiments JOIN experiment_tags USING (experiment_id)
-WHERE key = 'mlflow.experimentKind' AND artifact_location LIKE 'file:///%artifacts'
+WHERE key = 'mlflow.experimentKind' AND artifact_location LIKE '%/artifacts'
+AND (artifact_location LIKE 'file:///%' OR artifact_location LIKE 'trocar-%')
 AND artifact_location != ?
 """
 """Finds experiments that look like trocar's and keep their artifacts elsewhere than at `?`.
@@ -79,6 +80,13 @@ def artifact_repository(uri: str, tracking_uri: str) -> "ArtifactRepository":
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     return get_artifact_repository(uri, tracking_uri=tracking_uri)
+
+
+def register_repository(scheme: str, repository: "type[ArtifactRepository]") -> None:
+    """An entry point would do the same, but have each program that imports MLflow import trocar."""
+    from mlflow.store.artifact.artifact_repository_registry import _artifact_repository_registry
+
+    _artifact_repository_registry.register(scheme, repository)
 
 
 def import_database_store() -> None:

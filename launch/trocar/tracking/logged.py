@@ -14,6 +14,8 @@ from typing import Any
 
 import yaml
 
+from trocar.storage.sweep import SweepStore
+from trocar.store.trial import Trial
 from trocar.tracking.artifacts import files_in
 from trocar_trainables.adapters.script import LOGGED, OUTPUT
 from trocar_trainables.storage.objects import Objects
@@ -26,7 +28,15 @@ _READY = 2
 class Logged:
     """The script's runs, such as one for each leg or nested ones, read as if they were one."""
 
-    trial: Objects
+    workplace: Objects
+
+    @staticmethod
+    def of(store: SweepStore, trial: Trial) -> "Logged":
+        return Logged(store.trial(trial.number).below(trial.workplace).for_reading())
+
+    @cached_property
+    def _store(self) -> Path:
+        return self.workplace.fetch(f"{LOGGED}/")
 
     @cached_property
     def runs(self) -> list[Path]:
@@ -73,13 +83,13 @@ class Logged:
         }
 
     def output(self) -> dict[str, Path]:
-        return _inside(self.trial.local(OUTPUT))
+        return _inside(self.workplace.fetch(f"{OUTPUT}/"))
 
     def _files(self, kind: str) -> Iterator[tuple[str, Path]]:
         return (item for run in self.runs for item in _inside(run / kind).items())
 
     def _oldest_first(self, pattern: str, time: str) -> list[Path]:
-        found = sorted(each.parent for each in self.trial.local(LOGGED).glob(pattern))
+        found = sorted(each.parent for each in self._store.glob(pattern))
         return sorted(found, key=lambda folder: _facts(folder).get(time) or math.inf)
 
 

@@ -73,7 +73,7 @@ class MigratedVersions(Versions):
         self.uncopied: list[Version] = []
         """Those whose copy failed, and which still depend on their sweep."""
         if self._unmigrated():
-            with server.home.lock("protection"):
+            with server.changing("protection"):
                 for version in self._unmigrated():
                     self._migrate(version)
 

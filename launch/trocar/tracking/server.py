@@ -5,14 +5,14 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
 from trocar.storage.home import Home
 from trocar.text import redact, redact_uri
 from trocar.tracking import database, internals
-from trocar.tracking.artifacts import Artifacts
-from trocar.tracking.database import sqlite_path, sqlite_uri
+from trocar.tracking.artifacts import Artifacts, artifacts_uri
+from trocar.tracking.database import own_name, sqlite_path, sqlite_uri
 from trocar_trainables import InputError
 from trocar_trainables.environment import environment
 from trocar_trainables.user_code.imports import users_tracking_uri
@@ -55,10 +55,21 @@ class Server:
                 )
 
     @property
+    def is_chosen(self) -> bool:
+        return bool(self._given)
+
+    @property
     def is_own(self) -> bool:
         """Whether it is the home's own database."""
-        path = sqlite_path(self._given) if self._given else self.home.database
+        if not self._given or self._given == own_name(self.home):
+            return True
+        path = sqlite_path(self._given)
         return path is not None and path.resolve() == self.home.database.resolve()
+
+    @property
+    def is_in_bucket(self) -> bool:
+        """Whether its database is. A change to that counts only within `changing`."""
+        return self.home.is_remote and self.is_own
 
     @property
     def uri(self) -> str:
@@ -67,7 +78,7 @@ class Server:
     @property
     def name(self) -> str:
         """The URI without its credentials, to show and to store."""
-        return redact_uri(self.uri)
+        return own_name(self.home) if self.is_in_bucket else redact_uri(self.uri)
 
     @property
     def is_served(self) -> bool:
@@ -84,18 +95,40 @@ class Server:
         """A client. The home's own database is first created, migrated or relocated if need be."""
         from mlflow import MlflowClient
 
+        from trocar.tracking import bucket_files
+
+        bucket_files.register()
         for name, value in _SETTINGS.items():
             os.environ.setdefault(name, value)
         for logger in ("alembic", "mlflow"):
             logging.getLogger(logger).setLevel(logging.ERROR)
         # This module logs a database's errors with their tracebacks, and then raises them.
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
-        self.home.create()
-        # The first client creates the tables, which two processes must not do at once.
-        with self.home.lock("mlflow"):
+        with self._opening():
             if self.is_own:
                 database.prepare(self.home)
             return MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
+
+    def _opening(self) -> AbstractContextManager[None]:
+        if self.is_served and self.home.is_remote:
+            return nullcontext()
+        self.home.create()
+        # The first client creates the tables, which two processes must not do at once.
+        return self.home.generations.current() if self.is_in_bucket else self.home.lock("mlflow")
+
+    @contextmanager
+    def changing(self, lock: Literal["protection", "registry"] | None = None) -> Iterator[None]:
+        """Change this MLflow, under one of the home's locks. A bucket gets all at the block's end.
+
+        Raises `RunError` if the bucket has another's change by then, since the lock had expired.
+        """
+        if self.is_in_bucket:
+            with self.home.generations.changing():
+                self.client()
+                yield
+        else:
+            with self.home.lock(lock) if lock else nullcontext():
+                yield
 
     def as_default(self) -> AbstractContextManager[None]:
         """Make this MLflow the default for a while, since model URIs are resolved only there."""
@@ -129,7 +162,7 @@ class Server:
         # MLflow's own default experiment keeps its artifacts outside the home.
         if found and found.experiment_id != _DEFAULT_EXPERIMENT and self._restore(client, found):
             return str(found.experiment_id)
-        location = None if self.is_served else self.home.artifacts.as_uri()
+        location = None if self.is_served else artifacts_uri(self.home)
         tags = {"mlflow.experimentKind": "custom_model_development"}
         return str(client.create_experiment(personal if found else name, location, tags))
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -17,12 +18,15 @@ from urllib.parse import urlencode
 from trocar.errors import RunError
 from trocar.store.record import Record
 from trocar.tracking import pages
+from trocar.tracking.artifacts import artifacts_uri
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.server import Server, live_run
 from trocar_trainables import InputError
+from trocar_trainables.storage.objects import StoreError
 
 MODELS = "registry/models"
 """The name of the registry's page. No sweep can have this name."""
+_REFRESH_SECONDS = 10
 
 
 def find_pages(server: Server, records: list[Record]) -> dict[str, str]:
@@ -58,7 +62,12 @@ class WebInterface:
             except OSError:
                 raise self._stopped() from None
 
-    def wait(self) -> None:
+    def wait(self, server: Server) -> None:
+        """Meanwhile, a copy of a bucket's database is kept up to date."""
+        while server.is_in_bucket and self.process.poll() is None:
+            time.sleep(_REFRESH_SECONDS)
+            with suppress(StoreError):
+                server.client()
         if self.process.wait():
             raise self._stopped()
 
@@ -83,7 +92,8 @@ def serving(server: Server, port: int, named_pages: dict[str, str]) -> Iterator[
         settings = {
             "token": token,
             "uri": server.uri,
-            "artifacts": server.home.artifacts.as_uri(),
+            "artifacts": artifacts_uri(server.home),
+            "only_reads": server.is_in_bucket,
             "listener": listener.fileno(),
             "pages": named_pages | {"": next(sweeps, pages.EXPERIMENTS)},
         }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import sys
@@ -9,11 +10,15 @@ import threading
 
 import uvicorn
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from trocar.tracking import bucket_files
 from trocar.tracking.internals import web_application
+
+_QUERY = re.compile(r"/(graphql|search[\w-]*|get-latest-versions|batchGetInfos|traces/metrics)$")
+"""The paths to which a POST changes nothing."""
 
 
 class TokenCheck:
@@ -62,6 +67,19 @@ class TokenCheck:
         return secrets.compare_digest(text.encode(errors="replace"), self._token.encode())
 
 
+def _only_reading(app: ASGIApp) -> ASGIApp:
+    """Refuse edits, which would reach only this machine's copy of a bucket's database."""
+    message = "This home is in a bucket, so its MLflow cannot be edited here."
+    refusal = JSONResponse({"error_code": "BAD_REQUEST", "message": message}, 400)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        method = scope.get("method", "GET")
+        reads = method in ("GET", "HEAD") or (method == "POST" and _QUERY.search(scope["path"]))
+        await (app if reads else refusal)(scope, receive, send)
+
+    return route
+
+
 def _end_with_parent() -> None:
     """Exit when standard input closes, as it does when `trocar ui` ends or is killed."""
     sys.stdin.read()
@@ -74,8 +92,10 @@ def main() -> None:
     listener = socket.socket(fileno=settings["listener"])
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or settings["uri"]
+    bucket_files.register()
     # In this process, since behind a proxy MLflow would have an open port of its own.
     mlflow = web_application(settings["uri"], registry, settings["artifacts"])
+    mlflow = _only_reading(mlflow) if settings["only_reads"] else mlflow
     app = TokenCheck(mlflow, settings["token"], listener.getsockname()[1], settings["pages"])
     # An access log would hold the token.
     config = uvicorn.Config(app, log_level="warning", access_log=False)

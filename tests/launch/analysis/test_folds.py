@@ -64,7 +64,7 @@ def test_failing_on_the_hard_fold_does_not_win(record, tmp_path):
         (0, 1),
     ]
     assert ablation(record).rows[0][1] == ""
-    finalists_table = render([record], Home(tmp_path)).split("<table>")[1].split("</table>")[0]
+    finalists_table = render([record], Home.at(tmp_path)).split("<table>")[1].split("</table>")[0]
     assert re.findall(r'"number">([\d.]*)</td>', finalists_table)[-4:] == ["0", "", "", "0.9000"]
 
 

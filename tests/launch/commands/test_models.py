@@ -58,7 +58,7 @@ def learned_weights(lab, sweep, number):
     """Of a trial's best epoch, without batch norm's statistics."""
     record = lab.record(sweep)
     epoch = record.trials[number].best_epoch(record.goal)
-    file = lab.home / f"sweeps/{sweep}/trials/{number:04d}/epoch-{epoch:04d}/state/checkpoint.pt"
+    file = lab.checkpoint(number, epoch, sweep) / "state/checkpoint.pt"
     state = torch.load(file, weights_only=True)["network"]
     return {k: v for k, v in state.items() if "running_" not in k and "num_batches" not in k}
 

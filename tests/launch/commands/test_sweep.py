@@ -47,9 +47,9 @@ def test_halving_finishes_the_best_and_a_cut_off_record_resumes(lab, capsys):
     assert f"Best: trial {best['trial']}, val/score" in capsys.readouterr().out
     lab.assert_mirrored()
 
-    journal = lab.home / "sweeps/toy/record.jsonl"
-    text = journal.read_bytes()
-    journal.write_bytes(text[: text.index(b'"target"', len(text) // 4)])
+    for journal in (*lab.home.glob("sweeps/toy/log/*.all"), lab.home / "sweeps/toy/record.jsonl"):
+        text = journal.read_bytes()
+        journal.write_bytes(text[: text.index(b'"target"', len(text) // 4)])
     assert len(lab.status()["trials"]) < 9
     assert len(lab.sweep()["trials"]) == 9
     assert "cut off" in capsys.readouterr().out
@@ -182,7 +182,7 @@ def test_a_peak_counts_and_bad_trials_cannot_win(lab, capsys):
         2,
     )
     assert "ValueError: no good at 0.5" in capsys.readouterr().out
-    kept = sorted(path.name for path in (lab.home / "sweeps/toy/trials/0002").glob("epoch-*"))
+    kept = sorted(path.name[:10] for path in (lab.home / "sweeps/toy/trials/0002").glob("epoch-*"))
     assert kept == ["epoch-0002"]
     lab.assert_mirrored()
     failed = lab.runs()[1][1]
@@ -224,7 +224,7 @@ def test_a_finished_sweep_is_left_alone_then_cleaned_and_extended(lab):
     assert "Add --yes" in invoke("clean", "toy", "--home", lab.home)
     assert set(trials.glob("*/epoch-*")) == checkpoints
     freed = trocar.clean("toy", home=lab.home)
-    winner = trials / f"{best['trial']:04d}" / f"epoch-{best['epoch']:04d}"
+    winner = lab.checkpoint(best["trial"], best["epoch"])
     assert freed
     assert winner in set(trials.glob("*/epoch-*")) == checkpoints - set(freed)
     assert lab.status()["best"] == best
@@ -335,7 +335,7 @@ def test_a_sweep_in_this_process_stops_resumes_and_ends_as_on_ray(lab, shared_ra
     def run(check):
         files = InputFiles(record.space, lab.home)
         coordinator = Coordinator(record, store, Planner(record), files, display, check)
-        with display.following(record):
+        with store.driving(), display.following(record):
             DirectExecutor("cpu").run(coordinator)
         coordinator.finish()
 

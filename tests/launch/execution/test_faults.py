@@ -42,7 +42,7 @@ def durable_epochs(lab):
         (trial.params["x"], "rising", epoch)
         for trial in lab.record().trials
         for folder in (lab.home / f"sweeps/toy/trials/{trial.number:04d}").glob("epoch-*")
-        for epoch in range(1, int(folder.name[6:]) + 1)
+        for epoch in range(1, int(folder.name.split("-")[1]) + 1)
     }
 
 
@@ -148,7 +148,7 @@ def test_training_goes_on_while_mlflow_is_down(lab, monkeypatch):
         lab.assert_mirrored()
     written = [
         *lab.folder.glob("output-*"),
-        *(lab.home / "sweeps").rglob("*.*"),
+        *(path for path in (lab.home / "sweeps").rglob("*") if path.is_file()),
         lab.home / "mlflow.db",
     ]
     assert not [path for path in written if b"hunter2" in path.read_bytes()]

@@ -3,10 +3,14 @@
 import errno
 import json
 import threading
+from contextlib import suppress
 
 import pytest
 
 from tests.toy import Toy
+from trocar import InputError, RunError
+from trocar.execution.executor import run_alone
+from trocar.storage.home import Home
 from trocar_spaces import load_space
 from trocar_trainables.runtime.checkpoints import Checkpoints
 from trocar_trainables.runtime.leg import Leg
@@ -15,13 +19,31 @@ from trocar_trainables.storage.folder import Folder
 
 @pytest.fixture
 def run(lab):
+    """As `trocar train` drives it."""
+
     def run_leg(until, identity="same", **params):
-        space = load_space(lab.file)
-        checkpoints, reports = Checkpoints(Folder(lab.folder / "trial"), identity, space.goal), []
-        Leg(space.recipe(params, 0, lab.home), checkpoints, until, 600).run("cpu", reports.append)
+        space, reports = load_space(lab.file), []
+        checkpoints = Checkpoints(Folder(lab.folder / "trial"), identity, space.goal)
+
+        class Listening:
+            def run(self, scheduler):
+                def hear(progress):
+                    reports.append(progress)
+                    return scheduler.hear(0, progress)
+
+                scheduler.next_leg()[1].run("cpu", hear)
+
+        leg = Leg(space.recipe(params, 0, lab.home), checkpoints, until, 600)
+        with suppress(RunError):
+            run_alone(leg, Listening(), Home.at(lab.home), lambda epochs: None)
         return reports
 
     return run_leg
+
+
+def checkpoint(lab, epoch):
+    (found,) = lab.folder.glob(f"trial/epoch-{epoch:04d}-*")
+    return found
 
 
 def epochs_trained(lab):
@@ -38,19 +60,18 @@ def test_a_leg_reports_the_past_and_trains_only_the_rest(lab, run):
 @pytest.mark.parametrize("file", ["state/ballast", "checkpoint.json"])
 def test_a_cut_off_checkpoint_falls_back_on_the_best(lab, run, file):
     run(4, shape="overfits", ballast=100)
-    damaged = lab.folder / "trial/epoch-0004" / file
+    damaged = checkpoint(lab, 4) / file
     damaged.write_bytes(damaged.read_bytes()[:50])
 
-    reports = run(5, shape="overfits")
-    assert reports[0].damaged == ["epoch-0004"]
+    run(5, shape="overfits")
     assert epochs_trained(lab) == [1, 2, 3, 4, 3, 4, 5]
 
 
 def test_a_damaged_best_checkpoint_is_trained_again(lab, run):
     run(3, shape="overfits")
-    (lab.folder / "trial/epoch-0002/state/epoch").write_text("7")
+    (checkpoint(lab, 2) / "state/epoch").write_text("7")
     run(3, shape="overfits")
-    assert (lab.folder / "trial/epoch-0002/state/epoch").read_text() == "2"
+    assert (checkpoint(lab, 2) / "state/epoch").read_text() == "2"
 
 
 def test_a_checkpoint_that_cannot_be_removed_stops_no_training(lab, run, monkeypatch):
@@ -71,9 +92,10 @@ def test_another_configurations_checkpoint_is_not_loaded(lab, run):
 
 def test_a_newer_checkpoint_is_left_alone(lab, run):
     run(1)
-    manifest = lab.folder / "trial/epoch-0001/checkpoint.json"
+    manifest = checkpoint(lab, 1) / "checkpoint.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
-    assert "newer trocar" in run(2)[-1].failure.cause
+    with pytest.raises(InputError, match="newer trocar"):
+        run(2)
     assert manifest.exists()
 
 
@@ -106,7 +128,7 @@ def test_a_checkpoint_is_written_during_the_next_epoch_and_then_committed(lab, r
     lab.define(pipeline=f"{__name__}:Deferring")
     reports = run(2)
     assert [number for progress in reports for number in progress.epochs] == [1, 2]
-    assert "state/epoch" in (lab.folder / "trial/epoch-0002/checkpoint.json").read_text()
+    assert "state/epoch" in (checkpoint(lab, 2) / "checkpoint.json").read_text()
 
 
 def test_an_epoch_whose_late_write_fails_is_not_reported(lab, run):

@@ -1,8 +1,7 @@
-"""Pruning, on simulated sweeps whose checkpoints are empty folders."""
+"""Pruning, on simulated sweeps whose checkpoints are only names."""
 
 import math
 import random
-import shutil
 from itertools import count
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 from tests.launch.search import simulation
 from tests.launch.search.simulation import extend, make_record, rising
 from trocar.analysis.retention import worth_keeping
+from trocar.execution.keeper import Keeper
 from trocar.execution.plan import checkpoint_counts
 from trocar.execution.pruning import Pruner
 from trocar.search.planner import Planner
@@ -34,14 +34,14 @@ class Disk:
     """Runs a sweep with a pruner, and writes checkpoints as a leg does."""
 
     def __init__(self, record, path, monkeypatch):
-        self.record, self.folder = record, Home(path).sweep("toy")
+        self.record, keeper = record, Keeper(record, Home.at(path).sweep("toy"))
         self.peak, self.out, self.retrained = 0, [], []
         disk = self
 
         class PruningPlanner(Planner):
             def __init__(self, *arguments):
                 super().__init__(*arguments)
-                disk.pruner, self.turns = Pruner(record, disk.folder, self), count()
+                disk.pruner, self.turns = Pruner(record, keeper, self), count()
 
             def next_leg(self, busy, seconds_left):
                 disk.write(busy)
@@ -51,26 +51,21 @@ class Disk:
                 if trial := super().next_leg(busy, seconds_left):
                     record.begin_leg(trial)
                     disk.out.append(trial)
-                    if trial.epochs and not disk.checkpoints(trial).path(trial.epochs).exists():
+                    if trial.epochs and trial.epochs not in trial.checkpoints:
                         disk.retrained.append(trial.number)
                 return trial
 
         monkeypatch.setattr(simulation, "Planner", PruningPlanner)
 
-    def checkpoints(self, trial):
-        return self.record.checkpoints(self.folder, trial)
-
     def write(self, busy=()):
         ended = [trial for trial in self.out if trial.number not in busy and trial.epochs]
         self.out = [trial for trial in self.out if trial.number in busy]
         for trial in ended:
-            checkpoints = self.checkpoints(trial)
-            shutil.rmtree(checkpoints.objects.local(), ignore_errors=True)
-            for epoch in {trial.epochs, trial.best_epoch(self.record.goal)}:
-                checkpoints.path(epoch).mkdir(parents=True)
+            epochs = {trial.epochs, trial.best_epoch(self.record.goal)}
+            self.record.name_checkpoints(trial, {epoch: f"epoch-{epoch:04d}" for epoch in epochs})
 
     def count(self):
-        return sum(len(trial.list()) for trial in self.folder.trials())
+        return sum(len(trial.checkpoints) for trial in self.record.trials)
 
     def run(self, curve, **options):
         self.record.update(finished=False)
@@ -83,7 +78,7 @@ class Disk:
 
     def has_best(self, number):
         trial = self.record.trials[number]
-        return self.checkpoints(trial).path(trial.best_epoch(self.record.goal)).exists()
+        return trial.best_epoch(self.record.goal) in trial.checkpoints
 
 
 def new_record(**budget):

@@ -23,9 +23,9 @@ UNIT = {"uniform": [0, 1]}
 def resume(lab, *overrides, tell=print, file=None):
     home = Home.at(lab.home)
     space, applied = load_as_before(file or lab.file, overrides, home, tell)
-    run = Run(home.sweep("toy"), space, applied, None, InputFiles(space, lab.home))
-    with run.store.driving():
-        return run.begin(run.reconcile(Record.repaired(run.store, tell), False), Splitting())
+    with (store := home.sweep("toy")).driving(), store.take_journal() as journal:
+        run = Run(store, journal, space, applied, None, InputFiles(space, lab.home))
+        return run.begin(run.reconcile(Record.taken_over(journal, tell), False), Splitting())
 
 
 def search(record):

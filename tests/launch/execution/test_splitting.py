@@ -11,7 +11,7 @@ from trocar_trainables.exports import ModelInfo
 
 def test_what_a_parent_trained_on_is_never_validated_on(tmp_path):
     data = {"root": str(write_scenes(tmp_path / "data")), "ignore": [255]}
-    space, home = load_space("demo", {"data": data, "confirm.folds": 3}), Home(tmp_path / "home")
+    space, home = load_space("demo", {"data": data, "confirm.folds": 3}), Home.at(tmp_path / "home")
     context = space.recipe({}, 0, home.cache).context("cpu")
     videos = {v.name: v.frames for v in space.capabilities.checking.videos(context)}
     seen = {"trained_frames": videos["c"][:1], "trained_videos": ["a"]}

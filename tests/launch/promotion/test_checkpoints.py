@@ -20,7 +20,9 @@ def sweep(new_lab):
 
 
 def fetch(sweep, number, scratch):
-    return fetch_best(sweep.record, sweep.record.trials[number], Registry(sweep.home), scratch)
+    return fetch_best(
+        sweep.record, sweep.folder, sweep.record.trials[number], Registry(sweep.home), scratch
+    )
 
 
 def test_a_pruned_trial_can_be_trained_again(sweep, tmp_path):
@@ -38,8 +40,8 @@ def test_mlflows_copy_stands_in(sweep, tmp_path):
 
 
 def test_a_damaged_checkpoint_is_called_so(sweep, tmp_path):
-    (sweep.folder.trial(2).local() / "epoch-0001/state/weights").write_bytes(b"both links change")
-    with pytest.raises(InputError, match="epoch-0001 is damaged"):
+    (sweep.checkpoint(2) / "state/weights").write_bytes(b"both links change")
+    with pytest.raises(InputError, match=r"epoch-0001-\w+ is damaged"):
         fetch(sweep, 2, tmp_path)
 
 

@@ -29,7 +29,7 @@ def sweep(curve, trials=40, epochs=1, **keys):
 
 
 def section(record, tmp_path):
-    return render([record], Home(tmp_path)).split("What matters most")[1].split("<h2>")[0]
+    return render([record], Home.at(tmp_path)).split("What matters most")[1].split("<h2>")[0]
 
 
 def peak(choices, noise):

@@ -100,7 +100,7 @@ def test_two_definitions_of_a_metric_share_no_table_and_no_axis(tmp_path):
         records.append(record := memory_record({"x": {"uniform": [0, 1]}}))
         add(record, {"x": 0.5}, 0.5)
         record.update(metrics_version=version, space=record.header.space | {"name": name})
-    overview = render(records, Home(tmp_path)).split("</article>")[0]
+    overview = render(records, Home.at(tmp_path)).split("</article>")[0]
     tables = re.findall(r"<table.*?</table>", overview, re.DOTALL)
     assert [re.findall(r">(\w+)</a>", table) for table in tables] == [["old"], ["new", "newer"]]
     assert "The definition of val/score changed" in overview
@@ -114,12 +114,12 @@ def test_the_page_says_which_trials_ran_with_other_software(tmp_path):
     record.note(add(record, {"x": 0.1}, 0.5), environments=[0])
     record.begin_run(record.space, Environment({"torch": "2.1"}, {"mine.py": "b"}, ["mine.py"]))
     record.begin_run(record.space, Environment({"torch": "2.2"}, {"mine.py": "b"}))
-    assert "the same software" not in render([record], Home(tmp_path))
+    assert "the same software" not in render([record], Home.at(tmp_path))
     record.note(add(record, {"x": 0.2}, 0.5), environments=[2])
     assert (
         "Before training or continuing trial 1, torch went from 2.1 to 2.2; "
         "a change to mine.py was accepted."
-    ) in render([record], Home(tmp_path))
+    ) in render([record], Home.at(tmp_path))
 
 
 def test_the_page_can_reproduce_the_trial_that_ships(lab, tmp_path):
@@ -128,7 +128,7 @@ def test_the_page_can_reproduce_the_trial_that_ships(lab, tmp_path):
     add(record, {"x": 0.123456789}, 0.5)
     for seed, score in ((71, 0.4), (72, 0.45), (73, 0.6)):
         add(record, record.trials[0].choices, score, seed=seed, confirms=0)
-    page = html.unescape(render([record], Home(tmp_path)))
+    page = html.unescape(render([record], Home.at(tmp_path)))
     assert "Its median seed ships: trial 2" in page
     assert "0.4500 (trial 2)" in page
     (tmp_path / "again.yaml").write_text(re.search("<pre>(.*?)</pre>", page, re.DOTALL)[1])
@@ -140,7 +140,7 @@ def test_the_page_can_reproduce_the_trial_that_ships(lab, tmp_path):
 def test_a_sweep_has_one_training_time(tmp_path):
     record = memory_record({"x": {"uniform": [0, 1]}})
     record.note(add(record, {"x": 0.5}, 0.5), setup_seconds=40)
-    page = render([record, record], Home(tmp_path))
+    page = render([record, record], Home.at(tmp_path))
     assert set(re.findall(r'data-value="[^"]*">(.*?)<', page)) == {"50 s"}
 
 

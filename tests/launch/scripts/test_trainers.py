@@ -35,7 +35,7 @@ class Trial:
         while not (self.has_ended or self.failure or len(self.epochs) == 4):
             self.pauses += [len(self.epochs)] * bool(self.epochs)
             until, libraries = len(self.epochs) + 1, self.script.libraries()
-            leg = Leg(self.recipe, self.checkpoints, until, 300, libraries=libraries)
+            leg = Leg(self.recipe, self.checkpoints.salvaged(), until, 300, libraries=libraries)
             forked = self.server.start(leg, "cpu")
             while forked.pass_on(self._hear):
                 pass
@@ -59,7 +59,7 @@ class Trial:
         return result
 
     def saved(self):
-        files = self.checkpoints.path(len(self.epochs)) / "state/files"
+        files = self.checkpoints.salvaged().at(len(self.epochs)).state / "files"
         return sorted(path.name for path in files.iterdir())
 
 
@@ -105,7 +105,7 @@ def test_lightning_reports_each_validation_if_its_length_is_in_steps(paused):
     trial = paused("lightning", "val", options=options)
     assert len(set(trial.curve("val"))) == 4
     assert trial.pauses == [1, 2, 3]
-    last = trial.checkpoints.path(4) / "state/files/sweep.ckpt"
+    last = trial.checkpoints.salvaged().at(4).state / "files/sweep.ckpt"
     assert sys.modules["torch"].load(last)["global_step"] == 8
 
 

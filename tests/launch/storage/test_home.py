@@ -170,7 +170,9 @@ def test_stray_files_break_no_trial_and_are_kept(lab, shared_ray):
             (trial / name).touch()
             (trial.parent / name).touch()
     strays = {
-        path for path in lab.home.glob("sweeps/toy/trials/*/*") if not path.match("epoch-000[123]")
+        path
+        for path in lab.home.glob("sweeps/toy/trials/*/*")
+        if not path.match("epoch-000[123]-*")
     }
     trials = lab.sweep("confirm={finalists: 2, seeds: 2}")["trials"]
     assert [trial["state"] for trial in trials] == ["completed"] * 6
@@ -190,7 +192,7 @@ def test_a_copy_of_a_sweeps_folder_leaves_the_sweeps_runs_alone(lab):
     assert "pictures/1.png" in sweep.files(0)
 
 
-@pytest.mark.parametrize("uri", ["s3://bucket/x", "gs://bucket", "file:///x", "http://a:pw@host/x"])
+@pytest.mark.parametrize("uri", ["hdfs://cluster/x", "file:///x", "http://a:pw@host/x"])
 def test_a_uri_is_no_home(uri, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for words in (["sweep", "demo", "--home", uri], ["--home", uri, "train", "demo"]):

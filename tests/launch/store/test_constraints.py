@@ -54,7 +54,7 @@ def test_it_is_marked_everywhere(lab, record):
     assert [t["broken_constraints"] for t in lab.status()["trials"]] == [[], ["val/cost"], []]
     mark = "completed, breaks the limit on val/cost"
     assert invoke("status", "toy", "--home", lab.home).count("completed, breaks") == 1
-    assert render([record], Home(lab.home)).count(mark) == 1
+    assert render([record], Home.at(lab.home)).count(mark) == 1
     assert trials_table([record])["broken_constraints"].to_pylist() == [None, "val/cost", None]
     tags = [trial_tags(record, trial)["trocar.broken_constraints"] for trial in record.trials]
     assert tags == ["none", "val/cost", "none"]

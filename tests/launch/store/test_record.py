@@ -15,15 +15,6 @@ def folder(lab):
     return Home.at(lab.home).sweep("toy")
 
 
-def test_optunas_lock_file_is_neither_taken_nor_waited_for(lab, folder):
-    record = start_record(lab)
-    left_by_a_killed_writer = folder.notes.local("record.jsonl.lock")
-    left_by_a_killed_writer.touch()
-    add(record, {"x": 0.5}, 0.1)
-    assert left_by_a_killed_writer.exists()
-    assert lab.record().trials[0].epochs == 1
-
-
 def test_a_record_that_replaced_another_writes_to_its_own_trials(lab, folder):
     """Optuna's trial ids then differ from the trials' numbers."""
     first = start_record(lab)

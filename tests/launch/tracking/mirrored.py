@@ -68,12 +68,18 @@ class Mirrored:
         trial = self.record.trials[number]
         epoch = Epoch({"val/score": score}, 10, 1e9 + trial.epochs)
         checkpoints = self.record.checkpoints(self.folder, trial)
+        checkpoints.objects.local().mkdir(exist_ok=True)
         draft = checkpoints.draft([*trial.history, epoch])
         (draft.state / file).write_bytes(b"w" * size)
         draft.pictures.mkdir()
         (draft.pictures / f"{trial.epochs + 1}.png").write_bytes(b"a patient's frame")
-        checkpoints.commit(draft)
+        named = checkpoints.with_latest(checkpoints.commit(draft), draft.history)
         self.record.add_epoch(trial, trial.epochs + 1, epoch, 0)
+        self.record.name_checkpoints(trial, named)
+        checkpoints.remove({*checkpoints.named.values()} - {*named.values()})
+
+    def checkpoint(self, number, epoch=1):
+        return self.folder.trial(number).local(self.record.trials[number].checkpoints[epoch])
 
     def sync(self):
         told = []

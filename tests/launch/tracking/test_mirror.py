@@ -7,15 +7,17 @@ import sys
 import threading
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from mlflow import MlflowClient
 
 from tests.harness import fill, small_disk
 from tests.launch.tracking.mirrored import Mirrored, messages
-from tests.programs import succeed, wait_until
+from tests.programs import is_alive, succeed, wait_until
 from trocar.analysis.retention import LEADERS
 from trocar.store.header import Environment
 from trocar.tracking.housekeeping import mirrored_checkpoints
+from trocar.tracking.mirror import courier, sender
 from trocar.tracking.mirror import thread as mirror
 from trocar.tracking.mirror.runs import Runs
 from trocar.tracking.mirror.thread import mirroring
@@ -86,7 +88,7 @@ def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):
     assert held(sweep) == dict.fromkeys(range(1, LEADERS + 1), 1)
     assert (sweep.files(0), sweep.files(1)) == ({"pictures/1.png"}, WHOLE)
     copy = sweep.artifacts(1).folder / "checkpoint/state/weights"
-    assert copy.samefile(sweep.folder.trial(1).local() / "epoch-0001/state/weights")
+    assert copy.samefile(sweep.checkpoint(1) / "state/weights")
 
     sweep.train(0, 0.9)
     sweep.train(2, 0.8, file="other")
@@ -95,7 +97,7 @@ def test_checkpoints_follow_the_trials_that_are_worth_keeping(lab):
     assert held(sweep) == dict.fromkeys(range(2, LEADERS + 1), 1) | {0: 2, 2: 2}
     assert sweep.files(1) == {"pictures/1.png"}
     assert sweep.files(2) == {"checkpoint.json", "state/other", "pictures/2.png"}
-    assert (sweep.folder.trial(1).local() / "epoch-0001/state/weights").read_bytes() == b"w" * 100
+    assert (sweep.checkpoint(1) / "state/weights").read_bytes() == b"w" * 100
 
     sweep.record.set_failure(sweep.record.trials[2], Failure("diverged", "the loss is NaN"))
     sweep.sync()
@@ -268,3 +270,35 @@ def test_a_trial_that_was_retrained_gets_a_new_run(lab):
     sweep.assert_whole()
     assert sweep.client.get_run(former[0]).info.lifecycle_stage == "deleted"
     assert not former[1].sizes("checkpoint")
+
+
+def test_a_trial_that_is_given_up_is_closed_before_the_sweep_ends(lab):
+    def shown(number):
+        run = sweep.run_id(number) and sweep.run(number)
+        return run and (run.info.status, run.data.tags["trocar.state"])
+
+    sweep = Mirrored(lab.home, 0.1, 0.2)
+    sweep.record.running = True
+    with mirroring(sweep.record, sweep.folder):
+        sweep.record.give_up(sweep.record.trials[:1])
+        wait_until(lambda: [shown(0), shown(1)] == [("KILLED", "stopped"), ("SCHEDULED", "paused")])
+    assert shown(0) == shown(1) == ("KILLED", "paused")
+
+
+def test_a_backlog_goes_through_a_second_process_whose_death_loses_nothing(lab, monkeypatch):
+    def couriers():
+        children = filter(is_alive, psutil.Process().children())
+        return [child for child in children if courier.__name__ in child.cmdline()]
+
+    monkeypatch.setattr(sender, "BACKLOG", 1)
+    sweep, told = Mirrored(lab.home, 0.1, 0.2), []
+    sweep.record.note(sweep.record.trials[0], resolved={"x": 0.1, "bad": "\ud800"})
+    sweep.record.running = True
+    with mirroring(sweep.record, sweep.folder, SimpleNamespace(tell=told.append)):
+        wait_until(lambda: any("did not take the results of trial 0" in line for line in told))
+        (process,) = couriers()
+        process.kill()
+        sweep.record.note(sweep.record.trials[0], resolved={"x": 0.1})
+        sweep.train(1, 0.3)
+    sweep.assert_whole()
+    assert not couriers()

@@ -1,17 +1,19 @@
 """What a script logs and writes reaches its trial's run, and no other MLflow."""
 
-import os
 import shutil
 import socket
+from contextlib import nullcontext
 
 import pytest
 import yaml
 
 import trocar
-from tests.programs import free_ports, serving
+from tests.programs import mlflow_server
 from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.tracking.logged import Logged
+from trocar.tracking.mirror.courier import Courier
+from trocar.tracking.mirror.sender import Refusals, Sender
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.server import Server
 
@@ -194,10 +196,17 @@ def test_files_wait_for_the_scripts_end_and_a_new_attempt_gets_a_new_run(moved):
     trocar.sync("toy", home=moved)
     found = Swept(moved)
     stored, first = found.store.trial(2), found.run(2).info.run_id
-    with stored.lock("lock"):
-        stored.local("output/last").rename(stored.local("output/late"))
-        trocar.sync("toy", home=moved)
-        assert "output/late" not in found.artifacts(2).sizes()
+    record = Record.read(found.store)
+    trial, record.running = record.trials[2], True
+    record.note(trial, is_busy=True)
+    stored.local("output/last").rename(stored.local("output/late"))
+    state = SyncState.read(found.store)
+    Sender(
+        Server(found.store.home), record, found.store, state, Refusals(print), Courier(record.flush)
+    ).send(True, nullcontext)
+    state.write(found.store)
+    assert "output/late" not in found.artifacts(2).sizes()
+    record.note(trial, is_busy=False)
     trocar.sync("toy", home=moved)
     assert found.artifacts(2).sizes().keys() & {"output/last", "output/late"} == {"output/late"}
     stored.local("output/late").rename(stored.local("output/last"))
@@ -206,7 +215,7 @@ def test_files_wait_for_the_scripts_end_and_a_new_attempt_gets_a_new_run(moved):
         for file in run.glob("metrics/loss"):
             file.write_text("8 0.0 0\n")
         run.rename(run.with_name(run.name[::-1]))
-    os.utime(stored.local())
+    record.note(trial, legs=trial.legs + 1)
     trocar.sync("toy", home=moved)
     found.assert_whole()
     assert found.client.get_run(first).info.lifecycle_stage == "deleted"
@@ -227,15 +236,10 @@ def test_a_refused_item_holds_up_no_other(new_lab, moved, caplog):
 @pytest.mark.slow
 @pytest.mark.parametrize("swept", ["function"], indirect=True)
 def test_a_server_gets_the_same(new_lab, moved, tmp_path, monkeypatch):
-    (port,), database = free_ports(1), new_lab().home / "mlflow.db"
-    uri = f"http://127.0.0.1:{port}"
-    words = ["mlflow", "server", f"--port={port}", "--workers=1"]
-    words += [f"--backend-store-uri=sqlite:///{database}", f"--artifacts-destination={tmp_path}/a"]
-    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with serving(words, f"{uri}/health", tmp_path / "log", env):
+    with mlflow_server(new_lab().home / "mlflow.db", tmp_path) as uri:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
         (moved / "sweeps/toy/mlflow.json").unlink()
         trocar.sync("toy", home=moved)
         Swept(moved).assert_whole()
         assert trocar.delete("toy", home=moved)
-    assert not [path for path in (tmp_path / "a").rglob("*") if path.is_file()]
+    assert not [path for path in (tmp_path / "store").rglob("*") if path.is_file()]

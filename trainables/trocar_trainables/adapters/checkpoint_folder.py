@@ -70,7 +70,11 @@ class CheckpointFolder:
 
         def take_links(folder: str, names: list[str]) -> list[str]:
             found = [path for name in names if (path := Path(folder, name)).is_symlink()]
-            links.update({str(x.relative_to(self.path)): str(x.readlink()) for x in found})
+            for link in found:
+                # The folder may lie elsewhere in the next leg.
+                if (target := link.readlink()).is_relative_to(self.path):
+                    target = Path(os.path.relpath(target, link.parent))
+                links[str(link.relative_to(self.path))] = str(target)
             return [path.name for path in found]
 
         shutil.copytree(self.path, state / _FILES, ignore=take_links)

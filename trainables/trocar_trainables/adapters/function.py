@@ -95,6 +95,10 @@ class Function(Script):
     def _modules(self) -> frozenset[str]:
         return self.pickled.modules if self.pickled else frozenset([self.name.partition(":")[0]])
 
+    def fetch(self) -> None:
+        if self.pickled:
+            self.pickled.place.fetch(self.pickled.key)
+
     def libraries(self) -> list[str]:
         return [*super().libraries(), *libraries_of(self._modules(), self.files().values())]
 

@@ -1,8 +1,10 @@
 """The pipeline that runs a script. Between two steps, the script is held still."""
 
 import json
+import shutil
 import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,15 +13,22 @@ from trocar_trainables.adapters.checkpoint_folder import CheckpointFolder
 from trocar_trainables.adapters.epochs import CALLED, RETURNED, Epochs, Metrics
 from trocar_trainables.adapters.process import Process
 from trocar_trainables.adapters.script import LOGGED, OUTPUT, Script, Workplace
-from trocar_trainables.adapters.variables import gpu_variables, hook_variables, mlflow_variables
+from trocar_trainables.adapters.variables import (
+    gpu_variables,
+    hook_variables,
+    mlflow_variables,
+    relocate_mlflow,
+)
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Context
 from trocar_trainables.runtime.failures import Failure, ScriptError
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.runtime.processes import describe_exit
+from trocar_trainables.storage.folder import Folder
 from trocar_trainables.wording import counted
 
 _CHECKPOINT, _PROGRESS = "checkpoint", "progress.json"
+_KEPT = f"{LOGGED}/", f"{OUTPUT}/"
 
 
 class ScriptPipeline:
@@ -29,12 +38,16 @@ class ScriptPipeline:
 
     def __init__(self, params: Any, context: Context, place: Workplace) -> None:
         self._params = params.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        self._context, self._trial, self._timeout = context, place.trial, place.timeout
-        for name in [_CHECKPOINT] if context.checkpoint else [_CHECKPOINT, OUTPUT, LOGGED]:
-            self._trial.delete(name)
+        self._context, self._place, self._timeout = context, place, place.timeout
+        self._own = place.trial.below(place.key)
+        self._scratch = Folder(self._own.local())
+        self._scratch.delete(_CHECKPOINT)
+        if not context.checkpoint:
+            self._own.delete(*_KEPT)
         for name in self.script.uses & {_CHECKPOINT, OUTPUT}:
-            self._trial.local(name).mkdir(exist_ok=True)
-        self._folder = CheckpointFolder(self._trial.local(_CHECKPOINT), place.sweep)
+            self._own.local(name).mkdir(parents=True, exist_ok=True)
+        self.script.fetch()
+        self._folder = CheckpointFolder(self._own.local(_CHECKPOINT), place.sweep)
         self._epochs = Epochs(self.script, context.required_metrics)
         self._process: Process | None = None
         self._reported, self._last_report = 0, time.monotonic()
@@ -80,30 +93,49 @@ class ScriptPipeline:
 
     def save(self, directory: Path) -> None:
         self._folder.copy_to(directory)
-        state = [self._reported, list(self._ready), self._has_ended, self._first]
+        state = [self._reported, list(self._ready), self._has_ended, self._first, self._place.key]
         (directory / _PROGRESS).write_text(json.dumps(state), encoding="utf-8")
 
     def load(self, directory: Path) -> None:
         self._folder.fill(directory)
         state = json.loads((directory / _PROGRESS).read_bytes())
-        self._reported, ready, self._has_ended, self._first_before = state
+        self._reported, ready, self._has_ended, self._first_before, key = state
         self._ready.extend(ready)
+        for name in _KEPT:
+            before = self._place.trial.below(key).fetch(name)
+            if key != self._place.key:
+                self._scratch.delete(name)
+                if before.exists():
+                    shutil.copytree(before, self._own.local(name), True, copy_function=_copy)
+        if OUTPUT in self.script.uses:
+            self._own.local(OUTPUT).mkdir(parents=True, exist_ok=True)
+        relocate_mlflow(self._own.local(LOGGED))
+
+    def send(self) -> None:
+        """Store what the script has logged and written, without what links lead out to.
+
+        One that cannot pause has no use for its output until it has ended.
+        """
+        for name in _KEPT if self.script.can_pause or self._has_ended else _KEPT[:1]:
+            self._own.send(name, follow_links=False)
 
     def close(self) -> None:
         """End the script, and all that it has started."""
         if self._process:
             self._process.close()
-        self._trial.delete(_CHECKPOINT)
+        self._scratch.delete(_CHECKPOINT)
+        self._has_ended = True
+        self.send()
 
     def _start(self) -> Process:
         script, context = self.script, self._context
         variables, gpus, port = gpu_variables(context.device)
-        variables |= hook_variables(script) | mlflow_variables(self._trial.local(LOGGED))
+        variables |= hook_variables(script) | mlflow_variables(self._own.local(LOGGED))
         supplied = {
             "epochs": context.epochs,
             "seed": context.seed,
             "checkpoint": self._folder.path,
-            "output": self._trial.local(OUTPUT),
+            "output": self._own.local(OUTPUT),
             "gpus": gpus,
             "port": port,
             "objective": context.objectives[0],
@@ -203,3 +235,10 @@ class ScriptPipeline:
         shown = process.last_lines(8)
         cause += f"\nIts last lines:\n{shown}" if shown else "\nIt printed nothing."
         return ScriptError(Failure.of_script(cause, process.last_lines(100), signature))
+
+
+def _copy(source: str, target: str) -> None:
+    """The script of a lost leg may still remove files, and may have left sockets or pipes."""
+    with suppress(FileNotFoundError):
+        if Path(source).is_file():
+            shutil.copy2(source, target)

@@ -24,6 +24,8 @@ class Workplace:
     """What a script's pipeline gets from its leg, besides its context."""
 
     trial: Objects
+    key: str
+    """Of its own folder among the trial's files. A lost leg may go on writing to a former one."""
     sweep: Objects
     """For what the sweep's trials share."""
     timeout: float
@@ -55,6 +57,9 @@ class Script(ABC):
     def ends_by_itself(self, epochs: int) -> bool:
         """Whether it is left running after this many, its full length."""
         return "epochs" in self.uses
+
+    def fetch(self) -> None:  # noqa: B027
+        """Bring to this node what it needs from the home."""
 
     def libraries(self) -> list[str]:
         """What to import once for all of its trials."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 from pathlib import Path
 
@@ -49,3 +50,11 @@ def mlflow_variables(store: Path) -> dict[str, str]:
         "MLFLOW_RUN_ID": "",
         "MLFLOW_WORKSPACE": "",
     }
+
+
+def relocate_mlflow(store: Path) -> None:
+    """Point the absolute paths in such a folder at itself, since it may have been elsewhere."""
+    for file in store.rglob("meta.yaml"):
+        before, here = file.read_bytes(), store.as_uri().encode()
+        if (after := re.sub(rb"file://\S*/mlflow(?=/)", here, before)) != before:
+            file.write_bytes(after)

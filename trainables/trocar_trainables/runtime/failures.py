@@ -32,7 +32,8 @@ class ScriptError(Exception):
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["diverged", "error", "gpu_memory", "disk_full"]
+    kind: Literal["diverged", "error", "gpu_memory", "disk_full", "home"]
+    """With "home", the worker cannot reach the home, which is no fault of the trial's."""
     cause: str
     traceback: str = ""
     signature: str = ""

@@ -20,35 +20,47 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
+
+import psutil
+import pydantic
 
 from trocar_trainables.environment import environment
 from trocar_trainables.runtime import processes
 from trocar_trainables.runtime.leg import Leg, Progress, Report
+from trocar_trainables.runtime.worker import uses_cuda
 
 _SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
+_SMALL = 1 << 30
+"""Only a process of at most this many bytes may still be saving when the next leg begins."""
 
 
 class ForkedLeg:
     """A leg that runs in a process of its own."""
 
-    def __init__(self, link: Connection, lifeline: Connection) -> None:
-        self._link, self._lifeline = link, lifeline
+    def __init__(self, link: Connection, lifeline: Connection, group: int) -> None:
+        self._link, self._lifeline, self._group = link, lifeline, group
         self.death: str | None = "its process ended"
         """Once it is over: what became of its process, or None if the leg came to its end."""
 
     def fileno(self) -> int:
         """Readable when `pass_on` has something to do."""
-        return self._link.fileno()
+        return (self._lifeline if self._link.closed else self._link).fileno()
 
     def pass_on(self, report: Report) -> bool:
         """Wait for the leg's next message, and report it. Returns False once the leg is over."""
+        if self._link.closed:
+            with self._lifeline, suppress(EOFError, OSError):
+                code = self._lifeline.recv()
+                self.death = self.death and f"its process {processes.describe_exit(code)}"
+            return False
         try:
             progress: Progress | None = self._link.recv()
         except (EOFError, OSError):
-            self._close()
-            return False
+            self._link.close()
+            return True
         if progress is None:
             self.death = None
         else:
@@ -58,19 +70,15 @@ class ForkedLeg:
                     self._link.send(answer)
         return True
 
-    def stop(self) -> None:
-        """Tell its guard to end it. `wait` returns once that is done."""
+    def stop(self, at_once: bool = False) -> None:
+        """Tell its guard to end it, and wake the guard if it is stopped. See also `wait`."""
         with suppress(OSError):
-            self._lifeline.send(None)
+            self._lifeline.send(at_once)
+            os.killpg(self._group, signal.SIGCONT)
 
     def wait(self) -> None:
         with suppress(OSError):
             self._lifeline.poll(None)
-
-    def _close(self) -> None:
-        with self._link, self._lifeline, suppress(EOFError, OSError):
-            code = self._lifeline.recv()
-            self.death = self.death and f"its process {processes.describe_exit(code)}"
 
 
 class ForkServer:
@@ -82,19 +90,19 @@ class ForkServer:
 
     def start(self, leg: Leg, device: str) -> ForkedLeg:
         if self._process is None or self._process.poll() is not None:
-            self._launch(leg.libraries or ())
+            self._process = self._launch(leg.libraries or ())
         (link, their_link), (lifeline, their_lifeline) = Pipe(), Pipe()
         # If the server has just died, the leg counts as one that has lost its worker.
         with their_link, their_lifeline, suppress(OSError):
             socket.send_fds(self._requests, [b"."], [their_link.fileno(), their_lifeline.fileno()])
         with suppress(OSError):
             link.send((leg, device))
-        return ForkedLeg(link, lifeline)
+        return ForkedLeg(link, lifeline, self._process.pid)
 
-    def _launch(self, libraries: Sequence[str]) -> None:
+    def _launch(self, libraries: Sequence[str]) -> subprocess.Popen[bytes]:
         self._requests, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
+            return subprocess.Popen(
                 [sys.executable, "-c", _SERVE, json.dumps(libraries), *map(str, sys.path)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
@@ -133,6 +141,8 @@ def _import_libraries(names: list[str]) -> None:
             # The leg imports it again, and reports the error.
             with suppress(Exception):
                 pkgutil.resolve_name(name)
+    # A process's first model takes 40 ms, for pydantic's imports and its search for plug-ins.
+    pydantic.create_model("Params", number=(float, 0))
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         os.execv(sys.executable, [sys.executable, "-c", _SERVE, "[]", *sys.argv[2:]])
 
@@ -145,10 +155,11 @@ def _guard(requests: socket.socket, link: Connection, lifeline: Connection) -> N
     link.close()
 
     def end_with_worker() -> None:
-        with suppress(OSError):
-            lifeline.poll(None)
-        # The leg ends its own script, which has its time to clean up.
-        for number in (signal.SIGTERM, signal.SIGKILL):
+        first = signal.SIGTERM
+        with suppress(EOFError, OSError):
+            first = signal.SIGKILL if lifeline.recv() else first
+        # After SIGTERM the leg ends its own script, which has its time to clean up.
+        for number in (first, signal.SIGKILL):
             with suppress(ProcessLookupError):
                 os.kill(leg, number)
             time.sleep(processes.GRACE + 1)
@@ -163,6 +174,9 @@ def _guard(requests: socket.socket, link: Connection, lifeline: Connection) -> N
 
 def _run(link: Connection, lifeline: Connection) -> None:
     def report(progress: Progress) -> int:
+        if progress.is_saving and (uses_cuda() or psutil.Process().memory_info().rss > _SMALL):
+            # The next leg could run short of the memory that this one still holds.
+            progress = replace(progress, is_saving=False)
         link.send(progress)
         return int(link.recv()) if progress.waits else 0
 

@@ -3,6 +3,7 @@
 import functools
 import logging
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,16 +12,21 @@ from typing import Any
 
 from trocar_trainables.adapters.script import Script, Workplace, as_pipeline
 from trocar_trainables.errors import InputError
+from trocar_trainables.paths import with_local_paths
 from trocar_trainables.pipeline import Capabilities, Context, Fold, Pipeline, find_pipeline
 from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.stages import keyed_by
+from trocar_trainables.storage.bucket import objects_at
 from trocar_trainables.training.seeds import seed_everything
 from trocar_trainables.user_code.imports import add_code, as_script
 
+_visit = uuid.uuid4().hex
 
-def read_data(pipeline: type[Pipeline], data: dict[str, Any]) -> Any:
-    model = Capabilities.of(pipeline).Data
-    return model.model_validate(data) if model else data
+
+def begin_visit() -> None:
+    """From now on, new recipes have each node compare its copy of the data with the bucket anew."""
+    global _visit
+    _visit = uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,8 @@ class Recipe:
     seed: int
     epochs: int
     goal: Goal
-    cache: Path
+    cache: Path | str
+    """A bucket's URL stands for each machine's own copy."""
     code: list[str]
     metrics_version: int | None = field(default=None, repr=False)
     files: Mapping[str, str] | None = field(default=None, repr=False)
@@ -39,18 +46,23 @@ class Recipe:
     fold: Fold | None = field(default=None, repr=False)
     script: Script | None = field(default=None, repr=False)
     """Set for a command or a function."""
+    visit: str = field(default_factory=lambda: _visit, repr=False, compare=False)
 
     def pipeline_class(self) -> type[Pipeline]:
         add_code(self.code)
         return as_pipeline(self.script) if self.script else find_pipeline(self.pipeline)
 
     def context(self, device: str, heartbeat: Callable[[], None] = lambda: None) -> Context:
+        model = Capabilities.of(self.pipeline_class()).Data
+        data = with_local_paths(model, self.data, self.visit)
+        if (cache := objects_at(self.cache)).is_remote:
+            cache.local().mkdir(parents=True, exist_ok=True)
         return Context(
-            data=read_data(self.pipeline_class(), self.data),
+            data=model.model_validate(data) if model else data,
             device=device,
             seed=self.seed,
             epochs=self.epochs,
-            cache=self.cache,
+            cache=cache.local(),
             objectives=tuple(self.goal.directions),
             constraints=self.goal.limits,
             heartbeat=heartbeat,
@@ -79,7 +91,8 @@ class Recipe:
         seed_everything(self.seed, "build")
         context = replace(self.context(device, heartbeat), checkpoint=checkpoint)
         with self.running():
-            params = pipeline_class.Params.model_validate(self.params)
+            given = with_local_paths(pipeline_class.Params, self.params, self.visit)
+            params = pipeline_class.Params.model_validate(given)
             pipeline = pipeline_class(params, context, *filter(None, [place]))
             if checkpoint:
                 pipeline.load(checkpoint)

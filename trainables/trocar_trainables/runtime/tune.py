@@ -1,6 +1,6 @@
-"""The Ray Tune trainable. Each Tune trial runs one leg, and its actor is reused for the next."""
+"""The Ray Tune trainable. Each Tune trial is a worker, which runs the legs that it is handed."""
 
-import functools
+import asyncio
 import gc
 import os
 import queue
@@ -9,6 +9,8 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
@@ -16,109 +18,115 @@ from ray import tune
 
 from trocar_trainables.runtime.isolation import ForkedLeg, ForkServer
 from trocar_trainables.runtime.leg import Leg, Progress
-from trocar_trainables.runtime.worker import uses_cuda
+from trocar_trainables.runtime.worker import Logs, uses_cuda
 
 USER_HOME = "TROCAR_USER_HOME"
 """The variable that holds the user's `HOME` when Ray's daemons have been given a private one."""
 JOB_FOLDER = "TROCAR_JOB_FOLDER"
 """The variable that leads from a worker's first working folder to its node's copy of a script."""
 
-_fork_server = functools.cache(ForkServer)
+
+@dataclass(frozen=True)
+class Ended:
+    """A leg's last event."""
+
+    death: str | None = None
+    """What became of the leg's own process, if that died."""
+    spoils_worker: bool = False
+    """It failed after using CUDA, whose errors may last as long as the process."""
 
 
 class LegTrainable(tune.Trainable):
-    """Runs or follows the leg in a thread, so that training never waits for the driver."""
+    """Runs or follows legs in threads, so that training never waits for the driver.
+
+    Its own methods are `async`, so that the driver can call one while `events` waits.
+    """
 
     def setup(self, config: dict[str, Any]) -> None:
-        if USER_HOME in os.environ:
-            os.environ["HOME"] = os.environ[USER_HOME]
+        _restore_home()
         if folder := os.environ.pop(JOB_FOLDER, ""):
             os.chdir(folder)
-        self._reports: queue.SimpleQueue[Progress | None] = queue.SimpleQueue()
+        self._device = "cuda" if config["gpus"] else "cpu"
+        self._events: asyncio.Queue[tuple[int, Progress | Ended]] = asyncio.Queue()
         self._answers: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._failed = self._unusable = self._waits = False
-        self._forked: ForkedLeg | None = None
-        device = "cuda" if config["gpus"] else "cpu"
-        self._unstarted = [functools.partial(self._run, config["leg"], device)]
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.setup(new_config)
-        return True
+        self._legs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._server, self._forked = ForkServer(), set[ForkedLeg]()
+        threading.Thread(target=self._train_in_turn, daemon=True).start()
 
     def step(self) -> dict[str, Any]:
-        if self._unusable:
-            raise RuntimeError("This worker is not reused, because a CUDA error may be permanent.")
-        # Not in `setup`: until now, Tune may give the leg to a freed actor and kill this one.
-        if self._unstarted:
-            _training_thread().put(self._unstarted.pop())
-        reports = []
-        # Returning every second or so lets the driver stop this actor promptly. An actor takes one
-        # call at a time, so `answer` has to wait for this one.
-        with suppress(queue.Empty):
-            reports.append(self._reports.get(timeout=0.002 if self._waits else 1))
-            while reports[-1] is not None and len(reports) < 100:
-                reports.append(self._reports.get(timeout=0.005))
-        progress = [item for item in reports if item]
-        self._failed |= any(item.failure and item.failure.kind == "error" for item in progress)
-        asks = any(item.waits for item in progress)
-        self._waits |= asks
-        ended = None in reports
-        self._unusable = ended and self._failed and uses_cuda()
-        return {
-            "progress": progress,
-            "actor": ray.get_runtime_context().current_actor if asks else None,
-            "ended": ended,
-            "death": self._forked.death if ended and self._forked else None,
-            "done": ended and not self._unusable,
-        }
+        """Tune calls this once."""
+        context = ray.get_runtime_context()
+        return {"actor": context.current_actor, "node": context.get_node_id()}
 
-    def answer(self, until: int) -> None:
+    async def start(self, number: int, leg: Leg) -> None:
+        self._loop = asyncio.get_running_loop()
+        if leg.libraries is None:
+            self._legs.put(partial(self._run_here, number, leg))
+        else:
+            threading.Thread(target=self._follow, args=(number, leg), daemon=True).start()
+
+    async def events(self) -> list[tuple[int, Progress | Ended]]:
+        """Wait for news of the legs. Each event comes with its trial's number."""
+        first = await self._events.get()
+        return [first, *(self._events.get_nowait() for _ in range(self._events.qsize()))]
+
+    async def answer(self, until: int) -> None:
         """The driver's answer to a trial that waits."""
-        self._waits = False
         self._answers.put(until)
 
     def cleanup(self) -> None:
-        if self._forked:
-            self._forked.stop()
-            self._forked.wait()
+        for forked in list(self._forked):
+            forked.stop()
+            forked.wait()
 
-    def _report(self, progress: Progress) -> int:
-        self._reports.put(progress)
-        return self._answers.get() if progress.waits else 0
+    def _report(self, number: int, event: Progress | Ended) -> int:
+        self._loop.call_soon_threadsafe(self._events.put_nowait, (number, event))
+        return self._answers.get() if isinstance(event, Progress) and event.waits else 0
 
-    def _run(self, leg: Leg, device: str) -> None:
+    def _follow(self, number: int, leg: Leg) -> None:
         try:
-            if leg.libraries is None:
-                leg.run_in_worker(device, self._report)
-            else:
-                self._forked = _fork_server().start(leg, device)
-                while self._forked.pass_on(self._report):
-                    pass
+            self._forked.add(forked := self._server.start(leg, self._device))
+            while forked.pass_on(partial(self._report, number)):
+                pass
+            self._forked.remove(forked)
+            self._report(number, Ended(forked.death))
+        except Exception:
+            self._report(number, Ended(traceback.format_exc()))
+
+    def _run_here(self, number: int, leg: Leg) -> None:
+        has_failed = False
+
+        def report(progress: Progress) -> int:
+            nonlocal has_failed
+            has_failed |= bool(progress.failure and progress.failure.kind == "error")
+            return self._report(number, progress)
+
+        try:
+            leg.run_in_worker(self._device, report)
             if uses_cuda():
                 gc.collect()
                 sys.modules["torch"].cuda.empty_cache()
         finally:
-            self._reports.put(None)
+            self._report(number, Ended(spoils_worker=has_failed and uses_cuda()))
 
-
-@functools.cache
-def _training_thread() -> queue.SimpleQueue[Callable[[], None]]:
-    """The queue of the one thread that runs all of a worker's legs.
-
-    PyTorch keeps cuDNN's choice of algorithms for each thread, so a new one would tune them again.
-    """
-    legs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-
-    def serve() -> None:
+    def _train_in_turn(self) -> None:
+        """One thread runs all legs, as PyTorch keeps cuDNN's choice of algorithms by thread."""
         while True:
             try:
-                legs.get()()
+                self._legs.get()()
             except BaseException:
                 traceback.print_exc()
             # This setting is the thread's too, and a leg that failed may have left it off.
             if torch := sys.modules.get("torch"):
                 torch.set_grad_enabled(True)
 
-    # Not an executor's thread, which would keep a stopped worker alive until its leg ended.
-    threading.Thread(target=serve, daemon=True).start()
-    return legs
+
+def send_logs(logs: Logs) -> None:
+    """A task for the node on which a leg has died."""
+    _restore_home()
+    logs.send()
+
+
+def _restore_home() -> None:
+    with suppress(KeyError):
+        os.environ["HOME"] = os.environ[USER_HOME]

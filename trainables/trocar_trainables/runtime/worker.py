@@ -3,26 +3,77 @@
 import faulthandler
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
+from trocar_trainables.storage.client import is_waiting
 from trocar_trainables.storage.objects import Objects
 
-_STACKS, _OUTPUT = "hang.txt", "output.log"
+Heartbeat = Callable[[], None]
+
+DRIVER = "driver.txt"
+"""Among a sweep's files, it names the driver. A worker that sees it sees the home."""
+_OUTPUT = "output.log"
+_SENDING_SECONDS = 60
 
 _CONTEXT = 600 << 20
 """The CUDA context takes about this many bytes, outside PyTorch's allocator."""
 
 
+@dataclass(frozen=True)
+class Logs:
+    """What a trial prints, and the stacks that one of its legs leaves if it hangs."""
+
+    trial: Objects
+    stacks: str
+    """The key of the latter."""
+
+    def take_output(self) -> None:
+        """Append all output to the trial's log. If that cannot be written, the leg finds out why.
+
+        The file descriptors are redirected, to catch native code and earlier legs' log handlers.
+        """
+        with suppress(OSError), self.trial.fetch(_OUTPUT).open("ab") as log:
+            for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
+                stream.flush()
+                os.dup2(log.fileno(), descriptor)
+
+    def send(self) -> None:
+        """Call this on the leg's node."""
+        for key in (_OUTPUT, self.stacks):
+            with suppress(OSError):
+                if self.trial.local(key).stat().st_size:
+                    self.trial.send(key)
+
+    def collect(self) -> tuple[str, str]:
+        """For the driver: the stacks if the leg hung, and the end of the output.
+
+        That is where a crash in native code leaves its stack.
+        """
+        texts = [b"", b""]
+        with suppress(OSError):
+            texts = [self.trial.read(self.stacks) or b"", self.trial.read(_OUTPUT, 8000) or b""]
+            self.trial.delete(self.stacks)
+        return texts[0].decode(errors="replace"), texts[1].decode(errors="replace")
+
+
+def pulse_seconds(timeout: float) -> float:
+    """How often a leg with this timeout tells its driver that its process still runs."""
+    return min(10, timeout / 4)
+
+
 @contextmanager
-def watchdog(trial: Objects, seconds: float) -> Iterator[Callable[[], None]]:
+def watchdog(logs: Logs, seconds: float, pulse: Callable[[], object]) -> Iterator[Heartbeat]:
     """Yield a heartbeat. After `seconds` without one, write every thread's stack and exit.
 
-    The timer is a C thread, so it fires even if the hang is in native code that holds the GIL.
+    The timer is a C thread, so it fires even if the hang is in native code that holds the GIL. It
+    cannot fire in a frozen process, which the driver notices by the end of the calls to `pulse`.
     """
     interval = min(1.0, seconds / 10)
-    armed = -interval
+    armed, ended = -interval, threading.Event()
 
     def heartbeat() -> None:
         nonlocal armed
@@ -30,40 +81,29 @@ def watchdog(trial: Objects, seconds: float) -> Iterator[Callable[[], None]]:
             armed = now
             faulthandler.dump_traceback_later(seconds + interval, exit=True, file=stacks)
 
-    with trial.local(_STACKS).open("w") as stacks:
+    def keep_pulse() -> None:
+        while not ended.wait(pulse_seconds(seconds)):
+            pulse()
+            if is_waiting():
+                heartbeat()
+
+    def keep_sending() -> None:
+        while not ended.wait(_SENDING_SECONDS):
+            logs.send()
+
+    with (file := logs.trial.local(logs.stacks)).open("w") as stacks:
         heartbeat()
+        (pulsing := threading.Thread(target=keep_pulse, daemon=True)).start()
+        if logs.trial.is_remote:
+            threading.Thread(target=keep_sending, daemon=True).start()
         try:
             yield heartbeat
         finally:
+            ended.set()
+            pulsing.join()
             faulthandler.cancel_dump_traceback_later()
-            trial.delete(_STACKS)
-
-
-def collect_hang(trial: Objects) -> str:
-    """The stacks that a trial's watchdog left, once; empty if it did not fire."""
-    stacks = trial.read(_STACKS) or b""
-    trial.delete(_STACKS)
-    return stacks.decode()
-
-
-def send_output_to(trial: Objects) -> None:
-    """Append all output to the trial's log. If that cannot be written, the leg finds out why.
-
-    The file descriptors are redirected, to catch native code and earlier legs' log handlers too.
-    """
-    with suppress(OSError):
-        trial.local().mkdir(exist_ok=True)
-        with trial.local(_OUTPUT).open("ab") as log:
-            for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
-                stream.flush()
-                os.dup2(log.fileno(), descriptor)
-
-
-def last_output(trial: Objects) -> str:
-    """The end of what a trial printed, which is where a crash in native code leaves its stack."""
-    with suppress(OSError):
-        return (trial.read(_OUTPUT, last=8000) or b"").decode(errors="replace")
-    return ""
+            with suppress(OSError):
+                file.unlink()
 
 
 def uses_cuda() -> bool:

@@ -1,6 +1,6 @@
 """Writing files so that a crash leaves them whole, and so that a group can share them."""
 
-import contextlib
+import errno
 import os
 import shutil
 import stat
@@ -35,12 +35,35 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def create_atomically(path: Path, content: bytes) -> bool:
+    """As `write_atomically`, unless the file exists. Of several callers, exactly one gets True."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(content)
+        _sync(draft)
+        try:
+            path.hardlink_to(draft)
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                raise
+            # Without hard links, as on exFAT, the file is empty for a moment.
+            path.touch(exist_ok=False)
+            draft.replace(path)
+    except FileExistsError:
+        # NFS also says this when it has repeated a request that succeeded.
+        return path.read_bytes() == content
+    finally:
+        draft.unlink(missing_ok=True)
+    _sync(path.parent)
+    return True
+
+
 def link_files(source: Path, folder: Path) -> None:
     """Put a folder's files into another as hard links, or as copies where links cannot be made."""
     folder.mkdir(exist_ok=True)
     for path in filter(Path.is_file, source.iterdir()):
         (folder / path.name).unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             (folder / path.name).hardlink_to(path)
         if not (folder / path.name).exists():
             shutil.copyfile(path, folder / path.name)

@@ -6,22 +6,34 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from trocar_trainables.storage.files import publish, share_like_parent, write_atomically
-from trocar_trainables.storage.objects import HeldError
+from trocar_trainables.storage.files import (
+    create_atomically,
+    publish,
+    share_like_parent,
+    write_atomically,
+)
+from trocar_trainables.storage.objects import HeldError, Stat
 
 
 @dataclass(frozen=True)
 class Folder:
     root: Path
+    is_remote = False
 
     def below(self, key: str) -> "Folder":
         return Folder(self.root / key)
+
+    def for_reading(self) -> "Folder":
+        return self
+
+    def address(self, key: str = "") -> Path:
+        return self.local(key)
 
     def read(self, key: str, last: int | None = None) -> bytes | None:
         try:
@@ -36,22 +48,35 @@ class Folder:
         write_atomically(self.local(key), content)
 
     def create(self, key: str, content: bytes) -> bool:
-        with self.lock(str(Path(key).with_name(".create.lock"))):
-            if is_new := not self.local(key).exists():
-                self.write(key, content)
-        return is_new
+        return create_atomically(self.local(key), content)
 
     def list(self, key: str = "") -> list[str]:
         return sorted(path.name + "/" * os.path.isdir(path) for path in self.local(key).glob("*"))  # noqa: PTH112
 
-    def delete(self, key: str = "") -> None:
-        if (path := self.local(key)).is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+    def files(self, key: str = "") -> dict[str, Stat]:
+        top, found = str(self.local(key)), {}
+        for parent, _, names in os.walk(top):
+            for path in (f"{parent}/{name}" for name in names):
+                with suppress(FileNotFoundError):
+                    seen = os.lstat(path)
+                    found[path[len(top) + 1 :]] = Stat(seen.st_size, seen.st_mtime)
+        return found
+
+    def delete(self, *keys: str) -> None:
+        for path in map(self.local, keys):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
 
     def local(self, key: str = "") -> Path:
         return self.root / key
+
+    def fetch(self, key: str) -> Path:
+        return self.local(key)
+
+    def send(self, key: str, follow_links: bool = True) -> None:
+        """It is stored already."""
 
     def publish(self, draft: str, key: str) -> bool:
         share_like_parent(self.local(draft))
@@ -64,14 +89,12 @@ class Folder:
             return False
         return True
 
-    def unpublish(self, key: str, draft: str) -> None:
-        shutil.rmtree(self.local(draft), ignore_errors=True)
-        try:
-            self.local(key).rename(self.local(draft))
-        except OSError:
-            # On a full disk, even a new name may not fit.
-            draft = key
-        self.delete(draft)
+    def published(self, key: str) -> Path | None:
+        if not (path := self.local(key)).exists():
+            # An NFS client remembers "no such file" until the folder changes, so change the folder.
+            with suppress(OSError):
+                tempfile.NamedTemporaryFile(dir=path.parent, prefix=".look-").close()
+        return path if path.exists() else None
 
     @contextmanager
     def lock(self, key: str, timeout: float = -1) -> Iterator[None]:
@@ -89,8 +112,3 @@ class Folder:
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
-
-    def has_now(self, key: str) -> bool:
-        """An NFS client remembers "no such file" until the folder changes, so change the folder."""
-        with tempfile.NamedTemporaryFile(dir=self.local(key).parent, prefix=".look-"):
-            return self.local(key).exists()

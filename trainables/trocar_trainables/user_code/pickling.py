@@ -9,24 +9,26 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.hashing import digest
+from trocar_trainables.storage.objects import Objects
 
 
 @dataclass(frozen=True)
 class Pickled:
-    file: Path
+    place: Objects
+    key: str
     fingerprint: str
     """Changes with the code and the values that no module holds."""
     modules: frozenset[str]
     """Those that it uses."""
 
     def load(self) -> Any:
-        function, in_main = pickle.loads(self.file.read_bytes())
+        function, in_main = pickle.loads(self.place.local(self.key).read_bytes())
         # There, `pickle` and `multiprocessing` look for the classes and functions that it uses.
         vars(sys.modules["__main__"]).update(in_main)
         return function
@@ -37,28 +39,30 @@ OFFERED: dict[str, tuple[Callable[..., Any], Pickled]] = {}
 
 
 @contextmanager
-def offering(function: Callable[..., Any], folder: Path) -> Iterator[str]:
-    """In this block, workers that see `folder` find the function. Yields its `module:name`."""
+def offering(function: Callable[..., Any], place: Objects) -> Iterator[str]:
+    """In this block, workers that see `place` find the function. Yields its `module:name`."""
     import cloudpickle
 
     named = function.func if isinstance(function, functools.partial) else function
     name = f"{named.__module__}:{getattr(named, '__name__', type(named).__name__)}"
-    file, parts = folder / f"function-{uuid.uuid4().hex}.pickle", _Parts()
+    key, parts = f"function-{uuid.uuid4().hex}.pickle", _Parts()
     fingerprint = digest(parts.of(function))
     try:
         try:
-            with file.open("wb") as stream:
+            with place.local(key).open("wb") as stream:
                 cloudpickle.dump((function, parts.in_main), stream)
         except (pickle.PickleError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{name} uses something that cannot go to another process: {error}. Create that "
                 "inside the function."
             ) from None
-        OFFERED[name] = function, Pickled(file, fingerprint, frozenset(parts.modules))
+        place.send(key)
+        OFFERED[name] = function, Pickled(place, key, fingerprint, frozenset(parts.modules))
         yield name
     finally:
         OFFERED.pop(name, None)
-        file.unlink(missing_ok=True)
+        with suppress(OSError):
+            place.delete(key)
 
 
 class _Parts:

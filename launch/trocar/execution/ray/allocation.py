@@ -3,10 +3,15 @@
 import math
 import time
 from collections.abc import Iterable
+from concurrent.futures import Future
 from dataclasses import replace
 
+import ray
+
+from trocar.errors import RunError
 from trocar.execution.local import cores_per_trial
 from trocar.execution.ray import cluster, internals
+from trocar.execution.ray.background import in_background
 from trocar.execution.ray.cluster import Node, Share
 from trocar.storage.home import Home
 from trocar.store.trial import Trial
@@ -16,6 +21,8 @@ from trocar_trainables import InputError
 _MOST_PER_GPU = 4
 _HEADROOM = 1.3
 """A trial on a shared GPU is given this many times its measured peak of memory."""
+_SILENCE_SECONDS = 30
+"""A head that has not answered for this long is given up, before Ray aborts the driver at 60 s."""
 
 
 def packed_share(peak: float) -> float:
@@ -34,6 +41,9 @@ class Allocation:
     def __init__(self, space: Space, home: Home) -> None:
         self._space, self._home, self._asked = space, home, space.resources
         self._nodes, self._seen = cluster.live_nodes(), time.monotonic()
+        self._here = ray.get_runtime_context().get_node_id()
+        self._asking, self._silence = in_background(cluster.live_nodes), 0.0
+        self._checks: dict[str, Future[None]] = {}
         self._autoscales = internals.has_autoscaler()
         self._raised: dict[int, float] = {}
         gpus = self._asked.gpus
@@ -52,19 +62,41 @@ class Allocation:
         cluster.check_nodes(self.hosts(), space, home)
 
     def watch(self) -> None:
-        """Notice nodes that come and go. One that joins is checked before it can fail a trial."""
-        # A worker takes longer than this to start on a new node.
-        if time.monotonic() - self._seen > 0.5:
-            known = self._nodes
-            self._nodes, self._seen = cluster.live_nodes(), time.monotonic()
-            if joined := [node for node in self.hosts() if node not in known]:
-                cluster.check_nodes(joined, self._space, self._home)
+        """Notice nodes that come and go, and check those that join. It never waits for Ray.
+
+        Raises:
+            InputError: A node that has joined cannot run trials.
+            RunError: The driver has lost the cluster.
+        """
+        for node_id, check in list(self._checks.items()):
+            if check.done():
+                self._checks.pop(node_id).result()
+        if (passed := time.monotonic() - self._seen) < 0.5:
+            return
+        # A long gap does not count, since the driver itself may have been suspended.
+        self._seen, self._silence = time.monotonic(), self._silence + min(passed, 2)
+        if self._asking.done():
+            answer, self._asking = self._asking, in_background(cluster.live_nodes)
+            if not answer.exception():
+                known, self._nodes, self._silence = self._nodes, answer.result(), 0
+                for node in set(self.hosts()) - set(known):
+                    check = in_background(cluster.check_nodes, [node], self._space, self._home)
+                    self._checks[node.id] = check
+        if self._silence > _SILENCE_SECONDS or not self.is_checked(self._here):
+            raise RunError("The Ray cluster is gone. Once it is back, the same command resumes.")
+
+    def is_checked(self, node_id: str) -> bool:
+        """Whether a node is alive, and may be given legs."""
+        return node_id not in self._checks and any(node.id == node_id for node in self._nodes)
 
     def describe(self) -> str:
         if not self.hosts():
             return f"{self.base} for each trial, once the autoscaler has added a node"
-        slots = min(self.slots(), self._asked.concurrency or math.inf)
-        return f"{slots} at a time, with {self.base} each"
+        return f"{self.at_once()} at a time, with {self.base} each"
+
+    def at_once(self) -> int:
+        """How many trials run at once on the present nodes, before GPUs are packed."""
+        return min(self.slots(), self._asked.concurrency or self.slots())
 
     def hosts(self) -> list[Node]:
         """The nodes that can hold a trial."""

@@ -5,6 +5,7 @@ separate process, which waits for the driver's end of a pipe to close and then c
 """
 
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -20,18 +21,24 @@ def cleaning_up(scratch: str) -> Iterator[Callable[[], None]]:
     Yields a function that registers all child processes started since the block began.
     """
     command = [sys.executable, "-P", __file__, scratch]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True) as own:
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, start_new_session=True) as own:
         others = set(psutil.Process().children(recursive=True))
+
+        def send(line: str) -> None:
+            # Whatever has killed the cluster may have killed that process too.
+            with suppress(BrokenPipeError):
+                own.stdin.write(f"{line}\n".encode())  # type: ignore[union-attr]
 
         def register_processes() -> None:
             started = set(psutil.Process().children(recursive=True)) - others
-            print(*(process.pid for process in started), file=own.stdin, flush=True)
+            send(" ".join(str(process.pid) for process in started))
 
         try:
             yield register_processes
         finally:
             # Closing alone would go unnoticed if a forked child still held the pipe.
-            print("done", file=own.stdin, flush=True)
+            send("done")
+            own.send_signal(signal.SIGCONT)
 
 
 def _clean_up(scratch: str) -> None:
@@ -48,4 +55,6 @@ def _clean_up(scratch: str) -> None:
 
 
 if __name__ == "__main__":
+    # Slurm sends this to all of a job's processes.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _clean_up(sys.argv[1])

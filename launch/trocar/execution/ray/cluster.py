@@ -1,5 +1,6 @@
 """A Ray cluster's nodes: their resources, and checks that they can run a sweep's trials."""
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ from trocar_spaces import Space
 from trocar_spaces.paths import data_paths
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import find_pipeline, pipeline_module
-from trocar_trainables.storage.objects import HeldError, Objects
+from trocar_trainables.runtime.tune import USER_HOME
+from trocar_trainables.storage.objects import HeldError, Objects, StoreError
 from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.user_code.sources import is_trocars
 
@@ -79,8 +81,7 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
     """Make sure that the other nodes see the home, its locks, the data and the user's code."""
     here = ray.get_runtime_context().get_node_id()
     with home.marked() as mark:
-        paths = {str(mark.local()): f"the home {home}. Give --home a folder that all nodes share."}
-        paths |= {
+        paths = {
             path: f"the data {path}. Mount it there on all nodes."
             for path in data_paths(space)
             if Path(path).exists()
@@ -90,11 +91,15 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
         checks = {
             node: ray.remote(num_cpus=0)(_find_problems)
             .options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False))
-            .remote(paths, mark, "" if space.metrics else space.pipeline, space.code)
+            .remote(paths, mark, str(home), "" if space.metrics else space.pipeline, space.code)
             for node in nodes
             if node.id != here
         }
         ray.wait(list(checks.values()), num_returns=len(checks), timeout=120)
+        asked = time.monotonic()
+        mark.read("mark")
+        if time.monotonic() - asked > 1:
+            return  # The home was away for this node too, so the others cannot be judged.
     problems = []
     for node, check in checks.items():
         try:
@@ -109,15 +114,24 @@ def check_nodes(nodes: list[Node], space: Space, home: Home) -> None:
 
 
 def _find_problems(
-    paths: dict[str, str], mark: Objects, pipeline: str, code: list[str]
+    paths: dict[str, str], mark: Objects, home: str, pipeline: str, code: list[str]
 ) -> list[str]:
     """Runs on a node. `paths` maps each path that it must see to the message for missing it."""
     found = [f"cannot see {what}" for path, what in paths.items() if not Path(path).exists()]
-    if mark.local().exists():
+    os.environ["HOME"] = os.environ.get(USER_HOME) or str(Path.home())  # It may hold credentials.
+    try:
+        is_seen = mark.read("mark") is not None
+    except StoreError as error:
+        return [f"cannot use the home: {error}"]
+    if not is_seen:
+        remedy = "Give --home a bucket, or a folder that all nodes share."
+        remedy = "Give all nodes the same endpoint." if mark.is_remote else remedy
+        found.insert(0, f"cannot see the home {home}. {remedy}")
+    elif not mark.is_remote:
         with suppress(HeldError), mark.lock("lock", timeout=0):
             found.append(
                 "can take a file lock that the driver holds, so two nodes could write one file. "
-                "Give --home a file system that shares locks: NFS without `nolock` or "
+                "Give --home a bucket, or a file system that shares locks: NFS without `nolock` or "
                 "`local_lock`, or Lustre with `flock`."
             )
     # A node that runs this function has trocar's own modules.

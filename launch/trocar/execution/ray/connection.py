@@ -18,6 +18,7 @@ from ray.exceptions import AuthenticationError
 
 from trocar.errors import RunError
 from trocar.execution.ray import internals
+from trocar.execution.ray.background import all_finish, in_background
 from trocar.execution.ray.cleanup import cleaning_up
 from trocar.text import redact
 from trocar_trainables import InputError
@@ -38,7 +39,7 @@ _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
-    # The searcher limits how many legs run at once.
+    # The executor limits how many workers there are.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
 
@@ -71,14 +72,26 @@ TOKEN_REMEDY = "Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token
 @contextmanager
 def connect() -> Iterator[None]:
     """Use the caller's own connection, or `RAY_ADDRESS`, or else a private cluster."""
-    with environment(_SETTINGS), internals.without_uv_upload():
+    with environment(_SETTINGS), internals.without_uv_upload(), internals.without_passing_keys():
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         if ray.is_initialized():
             yield
             return
         address = os.environ.get("RAY_ADDRESS") or "local"
-        with _private_cluster() if address == "local" else _existing_cluster(address):
+        cluster = _private_cluster() if address == "local" else _existing_cluster(address)
+        with internals.without_cluster_messages(), cluster:
             yield
+
+
+def _disconnect() -> None:
+    """`ray.shutdown` crashes a call that is stuck, and waits for a cluster that is gone."""
+    if not ray.is_initialized():
+        return
+    in_background(ray.nodes)
+    if is_well := all_finish(8):
+        in_background(functools.partial(ray.shutdown, wait_for_processes=True))
+    if not (is_well and all_finish(15)):
+        internals.skip_exit_handlers()
 
 
 @contextmanager
@@ -102,7 +115,7 @@ def _existing_cluster(address: str) -> Iterator[None]:
     try:
         yield
     finally:
-        ray.shutdown()
+        _disconnect()
 
 
 @contextmanager
@@ -138,7 +151,7 @@ def _private_cluster() -> Iterator[None]:
                     register_processes()
             yield
         finally:
-            ray.shutdown(wait_for_processes=True)
+            _disconnect()
 
 
 def _usable_cpus() -> int | None:

@@ -4,13 +4,19 @@ Ray has no public call for any of this. Each function imports what it needs when
 that a change in Ray breaks that function alone. `test_internals.py` tests each assumption.
 """
 
+import atexit
+import ctypes
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 JOB_CLIENT_LOGGERS = ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging")
+_CONSTANTS = "ray._private.ray_constants"
+"""Ray reads these from the environment only once, when it is imported."""
 
 
 def has_autoscaler() -> bool:
@@ -33,12 +39,38 @@ def detected_cpus() -> int:
 
 def without_uv_upload() -> AbstractContextManager[None]:
     """Under `uv run`, keep `ray.init` from uploading the working folder, frames included."""
-    return _constant("RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+    return _replaced(_CONSTANTS, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
 
 
 def on_loopback() -> AbstractContextManager[None]:
     """Keep Ray from replacing the loopback address with the machine's routable one."""
-    return _constant("ENABLE_RAY_CLUSTER", False)
+    return _replaced(_CONSTANTS, "ENABLE_RAY_CLUSTER", False)
+
+
+def without_cluster_messages() -> AbstractContextManager[None]:
+    """Keep Ray from printing its own report of each worker and node that dies."""
+    return _replaced("ray._private.worker", "print_to_stdstream", lambda *_, **__: None)
+
+
+def without_passing_keys() -> AbstractContextManager[None]:
+    """Tune would put AWS's keys in its actors' runtime environment, which Ray logs and shows."""
+    module, name = "ray.tune.execution.class_cache", "ENV_VARS_TO_PROPAGATE"
+    passed = getattr(import_module(module), name)
+    return _replaced(module, name, {each for each in passed if not each.startswith("AWS_")})
+
+
+def skip_exit_handlers() -> None:
+    """Let the program end without Ray's farewell to the cluster, for which it would wait."""
+    from ray import shutdown
+    from ray.tune.registry import _unregister_all
+
+    atexit.unregister(shutdown)
+    atexit.unregister(_unregister_all)
+    sys.excepthook = sys.__excepthook__
+    # Ray's C++ has a handler too. This one runs after Python's and before that, and never returns.
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 def private_init_options(scratch: str) -> dict[str, Any]:
@@ -66,13 +98,11 @@ def _cluster_status() -> Any:
 
 
 @contextmanager
-def _constant(name: str, value: bool) -> Iterator[None]:
-    """Change a setting that Ray reads from the environment only once, when it is imported."""
-    from ray._private import ray_constants
-
-    before = getattr(ray_constants, name)
-    setattr(ray_constants, name, value)
+def _replaced(module_name: str, name: str, value: object) -> Iterator[None]:
+    module = import_module(module_name)
+    before = getattr(module, name)
+    setattr(module, name, value)
     try:
         yield
     finally:
-        setattr(ray_constants, name, before)
+        setattr(module, name, before)

@@ -1,19 +1,23 @@
 """Running sweeps as detached jobs, through Ray's Jobs API."""
 
+import os
+import secrets
 import shlex
 import shutil
-import signal
-import time
+import socket
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from trocar.errors import RunError
 from trocar.execution.input_files import named_modules
+from trocar.execution.jobs.job import NoAnswerError
 from trocar.execution.overrides import SUBMITTED, as_sent
 from trocar.execution.ray import internals
 from trocar.execution.ray.connection import TOKEN_REMEDY, require_listener
@@ -24,8 +28,10 @@ from trocar_spaces import Space
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables import InputError
 from trocar_trainables.environment import environment
+from trocar_trainables.hashing import digest
 from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.user_code.sources import imported_names, own_locations
+from trocar_trainables.wording import some
 
 SPACE_FILE = "trocar-space.yaml"
 SCRIPT_FOLDER = "trocar-folder"
@@ -33,6 +39,44 @@ SCRIPT_FOLDER = "trocar-folder"
 
 # Only these kinds of file are sent, so that data, weights and credentials beside the code are not.
 _SENT = (".py", ".yaml", ".yml")
+
+
+class _Client(JobSubmissionClient):
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+        """Ray's own waits for ever on a silent head, and its errors quote urllib3."""
+        shown, timeout = redact(self.get_address()), 20 if method == "GET" else 600
+        try:
+            answer = super()._do_request(method, endpoint, timeout=timeout, **options)
+        except AuthenticationError:  # It is an OSError too.
+            raise
+        except OSError:
+            raise NoAnswerError(f"the Jobs API at {shown} does not answer.") from None
+        if answer.status_code >= 500:
+            raise NoAnswerError(f"the Jobs API at {shown} answers with error {answer.status_code}.")
+        return answer
+
+
+@dataclass
+class RayJob:
+    _client: JobSubmissionClient
+    id: str
+    _failure: str = ""
+    """Why the job ended, if not by its own exit."""
+
+    def exit_code(self) -> int | None:
+        details = self._client.get_job_info(self.id)
+        if details.status != JobStatus.FAILED:
+            return {JobStatus.SUCCEEDED: 0, JobStatus.STOPPED: 143}.get(details.status)
+        if details.driver_exit_code is None:
+            self._failure = str(details.message).partition("\n")[0] + "\n"
+        code = details.driver_exit_code or 1
+        return 128 - code if code < 0 else code
+
+    def log(self) -> str:
+        return str(self._client.get_job_logs(self.id)) + self._failure
+
+    def cancel(self) -> None:
+        self._client.stop_job(self.id)
 
 
 class Jobs:
@@ -43,71 +87,62 @@ class Jobs:
 
     def running(self, sweep: str, home: Home) -> str | None:
         """The id of the job that is running this sweep in this home, if there is one."""
-        last = self._latest(sweep, home)
+        last = _latest(_having(self._client.list_jobs(), sweep=sweep, home=str(home)))
         return last.submission_id if last and not last.status.is_terminal() else None
 
-    def find(self, job: str) -> str:
-        """The id for what a user typed: a sweep's name, or a job's id."""
-        if last := self._latest(job):
-            return str(last.submission_id)
-        if job not in {known.submission_id for known in self._client.list_jobs()}:
+    def find(self, job: str, home: Home, ours: bool, anyones: bool) -> RayJob:
+        """The job with an id, or the latest of a sweep in a home.
+
+        Failing that, `ours` allows one in another home that was submitted from here, and `anyones`
+        allows any.
+        """
+        if job in {known.submission_id for known in self._client.list_jobs()}:
+            return RayJob(self._client, job)
+        if not (named := _having(self._client.list_jobs(), sweep=job)):
             raise InputError(f"the cluster has no job or submitted sweep {job!r}.")
-        return job
+        own = _having(named, home=str(home)) or _having(named, origin=_origin()) * ours
+        if last := _latest(own or named * anyones):
+            return RayJob(self._client, str(last.submission_id))
+        homes = some(sorted({str((each.metadata or {}).get("trocar.home")) for each in named}))
+        raise InputError(
+            f"the cluster has {job!r} with its home at {homes}, and not at {home}. If that sweep "
+            "is yours, give its --home."
+        )
 
     def start(
-        self, sweep: str, home: Home, command: list[str], files: str, variables: dict[str, str]
-    ) -> str:
-        """Run a command on the head, in a copy of a folder or a zip file. Returns the job's id."""
+        self, job: str, sweep: str, home: Home, words: list[str], files: str, env: dict[str, str]
+    ) -> None:
+        """Run a command on the head, in a copy of a folder or a zip file."""
         # Ray would kill a stopped job after 3 s, before the driver has closed its MLflow runs.
-        variables = {"PYTHONUNBUFFERED": "1", "RAY_JOB_STOP_WAIT_TIME_S": "120"} | variables
-        job: str = self._client.submit_job(
+        env = {"PYTHONUNBUFFERED": "1", "RAY_JOB_STOP_WAIT_TIME_S": "120"} | env
+        self._client.submit_job(
+            submission_id=job,
             # With `exec`, the signal that stops a job reaches the driver itself.
-            entrypoint=f"exec {shlex.join(command)}",
-            runtime_env={"working_dir": files, "env_vars": variables},
-            metadata={"trocar.sweep": sweep, "trocar.home": str(home)},
+            entrypoint=f"exec {shlex.join(words)}",
+            runtime_env={"working_dir": files, "env_vars": env},
+            metadata={"trocar.sweep": sweep, "trocar.home": str(home), "trocar.origin": _origin()},
         )
-        return job
 
-    def follow(self, job: str, show: Callable[[str], None]) -> int:
-        """Pass a job's log to `show` until the job ends. Returns its exit code."""
-        shown = 0
-        while True:
-            details = self._client.get_job_info(job)
-            log = self._client.get_job_logs(job)
-            if whole_lines := log[shown : log.rfind("\n") + 1]:
-                show(whole_lines[:-1])
-                shown += len(whole_lines)
-            if details.status.is_terminal():
-                break
-            time.sleep(2)
-        if details.status == JobStatus.SUCCEEDED:
-            return 0
-        if details.status == JobStatus.STOPPED:
-            return 128 + signal.SIGTERM
-        if details.driver_exit_code is None:
-            show(str(details.message))
-        code = details.driver_exit_code or 1
-        return 128 - code if code < 0 else code
 
-    def stop(self, job: str) -> None:
-        """Stop a job, and wait until it has ended."""
-        self._client.stop_job(job)
-        while not self._client.get_job_status(job).is_terminal():
-            time.sleep(0.5)
+def new_id() -> str:
+    return f"raysubmit_{secrets.token_hex(8)}"
 
-    def _latest(self, sweep: str, home: Home | None = None) -> JobDetails | None:
-        jobs = [
-            job
-            for job in self._client.list_jobs()
-            if (facts := job.metadata or {}).get("trocar.sweep") == sweep
-            and (home is None or facts.get("trocar.home") == str(home))
-        ]
-        if len(live := [job for job in jobs if not job.status.is_terminal()]) > 1:
-            ids = ", ".join(str(job.submission_id) for job in live)
-            raise InputError(
-                f"several sweeps named {sweep!r} are running. Give one job's id: {ids}."
-            )
-        return max(live or jobs, key=lambda job: job.start_time or 0, default=None)
+
+def _origin() -> str:
+    """Stands for this user, machine and working folder."""
+    return digest([os.getuid(), socket.gethostname(), str(Path.cwd())])
+
+
+def _having(jobs: list[JobDetails], **facts: str) -> list[JobDetails]:
+    wanted = {f"trocar.{key}": value for key, value in facts.items()}
+    return [job for job in jobs if wanted.items() <= (job.metadata or {}).items()]
+
+
+def _latest(jobs: list[JobDetails]) -> JobDetails | None:
+    if len(live := [job for job in jobs if not job.status.is_terminal()]) > 1:
+        ids = ", ".join(str(job.submission_id) for job in live)
+        raise InputError(f"several sweeps of that name are running. Give --home, or an id: {ids}.")
+    return max(live or jobs, key=lambda job: job.start_time or 0, default=None)
 
 
 @contextmanager
@@ -123,13 +158,15 @@ def connect_jobs(address: str) -> Iterator[Jobs]:
     with environment({"RAY_ADDRESS": address, "RAY_API_SERVER_ADDRESS": address}):
         internals.quiet_job_client()
         try:
-            client = JobSubmissionClient(address)
+            client = _Client(address)
             yield Jobs(client)
         except AuthenticationError:
             raise InputError(f"{shown} refused the token. {TOKEN_REMEDY}") from None
         except BrokenPipeError:
             # Whatever was reading the log has gone, which is no fault of the cluster.
             raise
+        except NoAnswerError as error:
+            raise (error if client else wrong) from None
         except (OSError, RuntimeError) as error:
             if client is None:
                 raise wrong from None

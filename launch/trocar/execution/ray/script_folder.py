@@ -86,7 +86,7 @@ class ScriptFolder:
         return is_marked or bool(_CACHES.fullmatch(path.name)) or self._is_home(path)
 
     def _is_home(self, folder: Path) -> bool:
-        return folder == Path(str(self._home)).resolve() or Home(folder).looks_used()
+        return folder == Path(str(self._home)).resolve() or Home.at(folder).looks_used()
 
     def _copy_links(self, links: list[Path]) -> None:
         """Ray unpacks no links, so each becomes a copy of as much of its target as is sent."""

@@ -23,6 +23,7 @@ from trocar_spaces.validation import wider_bounds
 from trocar_trainables import InputError
 from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import Capabilities, find_pipeline
+from trocar_trainables.runtime.goal import Goal
 from trocar_trainables.user_code.imports import add_code
 
 if TYPE_CHECKING:
@@ -57,6 +58,12 @@ def upgrade_trials(trials: list[Trial], attributes: dict[str, Any]) -> None:
             trial.environments = [0]
 
 
+def implied_checkpoints(trial: Trial, goal: Goal) -> dict[int, str]:
+    """Formats 1 and 2 named none. A trial had its latest and its best, if they were not removed."""
+    epochs = (trial.best_epoch(goal), trial.epochs) if trial.history else ()
+    return {epoch: f"epoch-{epoch:04d}" for epoch in epochs}
+
+
 def complete(record: "Record", store: SweepStore) -> None:
     """Store in the record what an earlier format left out of it. This needs the pipeline."""
     if record.header.began_as == 1 and any(t.resolved is None for t in record.trials):
@@ -68,7 +75,8 @@ def complete(record: "Record", store: SweepStore) -> None:
         with suppress(ValueError):
             pruned = json.loads(saved)
             named = (t for t in record.trials if t.number in pruned["trials"] and t.scored)
-            gone = [t for t in named if t.epochs not in record.checkpoints(store, t).epochs()]
+            stored = {t: record.checkpoints(store, t).stored() for t in named}
+            gone = [t for t in stored if t.checkpoints.get(t.epochs) not in stored[t]]
             record.give_up(gone, digest(pruned["budget"]))
         store.notes.delete(_PRUNED)
 

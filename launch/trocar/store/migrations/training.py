@@ -25,7 +25,7 @@ def find_training(
     folders = {1: find(), FORMAT: find(*inputs, resolved)}
     if resolved and space.pipeline == "reports":
         folders[2] = find(*inputs, _reports_in_format_2(resolved))
-    stored = (each for each, found in folders.items() if found.objects.local().exists())
+    stored = (n for n, x in folders.items() if x.objects.local().exists() or x.objects.list())
     began_as = min(stored, default=FORMAT)
     checkpoints = folders[began_as]
     recipe = replace(
@@ -53,11 +53,10 @@ def _reports_in_format_2(resolved: Params) -> Params:
 def _kept_closest(checkpoints: Checkpoints) -> bool:
     """Formats 1 and 2 kept another epoch of a training that never met its constraints."""
     goal = checkpoints.goal
-    # Reading a checkpoint checks all its files, and without constraints the epoch is the same.
-    stored = [checkpoints.at(epoch) for epoch in checkpoints.epochs()] if goal.limits else []
-    if not (stored and (latest := stored[-1])):
+    # Without constraints the epoch is the same.
+    stored = [checkpoints.history_of(name) for name in checkpoints.stored()] if goal.limits else []
+    if not (history := [epoch.metrics for epoch in max(stored, key=len, default=[])]):
         return False
-    history = [epoch.metrics for epoch in latest.history]
-    kept = {len(each.history) for each in stored if each}
+    kept = set(map(len, stored))
     closest = replace(goal, keeps_closest=True).best_epoch(history)
     return goal.best_epoch(history) not in kept and closest in kept

@@ -20,7 +20,6 @@ class CheckpointCopy:
 
     def __init__(self, artifacts: Artifacts, checkpoints: Checkpoints, epoch: int) -> None:
         self._artifacts, self._checkpoints, self._epoch = artifacts, checkpoints, epoch
-        self._original = checkpoints.path(epoch)
 
     def is_present(self) -> bool:
         """Whether MLflow has this epoch's files, at the original's sizes where those are known."""
@@ -65,9 +64,8 @@ class CheckpointCopy:
 
     def store_pictures(self) -> None:
         """Store the pictures alone, in place of whatever was there."""
-        if self._original.exists():
-            files = self._originals().items()
-            self._replace({name: file for name, file in files if name.startswith(_PICTURES)})
+        if (pictures := self._checkpoints.pictures(self._epoch)) and (files := files_in(pictures)):
+            self._replace({_PICTURES + name: file for name, file in files.items()})
         else:
             self.remove()
 
@@ -87,7 +85,10 @@ class CheckpointCopy:
         self._artifacts.put(files)
 
     def _originals(self) -> dict[str, Path]:
-        return {f"{FOLDER}/{name}": file for name, file in files_in(self._original).items()}
+        """Those that this machine has."""
+        name = self._checkpoints.named.get(self._epoch)
+        files = files_in(self._checkpoints.objects.local(name)) if name else {}
+        return {f"{FOLDER}/{name}": file for name, file in files.items()}
 
     def _is_stored_twice(self) -> bool:
         if not (folder := self._artifacts.folder):

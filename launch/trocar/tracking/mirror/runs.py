@@ -1,5 +1,6 @@
 """Bringing MLflow's runs up to date with the record. Every step can be repeated safely."""
 
+import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -10,12 +11,16 @@ from mlflow.entities import Metric, Param, Run, RunInfo, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
 from trocar.analysis.ranking import winner
+from trocar.errors import RunError
+from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.tracking import entries, pages
 from trocar.tracking.artifacts import Artifacts
 from trocar.tracking.logged import Logged
+from trocar.tracking.mirror import record_copy
 from trocar.tracking.mirror.checkpoint_copy import FOLDER
+from trocar.tracking.mirror.courier import Courier
 from trocar.tracking.mirror.script_copy import SOURCE, ScriptCopy
 from trocar.tracking.mirror.sync_state import MirroredRun, SyncState, run_key
 from trocar.tracking.server import Server, all_pages, is_unavailable, live_run
@@ -40,15 +45,21 @@ class Runs:
     Constructing it finds the runs that exist, and corrects the sync state to match them.
     """
 
-    def __init__(self, server: Server, record: Record, sync_state: SyncState) -> None:
-        self._server, self._client = server, server.client()
+    def __init__(
+        self, server: Server, record: Record, sync_state: SyncState, courier: Courier
+    ) -> None:
+        self._server, self._courier = server, courier
+        self._client = courier.carrying(server.client())
         self._record, self._sync_state = record, sync_state
         self._infos: dict[str, RunInfo] = {}
         self._has_params: set[str] = set()
+        self._tags_sent: dict[str, dict[str, str]] = {}
         self._copies: dict[str, ScriptCopy] = {}
         """By run, while its script lives."""
         self._former_ids = {key: run.run_id for key, run in sync_state.runs.items()}
         if parent := live_run(self._client, sync_state.parent):
+            if later := record_copy.later_home(parent, server.home, record):
+                raise RunError(f"it has a later state of this sweep, from {later}.")
             self._experiment = parent.info.experiment_id
         else:
             self._experiment = server.experiment_id(self._client, record.space.name)
@@ -63,7 +74,9 @@ class Runs:
         }
 
     def artifacts(self, run_id: str) -> Artifacts:
-        return self._server.artifacts(self._infos[run_id].artifact_uri)
+        self._courier.check()
+        artifacts = self._server.artifacts(self._infos[run_id].artifact_uri)
+        return self._courier.carrying(artifacts) if self._server.is_served else artifacts
 
     def still_has(self, trial: Trial | None) -> bool:
         """Whether the sweep's run and this trial's exist. Raises if MLflow does not answer."""
@@ -93,6 +106,14 @@ class Runs:
             self._client.set_experiment_tag(self._experiment, key, value)
         self.artifacts(run_id).write("space.yaml", dump_yaml(record.header.space))
 
+    def update_record(self, store: SweepStore) -> None:
+        run_id, saved = str(self._sync_state.parent), time.time()
+        artifacts = self._server.artifacts(self._infos[run_id].artifact_uri)
+        self._courier.call(record_copy.upload, store, self._sync_state.runs, artifacts)
+        facts = {"saved": saved, "home": str(store.home), "row": entries.sweep_row(self._record)}
+        facts["seconds"] = self._record.seconds
+        self._client.set_tag(run_id, record_copy.TAG, json.dumps(facts))
+
     def is_current(self, trial: Trial) -> bool:
         run = self._sync_state.run(trial)
         return bool(
@@ -100,14 +121,15 @@ class Runs:
         )
 
     def update_trial(self, trial: Trial) -> None:
-        """Send a trial's results. Its run gets its status even if some of them are refused."""
-        # The state is read first: if it is final, so is the history read after it.
+        """Send the results of a trial that does not change meanwhile.
+
+        Its run gets its status even if some of them are refused.
+        """
         state, status = self._state(trial)
-        key = run_key(trial)
-        trial = replace(trial, history=list(trial.history))
-        run = self._sync_state.runs.get(key) or self._open(trial, key)
+        run = self._sync_state.run(trial) or self._open(trial, state)
         if run.state in ("failed", "diverged") and not trial.failure:
             # The trial is being tried again.
+            self._tags_sent[run.run_id].pop("trocar.error", None)
             with suppress(MlflowException):
                 self._client.delete_tag(run.run_id, "trocar.error")
         try:
@@ -146,7 +168,7 @@ class Runs:
         params = {}
         if run.run_id not in self._has_params:
             params = entries.trial_params(self._record, trial)
-        tags = {} if state == run.state == "running" else self._tags(trial, state)
+        tags = dict(self._tags(trial, state).items() - self._tags_sent[run.run_id].items())
         try:
             self._log(run.run_id, metrics, params, tags)
         except Exception as error:
@@ -165,13 +187,18 @@ class Runs:
     def _log(
         self, run_id: str, metrics: list[Metric], params: dict[str, str], tags: dict[str, str]
     ) -> None:
-        self._client.log_batch(
-            run_id,
-            metrics,
-            [Param(*item) for item in params.items()],
-            [RunTag(*item) for item in tags.items()],
-            synchronous=True,
-        )
+        if len(tags) == 1 and not (metrics or params):
+            # MLflow takes longer over a batch.
+            self._client.set_tag(run_id, *next(iter(tags.items())), synchronous=True)
+        else:
+            self._client.log_batch(
+                run_id,
+                metrics,
+                [Param(*item) for item in params.items()],
+                [RunTag(*item) for item in tags.items()],
+                synchronous=True,
+            )
+        self._tags_sent[run_id] |= tags
 
     def _set_status(self, run_id: str, status: str, seconds: float) -> None:
         """Set a run's status, and make its duration the `seconds` that it has worked.
@@ -186,8 +213,11 @@ class Runs:
             self._client.set_terminated(run_id, status, ended)
 
     def _state(self, trial: Trial) -> tuple[str, str]:
-        """The trial's state in the record, and the status that its run should have."""
+        """The state and the status that a trial's run should have."""
         state = self._record.state(trial)
+        if state == "paused" and self._record.running and self._record.is_given_up(trial):
+            # Sent now, this is no part of the wait at the sweep's end.
+            state = "stopped"
         # Without a driver, a paused trial is not scheduled for anything.
         halted = state == "paused" and not self._record.running
         return state, "KILLED" if halted else entries.STATUSES[state]
@@ -212,7 +242,7 @@ class Runs:
         for run in sorted(runs, key=lambda run: run.info.lifecycle_stage != "active"):
             key, run_id = run.data.tags["trocar.run"], run.info.run_id
             is_active = run.info.lifecycle_stage == "active"
-            self._infos[run_id] = run.info
+            self._infos[run_id], self._tags_sent[run_id] = run.info, run.data.tags
             if key in wanted and key not in found:
                 found[key] = run
                 if not is_active:
@@ -240,7 +270,7 @@ class Runs:
         started = min((epoch.ended - epoch.seconds for epoch in firsts), default=time.time())
         tags = entries.provenance(self._record) | tags | {"trocar.run": key}
         info = self._client.create_run(self._experiment, _milliseconds(started), tags, name).info
-        self._infos[info.run_id] = info
+        self._infos[info.run_id], self._tags_sent[info.run_id] = info, tags
         # If the database was lost, the former run's files may hold the only copy of a checkpoint.
         if self._server.is_own and (former := self._former_ids.pop(key, None)):
             self._server.home.hand_over_artifacts(former, info.run_id)
@@ -254,9 +284,9 @@ class Runs:
             if (artifacts := self.artifacts(run_id)).folder and not self._record.header.keeps_all:
                 artifacts.delete("" if self._record.space.metrics else FOLDER)
 
-    def _open(self, trial: Trial, key: str) -> MirroredRun:
+    def _open(self, trial: Trial, state: str) -> MirroredRun:
         """Create a trial's run, in place of any that holds epochs which were since retrained."""
-        prefix = f"{trial.number}-"
+        key, prefix = run_key(trial), f"{trial.number}-"
         for stale in [known for known in list(self._sync_state.runs) if known.startswith(prefix)]:
             self._delete_replaced(self._sync_state.runs.pop(stale).run_id)
         tags = {
@@ -264,6 +294,8 @@ class Runs:
             "trocar.trial": str(trial.number),
             "trocar.seed": str(trial.seed),
             pages.DESCRIPTION: pages.trial_description(self._record, self._experiment),
+            # That saves a transaction. But an error's text may be refused, and the run with it.
+            **({} if trial.failure else self._tags(trial, state)),
         }
         run = MirroredRun(
             self._create(entries.run_name(trial), key, tags, [trial]), status="RUNNING"

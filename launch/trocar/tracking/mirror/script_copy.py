@@ -80,7 +80,7 @@ class ScriptCopy:
             files["logged/" * clashes + _legal_path(name)] = file
         sizes, steps = self._artifacts.sizes(), []
         # Where the trial's folder was removed by hand, the run has the only copy.
-        if logged.trial.local(OUTPUT).exists():
+        if logged.workplace.local(OUTPUT).exists():
             gone = (name for name in sizes.keys() - files.keys() if name.startswith(f"{OUTPUT}/"))
             steps += [partial(self._artifacts.delete, name) for name in gone]
         stats = {name: file.stat() for name, file in files.items()}

@@ -1,8 +1,10 @@
 """Sending MLflow what it lacks of a record, so that one refused item holds up no other."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 
 from trocar.analysis.retention import worth_keeping
@@ -12,6 +14,7 @@ from trocar.store.trial import Trial
 from trocar.tracking import entries, migrations
 from trocar.tracking.logged import Logged
 from trocar.tracking.mirror.checkpoint_copy import CheckpointCopy
+from trocar.tracking.mirror.courier import AT_ONCE, Courier
 from trocar.tracking.mirror.runs import Runs
 from trocar.tracking.mirror.script_copy import CONFIG, TRACEBACK
 from trocar.tracking.mirror.sync_state import MirroredRun, SyncState
@@ -19,8 +22,10 @@ from trocar.tracking.server import Server, explain, is_denied, is_unavailable
 from trocar_spaces.syntax import dump_yaml
 from trocar_trainables.hashing import digest
 
-_REQUESTS_AT_ONCE = 4
-"""To a server, when catching up. During a sweep, trials are sent one at a time."""
+BACKLOG = 40
+"""With more trials than this to send during a sweep, a second process is worth its memory."""
+RECORD_SECONDS = 30.0
+"""The time between two copies of a running sweep's record."""
 _TRIES = 2
 """A first failure may be temporary, as when a checkpoint is replaced during its upload."""
 
@@ -68,10 +73,12 @@ class Sender:
         store: SweepStore,
         sync_state: SyncState,
         refusals: Refusals,
+        courier: Courier,
     ) -> None:
         self._record, self._store, self._sync_state = record, store, sync_state
         self._refusals, self._is_served = refusals, server.is_served
-        self._runs = Runs(server, record, sync_state)
+        self._runs, self._courier = Runs(server, record, sync_state, courier), courier
+        self._copied_version, self._next_copy = 0, 0.0
         self._checked: dict[str, tuple[int, bool]] = {}
         """By run whose checkpoint was checked: the trial's epochs then, and whether it was kept."""
         self.waiting = {trial.number for trial in record.trials}
@@ -81,33 +88,52 @@ class Sender:
 
     def send(self, is_last: bool, throttle: Throttle) -> None:
         """Send what is due. The last round tries all again, and ends the sweep's own run."""
+        self._record.flush()
         if not is_last:
-            self._send_trials(None, throttle)
+            if self._record.running and time.monotonic() >= self._next_copy:
+                with throttle():
+                    self._send_record()
+            self._send_trials(False, throttle)
             return
         self._refusals.failures.clear()
         for _ in range(_TRIES):
-            # Its threads are daemons, so a request that hangs does not delay Ctrl-C.
-            with ThreadPool(_REQUESTS_AT_ONCE) if self._is_served else nullcontext() as pool:
-                self._send_trials(pool, throttle)
+            self._send_trials(True, throttle)
+            self._send_record(is_last=True)
             self._try("run", None, self._runs.update_sweep)
             if all(count >= _TRIES for count in self._refusals.failures.values()):
                 return
 
-    def _send_trials(self, pool: ThreadPool | None, throttle: Throttle) -> None:
+    def _send_record(self, is_last: bool = False) -> None:
+        """Only to a server, since no other MLflow's files can be read without the home."""
+        self._next_copy = time.monotonic() + RECORD_SECONDS
+        version = self._store.journal_version()
+        if self._is_served and (is_last or version != self._copied_version):
+            self._try("record", None, lambda: self._runs.update_record(self._store))
+            self._copied_version = version
+
+    def _send_trials(self, is_last: bool, throttle: Throttle) -> None:
         """Send all trials' results first, and then their checkpoints, which may take long."""
         with throttle():
             kept = worth_keeping(self._record)
             due = [trial for trial in list(self._record.trials) if self._is_due(trial, kept)]
             self.waiting = {trial.number for trial in due}
-        for_each, at_once = (pool.map, 2 * _REQUESTS_AT_ONCE) if pool else (_in_turn, 1)
-        for start in range(0, len(due), at_once):
-            trials = due[start : start + at_once]
-            with throttle():
-                for_each(self._drop_if_restarted, trials)
-                if behind := [trial for trial in trials if not self._runs.is_current(trial)]:
-                    self._sync_state.journal_size = 0
-                    for_each(self._send_results, behind)
-                for_each(lambda trial: self._send_small_files(trial, kept), trials)
+        is_behind = sum(not self._runs.is_current(trial) for trial in due) > BACKLOG
+        if is_behind and self._record.running and not self._courier.process:
+            self._courier.start()
+        is_free = is_last or self._courier.process
+        at_once = 2 * AT_ONCE if is_free else 1
+        # Its threads are daemons, so a request that hangs does not delay Ctrl-C.
+        with ThreadPool(AT_ONCE) if is_free and self._is_served else nullcontext() as pool:
+            for_each = pool.map if pool else _in_turn
+            for trials in (due[start : start + at_once] for start in range(0, len(due), at_once)):
+                with throttle():
+                    for_each(self._drop_if_restarted, trials)
+                    if behind := [_still(t) for t in trials if not self._runs.is_current(t)]:
+                        # MLflow gets nothing that a killed or replaced driver could still lose.
+                        self._record.flush()
+                        self._sync_state.journal_size = 0
+                        for_each(self._send_results, behind)
+                    for_each(lambda trial: self._send_small_files(trial, kept), trials)
         for trial in (trial for trial in due if trial.number in kept):
             with throttle():
                 self._send_checkpoint(trial, True)
@@ -127,15 +153,12 @@ class Sender:
 
     def _script_stamp(self, trial: Trial) -> str:
         """Changes with each epoch, when the script ends, and when it starts again from nothing."""
-        stored = self._store.trial(trial.number)
-        with suppress(FileNotFoundError):
-            if self._record.space.metrics:
-                return f"{trial.epochs} {self._is_live(trial)} {stored.local().stat().st_mtime_ns}"
-        return ""
+        is_script = self._record.space.metrics
+        return f"{trial.epochs} {self._is_live(trial)} {trial.legs}" if is_script else ""
 
     def _is_live(self, trial: Trial) -> bool:
-        """Whether a leg has its lock. A script ends only after it is recorded as stopped."""
-        return self._store.trial(trial.number).is_locked("lock")
+        """Whether its script runs. One ends only after it is recorded as stopped."""
+        return trial.is_busy and self._record.running
 
     def _has_checkpoint(self, trial: Trial, run: MirroredRun, is_kept: bool) -> bool:
         if not trial.history or self._record.state(trial) == "running":
@@ -143,8 +166,9 @@ class Sender:
         return self._checked.get(run.run_id) == (trial.epochs, is_kept)
 
     def _drop_if_restarted(self, trial: Trial) -> None:
-        logged = Logged(self._store.trial(trial.number))
-        self._try("new attempt", trial, lambda: self._runs.drop_if_restarted(trial, logged))
+        if self._record.space.metrics:
+            logged = Logged.of(self._store, trial)
+            self._try("new attempt", trial, lambda: self._runs.drop_if_restarted(trial, logged))
 
     def _send_results(self, trial: Trial) -> None:
         self._try("results", trial, lambda: self._runs.update_trial(trial))
@@ -166,7 +190,7 @@ class Sender:
         def send(run: MirroredRun) -> None:
             # Before a first epoch, it is not known which metrics the record will have.
             if trial.history or not is_live:
-                logged = Logged(self._store.trial(trial.number))
+                logged = Logged.of(self._store, trial)
                 self._runs.update_script(trial, run, logged, is_live)
             run.script = stamp
 
@@ -185,8 +209,9 @@ class Sender:
         """Store the best checkpoint of a trial that is worth keeping, or else only its pictures."""
         epochs, best = trial.epochs, trial.best_epoch(self._record.goal)
         checkpoints = self._record.checkpoints(self._store, trial)
-        copy = CheckpointCopy(self._runs.artifacts(run.run_id), checkpoints, best)
-        if is_kept:
+        copy = CheckpointCopy(artifacts := self._runs.artifacts(run.run_id), checkpoints, best)
+        # A bucket has no hard links, and gets no second copy of the weights.
+        if is_kept and (not artifacts.bucket or copy.is_present()):
             run.uploaded = run.pictures = best
             copy.store()
         else:
@@ -204,6 +229,7 @@ class Sender:
         try:
             step()
         except Exception as error:
+            self._record.flush()
             if is_unavailable(error):
                 raise
             if not self._runs.still_has(trial):
@@ -215,6 +241,13 @@ class Sender:
 
 def _texts_digest(trial: Trial) -> str:
     return digest([trial.failure.cause])[:8] if trial.failure else "config"
+
+
+def _still(trial: Trial) -> Trial:
+    """A copy. Its history is read last, so it is no older than its revision and its failure."""
+    copy = replace(trial)
+    copy.history = list(trial.history)
+    return copy
 
 
 def _in_turn(step: Callable[[Trial], None], trials: list[Trial]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from trocar.storage.sweep import SweepStore
 from trocar.store.trial import Trial
-from trocar.tracking.database import sqlite_uri
+from trocar.tracking.database import own_name
 from trocar.tracking.migrations import upgrade_sync_state
 
 STATE_FILE = "mlflow.json"
@@ -53,7 +53,7 @@ class SyncState:
     """The id of the sweep's own run."""
     runs: dict[str, MirroredRun] = field(default_factory=dict)
     journal_size: int = 0
-    """The size of the record's file when MLflow last had all of it, and no driver was running."""
+    """The record's version when MLflow last had all of it, and no driver was running."""
     former: dict[str, str] = field(default_factory=dict)
     """The sweep's own run in each MLflow that it was sent to before this one, by URI."""
 
@@ -67,7 +67,7 @@ class SyncState:
         runs = {key: MirroredRun(**run) for key, run in saved.pop("runs").items()}
         if saved.pop("is_own"):
             # The home may have been moved since.
-            saved["server"] = sqlite_uri(store.home.database)
+            saved["server"] = own_name(store.home)
         return SyncState(**saved, runs=runs)
 
     def parents(self) -> dict[str, str]:
@@ -75,11 +75,11 @@ class SyncState:
         return self.former | ({self.server: self.parent} if self.parent else {})
 
     def is_behind(self, store: SweepStore) -> bool:
-        return self.journal_size != store.journal_size()
+        return self.journal_size != store.journal_version()
 
     def write(self, store: SweepStore) -> None:
         runs = {key: vars(run) for key, run in list(self.runs.items())}
-        is_own = self.server == sqlite_uri(store.home.database)
+        is_own = self.server == own_name(store.home)
         saved = vars(self) | {"runs": runs, "is_own": is_own}
         store.notes.write(STATE_FILE, json.dumps(saved).encode())
 

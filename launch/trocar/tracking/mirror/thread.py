@@ -2,14 +2,16 @@
 
 import importlib
 import logging
+import math
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Protocol
 
 from trocar.storage.home import Home
+from trocar.storage.journal import FencedError
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.tracking import internals
@@ -32,6 +34,12 @@ class Listener(Protocol):
 
 
 PROGRESS_SECONDS = 5.0
+CHECK_SECONDS = 5.0
+"""Less than the silence after which another command takes the mirror over."""
+
+
+class _DisplacedError(Exception):
+    """Another command has mirrored the sweep while this one was frozen or cut off."""
 
 
 class _Mirror:
@@ -44,7 +52,9 @@ class _Mirror:
         self._thread = threading.Thread(
             target=self._follow_with_lock, name="mlflow-mirror", daemon=True
         )
-        self._written = 0.0
+        self._written = self._checked = 0.0
+        self._fence = store.last_fence()
+        self._has_turn: Callable[[], bool] = lambda: True
 
     def start(self, imports_first: bool) -> None:
         # Two threads that import one library at once can each get it half initialised, and Ray
@@ -60,13 +70,16 @@ class _Mirror:
         self._closing.set()
         began, total = time.monotonic(), len(self._record.trials)
         self._thread.join(PROGRESS_SECONDS)
+        # The runs of a driver that has been taken over are its successor's now.
+        if isinstance(sys.exception(), FencedError):
+            return
         while self._thread.is_alive() and not (
             time_limit and time.monotonic() - began > time_limit
         ):
             done = total - len(self._sender.waiting) if self._sender else 0
             self._tell(f"Bringing MLflow up to date: {done} of {total} trials.")
             self._thread.join(PROGRESS_SECONDS)
-        if self._sync_state.is_behind(self._store):
+        if self._thread.is_alive() or self._sync_state.is_behind(self._store):
             self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")
         if self._sender and not time_limit:
             # Opening them migrates them. Not in the thread, as that changes the environment.
@@ -94,50 +107,77 @@ class _Mirror:
 
     def _follow_with_lock(self) -> None:
         """Wait for any other command that mirrors this sweep, or runs would be created twice."""
-        with suppress(OSError), self._store.mirroring():
-            self._sync_state = self._read_sync_state()
-            self._write_sync_state()
-            try:
-                self._follow()
-            finally:
-                self._sync_state.write(self._store)
+        with suppress(OSError, FencedError):
+            while True:
+                with suppress(_DisplacedError), self._store.mirroring() as self._has_turn:
+                    self._sync_state, self._sender = self._read_sync_state(), None
+                    self._write_sync_state()
+                    self._follow()
+                    self._check()
+                    self._sync_state.write(self._store)
+                    return
+
+    def _check(self) -> None:
+        """Raise unless this command may still write to MLflow and to the sync state."""
+        self._record.flush(math.inf)
+        # Unlike the monotonic clock, this one goes on while the machine is suspended.
+        if abs((now := time.time()) - self._checked) >= CHECK_SECONDS:
+            # A record that is only read, as by `sync`, does not learn of a new driver.
+            if self._store.last_fence() > self._fence:
+                raise FencedError
+            if not self._has_turn():
+                raise _DisplacedError
+            self._checked = now
 
     def _follow(self) -> None:
+        from trocar.tracking.mirror.courier import Courier
         from trocar.tracking.mirror.sender import Refusals, RunsDeletedError, Sender
 
         refusals, last_tries, pause = Refusals(self._tell), 2, 0.0
         is_down = has_warned = False
-        while last_tries:
-            closing = self._closing.wait(pause)
-            size = self._store.journal_size()
-            try:
-                self._sender = self._sender or Sender(
-                    self._server, self._record, self._store, self._sync_state, refusals
-                )
-                self._sender.send(closing, self._throttle)
-            except Exception as error:
-                self._sender, pause = None, min(2 * pause + 1, 15)
-                last_tries -= closing
-                if not (is_down or isinstance(error, RunsDeletedError)):
-                    has_warned = self._tell(f"MLflow is not taking updates: {explain(error)}")
-                    is_down = True
-                continue
-            if has_warned:
-                self._tell("MLflow is back.")
-            if closing:
-                self._sync_state.journal_size = 0 if refusals.failures else size
-                return
-            is_down, has_warned, pause = False, False, 1
-            self._write_sync_state()
+        with closing(Courier(self._check)) as courier:
+            while last_tries:
+                is_last = self._closing.wait(pause)
+                try:
+                    self._record.flush()
+                    self._check()
+                    version = self._store.journal_version() if is_last else 0
+                    with self._server.changing():
+                        self._sender = self._sender or Sender(
+                            self._server,
+                            self._record,
+                            self._store,
+                            self._sync_state,
+                            refusals,
+                            courier,
+                        )
+                        self._sender.send(is_last, self._throttle)
+                except (FencedError, _DisplacedError):
+                    raise
+                except Exception as error:
+                    courier.close()
+                    self._sender, pause = None, min(2 * pause + 1, 15)
+                    last_tries -= is_last
+                    if not (is_down or isinstance(error, RunsDeletedError)):
+                        has_warned = self._tell(f"MLflow is not taking updates: {explain(error)}")
+                        is_down = True
+                    continue
+                if has_warned:
+                    self._tell("MLflow is back.")
+                if is_last:
+                    self._sync_state.journal_size = 0 if refusals.failures else version
+                    return
+                is_down, has_warned, pause = False, False, 30 if self._server.is_in_bucket else 1
+                self._write_sync_state()
 
     @contextmanager
     def _throttle(self) -> Iterator[None]:
-        """Sleep nine times as long as the block worked, to leave the interpreter to the driver."""
-        started = time.thread_time()
+        """Sleep until the block has worked a tenth of the time. The rest is the driver's."""
+        began, cpu_before = time.monotonic(), time.thread_time()
         yield
-        seconds_worked = time.thread_time() - started
+        seconds_worked = time.thread_time() - cpu_before
         self._write_sync_state()
-        self._closing.wait(min(1, 9 * seconds_worked))
+        self._closing.wait(min(1, began + 10 * seconds_worked - time.monotonic()))
 
     def _read_sync_state(self) -> SyncState:
         known = SyncState.read(self._store)
@@ -148,6 +188,7 @@ class _Mirror:
         if time.monotonic() - self._written > 2:
             self._written = time.monotonic()
             with suppress(OSError):
+                self._check()
                 self._sync_state.write(self._store)
 
 
@@ -197,5 +238,15 @@ def is_copy(store: SweepStore, record: Record) -> bool:
 
 
 def goes_to(store: SweepStore) -> bool:
-    """Whether a sweep's results may go to the MLflow in use: not if they have gone to another."""
-    return SyncState.read(store).server in ("", Server(store.home).name)
+    """Whether a sweep's results may go to the MLflow in use: not if they have gone to another.
+
+    They may go back to a server.
+    """
+    state, server = SyncState.read(store), Server(store.home)
+    return state.server in ("", server.name) or (server.is_served and server.name in state.former)
+
+
+def forgotten_server(store: SweepStore) -> str | None:
+    """A server that has the sweep's runs, if `MLFLOW_TRACKING_URI` is not set."""
+    servers = (uri for uri in SyncState.read(store).parents() if uri.startswith("http"))
+    return None if Server(store.home).is_chosen else next(servers, None)

@@ -1,5 +1,6 @@
 """MLflow's model registry, in trocar's terms: versions, the champion and the challenger."""
 
+import logging
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,8 @@ from trocar.tracking.versions import Version
 from trocar_trainables import InputError
 from trocar_trainables.wording import suggest
 
+_log = logging.getLogger(__name__)
+
 CHAMPION, CHALLENGER = "champion", "challenger"
 _REPLACED = "trocar.replaced"
 """A champion's tag: the number of the version that was the champion before it."""
@@ -40,7 +43,7 @@ class Registry:
     def changing(self) -> Iterator[None]:
         """Hold the home's registry lock, and raise MLflow's errors as `RunError`."""
         try:
-            with self.server.home.lock("registry"), self.server.as_default():
+            with self.server.changing("registry"), self.server.as_default():
                 yield
         except MlflowException as error:
             raise RunError(f"MLflow at {self.server.name}: {explain(error)}") from None
@@ -171,6 +174,8 @@ class Registry:
     def _set_champion(self, version: Version) -> None:
         self._require_files(version)
         self._client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
+        if bucket := self._versions.files(version).bucket:
+            _log.info(f"MLflow's own client can load the model from {bucket.address()}")
         challenger = self.alias(version.name, CHALLENGER)
         if challenger and challenger.number == version.number:
             try:

@@ -80,3 +80,21 @@ def test_the_job_clients_loggers_exist(name):
 def test_a_containers_quota_limits_the_cpus(monkeypatch):
     monkeypatch.setattr("ray._private.utils._get_docker_cpus", lambda: 7.5)
     assert internals.detected_cpus() == 7
+
+
+def test_tune_passes_no_keys_of_aws_to_its_actors(monkeypatch):
+    from ray.tune.execution.class_cache import _ActorClassCache
+
+    def options():
+        return str(_ActorClassCache().get(type("Actor", (), {}))._default_options)
+
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    with internals.without_passing_keys():
+        assert "hunter2" not in options()
+    assert "hunter2" in options()
+
+
+def test_the_clusters_messages_are_printed_by_one_function():
+    from ray._private import worker
+
+    assert "print_to_stdstream(" in inspect.getsource(worker.listen_error_messages)

@@ -1,0 +1,1 @@
+"""Tests on several hosts, which `rig.py` makes on one machine."""
