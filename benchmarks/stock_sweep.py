@@ -7,12 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import ray
 import yaml
 from ray import tune
 from ray.air.integrations.mlflow import MLflowLoggerCallback
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
+from tests.programs import REPOSITORY
 from tests.toy import Toy, ToyParams
 from trocar_trainables import Context
 
@@ -33,6 +35,7 @@ def main(space: dict, home: Path) -> None:
                 metrics = {"val/score": score, "training_iteration": toy.epoch}
                 tune.report(metrics, checkpoint=tune.Checkpoint.from_directory(directory))
 
+    ray.init(runtime_env={"env_vars": {"PYTHONPATH": str(REPOSITORY)}})
     if tune.Tuner.can_restore(str(home / "stock")):
         tuner = tune.Tuner.restore(str(home / "stock"), train, resume_errored=True)
     else:

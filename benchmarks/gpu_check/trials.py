@@ -37,7 +37,7 @@ class Trial:
 
     def attempt(self, until: int, device: str = "cuda") -> Failure | None:
         reports: list[Progress] = []
-        Leg(self.recipe, self._checkpoints, until).run(device, reports.append)
+        Leg(self.recipe, self._checkpoints.salvaged(), until).run(device, reports.append)
         self.history = [epoch.metrics for each in reports for epoch in each.epochs.values()]
         self.gpu_memory = max(each.gpu_memory for each in reports)
         return reports[-1].failure
@@ -50,8 +50,8 @@ class Trial:
         return self.history[-1]
 
     def export(self) -> Path:
-        state, folder = self._checkpoints.at(len(self.history)).state, self.folder / "export"
-        folder.mkdir()
+        state = self._checkpoints.salvaged().at(len(self.history)).state
+        (folder := self.folder / "export").mkdir()
         self.recipe.build("cuda", checkpoint=state).export(folder)
         return folder
 
