@@ -71,10 +71,33 @@ class _Handler(BaseHTTPRequestHandler):
     do_DELETE = do_GET = do_HEAD = do_POST = do_PUT = relay  # noqa: N815
 
 
-def client(endpoint):
-    session = boto3.Session(KEY, SECRET, region_name="us-east-1")
+def client(endpoint, key=KEY, secret=SECRET):
+    session = boto3.Session(key, secret, region_name="us-east-1")
     once = Config(retries={"total_max_attempts": 1})
     return session.client("s3", endpoint_url=endpoint, config=once)
+
+
+def weed_command(own_options):
+    """SeaweedFS with its S3 interface."""
+    options = {
+        "ip": "127.0.0.1",
+        "master.telemetry": "false",
+        "master.raftHashicorp": "true",
+        "master.volumeSizeLimitMB": 256,
+        "volume.max": 200,
+        "volume.minFreeSpace": "100MiB",
+        "s3.port.iceberg": 0,
+    } | own_options
+    return [program("weed"), "server", "-s3", *(f"-{k}={v}" for k, v in options.items())]
+
+
+def stores(s3_client, bucket):
+    """Whether a server that is starting takes objects yet. It gets the bucket first."""
+    with suppress(BotoCoreError, ClientError):
+        if not s3_client.list_buckets()["Buckets"]:
+            s3_client.create_bucket(Bucket=bucket)
+        s3_client.put_object(Bucket=bucket, Key="ready", Body=bytes(4096))
+        return s3_client.delete_object(Bucket=bucket, Key="ready")
 
 
 class S3:
@@ -95,12 +118,6 @@ class S3:
     def new_url():
         return f"s3://lab/{uuid.uuid4().hex[:8]}"
 
-    def stores(self):
-        with suppress(BotoCoreError, ClientError):
-            if not self.client.list_buckets()["Buckets"]:
-                self.client.create_bucket(Bucket="lab")
-            return self.client.put_object(Bucket="lab", Key="ready", Body=bytes(4096))
-
 
 @contextmanager
 def s3_server():
@@ -111,25 +128,16 @@ def s3_server():
         identity = {"name": "test", "credentials": keys, "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
-        options = dict(zip(names, free_ports(len(names)), strict=True)) | {
-            "dir": folder,
-            "ip": "127.0.0.1",
-            "master.telemetry": "false",
-            "master.raftHashicorp": "true",
-            "master.volumeSizeLimitMB": 256,
-            "volume.max": 200,
-            "volume.minFreeSpace": "100MiB",
-            "s3.config": folder / "s3.json",
-            "s3.port.iceberg": 0,
-        }
-        command = [program("weed"), "server", "-s3", *(f"-{k}={v}" for k, v in options.items())]
+        ports = dict(zip(names, free_ports(len(names)), strict=True))
+        command = weed_command(ports | {"dir": folder, "s3.config": folder / "s3.json"})
         variables = {"PATH": os.environ["PATH"], "HOME": name}
         with (
             background(command, folder / "s3.log", variables, cwd=folder) as weed,
-            Relay(options["s3.port"]) as relay,
+            Relay(ports["s3.port"]) as relay,
         ):
             threading.Thread(target=relay.serve_forever, daemon=True).start()
-            weed.until((server := S3(options["s3.port"], relay)).stores)
+            server = S3(ports["s3.port"], relay)
+            weed.until(lambda: stores(server.client, "lab"))
             try:
                 yield server
             finally:

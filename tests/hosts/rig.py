@@ -26,11 +26,9 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import boto3
 import psutil
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
 
+from tests.buckets import client, stores, weed_command
 from tests.cluster.ray_cluster import TOKEN, private_environment
 from tests.programs import (
     REPOSITORY,
@@ -283,28 +281,15 @@ class Bucket:
             "AWS_ACCESS_KEY_ID": key,
             "AWS_SECRET_ACCESS_KEY": secret,
         }
-        self.client = boto3.Session(key, secret, region_name="us-east-1").client(
-            "s3", endpoint_url=self.endpoint, config=Config(retries={"total_max_attempts": 1})
-        )
+        self.client = client(self.endpoint, key, secret)
         self._server = ExitStack()
 
     def start(self):
         """Returns once it stores objects. After `stop` that takes half a minute."""
         self.host.path("/tmp/s3").mkdir(exist_ok=True)
-        options = {
-            "dir": "/tmp/s3",
-            "ip": "127.0.0.1",
-            "master.telemetry": "false",
-            "master.volumeSizeLimitMB": 256,
-            "master.raftHashicorp": "true",
-            "volume.max": 200,
-            "volume.minFreeSpace": "100MiB",
-            "s3.ip.bind": self.host.address,
-            "s3.port.iceberg": 0,
-        }
-        words = [program("weed"), "server", "-s3", *(f"-{k}={v}" for k, v in options.items())]
+        words = weed_command({"dir": "/tmp/s3", "s3.ip.bind": self.host.address})
         server = self.host.background(*words, env=self.variables, cwd="/tmp/s3")
-        self._server.enter_context(server).until(self._stores)
+        self._server.enter_context(server).until(lambda: stores(self.client, self.name))
 
     def stop(self):
         self._server.close()
@@ -314,30 +299,22 @@ class Bucket:
         found = pages.paginate(Bucket=self.name, Prefix=prefix).search("Contents[].Key")
         return [key for key in found if key]
 
-    def _stores(self):
-        with suppress(BotoCoreError, ClientError):
-            if not self.client.list_buckets()["Buckets"]:
-                self.client.create_bucket(Bucket=self.name)
-            self.client.put_object(Bucket=self.name, Key="ready", Body=bytes(4096))
-            return self.client.delete_object(Bucket=self.name, Key="ready")
-
 
 class RayCluster:
     """`ray start --head` on a host. Ray ends when its hosts are powered off.
 
-    `variables` lead a driver on one of its hosts to it. With `jobs`, `url` is its Jobs API.
+    `variables` lead a driver on one of its hosts to it.
     """
 
-    def __init__(self, head, *options, cpus=0, jobs=False, env=None):
-        self.head, self.address = head, f"{head.address}:6379"
-        self.url, self.variables = f"http://{head.address}:8265", {"RAY_ADDRESS": self.address}
-        dashboard = [f"--include-dashboard={jobs}", *["--dashboard-host=0.0.0.0"] * jobs]
-        self._start(head, cpus, env, "--head", *dashboard, *options)
+    def __init__(self, head, cpus=0):
+        self.address = f"{head.address}:6379"
+        self.variables = {"RAY_ADDRESS": self.address}
+        self._start(head, cpus, "--head", "--include-dashboard=False")
 
-    def join(self, host, *options, cpus=1, env=None):
-        self._start(host, cpus, env, f"--address={self.address}", *options)
+    def join(self, host, cpus=1):
+        self._start(host, cpus, f"--address={self.address}")
 
     @staticmethod
-    def _start(host, cpus, env, *options):
+    def _start(host, cpus, *options):
         size = [f"--num-cpus={cpus}", "--object-store-memory=80000000"]
-        host.succeed("ray", "start", *size, *options, env=env, cwd="/tmp")
+        host.succeed("ray", "start", *size, *options, cwd="/tmp")

@@ -7,6 +7,7 @@ from trocar.storage.home import Home
 from trocar.storage.moving import copy_home
 from trocar.tracking.server import Server
 from trocar_trainables import InputError
+from trocar_trainables.wording import some
 
 
 def move(source: str | Path, destination: str | Path) -> list[str]:
@@ -36,7 +37,6 @@ def move(source: str | Path, destination: str | Path) -> list[str]:
             server.checked_client()
     say(f"Copied {old} to {new}, without the cache, which is rebuilt.")
     if left_out:
-        more = f" and {len(left_out) - 10} more" * (len(left_out) > 10)
-        say(f"Also left out: {', '.join(left_out[:10])}{more}.")
+        say(f"Also left out: {some(left_out, 10)}.")
     say(f"Work with --home {new} from now on. Then remove the files of {old}, which is unchanged.")
     return left_out

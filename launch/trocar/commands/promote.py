@@ -94,14 +94,7 @@ def promote(
         )
     if promotion.is_champion:
         say(f"Version {promotion.version} is the champion of {name}.")
-        predict = command(
-            store.home,
-            "predict",
-            name,
-            "INPUT",
-            "--out",
-            "predictions",
-        )
+        predict = command(store.home, "predict", name, "INPUT", "--out", "predictions")
         load = f"load models:/{name}@champion from MLflow at {registry.server.name}"
         say(f"Next: {load if candidate.logged else predict}")
     else:

@@ -15,11 +15,11 @@ from trocar.storage.generations import content_of, restore
 from trocar.storage.home import FILES, FOLDERS, UNFINISHED, Home
 from trocar_trainables import InputError
 from trocar_trainables.storage.client import in_parallel
+from trocar_trainables.storage.objects import UNFIT_FOR_BUCKET
 
 _COPIED = [name for name in FOLDERS if name != "cache"]
 _LOCK = re.compile(r"(sweeps/[^/]+/(\w+\.|trials/[^/]+/)|trainings/[^/]+/)lock(?=/|$)")
 _WEIGHTS = re.compile(r"artifacts/\w+/artifacts/checkpoint/(?!pictures/)")
-_UNFIT_FOR_BUCKET = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 class _File(NamedTuple):
@@ -66,7 +66,7 @@ def _survey(source: Home, target: Home) -> tuple[dict[str, _File], list[str]]:
             files[f"{top}/{name}"] = _File(stat.size, stat.modified)
         for key, seen in () if source.is_remote else _walk(source, top, left_out):
             first = firsts.setdefault((seen.st_dev, seen.st_ino), key)
-            if target.is_remote and _UNFIT_FOR_BUCKET.search(key):
+            if target.is_remote and UNFIT_FOR_BUCKET.search(key):
                 left_out.append(ascii(key))
             elif not (target.is_remote and first.startswith("sweeps/") and _WEIGHTS.match(key)):
                 is_link = first != key and not target.is_remote

@@ -89,7 +89,8 @@ def find_sweep(home: Home, name: str) -> SweepStore:
     except InputError as error:
         if not Server(home).is_served:
             raise
-        absent = str(error) if home.sweep_names() else f"no sweep {name!r} in {home}."
+        has_sweeps = bool(home.sweep_names())
+        absent = str(error) if has_sweeps else f"no sweep {name!r} in {home}."
     server, name = Server(spare_home()), unicodedata.normalize("NFC", name)
     try:
         parents = _parents(server)
@@ -109,7 +110,7 @@ def find_sweep(home: Home, name: str) -> SweepStore:
     if record_copy.TAG not in tags:
         raise InputError(f"{name} is not in {home}, and {_NO_COPY}")
     notes = server.home.cached.below(f"records/{digest([server.name, info.run_id])}")
-    workplace = home if home.sweep_names() else server.home
+    workplace = home if has_sweeps else server.home
     store = CopiedSweep(workplace, tags["trocar.sweep"], notes, server, found[0])
     with server.required():
         record_copy.download(server.artifacts(info.artifact_uri), store, server.name, info.run_id)

@@ -43,7 +43,7 @@ class LegTrainable(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any]) -> None:
-        _restore_home()
+        restore_home()
         if folder := os.environ.pop(JOB_FOLDER, ""):
             os.chdir(folder)
         self._device = "cuda" if config["gpus"] else "cpu"
@@ -123,10 +123,10 @@ class LegTrainable(tune.Trainable):
 
 def send_logs(logs: Logs) -> None:
     """A task for the node on which a leg has died."""
-    _restore_home()
+    restore_home()
     logs.send()
 
 
-def _restore_home() -> None:
+def restore_home() -> None:
     with suppress(KeyError):
         os.environ["HOME"] = os.environ[USER_HOME]

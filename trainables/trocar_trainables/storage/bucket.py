@@ -17,7 +17,7 @@ from trocar_trainables.storage.files import publish
 from trocar_trainables.storage.folder import Folder
 from trocar_trainables.storage.lease import RENEWAL, lease, live_claims
 from trocar_trainables.storage.node_cache import Copy
-from trocar_trainables.storage.objects import Objects, Stat, StoreError
+from trocar_trainables.storage.objects import UNFIT_FOR_BUCKET, Objects, Stat, StoreError
 
 _URL = re.compile(r"(s3|gs|az)://?(.*)", re.DOTALL)
 """It matches a single slash too, because `Path` turns `s3://bucket` into `s3:/bucket`."""
@@ -171,7 +171,7 @@ class Bucket:
 
         def upload(name: str) -> None:
             path, file = self._path(key + name), copy.path / name
-            if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", path):
+            if UNFIT_FOR_BUCKET.search(path):
                 raise InputError(f"a bucket cannot hold a file named {key + name!r}. Rename it.")
             try:
                 sent = self._request(

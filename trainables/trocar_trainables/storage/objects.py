@@ -1,8 +1,12 @@
 """The interface to what a home stores. It asks nothing that a bucket could not give."""
 
+import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+UNFIT_FOR_BUCKET = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+"""The characters that a key in a bucket cannot have."""
 
 
 class HeldError(Exception):

@@ -1,6 +1,5 @@
 """A Ray cluster's nodes: their resources, and checks that they can run a sweep's trials."""
 
-import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from trocar_spaces import Space
 from trocar_spaces.paths import data_paths
 from trocar_trainables import InputError
 from trocar_trainables.pipeline import find_pipeline, pipeline_module
-from trocar_trainables.runtime.tune import USER_HOME
+from trocar_trainables.runtime.tune import restore_home
 from trocar_trainables.storage.objects import HeldError, Objects, StoreError
 from trocar_trainables.user_code.imports import add_code
 from trocar_trainables.user_code.sources import is_trocars
@@ -118,7 +117,7 @@ def _find_problems(
 ) -> list[str]:
     """Runs on a node. `paths` maps each path that it must see to the message for missing it."""
     found = [f"cannot see {what}" for path, what in paths.items() if not Path(path).exists()]
-    os.environ["HOME"] = os.environ.get(USER_HOME) or str(Path.home())  # It may hold credentials.
+    restore_home()  # It may hold credentials.
     try:
         is_seen = mark.read("mark") is not None
     except StoreError as error:

@@ -96,9 +96,10 @@ class Jobs:
         Failing that, `ours` allows one in another home that was submitted from here, and `anyones`
         allows any.
         """
-        if job in {known.submission_id for known in self._client.list_jobs()}:
+        jobs = self._client.list_jobs()
+        if job in {known.submission_id for known in jobs}:
             return RayJob(self._client, job)
-        if not (named := _having(self._client.list_jobs(), sweep=job)):
+        if not (named := _having(jobs, sweep=job)):
             raise InputError(f"the cluster has no job or submitted sweep {job!r}.")
         own = _having(named, home=str(home)) or _having(named, origin=_origin()) * ours
         if last := _latest(own or named * anyones):

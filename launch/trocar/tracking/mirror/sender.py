@@ -106,8 +106,10 @@ class Sender:
     def _send_record(self, is_last: bool = False) -> None:
         """Only to a server, since no other MLflow's files can be read without the home."""
         self._next_copy = time.monotonic() + RECORD_SECONDS
+        if not self._is_served:
+            return
         version = self._store.journal_version()
-        if self._is_served and (is_last or version != self._copied_version):
+        if is_last or version != self._copied_version:
             self._try("record", None, lambda: self._runs.update_record(self._store))
             self._copied_version = version
 
