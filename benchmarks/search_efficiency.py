@@ -1,149 +1,83 @@
-"""How many epochs trocar's search needs to match stock Ray Tune with Optuna.
+"""How much sooner trocar's search reaches what the best of its peers ends with.
 
-It replays recorded learning curves, so nothing is trained. docs/benchmarks.md gives the method.
+Run from the repository's root as `python -m benchmarks.search_efficiency`. Nothing is trained, and
+the peers' results are stored. docs/benchmarks.md gives the method.
 """
 
-import json
-import random
-from collections.abc import Callable
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 import click
 import numpy as np
-from search_replay.product import Trocar, reversed_scores
-from search_replay.replay import Strategy, replay
-from search_replay.stock import Gp, Optuna, PauseAndPromote, RandomSearch, Tpe
-from search_replay.summary import Summary, curve, speedup
-from search_replay.tasks import Task
 
-from trocar.search.samplers.gaussian_process import one_thread
+from benchmarks.search import figures, race
+from benchmarks.search.replay import RUNS, replay
+from benchmarks.search.tasks import HELD_OUT, REFERENCE, TUNING, Task, load
 from trocar.search.scores import Floats
+from trocar.search.simulation import SimulatedSweep
 from trocar.store.record import Record
-from trocar_spaces.tree import Choices
 
-RANDOM, ASHA, GP = "Random", "Random + ASHA", "Optuna's GP + ASHA"
-PROMOTING = "Random + pause-and-promote"
-STOCK, FIVE = "Stock: TPE + ASHA", "Stock from the best five"
-COLD, WARM, MISLED = "trocar, cold", "trocar, warm", "trocar, warm from reversed scores"
-
-_STYLES = {
-    RANDOM: ("#999999", ":"),
-    ASHA: ("#999999", "--"),
-    PROMOTING: ("#555555", "-"),
-    GP: ("#CC79A7", "--"),
-    STOCK: ("#D55E00", "-"),
-    FIVE: ("#E69F00", "--"),
-    COLD: ("#0072B2", "-"),
-    WARM: ("#009E73", "-"),
-    MISLED: ("#56B4E9", "--"),
-}
-_SWEEPS = 3
-"""Made of each earlier task, for the seeds to share."""
-_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-
-Start = Callable[[Task, int], Strategy]
+MODES = ["cold", "stop-only", "warm", "misled"]
+_EARLIER_TRAININGS = 30
 
 
-def strategies(earlier: list[Task]) -> dict[str, Start]:
-    @cache
-    def sweep(task: Task, seed: int) -> Record:
-        # With a seed of its own, lest it start from the same rows as the sweep that it informs.
-        search = Trocar(task, seed + 1000)
-        replay(task, search, whole=True)
-        return search.record
-
-    def before(task: Task, seed: int) -> Record:
-        family = [other for other in earlier if other.family == task.family]
-        return sweep(random.Random(f"{task.name} {seed}").choice(family), seed % _SWEEPS)
-
-    def best_five(record: Record) -> list[Choices]:
-        trained = [trial for trial in record.trials if trial.history]
-        return [trial.choices for trial in sorted(trained, key=lambda t: -t.value(record.goal))[:5]]
-
-    return {
-        RANDOM: lambda task, seed: RandomSearch(task, seed, stopping=False),
-        ASHA: lambda task, seed: RandomSearch(task, seed, stopping=True),
-        PROMOTING: lambda task, seed: PauseAndPromote(
-            np.random.default_rng(seed).permutation(len(task.rows)).tolist()
-        ),
-        GP: lambda task, seed: Optuna(task, seed, Gp),
-        STOCK: lambda task, seed: Optuna(task, seed, Tpe),
-        FIVE: lambda task, seed: Optuna(task, seed, Tpe, best_five(before(task, seed))),
-        COLD: Trocar,
-        WARM: lambda task, seed: Trocar(task, seed, [before(task, seed)]),
-        MISLED: lambda task, seed: Trocar(task, seed, [reversed_scores(before(task, seed))]),
-    }
+def _sweep(task: Task, seed: int, earlier: list[Record], pausing: bool = True) -> SimulatedSweep:
+    space = {"params": task.params, "budget": {"epochs": task.epochs}, "search": {"seed": seed}}
+    return SimulatedSweep(space, 10**6, earlier, pausing)
 
 
-@one_thread()
-def measure(name: str, start: Start, tasks: list[Task], seeds: int, keep: Path | None) -> Floats:
-    """Regrets as [tasks, seeds, epochs]."""
-
-    def run(task: Task, seed: int) -> Floats:
-        if not keep or name not in (RANDOM, ASHA, PROMOTING, GP, STOCK):
-            return replay(task, start(task, seed))
-        path = keep / f"{name} {task.name} {seed}.npy"
-        if not path.exists():
-            np.save(path, replay(task, start(task, seed)))
-        return np.asarray(np.load(path))
-
-    click.echo(f"Replaying {name}", err=True)
-    return np.array([[run(task, seed) for seed in range(seeds)] for task in tasks])
+@cache
+def _earlier(task: Task, seed: int, misleading: bool) -> Record:
+    sweep = _sweep(task, RUNS + seed, [])
+    replay(task.upside_down() if misleading else task, sweep, seed, np.array([_EARLIER_TRAININGS]))
+    return sweep.record
 
 
-def read_tasks(context: click.Context, option: click.Parameter, folder: Path) -> list[Task]:
-    if found := [Task.read(path) for path in sorted(folder.glob("*.parquet"))]:
-        return found
-    raise click.BadParameter(f"{folder} holds no .parquet table.")
+def search(reference: Path, family: str, mode: str, trainings: int, run: int) -> Floats:
+    """The regrets of one run. Its earlier sweep is of one of the tasks that were tuned on."""
+    name, earlier = HELD_OUT[family][run % len(HELD_OUT[family])], []
+    if mode in ("warm", "misled"):
+        seed = run % max(len(HELD_OUT[family]), 6)
+        other = load(reference, family, TUNING[family][seed % len(TUNING[family])], name)
+        earlier = [_earlier(other, seed, mode == "misled")]
+    task = load(reference, family, name)
+    sweep = _sweep(task, run, earlier, mode != "stop-only")
+    return replay(task, sweep, run, figures.BUDGETS[trainings >= figures.BUDGETS])
 
 
 @click.command(help=__doc__)
-@click.option("--tasks", type=_FOLDER, required=True, callback=read_tasks, help="Tables to search.")
-@click.option(
-    "--earlier", type=_FOLDER, required=True, callback=read_tasks, help="Tables to warm-start from."
-)
-@click.option("--json", "as_json", is_flag=True, help="Print only the two speed-ups.")
-@click.option("--brief", is_flag=True, help="Run only trocar and the two main baselines.")
+@REFERENCE
+@click.option("--family", "families", type=click.Choice(list(HELD_OUT)), multiple=True)
+@click.option("--mode", type=click.Choice(MODES), default="cold", show_default=True)
+@click.option("--trainings", type=click.Choice([10, 30, 80]), default=80, show_default=True)
+@click.option("--runs", type=click.IntRange(2), default=RUNS, show_default=True)
+@click.option("--processes", type=click.IntRange(1), default=2, show_default=True)
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="A picture to write.")
-@click.option("--seeds", type=click.IntRange(1), default=16, show_default=True)
-@click.option(
-    "--gp-seeds", type=click.IntRange(0), default=3, show_default=True, help="For Optuna's slow GP."
-)
-@click.option("--keep", type=_FOLDER, help="Holds the runs that use no trocar code, for next time.")
 def main(
-    tasks: list[Task],
-    earlier: list[Task],
-    as_json: bool,
-    brief: bool,
+    reference: Path,
+    families: tuple[str, ...],
+    mode: str,
+    trainings: int,
+    runs: int,
+    processes: int,
     plot: Path | None,
-    seeds: int,
-    gp_seeds: int,
-    keep: Path | None,
 ) -> None:
-    if missing := {task.family for task in tasks} - {task.family for task in earlier}:
-        raise click.UsageError(f"--earlier holds no table named {min(missing)}_*.")
-    starts = strategies(earlier)
-    names = [PROMOTING, STOCK, COLD, WARM] if brief or (as_json and not plot) else list(starts)
-    regrets = {
-        name: measure(name, starts[name], tasks, runs, keep)
-        for name in names
-        if (runs := gp_seeds if name == GP else seeds)
-    }
-    summary = Summary(regrets, [task.family for task in tasks])
+    possible = TUNING if mode in ("warm", "misled") else HELD_OUT
+    if lacking := set(families) - set(possible):
+        raise click.UsageError(f"{min(lacking)} has no other task to start from.")
+    compared = {}
+    with ProcessPoolExecutor(processes) as pool:
+        for family in families or possible:
+            ours = pool.map(partial(search, reference, family, mode, trainings), range(runs))
+            compared[family] = np.array(list(ours))
+    matches = {name: figures.against_best(compared[name], race.stored(name)) for name in compared}
+    click.echo(figures.table(matches))
+    if "endoscapes" in compared:
+        scale = load(reference, "endoscapes", "table").reference
+        click.echo(f"\nA regret of 1 on endoscapes is {scale['best'] - scale['median']:.4f} mIoU.")
     if plot:
-        summary.plot(plot, STOCK, _STYLES)
-    stock = curve(regrets[STOCK])
-    speedups = {
-        "cold_speedup": speedup(curve(regrets[COLD]), stock),
-        "warm_speedup": speedup(curve(regrets[WARM]), stock),
-    }
-    if as_json:
-        click.echo(json.dumps(speedups))
-    else:
-        click.echo(summary.table(STOCK))
-        if FIVE in regrets:
-            click.echo(f"\nWarm, against stock from the best five: {summary.speedup(WARM, FIVE)}")
+        figures.plot(compared, plot)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 from trocar.analysis.ranking import chosen_finalists
 from trocar.search.halving import Halving, Place, rungs
 from trocar.search.proposals import Proposer
-from trocar.search.scores import Indices, Mask, Scores
+from trocar.search.scores import Floats, Indices, Mask, Scores
 from trocar.search.time_budget import TimeBudget
 from trocar.store.record import Record
 from trocar.store.trial import Trial
@@ -28,9 +28,10 @@ class Planner:
     ) -> None:
         self._record, self._space = record, record.space
         self._full = record.space.budget.epochs
-        self._scores = Scores(record, rungs(record.space))
+        self._rungs = rungs(record.space)
+        self._scores = Scores(record, self._rungs)
         self._proposer = proposer or Proposer(record, earlier)
-        self._halving = Halving(record.space, self._scores, self._proposer.hints)
+        self._halving = Halving(record.space, self._scores, self._finals)
         # The planner is asked only when a worker is free, so the busy ones tell how many there are.
         worked = sum(trial.seconds for trial in record.trials)
         self._workers = max(1, round(worked / record.seconds)) if record.seconds else 1
@@ -57,7 +58,7 @@ class Planner:
 
     def goes_on(self, trial: Trial, seconds_left: float) -> bool:
         """Decide for a trial that cannot pause. If it goes on, its `target` is its next rung."""
-        steps = rungs(self._space)
+        steps = self._rungs
         above = next(rung for rung in steps if rung > trial.epochs)
         # If the trials that completed were no longer than this one is, it is about to end anyway.
         lengths = (other.epochs for other in self._record.trials if other.ended == "completed")
@@ -94,8 +95,7 @@ class Planner:
         scores, leaders, time_budget = self._scores, self._leaders(), None
         if seconds_left < math.inf and not self._owes_a_result(idle):
             time_budget = TimeBudget(self._space, scores, leaders, self._workers, seconds_left)
-        useful = self._halving.useful_rungs()
-        for row, target, least in self._legs(idle, leaders, useful[0]):
+        for row, target, least in self._legs(idle, leaders):
             if time_budget and not time_budget.fits(row, least):
                 continue
             hurried = time_budget and time_budget.delays_leaders(row, target)
@@ -103,15 +103,13 @@ class Planner:
                 return leader
             if row is not None:
                 return self._promote(row, target)
-            observations = scores.observations(useful, scores.failed)
+            observations = scores.observations(scores.failed)
             if (choices := self._proposer.propose(observations)) is not None:
                 return self._record.add_trial(choices, target)
         cannot_wait = time_budget and time_budget.delays_leaders(None, self._full)
         return self._finish_leader(idle) if cannot_wait else None
 
-    def _legs(
-        self, idle: Mask, leaders: Indices, first_rung: int
-    ) -> Iterator[tuple[int | None, int, int]]:
+    def _legs(self, idle: Mask, leaders: Indices) -> Iterator[tuple[int | None, int, int]]:
         """The possible legs, most wanted first.
 
         Each is a row (None for a new trial), its target, and the epoch that it must have the time
@@ -123,8 +121,11 @@ class Planner:
         # A promoted trial may take the lead, and then it has to be finished.
         yield from self._unless_given_up(self._halving.promotions(idle))
         if len(scores.trials) < self._space.trials:
-            yield None, first_rung, first_rung
+            yield None, self._rungs[0], self._rungs[0]
         yield from self._unless_given_up(self._halving.last_promotions(idle, len(leaders)))
+
+    def _finals(self) -> Floats | None:
+        return self._proposer.finals(self._scores.observations(self._scores.failed))
 
     def _unless_given_up(self, legs: Iterator[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
         for row, target in legs:

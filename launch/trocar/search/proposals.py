@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from trocar.search.halving import Halving, rungs
+from trocar.search.halving import rungs
 from trocar.search.samplers import find_sampler
 from trocar.search.samplers.rank_gp import GaussianProcessSampler
 from trocar.search.scores import Floats, Observations, Scores
@@ -38,10 +38,10 @@ class Proposer:
         self._starts = self._starting_points()
         self._listed = combinations(space.tree)
 
-    def hints(self, choices: Sequence[Choices]) -> Floats | None:
-        """What earlier sweeps predict for each trial; None without a warm start."""
+    def finals(self, observations: Observations) -> Floats | None:
+        """Each trial's expected final score, if the sampler forecasts them."""
         if isinstance(self.sampler, GaussianProcessSampler):
-            return self.sampler.hints(choices)
+            return self.sampler.finals(observations)
         return None
 
     def propose(self, observations: Observations) -> Choices | None:
@@ -122,7 +122,4 @@ def _translate(earlier: Record, tree: Node) -> Observations:
                 if replace(node, step=0).holds(value := trial.choices.get(node.name)):
                     known[node.name] = node.nearest(cast(float, value))
     scores = Scores(earlier, rungs(earlier.space))
-    useful = Halving(earlier.space, scores).useful_rungs()
-    return replace(
-        scores.observations(useful, scores.failed & (scores.epochs == 0)), choices=choices
-    )
+    return replace(scores.observations(scores.failed & (scores.epochs == 0)), choices=choices)

@@ -70,7 +70,7 @@ class Observations:
     """The trials so far, be they finished, paused or running, and their results.
 
     A trial has one result for each rung that it has reached, and one for its latest epoch if that
-    lies between rungs. A result is the trial's best epoch up to then.
+    lies between rungs. A result is the trial's best epoch up to then. The oldest come first.
     """
 
     choices: Sequence[Choices]
@@ -80,13 +80,15 @@ class Observations:
     rows: Indices
     """For each result, the index of its trial in `choices`."""
     epochs: Indices
-    """For each result, how long the trial had trained."""
+    """For each result, how long the trial had trained, or the epoch in which it failed."""
     gains: Floats
     """[results, objectives], signed so that higher is better. -inf if the trial has failed."""
     violations: Floats
     """For each result, how far it breaks the constraints: 0 if it meets them, NaN if unknown."""
     trials: Sequence[Trial] = ()
     """The record's entry for each trial, with all metrics and times. Empty outside a sweep."""
+    rungs: Sequence[int] = (1,)
+    """The epochs at which trials are compared. The last is full length."""
 
     def latest(self) -> "Observations":
         """The same trials, each with only its last result."""
@@ -129,6 +131,7 @@ class Scores:
                 ("setup_seconds", float),
                 ("best", float, (merit,)),
                 ("rungs", float, (len(rungs), merit)),
+                ("clock", float, (len(rungs) + 1,)),
             ],
         )
         self.trials: list[Trial] = []
@@ -163,25 +166,30 @@ class Scores:
         self.best: Floats = table["best"]
         """[trials, merit]"""
         self._at_rungs: Floats = table["rungs"]
+        self._clock: Floats = table["clock"]
         self.scored: Mask = (self.epochs > 0) & ~self.failed
 
     def at(self, rung: int) -> Floats:
         """[trials, merit] within the first `rung` epochs."""
         return self._at_rungs[:, self._rungs.index(rung)]
 
-    def observations(self, rungs: Sequence[int], failed: Mask) -> Observations:
-        """The results at some of the rungs. Those of `failed` rows rank last."""
+    def observations(self, failed: Mask) -> Observations:
+        """The results of `failed` rows rank last."""
+        rungs = self._rungs
         # Without early stopping, a running trial counts from its first epoch.
         first = rungs[0] if len(rungs) > 1 else 1
-        latest = np.where(failed, np.maximum(self.epochs, first), self.epochs)
-        reached = np.column_stack([latest[:, None] > rungs, latest >= first])
-        epochs = np.column_stack([np.tile(rungs, (len(latest), 1)), latest])[reached]
-        merits = np.stack([*map(self.at, rungs), self.best], axis=1)[reached]
-        rows = np.nonzero(reached)[0]
+        latest = np.where(failed, np.maximum(self.epochs + 1, first), self.epochs)
+        rows, columns = np.nonzero(np.column_stack([latest[:, None] > rungs, latest >= first]))
+        order = np.argsort(self._clock[rows, columns], kind="stable")
+        rows, columns = rows[order], columns[order]
+        epochs = np.column_stack([np.tile(rungs, (len(latest), 1)), latest])[rows, columns]
+        merits = np.concatenate([self._at_rungs, self.best[:, None]], axis=1)[rows, columns]
         gains = np.where(failed[rows, None], -np.inf, merits[:, 1:])
         violations = np.where(failed[rows], np.nan, -merits[:, 0])
-        pending = (latest < first) & (self.targets >= first)
-        return Observations(self.choices, pending, rows, epochs, gains, violations, self.trials)
+        pending = (latest < rungs[0]) & (self.targets >= rungs[0]) & ~failed
+        return Observations(
+            self.choices, pending, rows, epochs, gains, violations, self.trials, rungs
+        )
 
     def _row(self, trial: Trial) -> tuple[object, ...]:
         goal = self._record.goal
@@ -204,4 +212,5 @@ class Scores:
                 [merits[rung - 1] if rung <= len(merits) else unknown for rung in self._rungs],
                 (len(self._rungs), len(unknown)),
             ),
+            [max(trial.clock[:epoch], default=0) for epoch in (*self._rungs, None)],
         )

@@ -52,8 +52,10 @@ class RankGPSampler(BaseSampler):
             {name: t.params[name] for name in t.params if name in search_space} for t in others
         ]
         rng = random.Random(derive_seed(self._space.search.seed, "proposal", trial.number))
-        sampler = GaussianProcessSampler(self._space, [])
-        candidates = list(sampler.propose(_observe(others, tried, signs), rng))
+        observations = _observe(others, tried, signs)
+        budget = self._space.budget.model_copy(update={"epochs": observations.rungs[-1]})
+        sampler = GaussianProcessSampler(self._space.model_copy(update={"budget": budget}), [])
+        candidates = list(sampler.propose(observations, rng))
         # Optuna cannot be told that a space is used up, so only then is a configuration repeated.
         return next((choices for choices in candidates if choices not in tried), candidates[0])
 
@@ -74,22 +76,24 @@ def _observe(trials: list[FrozenTrial], tried: list[Choices], signs: list[int]) 
         for t in trials
     ]
     longest = max([1, *map(len, curves)])
+    rungs = [*(3**power for power in range(12) if 3**power < longest), longest]
     results: list[tuple[int, int, list[float]]] = []
     for row, (trial, curve) in enumerate(zip(trials, curves, strict=True)):
+        found = {rung: [max(curve[:rung])] for rung in rungs if rung <= len(curve)}
         if trial.state == TrialState.FAIL:
-            results.append((row, max(len(curve), 1), [-math.inf] * len(signs)))
-            continue
-        epochs = {3**power for power in range(12) if 3**power < len(curve)} | {len(curve)} - {0}
-        found = {epoch: [max(curve[:epoch])] for epoch in sorted(epochs)}
-        if trial.state == TrialState.COMPLETE:
-            found[longest] = [sign * value for sign, value in zip(signs, trial.values, strict=True)]
-        results += [(row, epoch, gains) for epoch, gains in found.items()]
+            found = {len(curve) + 1: [-math.inf] * len(signs)}
+        elif trial.state == TrialState.COMPLETE:
+            final = [sign * value for sign, value in zip(signs, trial.values, strict=True)]
+            found = dict.fromkeys(rungs, final) | found | {longest: final}
+        results += [(row, epoch, each) for epoch, each in found.items()]
     rows = np.array([row for row, _, _ in results], dtype=int)
+    gains = np.reshape([each for _, _, each in results], (len(results), len(signs)))
     return Observations(
         tried,
         ~np.isin(np.arange(len(trials)), rows),
         rows,
         np.array([epoch for _, epoch, _ in results], dtype=int),
-        np.reshape([gains for _, _, gains in results], (len(results), len(signs))),
-        np.zeros(len(results)),
+        gains,
+        np.where(np.isfinite(gains[:, 0]), 0, np.nan),
+        rungs=rungs,
     )

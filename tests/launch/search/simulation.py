@@ -5,7 +5,9 @@ import math
 import optuna
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from trocar.search.halving import rungs
 from trocar.search.planner import Planner
+from trocar.search.scores import Scores
 from trocar.store.record import Record
 from trocar_spaces import Space
 from trocar_trainables.runtime.checkpoints import Epoch
@@ -87,6 +89,11 @@ def run(record, curve=rising, *, workers=2, earlier=(), seconds=None, setup=None
             busy[trial.number] = (now + took, deadline)
     record.update(seconds=now)
     return handed
+
+
+def observe(record):
+    scores = Scores(record, rungs(record.space))
+    return scores.observations(scores.failed)
 
 
 def total_epochs(record):

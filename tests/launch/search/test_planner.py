@@ -1,5 +1,4 @@
 import random
-from collections import Counter
 
 import pytest
 
@@ -13,7 +12,7 @@ from tests.launch.search.simulation import (
     run,
     total_epochs,
 )
-from trocar.analysis.ranking import finalists, pareto_front, ranked, winner
+from trocar.analysis.ranking import chosen_finalists, finalists, pareto_front, ranked, winner
 from trocar.search.halving import rungs
 from trocar.search.planner import Planner
 from trocar_trainables.runtime.checkpoints import Epoch
@@ -84,32 +83,7 @@ def test_ties_do_not_multiply_promotions():
     assert sorted(trial.epochs for trial in record.trials) == [1] * 18 + [3] * 6 + [9] * 3
 
 
-def first_rungs(curve, **search):
-    """The epochs to which the new trials of a sweep's second half were sent."""
-    record = make_record(budget={"trials": 80}, search=RANDOM | search)
-    started = {}
-    for _, trial, target in run(record, curve):
-        started.setdefault(trial.number, target)
-    return Counter(list(started.values())[40:])
-
-
-@pytest.mark.parametrize(("delay", "expected"), [(0, 1), (1, 3), (4, 9), (30, 1)])
-def test_new_trials_skip_the_rungs_whose_scores_say_nothing(delay, expected):
-    def curve(params, epoch):
-        return rising(params, epoch) if epoch > delay else 0
-
-    assert first_rungs(curve).most_common(1)[0][0] == expected
-
-
-def test_a_misleading_rung_is_skipped_unless_the_space_sets_it():
-    def curve(params, epoch):
-        return -params["x"] if epoch == 1 else params["x"]
-
-    assert first_rungs(curve).keys() == {3}
-    assert first_rungs(curve, first_rung=1).keys() == {1}
-
-
-def test_skipping_rungs_promotes_no_trial_that_was_out_of_reach():
+def test_no_trial_that_was_out_of_reach_is_promoted():
     record, out_of_reach = make_record(budget={"trials": 90}, search=RANDOM), set()
     while legs := run(record, lambda p, e: noisy(p, e) if e > 4 else 0, workers=1, legs=25):
         assert not out_of_reach & {trial for _, trial, _ in legs}
@@ -189,35 +163,34 @@ def test_an_extension_promotes_stopped_trials_and_repeats_nothing():
     assert sum(trial.epochs for trial in record.trials[:5]) > before
 
 
-@pytest.fixture(scope="module")
-def favours_high_x():
-    earlier = make_record(budget={"trials": 30, "epochs": 1}, search=RANDOM)
-    run(earlier, lambda params, epoch: params["x"])
-    return earlier
+def test_a_slow_starter_goes_on_once_longer_trials_have_shown_that_it_pays():
+    def curve(x):
+        return [1 - x, 1, 1 + x]
+
+    def promoted(sampler):
+        record = make_record(budget={"epochs": 3}, search={"sampler": sampler})
+        for x in (0.1, 0.3, 0.5, 0.7):
+            train(record, record.add_trial({"x": x}, 3), *curve(x))
+        for x in (0.05, 0.15, 0.2, 0.25, 0.35, 0.4, 0.45, 0.55, 0.6, 0.65, 0.75):
+            train(record, record.add_trial({"x": x}, 1), curve(x)[0])
+        return Planner(record).next_leg([]).choices["x"]
+
+    assert promoted("random") == 0.05
+    assert promoted("gp") >= 0.6
 
 
-def first_promoted(scores, earlier, reduction=3):
-    """Of trials that have had one epoch, given as {x: score}."""
-    record = make_record(search={"reduction": reduction})
-    for x, score in scores.items():
-        train(record, record.add_trial({"x": x}, 1), score)
-    trial = Planner(record, earlier).next_leg([])
-    return trial.choices["x"] if trial.epochs else None
+def test_an_earlier_sweep_has_a_say_in_promotion():
+    earlier = make_record(budget={"trials": 30, "epochs": 3}, search=RANDOM | {"first_rung": 1})
+    for step in range(20):
+        train(earlier, earlier.add_trial({"x": step / 20}, 3), step % 3 / 10, 0, 1 + step / 20)
 
+    def promoted(earlier):
+        record = make_record(budget={"epochs": 3})
+        for x, score in {0.3: 0.51, 0.8: 0.5, 0.5: 0.1}.items():
+            train(record, record.add_trial({"x": x}, 1), score)
+        return Planner(record, earlier).next_leg([]).choices["x"]
 
-def test_after_a_warm_start_the_better_of_two_goes_on(favours_high_x):
-    scores = {0.9: 0.5, 0.91: 0.4}
-    assert first_promoted(scores, []) is None
-    assert first_promoted(scores, [favours_high_x]) == 0.9
-    assert first_promoted({0.9: 0.5}, [favours_high_x], reduction=2) is None
-
-
-def test_an_earlier_sweep_has_a_say_in_promotion_until_it_proves_wrong(favours_high_x):
-    close_call = {0.3: 0.51, 0.95: 0.5, 0.1: 0.1, 0.2: 0.2}
-    assert first_promoted(close_call, []) == 0.3
-    assert first_promoted(close_call, [favours_high_x]) == 0.95
-    contrary = {x / 20: -x for x in range(21)}
-    assert first_promoted(contrary, [favours_high_x]) == 0
+    assert (promoted([]), promoted([earlier])) == (0.3, 0.8)
 
 
 def test_a_trial_that_diverges_is_replaced():
@@ -251,10 +224,14 @@ def test_finalists_are_finished_and_then_repeated():
     assert [trial.epochs for trial in ranked(record.searched, record.goal)[:3]] == [9] * 3
     assert len(record.repeats) == 6
     assert len(finalists(record)) == 3
+    before = chosen_finalists(record)
     extend(record, trials=13)
     run(record, noisy, workers=3)
     assert len(record.searched) == 13
-    assert len(finalists(record)) == 3
+    assert {finalist.trial for finalist in finalists(record)} == {
+        *before,
+        *chosen_finalists(record),
+    }
 
 
 def test_a_finalist_that_cannot_be_displaced_is_repeated_while_another_finishes():

@@ -5,6 +5,7 @@ import statistics
 import numpy as np
 import optuna
 import pytest
+from scipy.optimize import approx_fprime
 from scipy.spatial.distance import pdist
 from scipy.stats import norm
 
@@ -12,9 +13,9 @@ from tests.launch.search.simulation import UNIT, make_record, make_space, run
 from trocar.analysis.ranking import pareto_front, winner
 from trocar.search import simulate
 from trocar.search.planner import Planner
-from trocar.search.proposals import Proposer
 from trocar.search.samplers.encoding import Encoding
-from trocar.search.samplers.gaussian_process import GaussianProcess, Inputs
+from trocar.search.samplers.forecast import Forecaster, Inputs, Results
+from trocar.search.samplers.gaussian_process import Kernel
 from trocar.search.samplers.rank_gp import log_improvement
 from trocar.search.study import RankGPSampler
 from trocar_spaces.tree import sample
@@ -137,13 +138,6 @@ def test_no_trial_all_but_repeats_another():
     assert min(gaps) >= math.sqrt(0.3**3 / 24) / 2
 
 
-def test_a_warm_start_knows_which_parameters_matter():
-    earlier = sweep(40, lambda p, epoch: p["x"], dict.fromkeys("xyz", UNIT), sampler="random")
-    prior = Proposer(make_record(dict.fromkeys("zyx", UNIT)), [earlier]).sampler.prior
-    assert prior.relevance.sum() == pytest.approx(1)
-    assert prior.relevance[2] > 2 * prior.relevance[:2].max()
-
-
 def test_a_warm_start_begins_where_the_earlier_sweep_did_well():
     earlier = sweep(80, sampler="random")
     first = [trial for seed in range(16) for trial in sweep(4, earlier=[earlier], seed=seed).trials]
@@ -220,14 +214,27 @@ def test_the_process_finds_what_matters_among_many_dimensions_and_results():
     tree = make_space({f"p{index}": UNIT for index in range(20)}).tree
     rng, encoding = random.Random(0), Encoding(tree)
     points = [sample(tree, rng) for _ in range(1100)]
-    inputs = Inputs(encoding.inputs(encoding.points(points)).features, np.zeros((1100, 0)))
+    places = encoding.points(points)
+    inputs = Inputs(encoding.features(places), encoding.extremeness(places), np.zeros((1100, 1, 0)))
     truth, unseen = np.sin([6 * point["p3"] for point in points]), np.arange(1000, 1100)
-    for results, error in ((40, 0.3), (1000, 0.15)):
-        seen = np.arange(results)
-        model = GaussianProcess(encoding.owners, inputs.take(seen), np.ones(results), truth[seen])
-        mean, deviation = model.predict(inputs.take(unseen), 1, pending=inputs.take(unseen[:1]))
+    for count, error in ((40, 0.3), (1000, 0.15)):
+        seen = np.arange(count)
+        results = Results(seen, 0 * seen, truth[seen])
+        forecast = Forecaster(encoding, 1).fit(inputs, results, pending=unseen[:1])
+        mean, _ = forecast.predict(inputs.take(unseen))
         assert np.abs(mean - truth[1000:]).mean() < error
-        assert deviation[0] < deviation[1:].min() / 2
+
+
+def test_the_gradient_of_the_likelihood_against_finite_differences():
+    encoding, rng = Encoding(make_space(PARAMS).tree), np.random.default_rng(0)
+    features = encoding.features(encoding.snap(rng.random((20, 5))))
+    settings, targets = rng.normal(size=11), rng.normal(size=20)
+
+    def misfit(settings):
+        return Kernel(encoding, settings).misfit(features, np.zeros((20, 20)), targets)
+
+    expected = approx_fprime(settings, lambda each: misfit(each)[0], 1e-6)
+    assert misfit(settings)[1] == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
 
 def test_log_improvement_against_the_integral():

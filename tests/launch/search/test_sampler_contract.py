@@ -63,7 +63,7 @@ def test_candidates_lie_in_the_space_and_follow_from_the_generator(sampler, legs
     record = sweep(sampler, 20)
     run(record, curve, workers=3, legs=legs)
     space, scores = record.space, Scores(record, rungs(record.space))
-    observations = scores.observations(rungs(space), scores.failed)
+    observations = scores.observations(scores.failed)
     first, again = (
         list(islice(find_sampler(space)(space, []).propose(observations, random.Random(0)), 20))
         for _ in range(2)

@@ -1,199 +1,201 @@
-"""The `gp` sampler: expected improvement, under a Gaussian process of the results' ranks.
+"""The default sampler: expected improvement of the final score, under a forecast of it."""
 
-Earlier sweeps give it a `Prior`. Under a budget of hours, it divides by each candidate's `Cost`.
-"""
-
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr, ndtr, ndtri
 
+from trocar.search.halving import rungs
+from trocar.search.samplers.cost import Cost
 from trocar.search.samplers.encoding import Encoding
-from trocar.search.samplers.gaussian_process import GaussianProcess, Inputs, one_thread
-from trocar.search.scores import Floats, Observations, quantiles
-from trocar.store.trial import Trial
+from trocar.search.samplers.forecast import Forecast, Forecaster, Inputs, Results
+from trocar.search.samplers.gaussian_process import one_thread
+from trocar.search.scores import Floats, Indices, Observations
 from trocar_spaces import Space
-from trocar_spaces.tree import Choices, to_params
+from trocar_spaces.tree import Choices
+from trocar_trainables.training.seeds import derive_seed
 
 _STARTUP_TRIALS = 4
 """Until this many trials have a result, proposals are random, unless earlier sweeps inform them."""
-_CANDIDATES, _PARENTS = 80, 5
-"""How many points are drawn at a time, and how many of the best are varied to get neighbours."""
-_EARLIER_BEST = 10
-"""How many of an earlier sweep's best configurations become candidates."""
-_LARGEST_STEP = 0.6
-"""The largest standard deviation of a move from a parent, as a share of the range."""
-_LARGEST_MARGIN = 1.4
-"""The improvement that the most exploring proposal asks for, in standard deviations of targets."""
-_UNCERTAINTY_FACTORS = (0.7, 2.8)
-"""What the model's uncertainty is multiplied by, in the least and the most exploring proposal."""
-_MOST_EXCLUDED = 1.0
-"""Candidates near a trial come last. Those regions cover at most this share of the space."""
-_HINT_WEIGHT_STD = 0.7
-"""How far the new results are expected to change the weight of an earlier sweep's prediction."""
-
-Acquisition = Callable[[Inputs], Floats]
-"""Rates encoded configurations, on a log scale. Higher is better."""
+_CANDIDATES, _PARENTS, _ROUNDS = 40, 4, 4
+"""How many points are rated at a time, how many of the best are varied next, and how often."""
+_CAUTION = 4
+"""The power of the chance to count. Scores often rise right up to a cliff, and seem to beyond it."""
+_RANDOM_TRIALS = 10
+"""Where trials can be stopped early, the n-th is drawn at random with a chance of √(this / n)."""
 
 
 class GaussianProcessSampler:
-    """Ranks all results together, and proposes what should do best at the longest epoch so far.
-
-    Ranks make it indifferent to the objective's scale, and to a loss that has exploded.
-    """
+    """Proposes what promises the most at full length, and says which trials do."""
 
     def __init__(self, space: Space, earlier: Sequence[Observations]) -> None:
-        self._space = space
-        self.encoding = Encoding(space.tree)
-        self.prior = Prior(self.encoding, earlier, space.search.seed)
-        self._points = self.encoding.points([])
-        self._tried = self.encode(self._points)
+        self._space, self._rungs = space, np.array(rungs(space))
+        self._encoding = encoding = Encoding(space.tree)
+        self._earlier: list[Forecast] = []
+        self._earlier_best = self._points = encoding.points([])
+        learnt = [each for sweep in earlier if (each := self._learn(sweep))]
+        self._earlier = learnt
+        expected = learnt[0].rungs[0].kernel.handed_on() if learnt else None
+        self._scores = Forecaster(encoding, len(self._rungs), expected)
+        self._margins, self._times = Forecaster(encoding, 1), Forecaster(encoding, 1)
+        self._tried = self._encode(self._points)
+        self._latest: tuple[bytes, Forecast, Floats] | None = None
 
     @one_thread()
     def propose(self, observations: Observations, rng: random.Random) -> Iterator[Choices]:
         """Rate random points and neighbours of the best trials, then neighbours of the best."""
-        generator, encoding = np.random.default_rng(rng.getrandbits(64)), self.encoding
-        fitted = self.fit(observations, rng)
-        if fitted is None:
-            return map(encoding.choices, encoding.snap(encoding.draw(generator, _CANDIDATES)))
-        acquisition, predicted = fitted
-        timed = self._space.budget.hours and any(trial.history for trial in observations.trials)
-        cost = Cost(self._space, observations.trials, encoding, self._tried) if timed else None
+        generator, encoding = np.random.default_rng(rng.getrandbits(64)), self._encoding
+        points = encoding.snap(generator.random((_CANDIDATES, len(encoding.options))))
+        if (fitted := self._fit(observations)) is None:
+            return map(encoding.choices, points)
+        forecast, finals = fitted
+        rows, margins = _margins(observations)
+        chance, counting = self._chance_to_count(rows, margins), rows[margins == 0]
+        # With nothing to beat, the expected improvement is the expected score.
+        to_beat = max(
+            finals[counting], default=min(finals, default=0) - 10 * forecast.rungs[-1].unit
+        )
+        cost, trials = None, observations.trials
+        if self._space.budget.hours and any(trial.history for trial in trials):
+            cost = Cost(self._space, trials, encoding, self._tried.bare(), self._times)
+
+        explores = self._explores(observations, rng)
 
         def rate(points: Floats) -> Floats:
-            inputs = self.encode(points)
-            return acquisition(inputs) - (np.log(cost.seconds(points, inputs)) if cost else 0)
+            inputs = self._encode(points)
+            if explores:
+                gain = generator.gumbel(size=len(points))
+            else:
+                mean, deviation = forecast.predict(inputs)
+                gain = np.log(deviation) + log_improvement((mean - to_beat) / deviation)
+            seconds = cost.seconds(points, inputs.bare()) if cost else 1
+            return gain + chance(inputs.bare()) - np.log(seconds)
 
-        # Stretching some draws puts values at the ends of ranges, which uniform draws never reach.
-        drawn = encoding.draw(generator, _CANDIDATES)
-        stretch = 3 * generator.random((_CANDIDATES, 1)) ** 2 * encoding.is_range
-        points = encoding.snap(drawn + stretch * (drawn - 0.5))
-        parents = np.vstack([self._points[np.argsort(-predicted)[:_PARENTS]], self.prior.best])
-        earlier_best = self._filled(self.prior.best, generator)
-        points = np.vstack([points, encoding.snap(earlier_best), self._near(parents, generator)])
+        points = np.vstack([points, encoding.snap(self._filled(self._earlier_best, generator))])
         ratings = rate(points)
-        closer = self._near(points[np.argsort(-ratings)[:_PARENTS]], generator)
-        points, ratings = np.vstack([points, closer]), np.append(ratings, rate(closer))
-        return map(encoding.choices, points[np.lexsort([-ratings, self._crowded(points, rng)])])
+        parents = self._points[counting[np.argsort(-finals[counting])[:_PARENTS]]]
+        for _ in range(0 if explores else _ROUNDS):
+            near = self._near(parents if len(parents) else points, generator)
+            points, ratings = np.vstack([points, near]), np.append(ratings, rate(near))
+            parents = points[np.argsort(-ratings)[:_PARENTS]]
+        # A candidate that all but repeats a trial would measure little but noise.
+        gaps = cdist(*(np.nan_to_num(p, nan=-1) for p in (points, self._points)), "chebyshev")
+        repeats = (gaps < 1.5 / (len(self._points) + 1)).any(axis=1)
+        return map(encoding.choices, points[np.lexsort([-ratings, repeats])])
 
-    def encode(self, points: Floats) -> Inputs:
-        """The trends are a point's extremeness, and then what each earlier sweep predicts."""
-        own = self.encoding.inputs(points)
-        return own._replace(
-            trends=np.hstack([own.trends, _HINT_WEIGHT_STD * self.prior.hints(own)])
-        )
+    @one_thread()
+    def finals(self, observations: Observations) -> Floats | None:
+        """Each trial's expected final score, on a scale of its own. None if too little is known."""
+        fitted = self._fit(observations)
+        return fitted and fitted[1]
 
-    def hints(self, choices: Sequence[Choices]) -> Floats | None:
-        """What the earlier sweeps predict, on average, for each trial; None if there are none."""
-        if not self.prior:
-            return None
-        self._catch_up(choices)
-        return _mean_hint(self._tried)
+    def _explores(self, observations: Observations, rng: random.Random) -> bool:
+        """Whether to draw at random. A short trial is cheap, and may find what the model cannot."""
+        trials = len(observations.choices)
+        is_cheap = len(self._rungs) > 1 and trials < self._space.trials / 4
+        return is_cheap and not self._earlier and rng.random() ** 2 * trials < _RANDOM_TRIALS
 
-    def fit(
-        self, observations: Observations, rng: random.Random
-    ) -> tuple[Acquisition, Floats] | None:
-        """The acquisition function, and each trial's predicted rank. None if too little is known.
-
-        The acquisition is the expected improvement times the chance of meeting the constraints.
-        """
-        self._catch_up(observations.choices)
-        rows, epochs, tried = observations.rows, observations.epochs, self._tried
-        starting = len(set(rows.tolist())) < _STARTUP_TRIALS
-        if starting and not self.prior:
-            return None
-        targets, broken = ndtri(observations.ranks(rng)), observations.violations > 0
-        if broken.any():
-            # However well a trial scored beyond a limit, it promises no more than the best within.
-            allowed = targets[observations.violations == 0]
-            targets = np.minimum(targets, allowed.max() if len(allowed) else targets.min())
-        results, epoch = tried.take(rows), int(epochs.max(initial=1))
-        # Targets are ranks among these results, so hints count only relative to theirs.
-        centre = _mean_hint(results).sum() / max(len(rows), 1)
-        residuals = targets - _mean_hint(results) + centre
-        model = GaussianProcess(
-            self.encoding.owners, results, epochs, residuals, self.prior.relevance
-        )
-        predicted = model.mean(tried, epoch) + _mean_hint(tried) - centre
-        to_beat = max(np.delete(predicted, rows[broken]), default=min(predicted, default=0))
-        pending = tried.take(np.flatnonzero(observations.pending))
-        within_limits = self._within_limits(observations) if broken.any() else lambda inputs: 0
-
-        # Proposals range from refining the best trial to exploring. A warm start begins with
-        # what the earlier sweeps favour.
-        exploration = 0 if starting else rng.random()
-        margin, factor = (
-            exploration * _LARGEST_MARGIN,
-            np.interp(exploration, (0, 1), _UNCERTAINTY_FACTORS),
-        )
-
-        def acquisition(inputs: Inputs) -> Floats:
-            mean, deviation = model.predict(inputs, epoch, pending)
-            lead = mean + _mean_hint(inputs) - centre - to_beat - margin
-            improvement = np.log(deviation) + log_improvement(lead / (factor * deviation))
-            return improvement + within_limits(inputs)
-
-        return acquisition, predicted
-
-    def _catch_up(self, choices: Sequence[Choices]) -> None:
-        """Encode the new trials. A sweep's trials only grow in number, so the rest are kept."""
-        if new := choices[len(self._points) :]:
-            points = self.encoding.points(new)
+    def _fit(self, observations: Observations) -> tuple[Forecast, Floats] | None:
+        if new := observations.choices[len(self._points) :]:
+            points = self._encoding.points(new)
             self._points = np.vstack([self._points, points])
-            self._tried = Inputs(
-                *map(np.vstack, zip(self._tried, self.encode(points), strict=True))
-            )
+            both = zip(self._tried, self._encode(points), strict=True)
+            self._tried = Inputs(*map(np.concatenate, both))
+        rng = random.Random(derive_seed(self._space.search.seed, "forecast", len(self._points)))
+        results = _results(observations, self._rungs, rng)
+        if np.count_nonzero(results.rungs == 0) < _STARTUP_TRIALS and not self._earlier:
+            return None
+        content = b"".join(field.tobytes() for field in (*results, observations.pending))
+        if not self._latest or self._latest[0] != content:
+            # Whether the ends of ranges hold up is doubted more in one forecast than in the next.
+            inward = rng.uniform(-0.5, 2.5)
+            pending = np.flatnonzero(observations.pending)
+            forecast = self._scores.fit(self._tried, results, pending, inward)
+            self._latest = content, forecast, forecast.finals()
+        return self._latest[1:]
 
-    def _within_limits(self, observations: Observations) -> Acquisition:
-        """The log of the chance to meet the constraints, or, until one has, to come the closest."""
-        measured = ~np.isnan(observations.violations)
-        margins = ndtri(quantiles(-observations.violations[measured]))
-        needed = np.unique(margins)[-2:].mean()
-        # Most constraints, such as on latency, do not depend on the epoch.
-        epochs = np.ones_like(observations.epochs[measured])
-        results = self._tried.take(observations.rows[measured])
-        model = GaussianProcess(self.encoding.owners, results, epochs, margins)
+    def _chance_to_count(self, rows: Indices, margins: Floats) -> Callable[[Inputs], Floats]:
+        """The log of the chance not to fail and to meet the constraints, or to come the closest."""
+        if not margins.any():
+            return lambda inputs: np.zeros(1)
+        forecast = self._margins.fit(self._tried.bare(), Results(rows, 0 * rows, margins))
+        needed = np.unique(forecast.scores[rows, 0])[-2:].mean()
+        (rung,) = forecast.rungs
 
         def chance(inputs: Inputs) -> Floats:
-            margin, deviation = model.predict(inputs, 1)
-            found: Floats = log_ndtr((margin - needed) / deviation)
+            margin, deviation = forecast.predict(inputs)
+            deviation = np.hypot(deviation, rung.unit * math.sqrt(rung.kernel.noise))
+            found: Floats = _CAUTION * log_ndtr((margin - needed) / deviation)
             return found
 
         return chance
 
+    def _encode(self, points: Floats, count: int = 0) -> Inputs:
+        """An earlier sweep's rungs stand for this one's in order, and the last takes the rest."""
+        encoding, count = self._encoding, count or len(self._rungs)
+        hints = np.zeros((len(points), count, len(self._earlier)))
+        inputs = Inputs(encoding.features(points), encoding.extremeness(points), hints)
+        for sweep, forecast in enumerate(self._earlier):
+            bare = inputs.bare(len(forecast.rungs))
+            for rung in forecast.rungs:
+                hints[:, min(rung.level, count - 1), sweep] += rung.addition(bare)
+        return inputs
+
+    @one_thread()
+    def _learn(self, sweep: Observations) -> Forecast | None:
+        """None if its trials all scored alike, or look alike in this space."""
+        steps = np.array(sweep.rungs)
+        results = _results(sweep, steps, random.Random(self._space.search.seed))
+        points = self._encoding.points(sweep.choices)
+        trials = self._encode(points, len(steps))
+        if not len(results.rows):
+            return None
+        if not (np.ptp(results.scores) and np.ptp(trials.features[results.rows], axis=0).any()):
+            return None
+        forecast = Forecaster(self._encoding, len(steps)).fit(trials, results)
+        best = np.argsort(-forecast.finals(), kind="stable")[:10]
+        self._earlier_best = np.vstack([self._earlier_best, points[best]])
+        return forecast
+
     def _filled(self, points: Floats, generator: np.random.Generator) -> Floats:
-        return np.where(np.isnan(points), self.encoding.draw(generator, len(points)), points)
+        return np.where(np.isnan(points), generator.random(points.shape), points)
 
     def _near(self, parents: Floats, generator: np.random.Generator) -> Floats:
         """Change a few values of random parents. The others stay exact, to share cached stages."""
-        encoding = self.encoding
+        encoding, each = self._encoding, (_CANDIDATES, 1)
         points = self._filled(generator.choice(parents, _CANDIDATES), generator)
-        steps = generator.normal(0, _LARGEST_STEP, points.shape) * generator.random(
-            (_CANDIDATES, 1)
-        )
-        moved = np.where(encoding.is_range, points + steps, encoding.draw(generator, _CANDIDATES))
-        changed = generator.random(points.shape) < 3 / (points.shape[1] + 2)
-        return encoding.snap(np.where(changed, moved, points))
-
-    def _crowded(self, points: Floats, rng: random.Random) -> Floats:
-        """Whether each point is so near a trial that it would measure little but noise."""
-        # The share is random, so that some proposals may refine a good trial.
-        share = _MOST_EXCLUDED * rng.uniform(0.3, 1) ** 3 / (len(self._points) + 1)
-        spacing = share ** (1 / max(self.encoding.is_range.sum(), 1)) / 2
-        new, tried = np.nan_to_num(points, nan=-1), np.nan_to_num(self._points, nan=-1)
-        crowded: Floats = (cdist(new, tried, "chebyshev") < spacing).any(axis=1)
-        return crowded
+        next_option = (encoding.options > 0) / np.maximum(encoding.options, 1)
+        sizes = np.maximum(10 ** generator.uniform(-1.4, -0.2, each), next_option)
+        steps, draws = generator.normal(points, sizes), generator.random(points.shape)
+        moved = np.where(encoding.is_number, steps, draws)
+        share = generator.uniform(1, max(points.shape[1] / 2, 2), each) / points.shape[1]
+        return encoding.snap(np.where(generator.random(points.shape) < share, moved, points))
 
 
-def _mean_hint(inputs: Inputs) -> Floats:
-    """The mean of the earlier sweeps' predictions, or 0 if there are none."""
-    hints = inputs.trends[:, 1:] / _HINT_WEIGHT_STD
-    mean: Floats = hints.sum(axis=1) / max(hints.shape[1], 1)
-    return mean
+def _results(observations: Observations, steps: Indices, rng: random.Random) -> Results:
+    """Those at the rungs, of the trials that have not failed."""
+    gains = observations.gains
+    scores = gains[:, 0] if gains.shape[1] == 1 else ndtri(observations.ranks(rng))
+    kept = np.isin(observations.epochs, steps) & np.isfinite(gains[:, 0])
+    indices = steps.searchsorted(observations.epochs[kept])
+    return Results(observations.rows[kept], indices, scores[kept])
+
+
+def _margins(observations: Observations) -> tuple[Indices, Floats]:
+    """Trials, and 0 for each that counts, -2 if it failed, and between if it broke a constraint.
+
+    A trial that paused before most failures came may yet fail, and is left out.
+    """
+    latest = observations.latest()
+    failed, violations = np.isnan(latest.violations), latest.violations
+    tested = latest.epochs >= (np.median(latest.epochs[failed]) if failed.any() else 0)
+    margins = np.where(failed, -2, -np.sign(violations) - violations / (1 + violations))
+    kept = np.flatnonzero(tested | (margins < 0))
+    kept = kept[np.argsort(latest.rows[kept])]
+    return latest.rows[kept], margins[kept]
 
 
 def log_improvement(z: Floats) -> Floats:
@@ -202,107 +204,3 @@ def log_improvement(z: Floats) -> Floats:
     exact = np.log(near * ndtr(near) + np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi))
     found: Floats = exact - (np.minimum(z, -6) ** 2 - 36) / 2
     return found
-
-
-class Prior:
-    """A model of each earlier sweep that has something to tell. It is false if none has.
-
-    The sweeps are given in the new space's terms, so their choices may have gaps. Each trial
-    counts with its best score, however long it trained.
-    """
-
-    def __init__(self, encoding: Encoding, earlier: Sequence[Observations], seed: int) -> None:
-        self._models: list[tuple[GaussianProcess, float]] = []
-        """Each with its mean prediction for its own trials."""
-        self.best = encoding.points([])
-        """The points of each sweep's best configurations."""
-        for observations in earlier:
-            self._learn(encoding, observations.latest(), seed)
-
-    def __bool__(self) -> bool:
-        return bool(self._models)
-
-    @property
-    def relevance(self) -> Floats | None:
-        """How much each dimension has mattered."""
-        return np.mean([model.relevance for model, _ in self._models], axis=0) if self else None
-
-    def hints(self, inputs: Inputs) -> Floats:
-        """[configurations, sweeps]: each one's prediction, in standard deviations of its ranks."""
-        means = [model.mean(inputs, 1) - centre for model, centre in self._models]
-        return np.reshape(means, (len(means), len(inputs.features))).T
-
-    @one_thread()
-    def _learn(self, encoding: Encoding, observations: Observations, seed: int) -> None:
-        points = encoding.points(observations.choices)
-        results = encoding.inputs(points).take(observations.rows)
-        # Exponential scores stress the best trials, where the new sweep should begin.
-        targets = -np.log1p(-observations.ranks(random.Random(seed))) - 1
-        # It has nothing to tell if its trials all scored alike, or look alike in this space.
-        if not (len(targets) and np.ptp(targets) and np.ptp(results.features, axis=0).any()):
-            return
-        model = GaussianProcess(encoding.owners, results, np.ones_like(observations.rows), targets)
-        self._models.append((model, float(model.mean(results, 1).mean())))
-        best = observations.rows[np.argsort(-targets, kind="stable")[:_EARLIER_BEST]]
-        self.best = np.vstack([self.best, points[best]])
-
-
-class Cost:
-    """Predicts a trial's time: an average number of epochs, plus the stages that are not cached.
-
-    `inputs` encodes `trials`, of which at least one must have ended an epoch.
-    """
-
-    def __init__(
-        self, space: Space, trials: Sequence[Trial], encoding: Encoding, inputs: Inputs
-    ) -> None:
-        self._tree, self._encoding = space.tree, encoding
-        self._stages: Sequence[Sequence[str]] = space.capabilities.stage_params
-        measured = np.flatnonzero([trial.epochs for trial in trials])
-        timed = [trials[row] for row in measured.tolist()]
-        logs = np.log([max(trial.seconds / trial.epochs, 1e-6) for trial in timed])
-        self._centre, self._spread = logs.mean(), logs.std() or 1
-        targets = (logs - self._centre) / self._spread
-        self._epoch = GaussianProcess(
-            encoding.owners, inputs.take(measured), np.ones_like(measured), targets
-        )
-        self._epochs = np.mean([trial.epochs for trial in timed])
-
-        # Each trial's setup is the sum of the stages that it was the first to need.
-        self._cached: set[tuple[int, str]] = set()
-        built = []
-        for trial in trials:
-            built.append(self._to_build(trial.params))
-            if trial.history or not trial.failure:
-                self._cached.update(self._keys(trial.params))
-        self._prices = nnls(np.array(built)[measured], [t.setup_seconds for t in timed])[0]
-        if len(self._stages) and np.array(built)[measured].all():
-            # Nothing has been shared yet, so what the setup was spent on is unknown.
-            self._prices = np.append(
-                0, [self._prices.sum() / len(self._stages)] * len(self._stages)
-            )
-
-    def seconds(self, points: Floats, inputs: Inputs) -> Floats:
-        epoch = np.exp(self._centre + self._spread * self._epoch.mean(inputs, 1))
-        candidates = map(self._encoding.choices, points)
-        builds = [self._to_build(to_params(self._tree, choices)) for choices in candidates]
-        total: Floats = self._epochs * epoch + np.array(builds) @ self._prices
-        return total
-
-    def _to_build(self, params: dict[str, Any]) -> list[float]:
-        """1 for what every setup does, then 1 or 0 for each stage."""
-        return [1, *(float(key not in self._cached) for key in self._keys(params))]
-
-    def _keys(self, params: dict[str, Any]) -> list[tuple[int, str]]:
-        return [
-            (index, repr([_look_up(params, key) for key in keys]))
-            for index, keys in enumerate(self._stages)
-        ]
-
-
-def _look_up(params: Any, dotted: str) -> Any:
-    """None for a key that is left at its default. A bare name stands for all that is below it."""
-    for key in dotted.split("."):
-        if isinstance(params, dict):
-            params = params.get(key)
-    return params

@@ -1,0 +1,1 @@
+"""The tasks, peers and figures of the search benchmark."""

@@ -1,1 +1,0 @@
-"""Replaying recorded learning curves through search strategies."""

@@ -1,0 +1,206 @@
+"""Forecasting a configuration's final score from the results at all rungs.
+
+Each rung has its own Gaussian process, of what the score at the rung below leaves unexplained.
+So many short trials teach the outline, and a few long ones teach where short training misleads.
+That only the best trials train on does not bias it, as their earlier scores are taken as given.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from trocar.search.samplers.encoding import Encoding
+from trocar.search.samplers.gaussian_process import GaussianProcess, Kernel
+from trocar.search.scores import Floats, Indices, quantiles
+
+_DEVIATIONS = np.array([0.6, 0.3, 0.5])
+"""How far each trend's factor may differ from the expected: see `Rung`."""
+_INWARD = 0.2
+"""The ends of ranges, such as no warm-up or no dropout, tend to lose their lead at each rung."""
+_MOST_RESULTS = 99
+"""At one rung. Fitting takes time cubic in their number."""
+_GROWTH = 1.2
+"""Kernels are fitted anew once the results have grown by this factor."""
+LEVEL0 = 0.1
+TRUST = 0.8
+
+
+class Results(NamedTuple):
+    """Scores, in the order in which they came. A trial with one has one at each lower rung."""
+
+    rows: Indices
+    rungs: Indices
+    """Counted from 0."""
+    scores: Floats
+
+
+class Inputs(NamedTuple):
+    """Encoded configurations."""
+
+    features: Floats
+    extremeness: Floats
+    hints: Floats
+    """[configurations, rungs, earlier sweeps]: what each found the rung to add."""
+
+    def take(self, rows: Indices) -> "Inputs":
+        return Inputs(*(field[rows] for field in self))
+
+    def bare(self, rungs: int = 1) -> "Inputs":
+        """Without hints, for a forecast of that many rungs."""
+        return self._replace(hints=np.zeros((len(self.hints), rungs, 0)))
+
+
+class Rung(NamedTuple):
+    """Predicts `offset + unit * (process + trends @ factors)`.
+
+    The trends are the score at the rung below, the extremeness, and the hints.
+    """
+
+    level: int
+    process: GaussianProcess
+    kernel: Kernel
+    offset: float
+    unit: float
+    factors: Floats
+
+    def trends(self, inputs: Inputs) -> Floats:
+        """Their effect, apart from that of the rung below."""
+        found: Floats = inputs.hints[:, self.level] @ self.factors[2:]
+        return found + self.factors[1] * inputs.extremeness
+
+    def addition(self, inputs: Inputs) -> Floats:
+        """What it adds to the rung below, in its own unit."""
+        return self.process.mean(inputs.features) + self.trends(inputs)
+
+
+class Forecast:
+    """Fitted on construction.
+
+    Args:
+        trials: All trials' inputs.
+        results: Their scores.
+        kernels: One for each rung. If `learn`, they are what is expected, and are fitted.
+        pending: The trials whose first result is to come.
+        inward: What the expected loss at the ends of ranges is multiplied by.
+    """
+
+    def __init__(
+        self,
+        trials: Inputs,
+        results: Results,
+        kernels: Sequence[Kernel],
+        pending: Indices,
+        inward: float = 1,
+        *,
+        learn: bool = False,
+    ) -> None:
+        self._trials, self.rungs = trials, list[Rung]()
+        self.scores = np.full((len(trials.features), len(kernels)), np.nan)
+        """[trials, rungs], as they were fitted: see `_tamed`."""
+        sweeps = trials.hints.shape[2]
+        spread, trust = 0.0, np.full(sweeps, TRUST / max(sweeps, 1))
+        for index, kernel in enumerate(kernels):
+            rows, scores = (each[results.rungs == index] for each in (results.rows, results.scores))
+            self.scores[rows, index] = scores = _tamed(scores)
+            rows = rows[_thinned(scores)]
+            scores, own = self.scores[rows, index], trials.take(rows)
+            below = self.scores[rows, index - 1] if index else 0 * scores
+            # However alike the promoted trials are, others may differ as much as at the rung below.
+            unit = max(_deviation(scores - below), spread) or 1
+            trends = np.column_stack([below / unit, own.extremeness, own.hints[:, index]])
+            centre, mean = _mean(trends), _mean(scores)
+            factors = np.array([index > 0, -(_INWARD * inward if index else LEVEL0), *trust])
+            deviations = _DEVIATIONS.repeat([1, 1, sweeps])
+            targets = (scores - mean) / unit - (trends - centre) @ factors
+            scaled = (trends - centre) * deviations
+            if learn:
+                kernel = self.rungs[-1].kernel.handed_on() if index else kernel
+                kernel = kernel.fitted(own.features, scaled, targets) if len(rows) > 2 else kernel
+            features = np.vstack([own.features, trials.features[pending]])
+            process = GaussianProcess(kernel, features, scaled, targets)
+            factors = factors + deviations * process.factors
+            offset = float(mean - unit * centre @ factors)
+            self.rungs.append(Rung(index, process, kernel, offset, unit, factors))
+            trust = factors[2:].clip(0, 1)
+            if len(rows) > 3:
+                kept = spread * min(factors[0], 1)
+                spread = math.hypot(kept, _deviation(scores - factors[0] * below))
+            spread = max(spread, _deviation(scores)) or unit
+
+    def predict(self, inputs: Inputs) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation of untried configurations' final scores."""
+        mean = variance = np.zeros(len(inputs.features))
+        for rung in self.rungs:
+            added, unknown = rung.process.predict(inputs.features)
+            added += rung.trends(inputs)
+            mean = rung.factors[0] * mean + rung.offset + rung.unit * added
+            variance = rung.factors[0] ** 2 * variance + rung.unit**2 * unknown
+        return mean, np.sqrt(variance)
+
+    def finals(self) -> Floats:
+        """Each trial's final score, or what it is expected to be, given its scores so far."""
+        mean = np.zeros(len(self.scores))
+        for index, rung in enumerate(self.rungs):
+            rows = np.flatnonzero(np.isnan(self.scores[:, index]))
+            below, mean = mean[rows], self.scores[:, index].copy()
+            added = rung.addition(self._trials.take(rows))
+            mean[rows] = rung.factors[0] * below + rung.offset + rung.unit * added
+        return mean
+
+
+class Forecaster:
+    """Makes forecasts as results come in. Each depends only on its arguments.
+
+    Learning the kernels takes most of the time, so they are learnt from the oldest results, and
+    kept while those stay the same.
+    """
+
+    def __init__(self, encoding: Encoding, rungs: int, expected: Kernel | None = None) -> None:
+        self._expected = self._kernels = [expected or Kernel(encoding)] * rungs
+        self._learnt_from = b""
+
+    def fit(
+        self, trials: Inputs, results: Results, pending: Indices | None = None, inward: float = 1
+    ) -> Forecast:
+        none = np.zeros(0, int)
+        count = math.ceil(_GROWTH ** math.floor(math.log(max(len(results.rows), 1), _GROWTH)))
+        oldest = Results(*(field[:count] for field in results))
+        if (content := b"".join(field.tobytes() for field in oldest)) != self._learnt_from:
+            learnt = Forecast(trials, oldest, self._expected, none, learn=True)
+            self._learnt_from, self._kernels = content, [rung.kernel for rung in learnt.rungs]
+        return Forecast(
+            trials, results, self._kernels, none if pending is None else pending, inward
+        )
+
+
+def _tamed(scores: Floats) -> Floats:
+    """In their order and unit, but closer to normal, so that an exploded loss does no harm."""
+    if len(scores) < 3 or not np.ptp(scores):
+        return scores
+    leads = scores - (median := np.median(scores))
+    scale = math.sqrt(np.mean(leads[leads > 0 if leads.max() else leads < 0] ** 2))
+    leads = np.where(leads > 0, leads / scale, -np.log1p(abs(leads) / scale))
+    tamed: Floats = median + scale * (0.7 * leads + 0.3 * ndtri(quantiles(scores)))
+    return tamed
+
+
+def _thinned(scores: Floats) -> Indices:
+    """The results to fit: the newest, the best, and an even sample of the others."""
+    if len(scores) <= _MOST_RESULTS:
+        return np.arange(len(scores))
+    third = _MOST_RESULTS // 3
+    order = np.argsort(-scores[:-third], kind="stable")
+    others = np.linspace(third, len(order) - 1, third).astype(int)
+    return np.concatenate([np.arange(len(order), len(scores)), order[:third], order[others]])
+
+
+def _mean(values: Floats) -> Floats:
+    found: Floats = values.sum(axis=0) / max(len(values), 1)
+    return found
+
+
+def _deviation(values: Floats) -> float:
+    return float(values.std()) if len(values) else 0
