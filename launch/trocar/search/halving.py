@@ -11,6 +11,9 @@ from trocar.search.scores import Floats, Indices, Mask, Scores, best_first
 from trocar.store.trial import Trial
 from trocar_spaces import Space
 
+KP = 1
+PEN = 1
+
 
 class Place(NamedTuple):
     """A trial that waits at a rung."""
@@ -57,7 +60,7 @@ class Halving:
         scores = self._scores
         for index, (rung, above) in enumerate(pairwise(self._rungs)):
             coming = ~idle & ~scores.failed & (scores.epochs < rung)
-            ranking, waiting = self._ranking(rung), self._waiting(idle, above)
+            ranking, waiting = self._ranking(rung, hopeful=False), self._waiting(idle, above)
             for place, row in enumerate(ranking[:wanted]):
                 if not waiting[row]:
                     continue
@@ -65,7 +68,7 @@ class Halving:
                 unscored = np.count_nonzero(coming & (scores.epochs < self._rungs[0]))
                 rivals = unscored * wanted * self._reduction // max(scores.scored.sum(), 1)
                 if index:
-                    below = self._ranking(self._rungs[index - 1])
+                    below = self._ranking(self._rungs[index - 1], hopeful=False)
                     rivals += np.count_nonzero(coming[below[: np.argmax(below == row)]])
                 if place + min(rivals, np.count_nonzero(coming)) < wanted:
                     yield int(row), above
@@ -104,20 +107,20 @@ class Halving:
         """
         scores = self._scores
         share = int(np.count_nonzero(scores.epochs >= rung)) * rung // above
-        promoted = int(np.count_nonzero(scores.targets >= above))
-        return max(min(share, 2 * share - promoted), 0)
+        promoted = int(np.count_nonzero((scores.targets >= above) & ~scores.failed))
+        return max(share - PEN * max(promoted - share, 0), 0)
 
     def _waiting(self, idle: Mask, above: int) -> Mask:
         """A script pauses at its first checkpoint, which may lie between two rungs."""
         return idle & ~self._scores.ended & (self._scores.targets < above)
 
-    def _ranking(self, rung: int) -> Indices:
-        """The rows that reached a rung, best first."""
+    def _ranking(self, rung: int, hopeful: bool = True) -> Indices:
+        """The rows that reached a rung, best first. If `hopeful`, uncertainty counts for a trial."""
         scores = self._scores
         rows = np.flatnonzero((scores.epochs >= rung) & ~scores.failed)
         merits = scores.at(rung)[rows]
         if len(rows) > 1 and (finals := self._finals()) is not None:
-            merits[:, 1] = finals[rows]
+            merits[:, 1] = ([1, hopeful * KP] @ finals)[rows]
         # A leg changes one rung at most, so the others need no sorting.
         content = rows.tobytes() + merits.tobytes()
         if rung not in self._rankings or self._rankings[rung][0] != content:

@@ -80,7 +80,7 @@ class Observations:
     rows: Indices
     """For each result, the index of its trial in `choices`."""
     epochs: Indices
-    """For each result, how long the trial had trained, or the epoch in which it failed."""
+    """For each result, how long the trial had trained."""
     gains: Floats
     """[results, objectives], signed so that higher is better. -inf if the trial has failed."""
     violations: Floats
@@ -178,7 +178,7 @@ class Scores:
         rungs = self._rungs
         # Without early stopping, a running trial counts from its first epoch.
         first = rungs[0] if len(rungs) > 1 else 1
-        latest = np.where(failed, np.maximum(self.epochs + 1, first), self.epochs)
+        latest = np.where(failed, np.maximum(self.epochs, first), self.epochs)
         rows, columns = np.nonzero(np.column_stack([latest[:, None] > rungs, latest >= first]))
         order = np.argsort(self._clock[rows, columns], kind="stable")
         rows, columns = rows[order], columns[order]

@@ -81,7 +81,7 @@ def _observe(trials: list[FrozenTrial], tried: list[Choices], signs: list[int]) 
     for row, (trial, curve) in enumerate(zip(trials, curves, strict=True)):
         found = {rung: [max(curve[:rung])] for rung in rungs if rung <= len(curve)}
         if trial.state == TrialState.FAIL:
-            found = {len(curve) + 1: [-math.inf] * len(signs)}
+            found = {1: [-math.inf] * len(signs)}
         elif trial.state == TrialState.COMPLETE:
             final = [sign * value for sign, value in zip(signs, trial.values, strict=True)]
             found = dict.fromkeys(rungs, final) | found | {longest: final}

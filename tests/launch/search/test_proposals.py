@@ -127,7 +127,7 @@ def test_a_warm_start_learns_from_values_between_the_steps():
     record = make_record({"x": UNIT | {"step": 0.1}})
     for x in (0.1, 0.7):
         record.add_trial({"x": x}, 1)
-    poor, good = Proposer(record, [earlier]).finals(observe(record))
+    poor, good = Proposer(record, [earlier]).finals(observe(record))[0]
     assert good > poor + 0.5
 
 

@@ -24,8 +24,8 @@ _MOST_RESULTS = 99
 """At one rung. Fitting takes time cubic in their number."""
 _GROWTH = 1.2
 """Kernels are fitted anew once the results have grown by this factor."""
-LEVEL0 = 0.1
-TRUST = 0.8
+_TRUST = 0.8
+"""The expected factor of the hints at the first rung. Each later rung expects what was found."""
 
 
 class Results(NamedTuple):
@@ -66,14 +66,11 @@ class Rung(NamedTuple):
     unit: float
     factors: Floats
 
-    def trends(self, inputs: Inputs) -> Floats:
-        """Their effect, apart from that of the rung below."""
-        found: Floats = inputs.hints[:, self.level] @ self.factors[2:]
-        return found + self.factors[1] * inputs.extremeness
-
-    def addition(self, inputs: Inputs) -> Floats:
-        """What it adds to the rung below, in its own unit."""
-        return self.process.mean(inputs.features) + self.trends(inputs)
+    def addition(self, inputs: Inputs) -> tuple[Floats, Floats]:
+        """The mean and the variance of what it adds to the rung below, in its own unit."""
+        mean, variance = self.process.predict(inputs.features)
+        hinted = inputs.hints[:, self.level] @ self.factors[2:]
+        return mean + self.factors[1] * inputs.extremeness + hinted, variance
 
 
 class Forecast:
@@ -97,11 +94,11 @@ class Forecast:
         *,
         learn: bool = False,
     ) -> None:
-        self._trials, self.rungs = trials, list[Rung]()
+        self.rungs: list[Rung] = []
         self.scores = np.full((len(trials.features), len(kernels)), np.nan)
         """[trials, rungs], as they were fitted: see `_tamed`."""
         sweeps = trials.hints.shape[2]
-        spread, trust = 0.0, np.full(sweeps, TRUST / max(sweeps, 1))
+        spread, trust = 0.0, np.full(sweeps, _TRUST / max(sweeps, 1))
         for index, kernel in enumerate(kernels):
             rows, scores = (each[results.rungs == index] for each in (results.rows, results.scores))
             self.scores[rows, index] = scores = _tamed(scores)
@@ -112,7 +109,9 @@ class Forecast:
             unit = max(_deviation(scores - below), spread) or 1
             trends = np.column_stack([below / unit, own.extremeness, own.hints[:, index]])
             centre, mean = _mean(trends), _mean(scores)
-            factors = np.array([index > 0, -(_INWARD * inward if index else LEVEL0), *trust])
+            # An earlier sweep knows better how the ends of the ranges do.
+            pull = _INWARD * (inward if index else 0.5) * max(1 - trust.sum(), 0)
+            factors = np.array([index > 0, -pull, *trust])
             deviations = _DEVIATIONS.repeat([1, 1, sweeps])
             targets = (scores - mean) / unit - (trends - centre) @ factors
             scaled = (trends - centre) * deviations
@@ -130,25 +129,17 @@ class Forecast:
                 spread = math.hypot(kept, _deviation(scores - factors[0] * below))
             spread = max(spread, _deviation(scores)) or unit
 
-    def predict(self, inputs: Inputs) -> tuple[Floats, Floats]:
-        """The mean and the standard deviation of untried configurations' final scores."""
-        mean = variance = np.zeros(len(inputs.features))
+    def predict(self, inputs: Inputs, scores: Floats | None = None) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation of final scores, given any `scores` at the rungs."""
+        mean, variance = np.zeros((2, len(inputs.features)))
         for rung in self.rungs:
-            added, unknown = rung.process.predict(inputs.features)
-            added += rung.trends(inputs)
-            mean = rung.factors[0] * mean + rung.offset + rung.unit * added
-            variance = rung.factors[0] ** 2 * variance + rung.unit**2 * unknown
-        return mean, np.sqrt(variance)
-
-    def finals(self) -> Floats:
-        """Each trial's final score, or what it is expected to be, given its scores so far."""
-        mean = np.zeros(len(self.scores))
-        for index, rung in enumerate(self.rungs):
-            rows = np.flatnonzero(np.isnan(self.scores[:, index]))
-            below, mean = mean[rows], self.scores[:, index].copy()
-            added = rung.addition(self._trials.take(rows))
+            known = np.full(len(mean), np.nan) if scores is None else scores[:, rung.level]
+            rows = np.flatnonzero(np.isnan(known))
+            added, unknown = rung.addition(inputs.take(rows))
+            below, mean, variance = mean[rows], known.copy(), rung.factors[0] ** 2 * variance
             mean[rows] = rung.factors[0] * below + rung.offset + rung.unit * added
-        return mean
+            variance[rows] += rung.unit**2 * unknown
+        return mean, np.sqrt(variance)
 
 
 class Forecaster:

@@ -127,9 +127,6 @@ class GaussianProcess:
         """Of the trends. Predictions leave their effect out."""
         self._weights: Floats = known.T @ (targets - trends @ self.factors)
 
-    def mean(self, features: Floats) -> Floats:
-        return self._kernel(features, self._features[: len(self._weights)]) @ self._weights
-
     def predict(self, features: Floats) -> tuple[Floats, Floats]:
         """Means and variances."""
         across = self._kernel(features, self._features)

@@ -22,8 +22,9 @@ _STARTUP_TRIALS = 4
 """Until this many trials have a result, proposals are random, unless earlier sweeps inform them."""
 _CANDIDATES, _PARENTS, _ROUNDS = 40, 4, 4
 """How many points are rated at a time, how many of the best are varied next, and how often."""
-_CAUTION = 4
-"""The power of the chance to count. Scores often rise right up to a cliff, and seem to beyond it."""
+_DOUBT = 1.4
+"""What the forecast's uncertainty is multiplied by, as it takes its own settings for certain."""
+HINGE = 0.7
 _RANDOM_TRIALS = 10
 """Where trials can be stopped early, the n-th is drawn at random with a chance of √(this / n)."""
 
@@ -51,7 +52,7 @@ class GaussianProcessSampler:
         points = encoding.snap(generator.random((_CANDIDATES, len(encoding.options))))
         if (fitted := self._fit(observations)) is None:
             return map(encoding.choices, points)
-        forecast, finals = fitted
+        forecast, (finals, _) = fitted
         rows, margins = _margins(observations)
         chance, counting = self._chance_to_count(rows, margins), rows[margins == 0]
         # With nothing to beat, the expected improvement is the expected score.
@@ -70,7 +71,7 @@ class GaussianProcessSampler:
                 gain = generator.gumbel(size=len(points))
             else:
                 mean, deviation = forecast.predict(inputs)
-                gain = np.log(deviation) + log_improvement((mean - to_beat) / deviation)
+                gain = np.log(deviation) + log_improvement((mean - to_beat) / (_DOUBT * deviation))
             seconds = cost.seconds(points, inputs.bare()) if cost else 1
             return gain + chance(inputs.bare()) - np.log(seconds)
 
@@ -83,12 +84,12 @@ class GaussianProcessSampler:
             parents = points[np.argsort(-ratings)[:_PARENTS]]
         # A candidate that all but repeats a trial would measure little but noise.
         gaps = cdist(*(np.nan_to_num(p, nan=-1) for p in (points, self._points)), "chebyshev")
-        repeats = (gaps < 1.5 / (len(self._points) + 1)).any(axis=1)
+        repeats = (gaps < 1 / (len(self._points) + 1)).any(axis=1)
         return map(encoding.choices, points[np.lexsort([-ratings, repeats])])
 
     @one_thread()
     def finals(self, observations: Observations) -> Floats | None:
-        """Each trial's expected final score, on a scale of its own. None if too little is known."""
+        """The means and the deviations of the trials' final scores. None if too little is known."""
         fitted = self._fit(observations)
         return fitted and fitted[1]
 
@@ -114,7 +115,7 @@ class GaussianProcessSampler:
             inward = rng.uniform(-0.5, 2.5)
             pending = np.flatnonzero(observations.pending)
             forecast = self._scores.fit(self._tried, results, pending, inward)
-            self._latest = content, forecast, forecast.finals()
+            self._latest = content, forecast, np.array(forecast.predict(self._tried, forecast.scores))
         return self._latest[1:]
 
     def _chance_to_count(self, rows: Indices, margins: Floats) -> Callable[[Inputs], Floats]:
@@ -128,7 +129,9 @@ class GaussianProcessSampler:
         def chance(inputs: Inputs) -> Floats:
             margin, deviation = forecast.predict(inputs)
             deviation = np.hypot(deviation, rung.unit * math.sqrt(rung.kernel.noise))
-            found: Floats = _CAUTION * log_ndtr((margin - needed) / deviation)
+            # Scores often rise right up to a cliff, and no gain beyond it outweighs a likely fall.
+            lead = (margin - needed) / deviation
+            found: Floats = log_ndtr(lead) + 1e4 * np.minimum(lead - HINGE, 0)
             return found
 
         return chance
@@ -141,7 +144,7 @@ class GaussianProcessSampler:
         for sweep, forecast in enumerate(self._earlier):
             bare = inputs.bare(len(forecast.rungs))
             for rung in forecast.rungs:
-                hints[:, min(rung.level, count - 1), sweep] += rung.addition(bare)
+                hints[:, min(rung.level, count - 1), sweep] += rung.addition(bare)[0]
         return inputs
 
     @one_thread()
@@ -156,7 +159,7 @@ class GaussianProcessSampler:
         if not (np.ptp(results.scores) and np.ptp(trials.features[results.rows], axis=0).any()):
             return None
         forecast = Forecaster(self._encoding, len(steps)).fit(trials, results)
-        best = np.argsort(-forecast.finals(), kind="stable")[:10]
+        best = np.argsort(-forecast.predict(trials, forecast.scores)[0], kind="stable")[:10]
         self._earlier_best = np.vstack([self._earlier_best, points[best]])
         return forecast
 
@@ -185,17 +188,10 @@ def _results(observations: Observations, steps: Indices, rng: random.Random) -> 
 
 
 def _margins(observations: Observations) -> tuple[Indices, Floats]:
-    """Trials, and 0 for each that counts, -2 if it failed, and between if it broke a constraint.
-
-    A trial that paused before most failures came may yet fail, and is left out.
-    """
-    latest = observations.latest()
-    failed, violations = np.isnan(latest.violations), latest.violations
-    tested = latest.epochs >= (np.median(latest.epochs[failed]) if failed.any() else 0)
-    margins = np.where(failed, -2, -np.sign(violations) - violations / (1 + violations))
-    kept = np.flatnonzero(tested | (margins < 0))
-    kept = kept[np.argsort(latest.rows[kept])]
-    return latest.rows[kept], margins[kept]
+    """Trials, and 0 for each that counts, -2 if it failed, and between if it broke a constraint."""
+    rows, firsts = np.unique(observations.rows[::-1], return_index=True)
+    violations = observations.violations[::-1][firsts]
+    return rows, np.nan_to_num(-np.sign(violations) - violations / (1 + violations), nan=-2)
 
 
 def log_improvement(z: Floats) -> Floats:
