@@ -90,6 +90,7 @@ def load(reference: Path, family: str, name: str, folded_as: str = "") -> Task:
     shared = _families(reference)
     if family in shared["FAMILIES"]:
         return Task(shared["FAMILIES"][family][0](name))
+    # The base class brings what these two lack, such as the search for the best value.
     if family == "lcbench":
         model = reference / "data/lcbench/model.onnx"
         return Task(

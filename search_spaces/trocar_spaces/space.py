@@ -95,7 +95,7 @@ class Search(Settings):
     early_stopping: bool | None = None
     """Successive halving. Left out, it is on except in a grid."""
     first_rung: PositiveInt | None = None
-    """The epochs that every trial gets. Left out, the search learns how many it takes."""
+    """The epochs that every trial gets. Left out, 1."""
     reduction: Annotated[int, Field(ge=2)] = 3
     """One trial in this many is promoted to a rung this many times longer."""
     seed: NonNegativeInt = 0

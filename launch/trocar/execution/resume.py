@@ -161,7 +161,6 @@ def _fixed_settings(space: Space, movable: bool) -> dict[str, Any]:
         "budget": {"epochs": space.budget.epochs},
         "search": {
             **space.search.model_dump(include={"reduction", "seed"}),
-            # Left out, it gives the same rungs as 1.
             "first_rung": space.search.first_rung or 1,
             "early_stopping": space.early_stopping,
             "grid": space.is_grid,

@@ -115,7 +115,7 @@ class Halving:
         return idle & ~self._scores.ended & (self._scores.targets < above)
 
     def _ranking(self, rung: int, hopeful: bool = True) -> Indices:
-        """The rows that reached a rung, best first. If `hopeful`, uncertainty counts for a trial."""
+        """The rows that reached a rung, best first. If `hopeful`, doubt counts for a trial."""
         scores = self._scores
         rows = np.flatnonzero((scores.epochs >= rung) & ~scores.failed)
         merits = scores.at(rung)[rows]

@@ -214,8 +214,7 @@ def test_the_process_finds_what_matters_among_many_dimensions_and_results():
     tree = make_space({f"p{index}": UNIT for index in range(20)}).tree
     rng, encoding = random.Random(0), Encoding(tree)
     points = [sample(tree, rng) for _ in range(1100)]
-    places = encoding.points(points)
-    inputs = Inputs(encoding.features(places), encoding.extremeness(places), np.zeros((1100, 1, 0)))
+    inputs = Inputs.of(encoding, encoding.points(points))
     truth, unseen = np.sin([6 * point["p3"] for point in points]), np.arange(1000, 1100)
     for count, error in ((40, 0.3), (1000, 0.15)):
         seen = np.arange(count)

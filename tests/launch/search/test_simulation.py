@@ -1,7 +1,7 @@
 import math
 import subprocess
 import sys
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import pytest
 
@@ -34,6 +34,18 @@ def test_it_ends_with_its_trials_or_its_grid():
     assert (len(limited), max(len(trial.scores) for trial in limited)) == (5, 9)
     grid = simulate(SPACE | {"params": {"x": {"grid": [0.1, 0.2]}}}, rising, workers=4, epochs=99)
     assert [len(trial.scores) for trial in grid] == [9, 9]
+
+
+def test_a_trial_that_cannot_pause_trains_in_one_go():
+    calls = []
+
+    def curve(params, epoch):
+        calls.append(params["x"])
+        return rising(params, epoch)
+
+    trials = simulate(SPACE, curve, workers=1, epochs=150, pausing=False)
+    assert [x for x, _ in groupby(calls)] == [trial.params["x"] for trial in trials]
+    assert {len(trial.scores) for trial in trials[:-1]} == {1, 3, 9}
 
 
 def test_a_score_that_is_not_finite_ends_its_trial():

@@ -7,7 +7,7 @@ reads: the dot product of two rows of them says how alike two configurations are
 
 import math
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,8 +27,8 @@ class Encoding:
 
     def __init__(self, tree: Node) -> None:
         self._nodes = nodes = [node for node, _ in dimensions(tree)]
-        self._labels: dict[int, list[Label]] = {
-            i: sorted(node.options, key=float) if _has_order(node) else list(node.options)  # type: ignore[arg-type]
+        self._labels: dict[int, list[Any]] = {
+            i: sorted(cast(Any, node.options)) if _has_order(node) else list(node.options)
             for i, node in enumerate(nodes)
             if isinstance(node, Choice)
         }
@@ -46,7 +46,7 @@ class Encoding:
 
         self._numbers, names = np.flatnonzero(self.is_number), np.flatnonzero(~self.is_number)
         self._names = names.repeat(self.options[names])
-        self._name_places = [self._place(i, label) for i in names for label in self._labels[i]]
+        self._name_places = [self._place(i, x) for i in names.tolist() for x in self._labels[i]]
         waves = np.tile(self._numbers.repeat(len(_FREQUENCIES)), 2)
         self.owners = np.concatenate([waves, self._numbers, self._names, range(len(nodes))])
         """For each column of the features, the index of its dimension."""

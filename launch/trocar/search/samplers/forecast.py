@@ -6,6 +6,7 @@ That only the best trials train on does not bias it, as their earlier scores are
 """
 
 import math
+import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from scipy.special import ndtri
 
 from trocar.search.samplers.encoding import Encoding
 from trocar.search.samplers.gaussian_process import GaussianProcess, Kernel
-from trocar.search.scores import Floats, Indices, quantiles
+from trocar.search.scores import Floats, Indices, Observations, quantiles
 
 _DEVIATIONS = np.array([0.6, 0.3, 0.5])
 """How far each trend's factor may differ from the expected: see `Rung`."""
@@ -36,6 +37,15 @@ class Results(NamedTuple):
     """Counted from 0."""
     scores: Floats
 
+    @staticmethod
+    def of(observations: Observations, rng: random.Random) -> "Results":
+        """Those at the rungs, of the trials that have not failed. `rng` weighs the objectives."""
+        gains, epochs = observations.gains, observations.epochs
+        scores = gains[:, 0] if gains.shape[1] == 1 else ndtri(observations.ranks(rng))
+        kept = np.isin(epochs, observations.rungs) & np.isfinite(gains[:, 0])
+        rungs = np.searchsorted(observations.rungs, epochs[kept])
+        return Results(observations.rows[kept], rungs, scores[kept])
+
 
 class Inputs(NamedTuple):
     """Encoded configurations."""
@@ -44,6 +54,12 @@ class Inputs(NamedTuple):
     extremeness: Floats
     hints: Floats
     """[configurations, rungs, earlier sweeps]: what each found the rung to add."""
+
+    @staticmethod
+    def of(encoding: Encoding, points: Floats) -> "Inputs":
+        """Without hints, for a forecast of one rung."""
+        hints = np.zeros((len(points), 1, 0))
+        return Inputs(encoding.features(points), encoding.extremeness(points), hints)
 
     def take(self, rows: Indices) -> "Inputs":
         return Inputs(*(field[rows] for field in self))
@@ -118,8 +134,10 @@ class Forecast:
             if learn:
                 kernel = self.rungs[-1].kernel.handed_on() if index else kernel
                 kernel = kernel.fitted(own.features, scaled, targets) if len(rows) > 2 else kernel
+            # Even where curves cross, a hopeless start is no sign of a good end.
+            least = np.array([-factors[0] / deviations[0], *np.full(1 + sweeps, -np.inf)])
             features = np.vstack([own.features, trials.features[pending]])
-            process = GaussianProcess(kernel, features, scaled, targets)
+            process = GaussianProcess(kernel, features, scaled, targets, least)
             factors = factors + deviations * process.factors
             offset = float(mean - unit * centre @ factors)
             self.rungs.append(Rung(index, process, kernel, offset, unit, factors))
@@ -158,7 +176,7 @@ class Forecaster:
     ) -> Forecast:
         none = np.zeros(0, int)
         count = math.ceil(_GROWTH ** math.floor(math.log(max(len(results.rows), 1), _GROWTH)))
-        oldest = Results(*(field[:count] for field in results))
+        oldest = Results(results.rows[:count], results.rungs[:count], results.scores[:count])
         if (content := b"".join(field.tobytes() for field in oldest)) != self._learnt_from:
             learnt = Forecast(trials, oldest, self._expected, none, learn=True)
             self._learnt_from, self._kernels = content, [rung.kernel for rung in learnt.rungs]

@@ -56,7 +56,8 @@ class Kernel:
 
     def __call__(self, left: Floats, right: Floats) -> Floats:
         """The covariance of two sets of features, without noise."""
-        return (left * self._additive) @ right.T + self._joint_term(left, right) + _OFFSET
+        additive: Floats = (left * self._additive) @ right.T + _OFFSET
+        return additive + self._joint_term(left, right)
 
     def variance(self, features: Floats) -> Floats:
         found: Floats = features**2 @ self._additive + self._joint + _OFFSET
@@ -115,15 +116,18 @@ class GaussianProcess:
         features: [results and pending trials, columns]. The pending count as measured already.
         trends: [results, any]. Each column acts linearly, with a factor of about 0 ± 1.
         targets: The results, with a variance of about 1.
+        least: The lowest factor that each trend may have.
     """
 
-    def __init__(self, kernel: Kernel, features: Floats, trends: Floats, targets: Floats) -> None:
+    def __init__(
+        self, kernel: Kernel, features: Floats, trends: Floats, targets: Floats, least: Floats
+    ) -> None:
         self._kernel, self._features = kernel, features
         self._whitener = _whitener(kernel(features, features), kernel.noise)
         known = self._whitener[: len(targets), : len(targets)]
         trends, targets = known @ trends, known @ targets
         normal = trends.T @ trends + np.eye(trends.shape[1])
-        self.factors: Floats = np.linalg.solve(normal, trends.T @ targets)
+        self.factors: Floats = np.maximum(np.linalg.solve(normal, trends.T @ targets), least)
         """Of the trends. Predictions leave their effect out."""
         self._weights: Floats = known.T @ (targets - trends @ self.factors)
 

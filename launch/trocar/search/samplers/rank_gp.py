@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import log_ndtr, ndtr, ndtri
+from scipy.special import log_ndtr, ndtr
 
 from trocar.search.halving import rungs
 from trocar.search.samplers.cost import Cost
 from trocar.search.samplers.encoding import Encoding
 from trocar.search.samplers.forecast import Forecast, Forecaster, Inputs, Results
 from trocar.search.samplers.gaussian_process import one_thread
+from trocar.search.samplers.warm_start import WarmStart
 from trocar.search.scores import Floats, Indices, Observations
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices
@@ -33,16 +34,13 @@ class GaussianProcessSampler:
     """Proposes what promises the most at full length, and says which trials do."""
 
     def __init__(self, space: Space, earlier: Sequence[Observations]) -> None:
-        self._space, self._rungs = space, np.array(rungs(space))
+        self._space, self._rungs = space, len(rungs(space))
         self._encoding = encoding = Encoding(space.tree)
-        self._earlier: list[Forecast] = []
-        self._earlier_best = self._points = encoding.points([])
-        learnt = [each for sweep in earlier if (each := self._learn(sweep))]
-        self._earlier = learnt
-        expected = learnt[0].rungs[0].kernel.handed_on() if learnt else None
-        self._scores = Forecaster(encoding, len(self._rungs), expected)
+        self._earlier = WarmStart(encoding, earlier, self._rungs)
+        self._scores = Forecaster(encoding, self._rungs, self._earlier.kernel)
         self._margins, self._times = Forecaster(encoding, 1), Forecaster(encoding, 1)
-        self._tried = self._encode(self._points)
+        self._points = encoding.points([])
+        self._tried = self._earlier.encode(self._points)
         self._latest: tuple[bytes, Forecast, Floats] | None = None
 
     @one_thread()
@@ -56,17 +54,14 @@ class GaussianProcessSampler:
         rows, margins = _margins(observations)
         chance, counting = self._chance_to_count(rows, margins), rows[margins == 0]
         # With nothing to beat, the expected improvement is the expected score.
-        to_beat = max(
-            finals[counting], default=min(finals, default=0) - 10 * forecast.rungs[-1].unit
-        )
+        hopeless = min(finals, default=0) - 10 * forecast.rungs[-1].unit
+        to_beat, explores = max(finals[counting], default=hopeless), self._explores(rng)
         cost, trials = None, observations.trials
         if self._space.budget.hours and any(trial.history for trial in trials):
             cost = Cost(self._space, trials, encoding, self._tried.bare(), self._times)
 
-        explores = self._explores(observations, rng)
-
         def rate(points: Floats) -> Floats:
-            inputs = self._encode(points)
+            inputs = self._earlier.encode(points)
             if explores:
                 gain = generator.gumbel(size=len(points))
             else:
@@ -75,7 +70,7 @@ class GaussianProcessSampler:
             seconds = cost.seconds(points, inputs.bare()) if cost else 1
             return gain + chance(inputs.bare()) - np.log(seconds)
 
-        points = np.vstack([points, encoding.snap(self._filled(self._earlier_best, generator))])
+        points = np.vstack([points, encoding.snap(self._filled(self._earlier.best, generator))])
         ratings = rate(points)
         parents = self._points[counting[np.argsort(-finals[counting])[:_PARENTS]]]
         for _ in range(0 if explores else _ROUNDS):
@@ -93,20 +88,20 @@ class GaussianProcessSampler:
         fitted = self._fit(observations)
         return fitted and fitted[1]
 
-    def _explores(self, observations: Observations, rng: random.Random) -> bool:
+    def _explores(self, rng: random.Random) -> bool:
         """Whether to draw at random. A short trial is cheap, and may find what the model cannot."""
-        trials = len(observations.choices)
-        is_cheap = len(self._rungs) > 1 and trials < self._space.trials / 4
+        trials = len(self._points)
+        is_cheap = self._rungs > 1 and trials < self._space.trials / 4
         return is_cheap and not self._earlier and rng.random() ** 2 * trials < _RANDOM_TRIALS
 
     def _fit(self, observations: Observations) -> tuple[Forecast, Floats] | None:
         if new := observations.choices[len(self._points) :]:
             points = self._encoding.points(new)
             self._points = np.vstack([self._points, points])
-            both = zip(self._tried, self._encode(points), strict=True)
+            both = zip(self._tried, self._earlier.encode(points), strict=True)
             self._tried = Inputs(*map(np.concatenate, both))
         rng = random.Random(derive_seed(self._space.search.seed, "forecast", len(self._points)))
-        results = _results(observations, self._rungs, rng)
+        results = Results.of(observations, rng)
         if np.count_nonzero(results.rungs == 0) < _STARTUP_TRIALS and not self._earlier:
             return None
         content = b"".join(field.tobytes() for field in (*results, observations.pending))
@@ -115,7 +110,11 @@ class GaussianProcessSampler:
             inward = rng.uniform(-0.5, 2.5)
             pending = np.flatnonzero(observations.pending)
             forecast = self._scores.fit(self._tried, results, pending, inward)
-            self._latest = content, forecast, np.array(forecast.predict(self._tried, forecast.scores))
+            self._latest = (
+                content,
+                forecast,
+                np.array(forecast.predict(self._tried, forecast.scores)),
+            )
         return self._latest[1:]
 
     def _chance_to_count(self, rows: Indices, margins: Floats) -> Callable[[Inputs], Floats]:
@@ -136,33 +135,6 @@ class GaussianProcessSampler:
 
         return chance
 
-    def _encode(self, points: Floats, count: int = 0) -> Inputs:
-        """An earlier sweep's rungs stand for this one's in order, and the last takes the rest."""
-        encoding, count = self._encoding, count or len(self._rungs)
-        hints = np.zeros((len(points), count, len(self._earlier)))
-        inputs = Inputs(encoding.features(points), encoding.extremeness(points), hints)
-        for sweep, forecast in enumerate(self._earlier):
-            bare = inputs.bare(len(forecast.rungs))
-            for rung in forecast.rungs:
-                hints[:, min(rung.level, count - 1), sweep] += rung.addition(bare)[0]
-        return inputs
-
-    @one_thread()
-    def _learn(self, sweep: Observations) -> Forecast | None:
-        """None if its trials all scored alike, or look alike in this space."""
-        steps = np.array(sweep.rungs)
-        results = _results(sweep, steps, random.Random(self._space.search.seed))
-        points = self._encoding.points(sweep.choices)
-        trials = self._encode(points, len(steps))
-        if not len(results.rows):
-            return None
-        if not (np.ptp(results.scores) and np.ptp(trials.features[results.rows], axis=0).any()):
-            return None
-        forecast = Forecaster(self._encoding, len(steps)).fit(trials, results)
-        best = np.argsort(-forecast.predict(trials, forecast.scores)[0], kind="stable")[:10]
-        self._earlier_best = np.vstack([self._earlier_best, points[best]])
-        return forecast
-
     def _filled(self, points: Floats, generator: np.random.Generator) -> Floats:
         return np.where(np.isnan(points), generator.random(points.shape), points)
 
@@ -176,15 +148,6 @@ class GaussianProcessSampler:
         moved = np.where(encoding.is_number, steps, draws)
         share = generator.uniform(1, max(points.shape[1] / 2, 2), each) / points.shape[1]
         return encoding.snap(np.where(generator.random(points.shape) < share, moved, points))
-
-
-def _results(observations: Observations, steps: Indices, rng: random.Random) -> Results:
-    """Those at the rungs, of the trials that have not failed."""
-    gains = observations.gains
-    scores = gains[:, 0] if gains.shape[1] == 1 else ndtri(observations.ranks(rng))
-    kept = np.isin(observations.epochs, steps) & np.isfinite(gains[:, 0])
-    indices = steps.searchsorted(observations.epochs[kept])
-    return Results(observations.rows[kept], indices, scores[kept])
 
 
 def _margins(observations: Observations) -> tuple[Indices, Floats]:
