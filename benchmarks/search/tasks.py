@@ -79,7 +79,9 @@ class Task:
 def _flat(params: Params) -> dict[str, Any]:
     flat = {}
     for key, value in params.items():
-        flat |= {key: value["name"], **_flat(value)} if isinstance(value, dict) else {key: value}
+        flat |= (
+            {key: value.get("name"), **_flat(value)} if isinstance(value, dict) else {key: value}
+        )
     flat.pop("name", None)
     return flat
 

@@ -12,7 +12,7 @@ from trocar.store.trial import Trial
 from trocar_spaces import Space
 
 KP = 1
-PEN = 1
+PEN = 3
 
 
 class Place(NamedTuple):

@@ -25,8 +25,8 @@ _CANDIDATES, _PARENTS, _ROUNDS = 40, 4, 4
 """How many points are rated at a time, how many of the best are varied next, and how often."""
 _DOUBT = 1.4
 """What the forecast's uncertainty is multiplied by, as it takes its own settings for certain."""
-HINGE = 0.7
-_RANDOM_TRIALS = 10
+HINGE = 1
+_RANDOM_TRIALS = 16
 """Where trials can be stopped early, the n-th is drawn at random with a chance of √(this / n)."""
 
 
