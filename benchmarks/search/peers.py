@@ -17,10 +17,10 @@ import optuna
 from optuna.distributions import IntDistribution
 
 from benchmarks.search.tasks import Task
+from trocar.search.samplers.encoding import has_order
 from trocar.search.simulation import Params, Scheduler
 from trocar.store.record import distribution
 from trocar_spaces.tree import (
-    Choice,
     Choices,
     Dimension,
     Label,
@@ -32,10 +32,6 @@ from trocar_spaces.tree import (
 )
 
 _REDUCTION = 3
-
-
-def _is_ordered(node: Dimension) -> bool:
-    return isinstance(node, Choice) and len(node.options) > 2 and str not in map(type, node.options)
 
 
 class _Peer:
@@ -51,7 +47,7 @@ class _Peer:
     def draw(self, node: Dimension) -> Label:
         if isinstance(node, Range):
             return node.at(self.rng.random())
-        return self.rng.choice(range(len(node.options)) if _is_ordered(node) else [*node.options])
+        return self.rng.choice(range(len(node.options)) if has_order(node) else [*node.options])
 
     def ask(self) -> Choices:
         return {node.name: self.draw(node) for node in self.nodes}
@@ -80,7 +76,7 @@ class _Peer:
     def _params(self, values: Choices) -> Params:
         def pick(node: Any) -> Label:
             value: Any = values[node.name]
-            return list(node.options)[value] if _is_ordered(node) else value
+            return list(node.options)[value] if has_order(node) else value
 
         return dict(to_params(self.task.tree, choose(self.task.tree, pick)))
 
@@ -120,7 +116,7 @@ class Corners(PauseAndPromote):
         end = self.rng.randrange(2)
         if isinstance(node, Range):
             return node.at(end)
-        return end * (len(node.options) - 1) if _is_ordered(node) else super().draw(node)
+        return end * (len(node.options) - 1) if has_order(node) else super().draw(node)
 
 
 class Optuna(_Peer):
@@ -132,7 +128,7 @@ class Optuna(_Peer):
         self._seen: dict[int, list[float]] = {rung: [] for rung in self.rungs}
         self._asked: list[optuna.Trial] = []
         self._space = {
-            n.name: IntDistribution(0, len(n.options) - 1) if _is_ordered(n) else distribution(n)
+            n.name: IntDistribution(0, len(n.options) - 1) if has_order(n) else distribution(n)
             for n in self.nodes
         }
 
@@ -168,7 +164,7 @@ class SyneTune(_Peer):
             if isinstance(node, Range):
                 kind = ("log" if node.log else "") + ("randint" if node.integer else "uniform")
                 return getattr(config_space, kind)(node.low, node.high)
-            if _is_ordered(node):
+            if has_order(node):
                 return config_space.randint(0, len(node.options) - 1)
             return config_space.choice(list(node.options))
 

@@ -11,7 +11,6 @@ from trocar.search.scores import Floats, Indices, Mask, Scores, best_first
 from trocar.store.trial import Trial
 from trocar_spaces import Space
 
-KP = 1
 PEN = 3
 
 
@@ -120,7 +119,7 @@ class Halving:
         rows = np.flatnonzero((scores.epochs >= rung) & ~scores.failed)
         merits = scores.at(rung)[rows]
         if len(rows) > 1 and (finals := self._finals()) is not None:
-            merits[:, 1] = ([1, hopeful * KP] @ finals)[rows]
+            merits[:, 1] = ([1, hopeful] @ finals)[rows]
         # A leg changes one rung at most, so the others need no sorting.
         content = rows.tobytes() + merits.tobytes()
         if rung not in self._rankings or self._rankings[rung][0] != content:

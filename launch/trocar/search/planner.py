@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from trocar.analysis.ranking import chosen_finalists
 from trocar.search.halving import Halving, Place, rungs
 from trocar.search.proposals import Proposer
-from trocar.search.scores import Floats, Indices, Mask, Scores
+from trocar.search.scores import Indices, Mask, Scores
 from trocar.search.time_budget import TimeBudget
 from trocar.store.record import Record
 from trocar.store.trial import Trial
@@ -31,7 +32,8 @@ class Planner:
         self._rungs = rungs(record.space)
         self._scores = Scores(record, self._rungs)
         self._proposer = proposer or Proposer(record, earlier)
-        self._halving = Halving(record.space, self._scores, self._finals)
+        finals = partial(self._proposer.finals, self._scores)
+        self._halving = Halving(record.space, self._scores, finals)
         # The planner is asked only when a worker is free, so the busy ones tell how many there are.
         worked = sum(trial.seconds for trial in record.trials)
         self._workers = max(1, round(worked / record.seconds)) if record.seconds else 1
@@ -123,9 +125,6 @@ class Planner:
         if len(scores.trials) < self._space.trials:
             yield None, self._rungs[0], self._rungs[0]
         yield from self._unless_given_up(self._halving.last_promotions(idle, len(leaders)))
-
-    def _finals(self) -> Floats | None:
-        return self._proposer.finals(self._scores.observations(self._scores.failed))
 
     def _unless_given_up(self, legs: Iterator[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:
         for row, target in legs:

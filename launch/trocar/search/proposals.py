@@ -38,10 +38,10 @@ class Proposer:
         self._starts = self._starting_points()
         self._listed = combinations(space.tree)
 
-    def finals(self, observations: Observations) -> Floats | None:
-        """Each trial's expected final score, if the sampler forecasts them."""
+    def finals(self, scores: Scores) -> Floats | None:
+        """The means and the deviations of the trials' final scores, if the sampler forecasts."""
         if isinstance(self.sampler, GaussianProcessSampler):
-            return self.sampler.finals(observations)
+            return self.sampler.finals(scores.observations(scores.failed))
         return None
 
     def propose(self, observations: Observations) -> Choices | None:

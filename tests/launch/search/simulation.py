@@ -91,9 +91,8 @@ def run(record, curve=rising, *, workers=2, earlier=(), seconds=None, setup=None
     return handed
 
 
-def observe(record):
-    scores = Scores(record, rungs(record.space))
-    return scores.observations(scores.failed)
+def scores_of(record):
+    return Scores(record, rungs(record.space))
 
 
 def total_epochs(record):

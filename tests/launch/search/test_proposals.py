@@ -3,7 +3,7 @@ from collections import Counter
 import optuna
 import pytest
 
-from tests.launch.search.simulation import UNIT, are_distinct, extend, make_record, observe, run
+from tests.launch.search.simulation import UNIT, are_distinct, extend, make_record, run, scores_of
 from trocar.execution.plan import plan
 from trocar.search.proposals import Proposer
 from trocar.search.study import RankGPSampler
@@ -75,7 +75,7 @@ def test_an_earlier_sweep_has_no_say_in_a_grid():
     run(grid, legs=2)
     earlier = make_record(grid.space.params, budget={"epochs": 1})
     run(earlier)
-    assert Proposer(grid, [earlier]).finals(observe(grid)) is None
+    assert Proposer(grid, [earlier]).finals(scores_of(grid)) is None
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
@@ -127,7 +127,7 @@ def test_a_warm_start_learns_from_values_between_the_steps():
     record = make_record({"x": UNIT | {"step": 0.1}})
     for x in (0.1, 0.7):
         record.add_trial({"x": x}, 1)
-    poor, good = Proposer(record, [earlier]).finals(observe(record))[0]
+    poor, good = Proposer(record, [earlier]).finals(scores_of(record))[0]
     assert good > poor + 0.5
 
 

@@ -12,14 +12,16 @@ from typing import Any, cast
 import numpy as np
 
 from trocar.search.scores import Floats
-from trocar_spaces.tree import Choice, Choices, Label, Node, Range, dimensions
+from trocar_spaces.tree import Choice, Choices, Dimension, Label, Node, Range, dimensions
 
 _FREQUENCIES = np.array([0.7, 1.6, 3, 5])
 """A number's effect is a line plus waves, with this many half periods over its range."""
 
 
-def _has_order(node: Choice) -> bool:
-    return len(node.options) > 2 and all(type(label) in (int, float) for label in node.options)
+def has_order(node: Dimension) -> bool:
+    """Whether it is a choice among three or more numbers."""
+    labels = node.options if isinstance(node, Choice) else ()
+    return len(labels) > 2 and all(type(label) in (int, float) for label in labels)
 
 
 class Encoding:
@@ -28,13 +30,13 @@ class Encoding:
     def __init__(self, tree: Node) -> None:
         self._nodes = nodes = [node for node, _ in dimensions(tree)]
         self._labels: dict[int, list[Any]] = {
-            i: sorted(cast(Any, node.options)) if _has_order(node) else list(node.options)
+            i: sorted(cast(Any, node.options)) if has_order(node) else list(node.options)
             for i, node in enumerate(nodes)
             if isinstance(node, Choice)
         }
         self.options = np.array([len(self._labels.get(i, ())) for i in range(len(nodes))])
         """How many each dimension has; 0 for a range."""
-        self.is_number = np.array([isinstance(n, Range) or _has_order(n) for n in nodes])
+        self.is_number = np.array([isinstance(n, Range) or has_order(n) for n in nodes])
         columns = {node.name: column for column, node in enumerate(nodes)}
         self._conditions = [
             (columns[node.name], columns[name], self._place(columns[name], label))
