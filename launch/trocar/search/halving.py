@@ -11,8 +11,6 @@ from trocar.search.scores import Floats, Indices, Mask, Scores, best_first
 from trocar.store.trial import Trial
 from trocar_spaces import Space
 
-PEN = 3
-
 
 class Place(NamedTuple):
     """A trial that waits at a rung."""
@@ -107,7 +105,7 @@ class Halving:
         scores = self._scores
         share = int(np.count_nonzero(scores.epochs >= rung)) * rung // above
         promoted = int(np.count_nonzero((scores.targets >= above) & ~scores.failed))
-        return max(share - PEN * max(promoted - share, 0), 0)
+        return max(share - max(promoted - share, 0), 0)
 
     def _waiting(self, idle: Mask, above: int) -> Mask:
         """A script pauses at its first checkpoint, which may lie between two rungs."""

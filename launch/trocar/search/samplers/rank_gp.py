@@ -2,6 +2,7 @@
 
 import math
 import random
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -25,7 +26,6 @@ _CANDIDATES, _PARENTS, _ROUNDS = 40, 4, 4
 """How many points are rated at a time, how many of the best are varied next, and how often."""
 _DOUBT = 1.4
 """What the forecast's uncertainty is multiplied by, as it takes its own settings for certain."""
-HINGE = 1
 _RANDOM_TRIALS = 16
 """Where trials can be stopped early, the n-th is drawn at random with a chance of √(this / n)."""
 
@@ -51,7 +51,7 @@ class GaussianProcessSampler:
         if (fitted := self._fit(observations)) is None:
             return map(encoding.choices, points)
         forecast, (finals, _) = fitted
-        rows, margins = _margins(observations)
+        rows, margins = _margins(observations.latest())
         chance, counting = self._chance_to_count(rows, margins), rows[margins == 0]
         # With nothing to beat, the expected improvement is the expected score.
         hopeless = min(finals, default=0) - 10 * forecast.rungs[-1].unit
@@ -130,7 +130,7 @@ class GaussianProcessSampler:
             deviation = np.hypot(deviation, rung.unit * math.sqrt(rung.kernel.noise))
             # Scores often rise right up to a cliff, and no gain beyond it outweighs a likely fall.
             lead = (margin - needed) / deviation
-            found: Floats = log_ndtr(lead) + 1e4 * np.minimum(lead - HINGE, 0)
+            found: Floats = log_ndtr(lead) + 1e4 * np.minimum(lead - _DOUBT, 0)
             return found
 
         return chance
@@ -150,11 +150,18 @@ class GaussianProcessSampler:
         return encoding.snap(np.where(generator.random(points.shape) < share, moved, points))
 
 
-def _margins(observations: Observations) -> tuple[Indices, Floats]:
-    """Trials, and 0 for each that counts, -2 if it failed, and between if it broke a constraint."""
-    rows, firsts = np.unique(observations.rows[::-1], return_index=True)
-    violations = observations.violations[::-1][firsts]
-    return rows, np.nan_to_num(-np.sign(violations) - violations / (1 + violations), nan=-2)
+def _margins(latest: Observations) -> tuple[Indices, Floats]:
+    """Trials, and 0 for each that counts, -2 if it failed, and between if it broke a constraint.
+
+    A trial says nothing of safety until it has trained for longer than failures usually last.
+    """
+    lasted = [trial.epochs for trial in latest.trials if trial.failure] or [0]
+    is_tested = latest.epochs > min(statistics.median(lasted), latest.rungs[-1] - 1)
+    order = np.argsort(latest.rows)
+    order = order[(is_tested | (latest.violations != 0))[order]]
+    violations = latest.violations[order]
+    margins = np.nan_to_num(-np.sign(violations) - violations / (1 + violations), nan=-2)
+    return latest.rows[order], margins
 
 
 def log_improvement(z: Floats) -> Floats:
