@@ -17,7 +17,7 @@ from trocar.search.samplers.encoding import Encoding
 from trocar.search.samplers.gaussian_process import GaussianProcess, Kernel
 from trocar.search.scores import Floats, Indices, Observations, quantiles
 
-_DEVIATIONS = np.array([0.6, 0.3, 0.5])
+_DEVIATIONS = np.array([0.6, 0.3, 1])
 """How far each trend's factor may differ from the expected: see `Rung`."""
 _INWARD = 0.2
 """The ends of ranges, such as no warm-up or no dropout, tend to lose their lead at each rung."""

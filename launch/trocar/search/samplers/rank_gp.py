@@ -55,7 +55,7 @@ class GaussianProcessSampler:
         chance, counting = self._chance_to_count(rows, margins), rows[margins == 0]
         # With nothing to beat, the expected improvement is the expected score.
         hopeless = min(finals, default=0) - 10 * forecast.rungs[-1].unit
-        to_beat, explores = max(finals[counting], default=hopeless), self._explores(rng)
+        to_beat, explores = max(finals[counting], default=hopeless), self._explores(forecast, rng)
         cost, trials = None, observations.trials
         if self._space.budget.hours and any(trial.history for trial in trials):
             cost = Cost(self._space, trials, encoding, self._tried.bare(), self._times)
@@ -88,11 +88,16 @@ class GaussianProcessSampler:
         fitted = self._fit(observations)
         return fitted and fitted[1]
 
-    def _explores(self, rng: random.Random) -> bool:
-        """Whether to draw at random. A short trial is cheap, and may find what the model cannot."""
+    def _explores(self, forecast: Forecast, rng: random.Random) -> bool:
+        """Whether to draw at random. A short trial is cheap, and may find what the model cannot.
+
+        Earlier sweeps have done this already, as far as they can be trusted.
+        """
         trials = len(self._points)
         is_cheap = self._rungs > 1 and trials < self._space.trials / 4
-        return is_cheap and not self._earlier and rng.random() ** 2 * trials < _RANDOM_TRIALS
+        trust = forecast.rungs[0].factors[2:].sum().clip(0, 1)
+        chance = (1 - trust) * math.sqrt(_RANDOM_TRIALS / max(trials, _RANDOM_TRIALS))
+        return is_cheap and rng.random() < chance
 
     def _fit(self, observations: Observations) -> tuple[Forecast, Floats] | None:
         if new := observations.choices[len(self._points) :]:
