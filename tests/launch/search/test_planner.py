@@ -179,18 +179,22 @@ def test_a_slow_starter_goes_on_once_longer_trials_have_shown_that_it_pays():
     assert promoted("gp") >= 0.6
 
 
-def test_an_earlier_sweep_has_a_say_in_promotion():
+def test_an_earlier_sweep_has_a_say_in_promotion_until_it_proves_wrong():
     earlier = make_record(budget={"trials": 30, "epochs": 3}, search=RANDOM | {"first_rung": 1})
     for step in range(20):
         train(earlier, earlier.add_trial({"x": step / 20}, 3), step % 3 / 10, 0, 1 + step / 20)
 
-    def promoted(earlier):
+    def promoted(earlier, finished=()):
         record = make_record(budget={"epochs": 3})
-        for x, score in {0.3: 0.51, 0.8: 0.5, 0.5: 0.1}.items():
+        for x in finished:
+            train(record, record.add_trial({"x": x}, 3), 0.4, 0.4, 0.9 - x / 2)
+        early = {0.3: 0.51, 0.8: 0.5, 0.5: 0.1} | {x + 0.01: 0.1 for x in finished}
+        for x, score in (early | {x + 0.02: 0.1 for x in finished}).items():
             train(record, record.add_trial({"x": x}, 1), score)
         return Planner(record, earlier).next_leg([]).choices["x"]
 
     assert (promoted([]), promoted([earlier])) == (0.3, 0.8)
+    assert promoted([earlier], finished=[0.05, 0.2, 0.4, 0.6, 0.7, 0.9]) == 0.3
 
 
 def test_a_trial_that_diverges_is_replaced():

@@ -219,9 +219,13 @@ def test_the_process_finds_what_matters_among_many_dimensions_and_results():
     for count, error in ((40, 0.3), (1000, 0.15)):
         seen = np.arange(count)
         results = Results(seen, 0 * seen, truth[seen])
-        forecast = Forecaster(encoding, 1).fit(inputs, results, pending=unseen[:1])
-        mean, _ = forecast.predict(inputs.take(unseen))
+        forecaster = Forecaster(encoding, 1)
+        mean, before = forecaster.fit(inputs, results).predict(inputs.take(unseen))
         assert np.abs(mean - truth[1000:]).mean() < error
+        forecast = forecaster.fit(inputs, results, pending=unseen[:1])
+        same, after = forecast.predict(inputs.take(unseen))
+        assert same == pytest.approx(mean)
+        assert after[0] < before[0] / 2
 
 
 def test_the_gradient_of_the_likelihood_against_finite_differences():

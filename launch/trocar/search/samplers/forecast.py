@@ -19,8 +19,11 @@ from trocar.search.scores import Floats, Indices, Observations, quantiles
 
 _DEVIATIONS = np.array([0.6, 0.3, 1])
 """How far each trend's factor may differ from the expected: see `Rung`."""
-_INWARD = 0.2
-"""The ends of ranges, such as no warm-up or no dropout, tend to lose their lead at each rung."""
+_CARRY, _MOST_LOSS = 5, 0.3
+"""The ends of ranges, such as no dropout, often lose ground, and few trials show all of it.
+
+The loss expected at a rung is that many times the mean of those seen so far, up to that limit.
+"""
 _MOST_RESULTS = 99
 """At one rung. Fitting takes time cubic in their number."""
 _GROWTH = 1.2
@@ -97,7 +100,6 @@ class Forecast:
         results: Their scores.
         kernels: One for each rung. If `learn`, they are what is expected, and are fitted.
         pending: The trials whose first result is to come.
-        inward: What the expected loss at the ends of ranges is multiplied by.
     """
 
     def __init__(
@@ -106,7 +108,6 @@ class Forecast:
         results: Results,
         kernels: Sequence[Kernel],
         pending: Indices,
-        inward: float = 1,
         *,
         learn: bool = False,
     ) -> None:
@@ -114,7 +115,7 @@ class Forecast:
         self.scores = np.full((len(trials.features), len(kernels)), np.nan)
         """[trials, rungs], as they were fitted: see `_tamed`."""
         sweeps = trials.hints.shape[2]
-        spread, trust = 0.0, np.full(sweeps, _TRUST / max(sweeps, 1))
+        spread, losses, trust = 0.0, 0.0, np.full(sweeps, _TRUST / max(sweeps, 1))
         for index, kernel in enumerate(kernels):
             rows, scores = (each[results.rungs == index] for each in (results.rows, results.scores))
             self.scores[rows, index] = scores = _tamed(scores)
@@ -125,20 +126,24 @@ class Forecast:
             unit = max(_deviation(scores - below), spread) or 1
             trends = np.column_stack([below / unit, own.extremeness, own.hints[:, index]])
             centre, mean = _mean(trends), _mean(scores)
-            # An earlier sweep knows better how the ends of the ranges do.
-            pull = _INWARD * (inward if index else 0.5) * max(1 - trust.sum(), 0)
-            factors = np.array([index > 0, -pull, *trust])
+            factors = np.array([index > 0, 0, *trust])
             deviations = _DEVIATIONS.repeat([1, 1, sweeps])
             targets = (scores - mean) / unit - (trends - centre) @ factors
             scaled = (trends - centre) * deviations
             if learn:
                 kernel = self.rungs[-1].kernel.handed_on() if index else kernel
                 kernel = kernel.fitted(own.features, scaled, targets) if len(rows) > 2 else kernel
-            # Even where curves cross, a hopeless start is no sign of a good end.
-            least = np.array([-factors[0] / deviations[0], *np.full(1 + sweeps, -np.inf)])
             features = np.vstack([own.features, trials.features[pending]])
-            process = GaussianProcess(kernel, features, scaled, targets, least)
-            factors = factors + deviations * process.factors
+            process = GaussianProcess(kernel, features, len(rows))
+            shifts, covariance = process.regress(scaled, targets)
+            losses -= deviations[1] * shifts[1]
+            # An earlier sweep knows better how the ends of the ranges do.
+            loss = np.clip(_CARRY * losses / (index + 1), 0, _MOST_LOSS) * max(1 - trust.sum(), 0)
+            shifts -= covariance[1] * loss / deviations[1]
+            # Even where curves cross, a hopeless start is no sign of a good end.
+            shifts[0] = max(shifts[0], -factors[0] / deviations[0])
+            process.fit(targets - scaled @ shifts)
+            factors = factors + deviations * shifts
             offset = float(mean - unit * centre @ factors)
             self.rungs.append(Rung(index, process, kernel, offset, unit, factors))
             trust = factors[2:].clip(0, 1)
@@ -171,18 +176,14 @@ class Forecaster:
         self._expected = self._kernels = [expected or Kernel(encoding)] * rungs
         self._learnt_from = b""
 
-    def fit(
-        self, trials: Inputs, results: Results, pending: Indices | None = None, inward: float = 1
-    ) -> Forecast:
+    def fit(self, trials: Inputs, results: Results, pending: Indices | None = None) -> Forecast:
         none = np.zeros(0, int)
         count = math.ceil(_GROWTH ** math.floor(math.log(max(len(results.rows), 1), _GROWTH)))
         oldest = Results(results.rows[:count], results.rungs[:count], results.scores[:count])
         if (content := b"".join(field.tobytes() for field in oldest)) != self._learnt_from:
             learnt = Forecast(trials, oldest, self._expected, none, learn=True)
             self._learnt_from, self._kernels = content, [rung.kernel for rung in learnt.rungs]
-        return Forecast(
-            trials, results, self._kernels, none if pending is None else pending, inward
-        )
+        return Forecast(trials, results, self._kernels, none if pending is None else pending)
 
 
 def _tamed(scores: Floats) -> Floats:

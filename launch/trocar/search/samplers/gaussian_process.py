@@ -69,7 +69,7 @@ class Kernel:
         return Kernel(self._encoding, 0.7 * self.settings * is_relevance)
 
     def fitted(self, features: Floats, trends: Floats, targets: Floats) -> "Kernel":
-        """The likeliest kernel, with this one as the expected. See `GaussianProcess`."""
+        """The likeliest kernel, with this one as the expected. See `GaussianProcess.regress`."""
         linear = trends @ trends.T
 
         def loss(settings: Floats) -> tuple[float, Floats]:
@@ -109,27 +109,24 @@ class Kernel:
 
 
 class GaussianProcess:
-    """Fitted on construction.
+    """Over the `features` of some results, and then of pending trials, which count as measured.
 
-    Args:
-        kernel: Of the features.
-        features: [results and pending trials, columns]. The pending count as measured already.
-        trends: [results, any]. Each column acts linearly, with a factor of about 0 ± 1.
-        targets: The results, with a variance of about 1.
-        least: The lowest factor that each trend may have.
+    Targets are the results, with a variance of about 1.
     """
 
-    def __init__(
-        self, kernel: Kernel, features: Floats, trends: Floats, targets: Floats, least: Floats
-    ) -> None:
+    def __init__(self, kernel: Kernel, features: Floats, results: int) -> None:
         self._kernel, self._features = kernel, features
         self._whitener = _whitener(kernel(features, features), kernel.noise)
-        known = self._whitener[: len(targets), : len(targets)]
-        trends, targets = known @ trends, known @ targets
-        normal = trends.T @ trends + np.eye(trends.shape[1])
-        self.factors: Floats = np.maximum(np.linalg.solve(normal, trends.T @ targets), least)
-        """Of the trends. Predictions leave their effect out."""
-        self._weights: Floats = known.T @ (targets - trends @ self.factors)
+        self._known, self._weights = self._whitener[:results, :results], np.zeros(results)
+
+    def regress(self, trends: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        """The means and covariance of the factors of [results, trends], expected to be 0 ± 1."""
+        trends = self._known @ trends
+        covariance = np.linalg.inv(trends.T @ trends + np.eye(trends.shape[1]))
+        return covariance @ (trends.T @ (self._known @ targets)), covariance
+
+    def fit(self, targets: Floats) -> None:
+        self._weights = self._known.T @ (self._known @ targets)
 
     def predict(self, features: Floats) -> tuple[Floats, Floats]:
         """Means and variances."""

@@ -67,6 +67,9 @@ class GaussianProcessSampler:
             else:
                 mean, deviation = forecast.predict(inputs)
                 gain = np.log(deviation) + log_improvement((mean - to_beat) / (_DOUBT * deviation))
+                if cost:
+                    # Of two trials that promise next to nothing, the quicker is the better.
+                    gain = np.logaddexp(gain, math.log(forecast.rungs[-1].unit / 1000))
             seconds = cost.seconds(points, inputs.bare()) if cost else 1
             return gain + chance(inputs.bare()) - np.log(seconds)
 
@@ -111,15 +114,10 @@ class GaussianProcessSampler:
             return None
         content = b"".join(field.tobytes() for field in (*results, observations.pending))
         if not self._latest or self._latest[0] != content:
-            # Whether the ends of ranges hold up is doubted more in one forecast than in the next.
-            inward = rng.uniform(-0.5, 2.5)
             pending = np.flatnonzero(observations.pending)
-            forecast = self._scores.fit(self._tried, results, pending, inward)
-            self._latest = (
-                content,
-                forecast,
-                np.array(forecast.predict(self._tried, forecast.scores)),
-            )
+            forecast = self._scores.fit(self._tried, results, pending)
+            finals = np.array(forecast.predict(self._tried, forecast.scores))
+            self._latest = content, forecast, finals
         return self._latest[1:]
 
     def _chance_to_count(self, rows: Indices, margins: Floats) -> Callable[[Inputs], Floats]:
