@@ -122,7 +122,7 @@ class GaussianProcess:
     def regress(self, trends: Floats, targets: Floats) -> tuple[Floats, Floats]:
         """The means and covariance of the factors of [results, trends], expected to be 0 ± 1."""
         trends = self._known @ trends
-        covariance = np.linalg.inv(trends.T @ trends + np.eye(trends.shape[1]))
+        covariance = np.asarray(np.linalg.inv(trends.T @ trends + np.eye(trends.shape[1])), float)
         return covariance @ (trends.T @ (self._known @ targets)), covariance
 
     def fit(self, targets: Floats) -> None:
