@@ -94,7 +94,7 @@ def plot(families: Mapping[str, Floats], path: Path) -> None:
             runs = max(graces, key=lambda runs: (len(runs), -runs[:, -1].sum()))
             axes.plot(race.BUDGETS, runs.mean(axis=0), color=colour, label=kind, linewidth=1)
         axes.plot(BUDGETS[: ours.shape[1]], ours.mean(axis=0), color="#0072B2", label="trocar")
-        axes.set(title=family, xscale="log", xlim=(5, 80), ylim=(0, 3 * ours[:, 39].mean()))
+        axes.set(title=family, xscale="log", xlim=(5, 80), ylim=(0, 2 * ours[:, 39].mean()))
         axes.set_xticks([5, *REPORTED], map(str, [5, *REPORTED]))
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
