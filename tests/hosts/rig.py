@@ -51,7 +51,6 @@ ENVIRONMENT = {
     "XDG_CACHE_HOME": "/tmp/cache",
     "RAY_AUTH_TOKEN": TOKEN,
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
-    "RAY_raylet_start_wait_time_s": "180",
     # A client that has no keys must not ask a cloud's metadata service for some.
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_METADATA_ENDPOINT": "http://127.0.0.1:1",
@@ -317,4 +316,7 @@ class RayCluster:
     @staticmethod
     def _start(host, cpus, *options):
         size = [f"--num-cpus={cpus}", "--object-store-memory=80000000"]
-        host.succeed("ray", "start", *size, *options, cwd="/tmp")
+        command = "ray", "start", *size, *options
+        # A node gives its helpers a fixed 15 s to start, which a loaded machine can miss.
+        if all(host.run(*command, cwd="/tmp").returncode for _ in range(3)):
+            host.succeed(*command, cwd="/tmp")

@@ -62,6 +62,13 @@ class Slurm:
         lines = self.login.succeed("squeue", *words, f"--Format={field}:200")
         return lines.partition("\n")[0].strip()
 
+    def describe(self):
+        """The queue, what the nodes run, and the end of the controller's log."""
+        lines = [self.login.run(*words).stdout for words in (["squeue"], ["sinfo", "--long"])]
+        up = (node for node in self.nodes.values() if node._init)
+        lines += [node.run("ps", "axo", "etimes,time,args:150").stdout for node in up]
+        return "\n".join(lines) + (self.folder / "controller.log").read_text()[-2000:]
+
     def stored(self):
         """All that the controller and the nodes have on disk, with the jobs' scripts."""
         places = [self.login.path("/tmp/state"), self.folder]

@@ -85,8 +85,8 @@ def user(slurm):
     user = User(slurm, f"sweep-{next(NUMBERS)}")
     user.gate.touch()
     yield user
+    print(user.job_log(), slurm.describe())
     slurm.login.run("scancel", "--me")
-    print(user.job_log())
 
 
 @pytest.mark.parametrize(
@@ -116,10 +116,23 @@ def test_a_wrong_option_is_one_line_and_leaves_no_secret(user):
     assert not user.secrets_files()
 
 
-def test_scancel_leaves_no_run_running(slurm, user):
+LATE_HELPER = """
+import os, sys, time
+if sys.orig_argv[2:] and sys.orig_argv[2].endswith("dashboard/agent.py"):
+    late = f"{os.path.dirname(__file__)}/late-{os.environ.get('SLURM_STEP_ID')}"
+    if not os.path.exists(late):
+        open(late, "w").close()
+        time.sleep(16)
+"""
+
+
+def test_late_nodes_start_again_and_scancel_leaves_no_run_running(slurm, user):
+    (site := user.folder / "site").mkdir()
+    (site / "sitecustomize.py").write_text(LATE_HELPER)
     assert "n[1-2]" in user.run("--test-only", INFRA / "slurm/sweep.sbatch", program="sbatch")
     small = ["--gpus-per-node=0", "--cpus-per-task=1", "--mem=2G"]
-    user.run(*small, INFRA / "slurm/sweep.sbatch", "space.yaml", program="sbatch")
+    user.run(*small, INFRA / "slurm/sweep.sbatch", "space.yaml", program="sbatch", PYTHONPATH=site)
+    wait_until(lambda: user.job_log().count("node timed out during startup") >= 2)
     user.wait_for_trials(2)
     slurm.login.succeed("scancel", slurm.job("JobID"))
     wait_until(lambda: slurm.job("State") == "CANCELLED")

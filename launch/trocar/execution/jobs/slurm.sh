@@ -26,6 +26,8 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 port = socket.create_server(("", 0)).getsockname()[1]
 os.execv(sys.executable, [sys.executable, "-P", *words, f"--ray-client-server-port={port}"])'
 
+# Ray gives a node's helpers a fixed 15 s to start, which a busy machine or a cold network disk can
+# miss. So each node has four tries.
 # Each task is one node of Ray's. Its failure ends the job only in its first ten minutes.
 # shellcheck disable=SC2317
 worker() {
@@ -33,8 +35,11 @@ worker() {
   trap 'rm -rf "$scratch"' EXIT
   trap 'exit 0' TERM HUP
   IFS=, read -ra gpus <<<"${CUDA_VISIBLE_DEVICES/NoDevFiles/}"
-  "$@" --temp-dir="$scratch" ${gpus:+"--num-gpus=${#gpus[@]}"} >/dev/null &
-  wait $! || ((SECONDS > 600))
+  for _ in 1 2 3 4; do
+    "$@" --temp-dir="$scratch" ${gpus:+"--num-gpus=${#gpus[@]}"} >/dev/null &
+    ! wait $! && ((SECONDS < 600)) || return 0
+  done
+  return 1
 }
 
 joined='
@@ -66,11 +71,15 @@ await() {
 }
 
 start_ray() {
-  "${python[@]}" -c "$head" "$scratch" "${ray[@]}" --temp-dir="$scratch" \
-    --head --port=0 --num-cpus=0 --num-gpus=0 --include-dashboard=false >/dev/null &
-  daemons+=($!)
-  disown
-  await 600 test -s "$scratch/ray_current_cluster" || return
+  local try
+  for try in 1 2 3 4; do
+    "${python[@]}" -c "$head" "$scratch" "${ray[@]}" --temp-dir="$scratch" \
+      --head --port=0 --num-cpus=0 --num-gpus=0 --include-dashboard=false >/dev/null &
+    daemons=($!)
+    disown
+    await 600 test -s "$scratch/ray_current_cluster" && break
+    [[ ! $signal ]] && ended "${daemons[0]}" && ((try < 4)) || return
+  done
   RAY_ADDRESS=$(<"$scratch/ray_current_cluster")
   export RAY_ADDRESS
   local cpus=${SLURM_CPUS_PER_TASK:-}
