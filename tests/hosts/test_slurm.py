@@ -62,9 +62,10 @@ class User(Sweep):
     def run_states(self):
         """Of the sweep's runs in the home's own MLflow."""
         query = "select status from runs join tags using (run_uuid) where key = ? and value = ?"
-        if not (self.home / "mlflow.db").exists():
+        # It is empty while its tables are being created.
+        if not ((file := self.home / "mlflow.db").exists() and file.stat().st_size):
             return []
-        with closing(sqlite3.connect(self.home / "mlflow.db")) as database:
+        with closing(sqlite3.connect(file, timeout=60)) as database:
             return [state for (state,) in database.execute(query, ("trocar.sweep", self.name))]
 
     def wait_for_trials(self, begun):
