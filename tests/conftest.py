@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from trocar_trainables.runtime.collector import collect_less_often
+
+collect_less_often()
 # Some tests import ONNX Runtime before trocar, which is what turns its telemetry off.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Otherwise a Python that a test starts can crash without a word.

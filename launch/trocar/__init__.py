@@ -1,5 +1,6 @@
 """Hyperparameter search for surgical computer vision. Each command is one of these functions."""
 
+import builtins
 import importlib
 import os
 import sys
@@ -22,8 +23,9 @@ if TYPE_CHECKING:
     from trocar.commands.promote import promote
     from trocar.commands.report import report
     from trocar.commands.spaces import schema, spaces
-    from trocar.commands.status import status, sync
-    from trocar.commands.sweep import sweep
+    from trocar.commands.status import logs, status, sync, trials
+    from trocar.commands.steer import add, extend
+    from trocar.commands.sweep import longer, sweep
     from trocar.commands.train import train
     from trocar.commands.ui import ui
     from trocar_trainables.adapters.function import log
@@ -45,14 +47,18 @@ __all__ = [
     "InputError",
     "Interrupted",
     "RunError",
+    "add",
     "check",
     "clean",
     "delete",
     "evaluate",
     "export",
+    "extend",
     "follow",
     "init",
     "log",
+    "logs",
+    "longer",
     "move",
     "predict",
     "promote",
@@ -66,21 +72,32 @@ __all__ = [
     "sweep",
     "sync",
     "train",
+    "trials",
     "ui",
 ]
 _MODULES = {
+    "add": "steer",
     "export": "models",
+    "extend": "steer",
     "follow": "jobs",
+    "logs": "status",
+    "longer": "sweep",
     "predict": "models",
     "rollback": "models",
     "schema": "spaces",
     "stop": "jobs",
     "submit": "jobs",
     "sync": "status",
+    "trials": "status",
 }
 """Of the commands that share one. Each of the others is in the module of its own name."""
 _CALLBACKS = {"LightningCallback": "lightning", "TransformersCallback": "transformers"}
 """The extra that each needs, which is also its module's name."""
+
+
+def __dir__() -> "builtins.list[str]":
+    """Without the callbacks, which `help` could not import where their extras are missing."""
+    return sorted([*__all__, "list", "search"])
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
-"""The machine that trocar runs on: its proxies and its GPUs."""
+"""The machine that trocar runs on: its user, its proxies and its GPUs."""
 
+import getpass
 import os
 import shutil
 from contextlib import AbstractContextManager
@@ -9,6 +10,15 @@ from trocar_trainables.environment import environment
 
 # Some clients understand a range of addresses, and others only names.
 _LOOPBACK = ["localhost", "127.0.0.1", "127.0.0.0/8", "::1", "0.0.0.0"]
+USER = "TROCAR_USER"
+"""The variable that names a job's submitter, since all of Ray's jobs run under one account."""
+
+
+def user() -> str:
+    try:
+        return os.environ.get(USER) or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"user {os.getuid()}"
 
 
 def may_have_gpu() -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
+from trocar_spaces.misspelt import misspelt_keys
 from trocar_spaces.paths import absolute, anchor_paths
 from trocar_spaces.scripts import complete_script
 from trocar_spaces.space import Space
@@ -126,6 +127,8 @@ def _check(document: dict[str, Any], folder: Path, overridden: list[str]) -> Spa
 
     code = [absolute(path, base("code")) for path in Space.model_validate(document).code]
     document["code"] = list(dict.fromkeys([*code, str(folder), str(Path.cwd())]))
+    if problems := misspelt_keys(Space.model_validate(document)):
+        raise InputError(*problems)
     document = complete_script(document, base)
     space = Space.model_validate(document)
     check_interface(space)

@@ -291,6 +291,15 @@ class Space(Settings):
         chosen = self.search.early_stopping
         return not self.is_grid if chosen is None else chosen
 
+    @property
+    def rungs(self) -> list[int]:
+        """The epochs at which trials can pause to be compared. The last is full length."""
+        found, epoch = [], self.search.first_rung or 1
+        while self.early_stopping and epoch < self.budget.epochs:
+            found.append(epoch)
+            epoch *= self.search.reduction
+        return [*found, self.budget.epochs]
+
     @cached_property
     def script(self) -> Script | None:
         """Its command or its function, if it has one. A function's module is imported."""

@@ -17,7 +17,8 @@ from tests.launch.tracking.mirrored import Mirrored, constant_model
 from tests.programs import INFRA, REPOSITORY, program, succeed
 from trocar.analysis.retention import LEADERS
 from trocar.tracking import internals
-from trocar.tracking.housekeeping import list_models, mirrored_checkpoints
+from trocar.tracking.housekeeping import mirrored_checkpoints
+from trocar.tracking.inventory import list_models
 from trocar_trainables.environment import environment
 
 pytestmark = pytest.mark.slow

@@ -29,6 +29,8 @@ SECRETS = {
         "RAY_AUTH_TOKEN",
     )
 }
+LATE_NODE = re.compile(r"Traceback.*\n(  .*\n)+Exception: The current node timed out")
+"""Ray's own, before a node is started again."""
 NUMBERS = itertools.count()
 TWO_NODES = ["--slurm", "resources.cpus=1", "--sbatch=--nodes=2"]
 
@@ -53,7 +55,7 @@ class User(Sweep):
         variables = {"TROCAR_HOME": self.home} | variables
         done = self.slurm.login.run(program, *words, env=variables, cwd=self.lab)
         assert done.returncode == code, done.stdout
-        assert "Traceback" not in done.stdout
+        assert "Traceback" not in LATE_NODE.sub("", done.stdout)
         return done.stdout
 
     def job_log(self):

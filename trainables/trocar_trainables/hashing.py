@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from trocar_trainables.progress import progress
 from trocar_trainables.storage.folder import Folder
-from trocar_trainables.wording import progress
 
 
 def digest(value: Any) -> str:

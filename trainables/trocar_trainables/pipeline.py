@@ -279,6 +279,11 @@ class Capabilities:
     That function runs in another thread, while the next epoch trains.
     """
 
+    unused_params: Annotated[
+        Callable[[Any, Any], Collection[str]] | None, Method("cls, params, data")
+    ] = None
+    """The dotted keys that have no effect, which a model's card leaves out. It is given dicts."""
+
     Data: Annotated[type[BaseModel] | None, MODEL] = None
     """Validates the space's `data`."""
     stage_params: Annotated[Sequence[Sequence[str]], GROUPS] = ()

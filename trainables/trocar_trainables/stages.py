@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trocar_trainables.hashing import digest, hash_files
+from trocar_trainables.progress import meter
 from trocar_trainables.storage.bucket import objects_at
 from trocar_trainables.storage.files import share_like_parent
 from trocar_trainables.storage.folder import Folder
@@ -56,13 +57,16 @@ def stages(
     place, began, claim = objects_at(cache).below(name), time.monotonic(), uuid.uuid4().hex
     names = [digest(_whole_key(key, build, cache)) for key, build in wanted]
     missing = dict(zip(names, (build for _, build in wanted), strict=True))
-    while missing:
-        for each, build in list(missing.items()):
-            if place.published(each) or _build_unless_claimed(place, each, build, claim):
-                del missing[each]
-        if missing:
-            heartbeat()
-            pause(began)
+    with meter(f"Building {name}, in parts", len(missing)) as show:
+        while missing:
+            for each, build in list(missing.items()):
+                if names[1:]:
+                    show(len({*names}) - len(missing))
+                if place.published(each) or _build_unless_claimed(place, each, build, claim):
+                    del missing[each]
+            if missing:
+                heartbeat()
+                pause(began)
     return [place.local(each) for each in names]
 
 

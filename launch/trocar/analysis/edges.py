@@ -42,6 +42,9 @@ def edges(record: Record) -> list[Edge]:
     if best.confirms is not None:
         best = record.trials[best.confirms]
     order = [best, *(trial for trial in ranked(record.searched, record.goal) if trial is not best)]
+    if space.early_stopping:
+        # These rank high for having trained longer, whatever their values.
+        order.sort(key=lambda trial: trial is not best and trial.number in record.header.pinned)
     sides = [
         (node, side)
         for node, _ in dimensions(space.tree)

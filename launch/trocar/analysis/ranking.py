@@ -70,11 +70,19 @@ class Finalist:
         return self.repeats[len(self.repeats) // 2]
 
 
-def chosen_finalists(record: Record) -> list[Trial]:
-    """The best completed trials, which `confirm` trains again."""
+def chosen_finalists(record: Record, open_places: int = 0) -> list[Trial]:
+    """The trials that `confirm` trains again: the best completed ones, and the baseline."""
     completed = (trial for trial in record.searched if record.state(trial) == "completed")
-    feasible = (trial for trial in completed if is_feasible(trial, record.goal))
-    return ranked(feasible, record.goal)[: record.space.finalists]
+    order = ranked((trial for trial in completed if is_feasible(trial, record.goal)), record.goal)
+    places = record.space.finalists - open_places
+    return [t for place, t in enumerate(order) if place < places or t is record.baseline]
+
+
+def repeats_to_expect(record: Record) -> int:
+    """How many trials confirm the finalists, if the baseline is not among the best."""
+    space = record.space
+    chosen = min(space.finalists + bool(record.baseline), space.trials + len(record.header.added))
+    return int(chosen) * space.confirm.repeats if space.confirm else 0
 
 
 def finalists(record: Record) -> list[Finalist]:
@@ -90,7 +98,8 @@ def finalists(record: Record) -> list[Finalist]:
         repeats[trial.confirms].append(trial)
     found = []
     for number, own in repeats.items():
-        states = [record.state(repeat) for repeat in own]
+        # One that a user has stopped counts as one that failed.
+        states = ["failed" if r.ended == "stopped" else record.state(r) for r in own]
         ended = sum(state in ("completed", "diverged", "failed") for state in states)
         finished = (repeat for repeat in own if record.state(repeat) == "completed")
         good = ranked((r for r in finished if is_feasible(r, record.goal)), record.goal)

@@ -3,10 +3,15 @@
 from typing import Protocol
 
 from trocar.analysis.edges import edges
+from trocar.analysis.gain import gain, training_seconds
+from trocar.analysis.progress import progress
 from trocar.analysis.ranking import finalists, pareto_front, too_close, winner
 from trocar.storage.sweep import SweepStore
+from trocar.store.pulse import Pulse
 from trocar.store.record import Record
+from trocar.store.requests import waiting
 from trocar.store.status import (
+    BaselineStatus,
     BestStatus,
     EdgeStatus,
     EnvironmentStatus,
@@ -35,12 +40,16 @@ def summarize(record: Record, store: SweepStore, mirror: MirrorState) -> Status:
     return {
         "name": record.space.name,
         "state": record.phase,
+        "owner": record.header.owner or None,
         "objective": goal.objective,
         "direction": goal.directions[goal.objective],
         "seconds": record.seconds,
+        "training_seconds": training_seconds(record),
+        "progress": progress(record, Pulse.read(record, store)),
         "run_id": mirror.parent,
         "mlflow_is_behind": not record.running and mirror.is_behind(store),
         "best": _best(record, bool(confirmed)),
+        "baseline": _baseline(record),
         "finalists": [
             {
                 "trial": finalist.trial.number,
@@ -66,6 +75,8 @@ def summarize(record: Record, store: SweepStore, mirror: MirrorState) -> Status:
             SpaceChangeStatus(time=c.time, first_trial=c.first_trial, differences=c.differences)
             for c in record.header.space_changes
         ],
+        "acts": record.header.acts,
+        "waiting_requests": len(waiting(record, store)),
         "accepted_changes": sorted({f for e in record.header.environments for f in e.accepted}),
         "trials": [_trial(record, store, trial, mirror.run_id(trial)) for trial in record.trials],
     }
@@ -81,6 +92,19 @@ def _best(record: Record, confirmed: bool) -> BestStatus | None:
         "epoch": best.best_epoch(goal),
         "confirmed": confirmed,
         "floor": best.best_metrics(goal).get(f"{goal.objective}/floor"),
+    }
+
+
+def _baseline(record: Record) -> BaselineStatus | None:
+    if not record.baseline:
+        return None
+    found = gain(record)
+    return {
+        "trial": record.baseline.number,
+        "value": found.value if found else None,
+        "gain": found.gain if found else None,
+        "exceeds_noise": found.exceeds_noise if found else None,
+        "confirmed": bool(found and found.confirmed),
     }
 
 

@@ -3,12 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from trocar.analysis.gain import Gain, gain, training_seconds
 from trocar.analysis.naming import value_text
 from trocar.analysis.ranking import finalists, pareto_front, winner
 from trocar.analysis.ties import Ties, find_ties
+from trocar.store.header import Act
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.text import duration, number
+from trocar.text import breach_text, duration, number
 from trocar_spaces.tree import dimensions
 from trocar_trainables.wording import counted
 
@@ -18,6 +20,14 @@ _MOST_LISTED = 8
 def choices_line(record: Record, trial: Trial) -> str:
     nodes = (node for node, _ in dimensions(record.space.tree) if node.name in trial.choices)
     return " ".join(f"{node.name}={value_text(node, trial.choices[node.name])}" for node in nodes)
+
+
+def state_text(record: Record, trial: Trial) -> str:
+    """As in `completed, the baseline`."""
+    role = ", the baseline" * (trial is record.baseline) + ", added" * (
+        trial.number in record.header.added
+    )
+    return record.state(trial) + role + breach_text(trial.broken(record.goal))
 
 
 def repeat_text(record: Record, trial: Trial) -> str:
@@ -45,13 +55,43 @@ def trials_text(trials: Iterable[Trial]) -> str:
     return f"trials {', '.join(firsts)} and {last}" if firsts else f"trial {last}"
 
 
-def verdict(record: Record) -> list[str]:
-    """What won and how sure that is, a sentence to a line."""
+def headline(record: Record) -> list[str]:
+    """What won, what it gained over the baseline, and what that cost."""
     best, ties = winner(record), find_ties(record)
     if best is None or ties is None:
         scored = any(trial.scored for trial in record.trials)
         return ["No trial meets the constraints." if scored else "No trial has a score."]
-    lines = (_on_repeats if ties.confirmed else _on_one_seed)(record, best, ties)
+    is_ranked = ties.tied or (record.space.is_grid and not ties.confirmed)
+    title = "Highest ranked" if is_ranked else "Winner" if ties.confirmed else "Best"
+    score = f"trial {best.number}, {_score(record, best)} (one seed)"
+    if ties.confirmed:
+        first = finalists(record)[0]
+        score = (
+            f"trial {first.trial.number}, with {record.goal.objective} {number(first.mean)} ± "
+            f"{number(first.spread)} over {len(first.values)} {_unit(record)}"
+        )
+    tie = f"Tied for best{_so_far(record)}: {trials_text([ties.leader, *ties.tied])}."
+    spent = f"The sweep has spent {duration(training_seconds(record))} of training"
+    if (found := gain(record)) and found.baseline.total_seconds:
+        spent += (
+            f", {training_seconds(record) / found.baseline.total_seconds:.1f} times the baseline's"
+        )
+    return [
+        *[tie] * bool(ties.tied),
+        f"{title}{_so_far(record)}: {score}.",
+        *_on_baseline(record, found),
+        f"{spent}.",
+    ]
+
+
+def verdict(record: Record) -> list[str]:
+    """The headline, and then how sure it is and what to try."""
+    best, ties = winner(record), find_ties(record)
+    lines = headline(record)
+    if best is None or ties is None:
+        return lines
+    lines += _on_repeats(record, best, ties) if ties.confirmed else _on_one_seed(record)
+    lines += _advice(record, best) if record.header.finished else []
     copies: dict[Trial, list[Trial]] = defaultdict(list)
     for duplicate, first in ties.duplicates.items():
         copies[first].append(duplicate)
@@ -77,25 +117,54 @@ def space_change_lines(record: Record) -> list[str]:
     ]
 
 
-def _on_one_seed(record: Record, best: Trial, ties: Ties) -> list[str]:
-    score = f"trial {best.number}, {_score(record, best)} (one seed)."
-    if not record.space.is_grid:
-        return [f"Best{_so_far(record)}: {score}"]
-    lines = [_tie(record, ties)] if ties.tied else []
-    lines.append(f"Highest ranked{_so_far(record)}: {score}")
-    advice = "" if record.space.confirm else " Set `confirm` to repeat the leading cells."
-    return [*lines, f"One seed cannot show that a cell is better than another.{advice}"]
+def act_line(act: Act) -> str:
+    answer = f"Refused: {act['text']}" if act["refused"] else act["text"]
+    return f"Asked by {act['by']} on {act['time'][:10]} at {act['time'][11:16]}. {answer}"
+
+
+def _on_baseline(record: Record, found: Gain | None) -> list[str]:
+    if not (baseline := record.baseline):
+        return []
+    start = f"Baseline: trial {baseline.number}"
+    if found is None:
+        state = "has yet to finish" if baseline.epochs < baseline.target else "was stopped"
+        state = record.state(baseline) if baseline.failure else state
+        return [f"{start} {state}, so the gain is not known."]
+    if found.has_won:
+        return [f"{start}, which nothing has beaten. The gain is 0."]
+    noise = f"the noise over {_unit(record)}" if found.confirmed else "the noise of one seed"
+    score = number(found.value) + breach_text(baseline.broken(record.goal))
+    size = f"{number(found.gain)}, which {'exceeds' if found.exceeds_noise else 'is within'}"
+    return [f"{start}, with {score}. The gain is {size} {noise}."]
+
+
+def _advice(record: Record, best: Trial) -> list[str]:
+    if record.space.is_grid:
+        return []
+    if not record.baseline:
+        return [
+            "To learn what the search gains, give the settings that you use now as search.start."
+        ]
+    if (found := gain(record)) is None or found.exceeds_noise:
+        return []
+    ways = ["search other parameters or wider ranges", "raise the budget"]
+    if best.best_epoch(record.goal) == record.space.budget.epochs > 1:
+        ways.append("train the leaders for longer (trocar longer)")
+    if not found.has_won:
+        more = f"raise confirm.{'folds' if record.header.folds else 'seeds'}"
+        ways.append(f"{more if record.space.confirm else 'set confirm'} to resolve a small gain")
+    return [f"To gain more, {', '.join(ways[:-1])}, or {ways[-1]}."]
+
+
+def _on_one_seed(record: Record) -> list[str]:
+    advice = "" if record.space.confirm else " Set confirm to repeat the leading cells."
+    caution = f"One seed cannot show that a cell is better than another.{advice}"
+    return [caution] * record.space.is_grid
 
 
 def _on_repeats(record: Record, best: Trial, ties: Ties) -> list[str]:
     first, *others = finalists(record)
-    unit = "folds" if record.header.folds else "fresh seeds"
-    lead = (
-        f"trial {first.trial.number}, with {record.goal.objective} {number(first.mean)} ± "
-        f"{number(first.spread)} over {len(first.values)} {unit}."
-    )
-    lines = [_tie(record, ties)] if ties.tied else []
-    lines.append(f"{'Highest ranked' if ties.tied else 'Winner'}{_so_far(record)}: {lead}")
+    lines = []
     if record.header.folds:
         lines.append(
             "The validation videos chose the finalists. The folds' scores chose the winner and "
@@ -113,18 +182,18 @@ def _on_repeats(record: Record, best: Trial, ties: Ties) -> list[str]:
     if once := [trial for trial in ties.tied if trial not in repeated]:
         lines.append(
             f"On one seed, {trials_text(once)} cannot be told apart from it. "
-            "A larger `confirm.finalists` repeats more cells."
+            "A larger confirm.finalists repeats more cells."
         )
     return lines + [
-        f"Trial {other.trial.number} is ranked down: {other.lost} of its {unit} "
+        f"Trial {other.trial.number} is ranked down: {other.lost} of its {_unit(record)} "
         f"{'failed, ' * bool(record.header.folds)}diverged or broke a constraint."
         for other in (first, *others)
         if other.lost
     ]
 
 
-def _tie(record: Record, ties: Ties) -> str:
-    return f"Tied for best{_so_far(record)}: {trials_text([ties.leader, *ties.tied])}."
+def _unit(record: Record) -> str:
+    return "folds" if record.header.folds else "fresh seeds"
 
 
 def _score(record: Record, trial: Trial) -> str:

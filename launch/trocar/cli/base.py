@@ -13,6 +13,7 @@ import click
 from trocar.errors import Interrupted, RunError
 from trocar.storage.home import Home
 from trocar_trainables.errors import InputError
+from trocar_trainables.runtime.collector import collect_less_often
 from trocar_trainables.storage.objects import StoreError
 from trocar_trainables.training.devices import keep_freed_memory
 
@@ -50,7 +51,7 @@ class _Group(click.Group):
             _end(f"Error: {error}", BAD_INPUT if is_refusal else FAILED)
         except KeyboardInterrupt as interrupt:
             number = interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT
-            resumes = ctx.invoked_subcommand in ("sweep", "train")
+            resumes = ctx.invoked_subcommand in ("sweep", "train", "longer")
             _end("Stopped." + " The same command carries on from here." * resumes, 128 + number)
         finally:
             signal.signal(signal.SIGTERM, previous)
@@ -117,6 +118,7 @@ def main(home: str | None) -> None:
 
     Exit codes: 0 done, 1 failed, 2 bad input, 3 promotion refused, 128+N stopped by signal N.
     """
+    collect_less_often()
     # These two train in this process.
     if click.get_current_context().invoked_subcommand in ("train", "promote"):
         keep_freed_memory()

@@ -64,7 +64,9 @@ def _be_the_job(note: tuple[str, str], close: bool, **given: Any) -> None:
     if close:
         as_command(close_runs)(name, home)
         return
-    trocar.sweep(space, overrides, home=home, accept_changes=given["accept_changes"])
+    status = trocar.sweep(space, overrides, home=home, accept_changes=given["accept_changes"])
+    if status["state"] != "finished":
+        raise trocar.InputError(f"the sweep {name!r} is already running, so this job ends.")
     if given["report"]:
         click.echo(f"Report: {trocar.report(name, home=home)}")
     if model and not trocar.promote(name, model, home=home).is_champion:
@@ -85,7 +87,8 @@ def follow(job: str, **options: Any) -> None:
 
 @command_with_home
 @click.argument("job")
+@click.option("--trial", type=int, help="Stop only this trial, for good.")
 @address_option
 def stop(job: str, **options: Any) -> None:
-    """Stop a submitted sweep. JOB is the name of a sweep in the home, or a job's id."""
+    """Stop a sweep, wherever it runs. JOB is the name of a sweep in the home, or a job's id."""
     trocar.stop(job, **options)

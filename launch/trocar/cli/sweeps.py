@@ -137,20 +137,6 @@ def schema(pipeline: str | None) -> None:
 
 @command_with_home
 @sweep_argument
-@json_option
-def status(name: str, as_json: bool, home: str | None) -> None:
-    """Show a sweep's trials and its best one. The sweep may be running."""
-    from trocar.commands.wrapper import as_command
-    from trocar.console.status import print_status
-
-    if as_json:
-        print_json(trocar.status(name, home=home))
-    else:
-        as_command(print_status)(name, home)
-
-
-@command_with_home
-@sweep_argument
 def sync(name: str, home: str | None) -> None:
     """Send MLflow what it lacks of a sweep."""
     Home.at(home).disks.require_room()
@@ -180,15 +166,6 @@ def report(names: tuple[str, ...], **options: Any) -> None:
     The page shows validation frames, so share it as you would the data.
     """
     click.echo(trocar.report(*names, **options))
-
-
-@command_with_home
-@click.option(
-    "--port", type=click.IntRange(1, 65535), default=5000, show_default=True, help="On 127.0.0.1."
-)
-def ui(port: int, home: str | None) -> None:
-    """Open MLflow's interface, on this machine only. Use the printed link, which holds a token."""
-    trocar.ui(port=port, home=home)
 
 
 @command_with_home

@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from trocar.console.terminal import say, show, table
-from trocar.execution.local import LocalExecutor, needs_ray
+from trocar.execution.local import LocalExecutor, has_only_these_cores
 from trocar.execution.overrides import load_as_before
 from trocar.execution.plan import describe_disk, plan
 from trocar.execution.preflight import check_params, inspect_data, require_files
-from trocar.execution.ray.allocation import Allocation
-from trocar.execution.ray.connection import connect
-from trocar.execution.ray.gpus import check_gpus
 from trocar.execution.splitting import plan_splitting
 from trocar.search.samplers import find_sampler
 from trocar.storage.home import Home, HomePath
@@ -109,9 +106,14 @@ def _notes(space: Space) -> list[str]:
 
 def _check_resources(space: Space, home: Home) -> int:
     """Returns how many trials run at once."""
-    if not needs_ray(space):
+    if has_only_these_cores(space):
         say(f"Resources: {(local := LocalExecutor.sharing(space)).describe()}.")
         return local.slots
+    # Ray takes over a second to import.
+    from trocar.execution.ray.allocation import Allocation
+    from trocar.execution.ray.connection import connect
+    from trocar.execution.ray.gpus import check_gpus
+
     with connect():
         allocation = Allocation(space, home)
         say(f"Resources: {allocation.describe()}.")

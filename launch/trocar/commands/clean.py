@@ -8,7 +8,7 @@ from trocar.analysis.ranking import winner
 from trocar.analysis.retention import checkpoints_to_keep
 from trocar.errors import RunError
 from trocar.execution.pruning import to_give_up
-from trocar.search.halving import Halving, rungs
+from trocar.search.halving import Halving
 from trocar.search.scores import Scores
 from trocar.storage.disk import freed_by, stored_size
 from trocar.storage.home import Home, HomePath
@@ -92,7 +92,7 @@ def _mirror(record: Record, store: SweepStore) -> None:
 
 def _ranked_too_low(record: Record) -> list[Trial]:
     """The paused trials that rank too low to be promoted among the trials that there are now."""
-    scores = Scores(record, rungs(record.space))
+    scores = Scores(record, record.space.rungs)
     wanted = record.space.confirm.finalists if record.space.confirm else 1
     queue = Halving(record.space, scores).queue(~scores.failed, len(scores.trials), wanted)
     return to_give_up(record, queue)

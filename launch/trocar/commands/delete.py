@@ -6,7 +6,8 @@ from trocar.errors import DiskFullError, RunError
 from trocar.storage.home import Home, HomePath
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
-from trocar.tracking.housekeeping import remove_sweep, run_ids, sweep_size
+from trocar.tracking.housekeeping import remove_sweep
+from trocar.tracking.inventory import run_ids, sweep_size
 from trocar.tracking.mirror.thread import is_copy
 from trocar_trainables import InputError
 

@@ -16,7 +16,7 @@ from trocar.promotion.scoring import sweep_of
 from trocar.promotion.videos import seen_by
 from trocar.storage.home import Home, HomePath
 from trocar.text import number
-from trocar.tracking.models.registry import Registry
+from trocar.tracking.models.fetching import fetched
 from trocar.tracking.models.videos import describe
 from trocar_spaces import Overrides, load_space
 from trocar_spaces.loading import folder_space, is_shipped
@@ -75,9 +75,9 @@ def evaluate(
     if out and Path(out).is_file():
         raise InputError(f"--out {out} is a file. Give a folder.")
     place, names = Home.at(home), [model, *filter(None, [against])]
-    registry, is_folder = Registry(place), Path(space).is_dir() and not is_shipped(space)
+    is_folder = Path(space).is_dir() and not is_shipped(space)
     with ExitStack() as stack:
-        models = [stack.enter_context(registry.fetched(name)) for name in names]
+        models = [stack.enter_context(fetched(place, name)) for name in names]
         sweep = sweep_of(models[0], place)
         if is_folder:
             stack.enter_context(capabilities_of(models[0], sweep))

@@ -11,14 +11,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from trocar.console.terminal import command, say, warn
+from trocar.console.terminal import say, warn
+from trocar.environment import USER, user
 from trocar.errors import RunError
+from trocar.execution.asking import ask, halt
 from trocar.execution.jobs.job import Job, Note, follow_log
 from trocar.execution.jobs.slurm import Batch, SlurmJob, secrets_file
 from trocar.execution.overrides import SUBMITTED, as_submitted, load_as_before
 from trocar.execution.ray.script_folder import ScriptFolder
 from trocar.storage.home import Home, HomePath
 from trocar.storage.sweep import SweepStore
+from trocar.store.requests import Request
 from trocar.text import redact_uri
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import sync
@@ -31,6 +34,7 @@ from trocar_trainables.storage.lease import EXPIRY, RENEWAL
 
 _NAME = re.compile(r"\w[\w. -]*")
 """What a sweep may be called. Other text is not looked up in the home."""
+_EXTEND = "`trocar extend` changes its budget or its space."
 
 
 def submit(
@@ -99,7 +103,9 @@ def submit(
         return batch.script()
     note = Note.read(store := place.sweep(loaded.name))
     if note and note.is_slurms and SlurmJob(*note).exit_code() is None:
-        raise InputError(f"the sweep {loaded.name!r} is already submitted, as job {note.id}.")
+        raise InputError(
+            f"the sweep {loaded.name!r} is already submitted, as job {note.id}. {_EXTEND}"
+        )
     place.create()
     job = batch.submit()
     Note(job.id, job.log_file).write(store)
@@ -127,9 +133,12 @@ def _submit_to_ray(
     note, store = Note(ray_jobs.new_id(), redact_uri(address)), home.sweep(space.name)
     with ray_jobs.connect_jobs(address) as jobs, tempfile.TemporaryDirectory() as bundle:
         if running := jobs.running(space.name, home):
-            raise InputError(f"the sweep {space.name!r} is already running, as {running}.")
+            raise InputError(
+                f"the sweep {space.name!r} is already running, as {running}. {_EXTEND}"
+            )
         files = Path(bundle)
         python, variables = ["python"], {"MLFLOW_TRACKING_URI": tracking} if tracking else {}
+        variables[USER] = user()
         if folder:
             say(folder.describe())
             ray_jobs.pack_script(space, folder, submitted, files := files / "job.zip")
@@ -152,7 +161,7 @@ def _submit_to_ray(
 def _say_submitted(store: SweepStore, job: str, *options: str) -> None:
     say(f"Submitted {store.name} as {job}, with its home at {store.home} on the cluster.")
     for verb in ("follow", "stop"):
-        say(f"  {command(store.home, verb, store.name, *options)}")
+        say(f"  {store.home.command(verb, store.name, *options)}")
 
 
 def _listed(words: Iterable[str]) -> list[str]:
@@ -209,14 +218,19 @@ def follow(job: str, *, address: str | None = None, home: HomePath = None) -> in
         RunError: The cluster has not answered for two minutes.
     """
     with _found(job, address, home, anyones=True) as found:
-        return follow_log(found, say)
+        code = follow_log(found, say)
+    _close_runs_of_job(job, address, home)
+    return code
 
 
-def stop(job: str, *, address: str | None = None, home: HomePath = None) -> None:
-    """Stop a job, and wait until it has ended. Submitting its sweep again resumes it.
+def stop(
+    job: str, *, trial: int | None = None, address: str | None = None, home: HomePath = None
+) -> None:
+    """Stop a sweep or its job, and wait until it has ended. Running it again resumes it.
 
     Args:
-        job: A job's id, or a sweep's name, which stands for that sweep's latest job.
+        job: A sweep's name, or a job's id.
+        trial: Stop only this trial of the sweep, for good.
         address: As for `follow`.
         home: The sweep's home. Left out, it is `TROCAR_HOME`. Without that, it is `./trocar-home`,
             or the home that you submitted the sweep with from this working folder.
@@ -225,23 +239,55 @@ def stop(job: str, *, address: str | None = None, home: HomePath = None) -> None
         InputError: The address or the token is wrong, there is no such job, or it has another home.
         RunError: The cluster does not answer.
     """
+    if trial is not None:
+        say(ask(Home.at(home).existing_sweep(job), Request("stop", trial=trial)))
+        return
+    store = Home.at(home).sweep(unicodedata.normalize("NFC", job))
+    is_known = not address and _NAME.fullmatch(store.name) and store.exists()
+    may_be_job = _note_of(job, address, home) or os.environ.get("RAY_ADDRESS", "").startswith(
+        "http"
+    )
+    if is_known and (not may_be_job or (store.is_running() and not _has_live_job(store))):
+        say(halt(store))
+    else:
+        _stop_job(job, address, home)
+
+
+def _has_live_job(store: SweepStore) -> bool:
+    """Whether the sweep runs as a job whose cluster this machine can ask."""
+    with suppress(InputError, RunError), _found(store.name, None, str(store.home), False) as found:
+        return found.exit_code() is None
+    return False
+
+
+def _stop_job(job: str, address: str | None, home: HomePath) -> None:
     with _found(job, address, home, anyones=False) as found:
         if was_live := found.exit_code() is None:
             found.cancel()
         while found.exit_code() is None:
             time.sleep(0.5)
+    _close_runs_of_job(job, address, home)
     if isinstance(found, SlurmJob):
         secrets_file(Home.at(home), job).unlink(missing_ok=True)
     ended = "has ended" if was_live else "had already ended"
     say(f"Job {found.id} {ended}. Submit the sweep again to carry on.")
 
 
+def _note_of(job: str, address: str | None, home: HomePath) -> Note | None:
+    name = unicodedata.normalize("NFC", job)
+    return Note.read(Home.at(home).sweep(name)) if _NAME.fullmatch(name) and not address else None
+
+
+def _close_runs_of_job(job: str, address: str | None, home: HomePath) -> None:
+    if _note_of(job, address, home):
+        close_runs(unicodedata.normalize("NFC", job), home)
+
+
 @contextmanager
 def _found(job: str, address: str | None, home: HomePath, anyones: bool) -> Iterator[Job]:
-    """The job that a user means. Once the block has seen it end, its runs are closed."""
+    """The job that a user means."""
     job, place = unicodedata.normalize("NFC", job), Home.at(home)
-    store = place.sweep(job)
-    note = Note.read(store) if _NAME.fullmatch(job) and not address else None
+    note = _note_of(job, address, home)
     is_slurms_id = job.isdigit() and not (note or address) and shutil.which("scontrol")
     usual = os.environ.get("RAY_ADDRESS", "")
     # On a node of the cluster, the variable holds the head's own port instead.
@@ -261,5 +307,3 @@ def _found(job: str, address: str | None, home: HomePath, anyones: bool) -> Iter
             f"the home {place} knows no job of {job!r}. Give the sweep's --home, or the cluster's "
             "--address as http://HOST:8265."
         )
-    if note:
-        close_runs(job, home)

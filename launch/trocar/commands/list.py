@@ -10,12 +10,12 @@ from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.tracking.elsewhere import served_sweeps, spare_home
 from trocar.tracking.entries import sweep_row
-from trocar.tracking.housekeeping import list_models, sweep_size
+from trocar.tracking.inventory import list_models, sweep_size
 from trocar.tracking.server import Server
 from trocar_trainables import InputError
 
 _UNREADABLE = {"name": "", "state": "unreadable"} | dict.fromkeys(
-    ["trials", "objective", "best", "size", "error"]
+    ["owner", "trials", "objective", "best", "size", "error"]
 )
 
 

@@ -5,10 +5,11 @@ import math
 from pathlib import Path
 from typing import Any
 
+from trocar.console.terminal import say
 from trocar.promotion.running import capabilities_of, device_for
 from trocar.promotion.scoring import sweep_of
 from trocar.storage.home import Home, HomePath
-from trocar.tracking.models.registry import Registry
+from trocar.tracking.models.fetching import fetched
 from trocar_trainables import InputError
 from trocar_trainables.training.devices import confined_to
 
@@ -52,7 +53,7 @@ def predict(
         raise InputError(f"--fps is {fps}. Give a number above 0.")
     place = Home.at(home)
     with (
-        Registry(place).fetched(model) as found,
+        fetched(place, model) as found,
         capabilities_of(found, sweep := sweep_of(found, place)) as can,
     ):
         if not (run := can.require_exporting(found.pipeline_name).predict):
@@ -89,12 +90,13 @@ def export(model: str, out: str | Path, *, home: HomePath = None) -> Path:
     file = Path(out) / "model.onnx" if Path(out).is_dir() else Path(out)
     place = Home.at(home)
     with (
-        Registry(place).fetched(model) as found,
+        fetched(place, model) as found,
         capabilities_of(found, sweep_of(found, place)) as can,
     ):
         if not (to_onnx := can.require_exporting(found.pipeline_name).to_onnx):
             raise can.refusal(found.pipeline_name, "to_onnx")
         file.parent.mkdir(parents=True, exist_ok=True)
+        say(f"Converting {model} to ONNX, and checking the result.")
         to_onnx(found.export, file)
     return file
 
@@ -114,6 +116,8 @@ def rollback(model: str, *, home: HomePath = None) -> int:
             are gone, or MLflow cannot be reached.
         RunError: MLflow refused the change.
     """
+    from trocar.tracking.models.registry import Registry  # MLflow is slow to import.
+
     registry = Registry(Home.at(home))
     with registry.changing():
         return registry.roll_back(model).number

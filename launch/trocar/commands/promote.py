@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from trocar.console.terminal import command, say
+from trocar.console.terminal import say
 from trocar.execution.input_files import InputFiles
 from trocar.execution.preflight import inspect_data
 from trocar.promotion.candidate import Candidate
@@ -94,7 +94,7 @@ def promote(
         )
     if promotion.is_champion:
         say(f"Version {promotion.version} is the champion of {name}.")
-        predict = command(store.home, "predict", name, "INPUT", "--out", "predictions")
+        predict = store.home.command("predict", name, "INPUT", "--out", "predictions")
         load = f"load models:/{name}@champion from MLflow at {registry.server.name}"
         say(f"Next: {load if candidate.logged else predict}")
     else:

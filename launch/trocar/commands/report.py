@@ -7,16 +7,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trocar.analysis.tables import epoch_rows, trial_rows
 from trocar.console.terminal import warn
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.page import render, table_texts
-from trocar.reporting.tables import epochs_table, trials_table
 from trocar.storage.home import Home, HomePath
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
+from trocar.tracking.artifacts import INTERIM_REPORT
 from trocar.tracking.elsewhere import CopiedSweep, find_sweep
+from trocar.tracking.inventory import own_sweep_files
 from trocar.tracking.mirror.sync_state import SyncState
 from trocar.tracking.mirror.thread import sync
 from trocar.tracking.server import Server, explain
@@ -69,8 +72,8 @@ def report(
         files[0].write_text(page, encoding="utf-8")
     else:
         _write_privately(files[0], page)
-    pq.write_table(trials_table(records), files[1])
-    pq.write_table(epochs_table(records), files[2])
+    pq.write_table(pa.Table.from_pylist(trial_rows(records)), files[1])
+    pq.write_table(pa.Table.from_pylist(epoch_rows(records)), files[2])
     for table in filter(None, (ablation(record, options) for record in records)):
         for extension, text in table_texts(table).items():
             files.append(folder / f"{table.title}-ablation.{extension}")
@@ -80,7 +83,8 @@ def report(
     if stores[1:] and any(isinstance(store, CopiedSweep) for store in stores):
         # `trocar delete` could not find it in the runs of another home.
         return files[0]
-    where = "report" if len(names) == 1 else f"comparisons/{title}"
+    where = "report" if records[0].header.finished else INTERIM_REPORT
+    where = f"comparisons/{title}" if names[1:] else where
     waiting = (
         f"The report is written: {files[0]}\n"
         f"Waiting for MLflow at {Server(place).name} to attach it. Ctrl-C skips that."
@@ -111,6 +115,9 @@ def _told_if_slow(message: str) -> Iterator[None]:
 
 
 def _attach(files: list[Path], store: SweepStore, artifact_path: str) -> None:
+    if (own := own_sweep_files(store)) and own.folder:
+        own.put({f"{artifact_path}/{file.name}": file for file in files}, link=False)
+        return
     if not isinstance(store, CopiedSweep):
         sync(store.home, store.name)
     server, sync_state = Server(store.home), SyncState.read(store)

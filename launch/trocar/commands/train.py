@@ -1,5 +1,6 @@
 """`trocar train`: training one configuration on this machine, without Ray or MLflow."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,11 @@ def train(space: str | Path, overrides: Overrides = (), *, home: HomePath = None
     else:
         executor = DirectExecutor(best_device(loaded.resources.gpus))
     say(f"Training {loaded.name} on {executor.device}, in {checkpoints.objects.address()}")
+    if executor.device == "cpu" and loaded.resources.cpus and "OMP_NUM_THREADS" not in os.environ:
+        say(
+            "This uses all cores, so it rounds otherwise than a sweep's trial, and its score may "
+            f"differ. To repeat that trial, set OMP_NUM_THREADS={int(loaded.resources.cpus) or 1}."
+        )
     with Signals().handled():
         leg = Leg(recipe, checkpoints, epochs, libraries=script.libraries() if script else None)
         history, checkpoints = run_alone(leg, executor, place, show)

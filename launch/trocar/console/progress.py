@@ -1,6 +1,5 @@
 """A running sweep's progress: a live leaderboard in a terminal, plain lines anywhere else."""
 
-import math
 import time
 import traceback
 from collections import deque
@@ -12,14 +11,14 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
+from trocar.analysis.progress import progress, progress_line, worker_lines
 from trocar.console.status import leaderboard
 from trocar.console.terminal import console
-from trocar.search.halving import rungs
 from trocar.storage.sweep import SweepStore
+from trocar.store.pulse import Pulse
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text import breach_text, duration, number, plain, without_secrets
-from trocar_trainables.wording import counted
 
 
 class Display:
@@ -64,46 +63,25 @@ class Display:
 
     def epoch(self, trial: Trial) -> None:
         objective, last = self._record.goal.objective, trial.history[-1]
-        (self.log if self._live else self.tell)(
+        self.step(
             f"trial {trial.number} epoch {trial.epochs}/{self._record.space.budget.epochs}: "
             f"{objective} {number(last.metrics[objective])} ({duration(last.seconds)})"
             + breach_text(self._record.goal.broken(last.metrics))
         )
 
-    def refresh(self, seconds: float, workers: int) -> None:
+    def step(self, message: str) -> None:
+        (self.log if self._live else self.tell)(message)
+
+    def refresh(self, pulse: Pulse) -> None:
+        """Call this as often as you like."""
         if time.monotonic() - self._refreshed < (1 if self._live else 60):
             return
-        self._refreshed = time.monotonic()
-        record = self._record
-        total = "" if math.isinf(record.space.trials) else f" of {record.space.trials:.0f}"
-        left = seconds_left(record, seconds, workers)
-        epochs = counted(sum(trial.epochs for trial in record.trials), "epoch")
-        stage = f"at trial {len(record.searched)}{total}"
-        if any(t.confirms is not None and record.state(t) == "running" for t in record.trials):
-            stage = "confirming the finalists"
-        line = f"{record.space.name}: {stage}, {epochs} done, {duration(seconds)} gone" + (
-            "" if math.isinf(left) else f", about {duration(left)} left"
-        )
+        self._refreshed, record = time.monotonic(), self._record
+        found = progress(record, pulse)
+        line = f"{record.space.name}: {progress_line(record, found)}"
         if self._live:
-            self._live.update(Group(leaderboard(record, 8), Text(line, style="bold")), refresh=True)
+            workers = (Text(plain(each)) for each in worker_lines(record, found))
+            shown = Group(leaderboard(record, 8), *workers, Text(line, style="bold"))
+            self._live.update(shown, refresh=True)
         else:
             self.tell(line)
-
-
-def seconds_left(record: Record, seconds: float, workers: int) -> float:
-    """Estimate the time left from the epochs that halving spends. Infinite if unknown."""
-    space = record.space
-    hours = max(0.0, space.budget.hours * 3600 - seconds) if space.budget.hours else math.inf
-    done = sum(trial.epochs for trial in record.trials)
-    if not done:
-        return hours
-    steps = rungs(space)
-    planned = sum(
-        max(1.0, space.trials / space.search.reduction**level) * (rung - below)
-        for level, (below, rung) in enumerate(zip([0, *steps], steps, strict=False))
-    )
-    if space.confirm:
-        planned += space.finalists * space.confirm.repeats * space.budget.epochs
-    owed = sum(max(0, t.target - t.epochs) for t in record.trials if not t.failure)
-    pace = sum(trial.seconds for trial in record.trials) / done
-    return min(hours, max(planned - done, owed) * pace / max(1, workers))

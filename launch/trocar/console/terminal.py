@@ -3,16 +3,17 @@
 import functools
 import logging
 import os
-import shlex
 from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
+from rich.control import Control
+from rich.segment import ControlType
 from rich.table import Table
 from rich.text import Text
 
-from trocar.storage.home import Home
 from trocar.text import number, plain, redact
+from trocar_trainables import progress
 
 Cell = str | int | float | None
 _MOST_FOLDED = 200
@@ -43,7 +44,15 @@ def warn(message: str) -> None:
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
+        message = record.getMessage()
+        if record.name != progress.LOGGER:
+            (warn if record.levelno >= logging.WARNING else say)(message)
+        elif (errors := console(stderr=True)).is_terminal:
+            # The next message takes its place.
+            errors.control(Control((ControlType.ERASE_IN_LINE, 2)))
+            errors.print(plain(message)[: errors.width - 1], end="\r")
+        elif message:
+            warn(message)
 
 
 @functools.cache
@@ -99,9 +108,3 @@ def _texts(column: Sequence[Cell]) -> list[str]:
         return "" if cell is None else str(cell)
 
     return [text(cell) for cell in column]
-
-
-def command(home: Home, *words: str) -> str:
-    """A command that can be pasted, with `--home` unless that is the default."""
-    elsewhere = () if home == Home.at(None) else ("--home", str(home))
-    return shlex.join(["trocar", *words, *elsewhere])

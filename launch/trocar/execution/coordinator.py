@@ -4,8 +4,9 @@ A leg trains one trial from its last checkpoint up to a given epoch.
 """
 
 import math
+import statistics
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from trocar.execution.pruning import Pruner
 from trocar.execution.repeated_errors import RepeatedErrors
 from trocar.search.planner import Planner
 from trocar.storage.sweep import SweepStore
+from trocar.store.pulse import Pulse, Worker
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text import without_secrets
@@ -49,8 +51,8 @@ class Listener(Protocol):
     def epoch(self, trial: Trial) -> None:
         """A trial's latest epoch has been recorded."""
 
-    def refresh(self, seconds: float, workers: int) -> None:
-        """Called many times a second, with the sweep's running time and the legs in training."""
+    def step(self, message: str) -> None:
+        """How far a trial's set-up is."""
 
 
 @dataclass
@@ -58,6 +60,12 @@ class _Active:
     leg: Leg
     patience: float
     """The seconds for which it may still be silent."""
+    worker: Worker
+    began: float | None
+    """The sweep's running time then, less its trial's earlier epochs. None among a run's first.
+
+    Those also start their workers, so they do not tell what a leg takes.
+    """
     stray: str = ""
     """Why its worker cannot reach the home, if so. Then nothing more that it reports counts."""
     must_end: bool = False
@@ -66,7 +74,7 @@ class _Active:
 class Coordinator:
     """The `Scheduler` of one run of a sweep, and the only writer of the record meanwhile.
 
-    `check` is called often, and may raise to stop the sweep.
+    `check` is called often, and may raise to stop the sweep. `steer` is called between the others.
     """
 
     def __init__(
@@ -77,9 +85,11 @@ class Coordinator:
         files: InputFiles,
         listener: Listener,
         check: Callable[[], None],
+        steer: Callable[["Coordinator"], None] = lambda coordinator: None,
     ) -> None:
-        self._record, self._store, self._planner = record, store, planner
-        self._files, self._listener, self._check = files, listener, check
+        self._record, self._store, self._listener = record, store, listener
+        self._check, self._steer = check, steer
+        self._slots, self._overheads, self._is_warm = 1, deque[float](maxlen=50), False
         self._started = time.monotonic() - record.seconds
         self._losses: Counter[int] = Counter()
         self._hung: set[int] = set()
@@ -87,20 +97,16 @@ class Coordinator:
         # Each run gives failed trials another chance, since their cause may have been mended.
         failed = record.failed
         for trial in failed:
-            record.set_failure(trial, None)
-            store.set_traceback(trial.number, None)
+            self._forgive(trial)
         self._errors = RepeatedErrors(record, {trial.number for trial in failed})
         self._keeper = Keeper(record, store)
-        self._pruner = Pruner(record, self._keeper, planner)
+        self.replan(planner, files)
         self._unsettled = store.trial_numbers()
         """The trials for which a lost leg may have left something, or may yet."""
         known = [t for t in record.trials if t.checkpoints or t.number in self._unsettled]
         self._keeper.settle(known, self.seconds)
         self._unsettled -= {trial.number for trial in record.trials}
         self._ticked, self._astray_since, self._stray = time.monotonic(), math.inf, ""
-        # Once the planner has nothing to offer, it is not asked again until a leg ends.
-        self._ask_planner = True
-        self._confirming = False
         self._active: dict[int, _Active] = {}
         """The legs in training, by trial number."""
         self._notes: set[str] = set()
@@ -117,10 +123,42 @@ class Coordinator:
         hours = self._record.space.budget.hours
         return hours * 3600 - self.seconds if hours else math.inf
 
+    def pulse(self) -> Pulse:
+        workers = [active.worker.copy() for active in self._active.values()]
+        return Pulse(self.seconds, workers, self._slots, statistics.median(self._overheads or [0]))
+
+    def replan(self, planner: Planner, files: InputFiles) -> None:
+        """Go on under the record's present space."""
+        record, self._planner, self._files = self._record, planner, files
+        self._pruner = Pruner(record, self._keeper, planner)
+        # Once the planner has nothing to offer, it is not asked again until a leg ends.
+        self._ask_planner, self._confirming = True, False
+        untried = [
+            start for start in planner.starts[not record.baseline :] if not record.find(start)
+        ]
+        if left_out := max(0, len(untried) - record.trials_left):
+            self._listener.tell(
+                f"The budget leaves no room for {counted(left_out, 'starting point')}. Raise it, "
+                "or use `trocar add`."
+            )
+
+    def put_first(self, trial: Trial) -> None:
+        """Have a trial train next, and to full length."""
+        if trial.failure:
+            self._forgive(trial)
+        self._record.pin(trial)
+        self._ask_planner = True
+
+    def stop(self, trial: Trial) -> None:
+        self._record.stop(trial)
+        self._ask_planner = True
+        if active := self._active.get(trial.number):
+            active.must_end = True
+
     def tick(self) -> list[int]:
         self._check()
         self._record.flush(math.inf)
-        self._listener.refresh(self.seconds, len(self._active))
+        self._steer(self)
         self._pruner.prune_if_due(self._active.keys())
         # While the driver itself was held up, it could not have heard its legs.
         now = time.monotonic()
@@ -173,7 +211,15 @@ class Coordinator:
             store.notes,
             trial.workplace,
         )
-        self._active[trial.number] = _Active(leg, leg.timeout + _START_SECONDS)
+        now = self.seconds
+        worker = Worker(trial=trial.number, doing="setting up", until=leg.until, since=now, step="")
+        self._active[trial.number] = _Active(
+            leg,
+            leg.timeout + _START_SECONDS,
+            worker,
+            now - trial.seconds if self._is_warm else None,
+        )
+        self._slots = max(self._slots, len(self._active))
         return trial.number, leg
 
     def hear(self, number: int, progress: Progress) -> int:
@@ -192,17 +238,24 @@ class Coordinator:
         if progress.gpu_memory > trial.gpu_memory:
             record.note(trial, gpu_memory=progress.gpu_memory)
         self._add_epochs(trial, progress)
+        self._follow(active.worker, progress)
         if progress.failure:
             self._fail(trial, progress.failure)
         if progress.has_ended:
             record.note(trial, target=trial.epochs, ended="completed")
         if progress.note:
             self._tell_once(f"Note: {progress.note}")
-        return self._decide(trial) if progress.waits else 0
+        if progress.waits and not trial.ended and self._decide(trial):
+            active.worker["until"] = trial.target
+            return trial.target
+        return 0
 
     def release(self, number: int, death: str | None = None) -> None:
         record, trial, active = self._record, self._record.trials[number], self._active.pop(number)
         self._ask_planner = True
+        if death is None and not trial.failure and active.began is not None:
+            self._overheads.append(max(0, self.seconds - active.began - trial.seconds))
+        self._is_warm = True
         if death is not None or active.stray:
             self._unsettled.add(number)
             epochs = trial.epochs
@@ -215,7 +268,7 @@ class Coordinator:
                 self._keeper.drop_former_workplaces(trial)
         if active.stray:
             self._astray_since, self._stray = min(self._astray_since, self.seconds), active.stray
-        elif death is not None and not (trial.failure or trial.ended):
+        elif death is not None and not (trial.failure or trial.ended or active.must_end):
             self._handle_lost_worker(trial, active, death)
         self._decide_if_cut_off(trial)
         record.close_if_ended(trial)
@@ -259,6 +312,21 @@ class Coordinator:
                 self._errors.saw_epoch(index)
                 self._listener.epoch(trial)
 
+    def _follow(self, worker: Worker, progress: Progress) -> None:
+        # A leg begins by reporting the epochs that it has, and then that it is set up.
+        if progress.setup_seconds or (progress.epochs and worker["doing"] == "training"):
+            worker["doing"], worker["since"] = "training", self.seconds
+        if progress.step is not None:
+            worker["step"] = progress.step
+        if progress.step and worker["doing"] == "setting up":
+            self._listener.step(f"trial {worker['trial']}: {progress.step}")
+
+    def _forgive(self, trial: Trial) -> None:
+        self._record.set_failure(trial, None)
+        self._store.set_traceback(trial.number, None)
+        self._losses.pop(trial.number, None)
+        self._hung.discard(trial.number)
+
     def _note_stray(self, active: _Active, cause: str) -> None:
         if not active.stray:
             active.stray = cause.rstrip(".")
@@ -269,12 +337,11 @@ class Coordinator:
             self._notes.add(message)
             self._listener.tell(message)
 
-    def _decide(self, trial: Trial) -> int:
-        """The epoch up to which a trial that cannot pause goes on, or 0 if it stops for good."""
-        if self._planner.goes_on(trial, self._seconds_left):
-            return trial.target
-        self._record.note(trial, target=trial.epochs, ended="stopped")
-        return 0
+    def _decide(self, trial: Trial) -> bool:
+        """Whether a trial that cannot pause goes on, to its `target`. If not, it stops for good."""
+        if not (goes_on := self._planner.goes_on(trial, self._seconds_left)):
+            self._record.stop(trial)
+        return goes_on
 
     def _decide_if_cut_off(self, trial: Trial) -> None:
         """For a trial that cannot pause, and lost its process or its driver just at a rung."""

@@ -20,10 +20,14 @@ from trocar_trainables.runtime.leg import Leg
 
 
 def needs_ray(space: Space) -> bool:
-    """False for a script, unless there is a cluster to use or GPUs to share out."""
+    return not (space.metrics and has_only_these_cores(space))
+
+
+def has_only_these_cores(space: Space) -> bool:
+    """Whether there is no cluster to use, and no GPU to share out."""
     ray = sys.modules.get("ray")
     has_cluster = os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized())
-    return bool(not space.metrics or has_cluster or _gpus(space))
+    return not (has_cluster or _gpus(space))
 
 
 def _gpus(space: Space) -> int:

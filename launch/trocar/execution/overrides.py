@@ -6,7 +6,7 @@ import shlex
 import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trocar.storage.home import Home
 from trocar.store.header import Override
@@ -24,19 +24,49 @@ _PLACES = ("code", "folder")
 """The keys that say where the code is. A job has its own copy."""
 
 
+class Loaded(NamedTuple):
+    space: Space
+    overrides: dict[str, Override]
+    """All that apply, in order."""
+    document: dict[str, Any]
+    """The space as its file has it."""
+
+    def changed(self, changes: dict[str, Any]) -> "Loaded":
+        """With changes that a request has brought. They last as overrides do."""
+        places = self.space.model_dump(include=set(_PLACES))
+        # Only what is overridden may contradict `search.start`.
+        again = {k: v["value"] for k, v in self.overrides.items() if k.startswith("params")}
+        again = {key: value for key, value in again.items() if not is_overridden(key, changes)}
+        space = load_space(self.space.model_dump(mode="json"), again | changes)
+        space, overrides = Space.model_validate(space.model_dump() | places), dict(self.overrides)
+        for key, value in _anchored(changes, space).items():
+            replaces: dict[str, Any] = {}
+            for other, before in list(overrides.items()):
+                if is_overridden(other, [key]) or is_overridden(key, [other]):
+                    replaces |= before.get("replaces", {other: before["value"]})
+                if is_overridden(other, [key]):
+                    del overrides[other]
+            in_file = _value_at(self.document, key)
+            overrides[key] = Override(value=value, in_file=in_file, replaces=replaces)
+        return Loaded(space, overrides, self.document)
+
+
 def load_as_before(
     source: Source, overrides: Overrides, home: Home, tell: Callable[[str], None]
-) -> tuple[Space, dict[str, Override]]:
-    """Load a space with the overrides of its sweep's last run, then these. Returns all of them."""
+) -> Loaded:
+    """Load a space with the overrides of its sweep's last run, then these."""
     (document, folder), given = read_space(source), parse_overrides(overrides)
     name = unicodedata.normalize("NFC", str(given.get("name", document["name"])))
     if is_job := (folder / SUBMITTED).exists():
         document, given = json.loads((folder / SUBMITTED).read_bytes())
-    kept, lapsed = dict[str, Any](), dict[str, Any]()
-    for key, override in _of_last_run(home, name, tell).items():
+    kept, lapsed, last = dict[str, Any](), dict[str, Any](), _of_last_run(home, name, tell)
+    edited = {key for key in last if last[key]["in_file"] != _value_at(document, key)}
+    # The command that began a sweep also resumes it, and must not undo what was asked for since.
+    stale = [pair for key in last.keys() - edited for pair in last[key].get("replaces", {}).items()]
+    given = {key: value for key, value in given.items() if (key, value) not in stale}
+    for key, override in last.items():
         if not (is_overridden(key, given) or (is_job and key.startswith(_PLACES))):
-            is_edited = override["in_file"] != _value_at(document, key)
-            (lapsed if is_edited else kept)[key] = override["value"]
+            (lapsed if key in edited else kept)[key] = override["value"]
     if lapsed:
         tell(f"The file has been edited, and now decides in place of: {as_words(lapsed)}")
     if kept:
@@ -44,10 +74,13 @@ def load_as_before(
     space = load_space(source, kept | given)
     if is_job and space.folder:
         space = Space.model_validate(as_sent(space))
-    return space, {
+    applied = {
         key: Override(value=value, in_file=_value_at(document, key))
         for key, value in _anchored(kept | given, space).items()
     }
+    for key in (key for key in kept.keys() & applied.keys() if "replaces" in last[key]):
+        applied[key]["replaces"] = last[key]["replaces"]
+    return Loaded(space, applied, document)
 
 
 def as_sent(space: Space) -> dict[str, Any]:
@@ -76,8 +109,12 @@ def _of_last_run(home: Home, name: str, tell: Callable[[str], None]) -> dict[str
     except InputError:
         with store.driving(), store.take_journal() as journal:
             record = Record.taken_over(journal, tell)
-    # Before any epoch, an override may well be what kept the sweep from training.
-    return record.header.overrides if record and record.has_trained else {}
+    if record is None:
+        return {}
+    # Before any epoch, an override of its command may well be what kept the sweep from training.
+    return {
+        k: v for k, v in record.header.overrides.items() if record.has_trained or "replaces" in v
+    }
 
 
 def _anchored(overrides: dict[str, Any], space: Space) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from itertools import islice
 
 from pydantic import ValidationError
 
+from trocar.analysis.progress import overshoot
 from trocar.analysis.retention import LEADERS, SPARE
-from trocar.search.halving import rungs
 from trocar.storage.disk import size_of, size_text, stored_size
 from trocar.storage.home import Home
 from trocar_spaces import Space
@@ -32,7 +32,7 @@ def plan(space: Space) -> str:
     text = f"{trials} of up to {counted(space.budget.epochs, 'epoch')}"
     if hours := space.budget.hours:
         text += f" within {hours:g} h"
-    if pauses := rungs(space)[:-1]:
+    if pauses := space.rungs[:-1]:
         text += f", compared after epoch {', '.join(map(str, pauses))}"
     if space.is_grid and (cells := len(space.cells)) > space.trials:
         text += (
@@ -46,10 +46,15 @@ def checkpoint_counts(space: Space, trials: float, workers: int) -> tuple[int, i
 
     A trial that may train on has two, its latest and its best, unless it has had one epoch only.
     """
-    steps = rungs(space)
-    repeats = space.finalists * space.confirm.repeats if space.confirm else 0
+    steps = space.rungs
+    # The baseline is confirmed too.
+    repeats = (
+        (space.finalists + (not space.is_grid)) * space.confirm.repeats if space.confirm else 0
+    )
     # The trials that get to each rung. Pruning spares those in reach of the next one.
-    reach = [trials * steps[0] / rung for rung in steps]
+    reach = [
+        trials * min(1, overshoot(space) ** at * steps[0] / rung) for at, rung in enumerate(steps)
+    ]
     first, second, third = [*reach, 0, 0][:3]
     completed = max(reach[-1], 1)
     stopped = min(SPARE + max(0, LEADERS - completed), trials - completed)

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from trocar.analysis.verdict import trials_text
+from trocar.environment import user
+from trocar.execution.changes import unfit_changes
 from trocar.execution.input_files import InputFiles
 from trocar.execution.overrides import as_words
 from trocar.execution.splitting import plan_splitting
@@ -15,11 +15,10 @@ from trocar.storage.sweep import SweepStore
 from trocar.store.header import Override, Splitting
 from trocar.store.migrations.record import complete
 from trocar.store.record import Record
+from trocar.store.requests import waiting
 from trocar.tracking.models.parents import fetch_parents
 from trocar_spaces import Space
-from trocar_spaces.matching import carry_over, differences, drawn_dimensions
 from trocar_spaces.paths import data_paths
-from trocar_spaces.space import TRAINING_KEYS
 from trocar_spaces.validation import wider_bounds
 from trocar_trainables import InputError
 
@@ -35,8 +34,9 @@ class Run:
     fingerprint: str | None
     files: InputFiles
     warm_start: Sequence[Record] = ()
+    accept_changes: bool = False
 
-    def reconcile(self, record: Record | None, accept_changes: bool) -> Record | None:
+    def reconcile(self, record: Record | None) -> Record | None:
         """The record to carry on with, or None to start one.
 
         Raises `InputError` if new trials could not be compared with those in the record. Changes to
@@ -45,21 +45,18 @@ class Run:
         files, fingerprint, space = self.files, self.fingerprint, self.space
         if record:
             files.match_moved(record.header.environments[-1])
-        if accept_changes:
+        if self.accept_changes:
             files.watch_code_only()
         if record is None:
             return None
         space = files.as_recorded(space)
         # The data's paths may change if its fingerprint shows that the content is the same.
-        movable = fingerprint is not None and fingerprint == record.header.fingerprint
-        changes = differences(
-            _fixed_settings(record.space, movable), _fixed_settings(space, movable)
-        )
-        if problem := _params_problem(record, space):
-            changes += [*differences(record.space.region, space.region), problem]
+        is_same = fingerprint is not None and fingerprint == record.header.fingerprint
+        movable = [*data_paths(record.space), *data_paths(space)] if is_same else []
+        changes = unfit_changes(record, space, movable)
         if fingerprint != record.header.fingerprint:
             changes.append(f"the data's content: {record.header.fingerprint} -> {fingerprint}")
-        edited = [] if accept_changes else files.changed_since(record.header.environments[-1])
+        edited = [] if self.accept_changes else files.changed_since(record.header.environments[-1])
         if not (changes or edited):
             return record
         if not record.has_trained:
@@ -84,7 +81,8 @@ class Run:
         before, now = (
             each.model_dump(exclude={"code", "folder"}) for each in (record.space, self.space)
         )
-        return before == now and record.header.finished and not record.failed
+        is_due = record.failed or waiting(record, self.store)
+        return before == now and record.header.finished and not is_due
 
     def note(self, record: Record) -> None:
         """Record the overrides and the accepted changes in a sweep that is done."""
@@ -123,52 +121,8 @@ class Run:
             accepted = self.files.changed_since(record.header.environments[-1])
             record.begin_run(space, replace(environment, accepted=accepted))
             complete(record, self.store)
-        record.update(wider_bounds=bounds, splitting=splitting, overrides=self.overrides)
+        owner = record.header.owner or user()
+        record.update(
+            wider_bounds=bounds, splitting=splitting, overrides=self.overrides, owner=owner
+        )
         return record
-
-
-def _params_problem(record: Record, space: Space) -> str | None:
-    """Why the record's trials cannot be kept under these params and conditions, or None."""
-    if space.region == record.space.region:
-        return None
-    old, new = record.space.tree, space.tree
-    carried = {trial: carry_over(trial.choices, old, new) for trial in record.searched}
-    if outside := [t for t, c in carried.items() if c is None or space.allowed.broken(c)]:
-        return (
-            f"That leaves {trials_text(outside)} outside the space. You may widen ranges and add "
-            "options, but every value that was tried must stay."
-            + " If an earlier run widened the space with an override, give that override again."
-            * bool(record.header.space_changes and not record.header.overrides)
-        )
-    if space.is_grid and any(
-        drawn_dimensions(old, trial.choices) != drawn_dimensions(new, choices or {})
-        or (drawn_dimensions(old, trial.choices) and space.conditions != record.space.conditions)
-        for trial, choices in carried.items()
-    ):
-        return (
-            "A grid's cells share their draws from the ranges and choices beside it, so those "
-            "and the conditions cannot change. You may add options to the grid itself."
-        )
-    return None
-
-
-def _fixed_settings(space: Space, movable: bool) -> dict[str, Any]:
-    """The settings, apart from `params`, that a trial's score depends on. They cannot change."""
-    paths = data_paths(space) if movable else []
-    return {
-        **space.model_dump(mode="json", include=TRAINING_KEYS - {"folder"}),
-        "data": _without_paths(space.data, paths),
-        "budget": {"epochs": space.budget.epochs},
-        "search": {
-            **space.search.model_dump(include={"reduction", "seed"}),
-            "first_rung": space.search.first_rung or 1,
-            "early_stopping": space.early_stopping,
-            "grid": space.is_grid,
-        },
-    }
-
-
-def _without_paths(value: Any, paths: list[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_paths(member, paths) for key, member in value.items()}
-    return "a path" if value in paths else value

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trocar.storage.home import Home
 from trocar.store.header import Splitting
+from trocar.tracking.models.folder import hash_export
 from trocar.tracking.models.videos import Evidence, Seen, describe
 from trocar_spaces import Space
 from trocar_trainables import Context, InputError
@@ -38,8 +39,6 @@ def plan_splitting(
 def _trained_on(videos: list[Video], parents: Iterable[str], home: Home) -> dict[str, Evidence]:
     found: dict[str, Evidence] = {}
     for export in map(Path, parents):
-        from trocar.tracking.models.packaging import hash_export  # Most spaces need no MLflow.
-
         found.update(Seen.in_training(export, hash_export(export), home).among(videos))
     return found
 

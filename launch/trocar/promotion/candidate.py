@@ -54,9 +54,7 @@ class Candidate:
         elif ensemble or refit:
             raise InputError("--ensemble and --refit are not for a command or a function.")
         if trial is not None:
-            if not 0 <= trial < len(record.trials):
-                raise InputError(f"{sweep} has trials 0 to {len(record.trials) - 1}, not {trial}.")
-            if not (chosen := record.trials[trial]).scored:
+            if not (chosen := record.trial(trial)).scored:
                 raise InputError(
                     f"trial {trial} has no score to promote: it {_why_unscored(record, chosen)}."
                 )

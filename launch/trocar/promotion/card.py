@@ -1,13 +1,16 @@
 """What a version says of itself: its model card, and its tags."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trocar.analysis.naming import describe_data
+from trocar.analysis.verdict import headline
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.gate import interval
 from trocar.promotion.scoring import on_test
+from trocar.store.trial import Trial
 from trocar.text import markdown_table, markdown_text, number
 from trocar.tracking.entries import legal_name
 from trocar.tracking.versions import ORIGIN
@@ -75,6 +78,7 @@ class Card:
         """The card of a version of the model `name`. `decision` is the gate's."""
         record = self.candidate.record
         facts = [
+            f"Its sweep: {' '.join(headline(record))}",
             f"Source: {self.candidate.describe()}.",
             f"Gate: {decision}",
             self.validation_line(),
@@ -99,16 +103,31 @@ class Card:
                 markdown_table(["class", "validation", "test"], rows),
             ]
         for trial in self.candidate.trials:
-            config = {"seed": trial.seed, "params": _without_folders(record.resolved(trial))}
+            config = {"seed": trial.seed, "params": _without_folders(self._params(trial))}
             # Indented rather than fenced, so that no value can end the block.
             block = "\n".join(f"    {line}" for line in dump_yaml(config).splitlines())
             sections += [f"## Configuration of trial {trial.number}", block]
         return "\n\n".join(sections) + "\n"
 
+    def _params(self, trial: Trial) -> dict[str, Any]:
+        """Those that had an effect."""
+        space, params = self.candidate.record.space, self.candidate.record.resolved(trial)
+        if space.metrics or not (unused_params := space.capabilities.unused_params):
+            return params
+        return _without(params, unused_params(params, space.data))
+
     def _by_class(self) -> dict[str, list[float | None]]:
         """Each class's validation score and test score."""
         splits = (self.validation.by_class, self.test.by_class if self.test else {})
         return {name: [split.get(name) for split in splits] for name in splits[0] | splits[1]}
+
+
+def _without(params: dict[str, Any], keys: Collection[str], prefix: str = "") -> dict[str, Any]:
+    return {
+        key: _without(value, keys, f"{prefix}{key}.") if isinstance(value, dict) else value
+        for key, value in params.items()
+        if f"{prefix}{key}" not in keys
+    }
 
 
 def _without_folders(value: Any) -> Any:

@@ -8,7 +8,7 @@ from trocar.promotion.gate import FEWEST_VIDEOS, Gate, Verdict, differences_with
 from trocar.promotion.scoring import Scorer, on_test
 from trocar.promotion.videos import scored_names, scored_videos, used_test_videos
 from trocar.tracking.entries import LONGEST_TEXT
-from trocar.tracking.models.packaging import ModelFolder
+from trocar.tracking.models.folder import ModelFolder
 from trocar.tracking.models.registry import Registry
 from trocar.tracking.versions import Version
 from trocar_trainables import Evaluation, InputError

@@ -7,7 +7,7 @@ import logging
 
 from trocar.promotion.scoring import Scorer, sweep_of
 from trocar.storage.home import Home
-from trocar.tracking.models.packaging import ModelFolder
+from trocar.tracking.models.folder import ModelFolder
 from trocar.tracking.models.videos import Seen, Use
 from trocar_trainables import InputError
 from trocar_trainables.exports import ModelInfo

@@ -19,16 +19,15 @@ from trocar.promotion.gate import Gate, Verdict
 from trocar.promotion.scoring import Scorer
 from trocar.promotion.videos import remember_videos, scored_names, scored_videos, used_test_videos
 from trocar.tracking.entries import LONGEST_TEXT
+from trocar.tracking.models.folder import ModelFolder, hash_export
 from trocar.tracking.models.packaging import (
-    ModelFolder,
     check_loading,
     copy_logged,
-    hash_export,
     write_model,
 )
-from trocar.tracking.models.registry import CHAMPION, Registry
+from trocar.tracking.models.registry import Registry
 from trocar.tracking.models.videos import Seen
-from trocar.tracking.versions import ORIGIN, Version
+from trocar.tracking.versions import CHAMPION, ORIGIN, Version
 from trocar_trainables import Evaluation
 from trocar_trainables.exports import ModelInfo
 from trocar_trainables.pipeline import Video
@@ -102,6 +101,7 @@ class Promoter:
         if verdict.passed or force or not was_champion or not version.card:
             registry.set_tags(version, tags)
             registry.set_card(version, card.markdown(self._name, decision))
+        registry.link_from_run(version)
         if verdict.passed or force:
             registry.replace_champion(version, champion)
         else:
@@ -126,6 +126,7 @@ class Promoter:
     def _judge(
         self, model: ModelFolder, validation: Evaluation, champion: Version | None, gate: Gate
     ) -> tuple[Card, Verdict]:
+        _log.info("Checking that it loads without trocar, and scoring it on any test videos.")
         check_loading(model.folder)
         metric, test = self._scorer.metric(validation), self._scorer.test(model.export)
         home, role = self._candidate.home, "challenger" if champion else "model"

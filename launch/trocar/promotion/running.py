@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trocar.promotion.migrations import noted_code
 from trocar.store.record import Record
-from trocar.tracking.models.packaging import ModelFolder
+from trocar.tracking.models.folder import ModelFolder
 from trocar_trainables.pipeline import Capabilities, find_pipeline
 from trocar_trainables.runtime.recipe import best_device
 from trocar_trainables.user_code.imports import add_code

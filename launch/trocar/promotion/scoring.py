@@ -10,7 +10,7 @@ from trocar.storage.home import Home
 from trocar.store.record import Record
 from trocar.store.trial import Trial
 from trocar.text import number
-from trocar.tracking.models.packaging import ModelFolder
+from trocar.tracking.models.folder import ModelFolder
 from trocar_trainables import Evaluation, InputError
 from trocar_trainables.exports import CPU_TOLERANCE, GPU_TOLERANCE
 from trocar_trainables.pipeline import Exporting, Fold, Split, Video

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trocar.promotion.candidate import Candidate
 from trocar.promotion.migrations import with_signatures
 from trocar.storage.home import Home
-from trocar.tracking.models.packaging import ModelFolder
+from trocar.tracking.models.folder import ModelFolder
 from trocar.tracking.models.videos import Seen, Use, describe, remember, remembered
 from trocar_trainables import Evaluation
 from trocar_trainables.hashing import digest

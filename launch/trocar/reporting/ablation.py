@@ -70,7 +70,7 @@ def ablation(record: Record, options: AblationOptions | None = None) -> Table | 
     metrics = _columns(record, {name: None for run in runs for name in run}, options.metrics)
     grid = space.cells
     reference = cell_of(
-        grid[0] if options.reference is None else _trial(record, options.reference).choices
+        grid[0] if options.reference is None else record.trial(options.reference).choices
     )
     rows, ties = [], find_ties(record)
     lost = {finalist.trial for finalist in confirmed if finalist.lost}
@@ -95,15 +95,6 @@ def ablation(record: Record, options: AblationOptions | None = None) -> Table | 
     return Table(
         space.name, [*keys, *metrics, "difference (95% interval)", "runs", "standing"], rows
     )
-
-
-def _trial(record: Record, reference: int) -> Trial:
-    if reference not in range(len(record.trials)):
-        raise InputError(
-            f"--reference: {record.space.name} has trials 0 to {len(record.trials) - 1}, not "
-            f"{reference}."
-        )
-    return record.trials[reference]
 
 
 def _columns(record: Record, known: Iterable[str], asked: Sequence[str]) -> list[str]:

@@ -20,7 +20,6 @@ from trocar.reporting.selection import (
     select,
     without,
 )
-from trocar.search.halving import rungs
 from trocar.search.samplers.gaussian_process import one_thread
 from trocar.search.scores import Floats, Mask
 from trocar.store.record import Record
@@ -83,7 +82,7 @@ class Analysis:
 @one_thread()
 def analyses(record: Record) -> list[Analysis]:
     """At the first rung, which every trial reaches, and at the last one that enough did."""
-    steps = rungs(record.space)
+    steps = record.space.rungs
     reached = {rung: _outcomes(record, rung) for rung in steps}
     later = [rung for rung in steps[1:] if len(reached[rung]) >= _FEWEST_SURVIVORS]
     shares = {steps[0]: 1 - _LATER_SHARE, later[-1]: _LATER_SHARE} if later else {steps[0]: 1}

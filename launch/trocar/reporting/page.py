@@ -1,24 +1,36 @@
-"""Filling the report's template."""
+"""Filling the templates of the report, which the live pages share."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
 import jinja2
 
 from trocar.analysis.edges import edge_lines
+from trocar.analysis.gain import training_seconds
 from trocar.analysis.naming import describe_data, value_text
+from trocar.analysis.progress import progress, progress_line, worker_lines
 from trocar.analysis.ranking import finalists, pareto_front, ranked, winner
 from trocar.analysis.ties import find_ties
-from trocar.analysis.verdict import space_change_lines, tally, trials_text, verdict
+from trocar.analysis.verdict import (
+    act_line,
+    space_change_lines,
+    state_text,
+    tally,
+    trials_text,
+    verdict,
+)
 from trocar.reporting import charts
 from trocar.reporting.ablation import AblationOptions, ablation
 from trocar.reporting.effects import FALSE_FINDINGS, FEWEST_TRIALS, analyses
 from trocar.storage.home import Home
 from trocar.storage.sweep import SweepStore
+from trocar.store.pulse import Pulse
 from trocar.store.record import Record
+from trocar.store.requests import waiting
 from trocar.store.trial import Trial
 from trocar.text import breach_text, brief, duration, latex_table, markdown_table, number
 from trocar.tracking.elsewhere import CopiedSweep
@@ -28,6 +40,27 @@ from trocar_spaces.tree import dimensions
 from trocar_trainables import Table
 from trocar_trainables.illustrations import Illustration, Picture, read_illustrations
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("trocar.reporting"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {each.__name__: each for each in (number, duration, brief)}
+_TEMPLATES.tests["picture"] = lambda item: isinstance(item, Picture)
+_TEMPLATES.globals |= {
+    "false_findings": FALSE_FINDINGS,
+    "fewest_trials": FEWEST_TRIALS,
+    **{each.__name__: each for each in (value_text, breach_text, state_text, trials_text)},
+    **{each.__name__: each for each in (act_line, progress_line, worker_lines)},
+}
+
+
+def fill(template: str, live: bool = False, **values: Any) -> str:
+    """A `live` page has buttons and links, and keeps itself current."""
+    return _TEMPLATES.get_template(template).render(live=live, **values)
+
 
 def render(
     records: Sequence[Record],
@@ -36,33 +69,23 @@ def render(
     stores: Sequence[SweepStore] = (),
 ) -> str:
     """`stores` are those of the records. Left out, they are the home's."""
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("trocar.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"number": number, "duration": duration, "brief": brief}
-    templates.globals |= {"value_text": value_text, "breach_text": breach_text}
-    templates.tests["picture"] = lambda item: isinstance(item, Picture)
     stores = stores or [home.sweep(record.space.name) for record in records]
-    sweeps = [_sweep(*each, options) for each in zip(records, stores, strict=True)]
+    sweeps = [details(*each, options) for each in zip(records, stores, strict=True)]
     # Only sweeps with the same objective, defined in the same way, share a table or an axis.
     groups: dict[tuple[str, int], list[dict[str, Any]]] = {}
     for record, sweep in zip(records, sweeps, strict=True):
         groups.setdefault((record.goal.objective, record.header.metrics_version), []).append(sweep)
     definitions = Counter(objective for objective, _ in groups)
-    return templates.get_template("report.html").render(
+    return fill(
+        "report.html",
+        made=datetime.now().astimezone().strftime("%Y-%m-%d at %H:%M %Z"),
         sweeps=sweeps,
         groups=[
             (*key, group, len(group) > 1 and charts.progress([sweep["record"] for sweep in group]))
             for key, group in groups.items()
         ],
         redefined=[objective for objective, count in definitions.items() if count > 1],
-        false_findings=FALSE_FINDINGS,
         same_data=len({record.header.fingerprint for record in records}) == 1,
-        fewest_trials=FEWEST_TRIALS,
     )
 
 
@@ -72,7 +95,22 @@ def table_texts(table: Table) -> dict[str, str]:
     return {"md": markdown_table(table.columns, rows), "tex": latex_table(table.columns, rows)}
 
 
-def _sweep(record: Record, store: SweepStore, options: AblationOptions | None) -> dict[str, Any]:
+def summary(record: Record, store: SweepStore) -> dict[str, Any]:
+    """What `summary.html` shows. It is quick to work out."""
+    return {
+        "record": record,
+        "best": winner(record),
+        "finalists": finalists(record),
+        "verdict": verdict(record),
+        "tally": tally(record),
+        "data": describe_data(record.space),
+        "progress": progress(record, Pulse.read(record, store)),
+        "waiting": len(waiting(record, store)),
+    }
+
+
+def details(record: Record, store: SweepStore, options: AblationOptions | None) -> dict[str, Any]:
+    """The summary, and what `sweep.html` shows."""
     goal, best = record.goal, winner(record)
     leaders = ranked(record.searched, goal)
     epochs = sum(trial.epochs for trial in record.searched)
@@ -82,18 +120,19 @@ def _sweep(record: Record, store: SweepStore, options: AblationOptions | None) -
     full = max(lengths, default=record.space.budget.epochs)
     spared = {trial: max(0, full - trial.epochs) for trial in stopped}
     grid, outcome = ablation(record, options), find_ties(record)
-    return {
-        "record": record,
+    has_completed = any(record.state(trial) == "completed" for trial in leaders)
+    failures = defaultdict[str, list[Trial]](list)
+    for trial in record.trials:
+        if trial.failure:
+            failures[trial.failure.cause].append(trial)
+    return summary(record, store) | {
         "name": record.space.name,
         "goal": goal,
-        "best": best,
+        "failures": failures,
         "ties": outcome,
         "on_top": [outcome.leader, *outcome.tied] if outcome else [],
         "changes": _software_changes(record),
         "space_notes": [*space_change_lines(record), *edge_lines(record)],
-        "verdict": verdict(record),
-        "tally": tally(record),
-        "finalists": finalists(record),
         "trials": [*leaders, *(trial for trial in record.searched if not trial.scored)],
         "repeats": record.repeats,
         "dimensions": [
@@ -102,10 +141,10 @@ def _sweep(record: Record, store: SweepStore, options: AblationOptions | None) -
             if any(node.name in trial.choices for trial in record.trials)
         ],
         "epochs": epochs,
-        "seconds": sum(trial.total_seconds for trial in record.trials),
+        "seconds": training_seconds(record),
         "spared_epochs": sum(spared.values()),
         "spared_seconds": sum(n * t.seconds / t.epochs for t, n in spared.items() if t.epochs),
-        "progress": leaders and charts.progress([record]),
+        "best_so_far": has_completed and charts.progress([record]),
         "curves": leaders and charts.learning_curves(record),
         "analyses": [
             (found, charts.scores_by_parameter(found, goal.objective)) for found in analyses(record)
@@ -114,7 +153,6 @@ def _sweep(record: Record, store: SweepStore, options: AblationOptions | None) -
         "trade_offs": [charts.trade_off(record, other) for other in goal.metrics[1:] if leaders],
         "ablation": grid and (grid, table_texts(grid)),
         "space": dump_yaml({k: v for k, v in record.header.space.items() if k != "code"}),
-        "data": describe_data(record.space),
         "reproduction": best and _reproduction(record, best),
         "illustrations": _illustrations(record, store),
     }

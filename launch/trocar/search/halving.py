@@ -20,15 +20,6 @@ class Place(NamedTuple):
     """Whether it ranks high enough there to be promoted before the sweep ends."""
 
 
-def rungs(space: Space) -> list[int]:
-    """The epochs at which trials can pause to be compared. The last is full length."""
-    found, epoch = [], space.search.first_rung or 1
-    while space.early_stopping and epoch < space.budget.epochs:
-        found.append(epoch)
-        epoch *= space.search.reduction
-    return [*found, space.budget.epochs]
-
-
 class Halving:
     """Ranks the trials at each rung. A promotion is a row of `scores`, and the epoch to reach."""
 
@@ -36,7 +27,7 @@ class Halving:
         self, space: Space, scores: Scores, finals: Callable[[], Floats | None] = lambda: None
     ) -> None:
         """`finals` may forecast each trial's final score, which then ranks it at every rung."""
-        self._scores, self._rungs = scores, rungs(space)
+        self._scores, self._rungs = scores, space.rungs
         self._finals = finals if len(space.objective) == 1 else lambda: None
         self._reduction = space.search.reduction
         self._rankings: dict[int, tuple[bytes, Indices]] = {}

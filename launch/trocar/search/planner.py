@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from trocar.analysis.ranking import chosen_finalists
-from trocar.search.halving import Halving, Place, rungs
+from trocar.search.halving import Halving, Place
 from trocar.search.proposals import Proposer
 from trocar.search.scores import Indices, Mask, Scores
 from trocar.search.time_budget import TimeBudget
@@ -29,7 +29,7 @@ class Planner:
     ) -> None:
         self._record, self._space = record, record.space
         self._full = record.space.budget.epochs
-        self._rungs = rungs(record.space)
+        self._rungs = record.space.rungs
         self._scores = Scores(record, self._rungs)
         self._proposer = proposer or Proposer(record, earlier)
         finals = partial(self._proposer.finals, self._scores)
@@ -37,12 +37,15 @@ class Planner:
         # The planner is asked only when a worker is free, so the busy ones tell how many there are.
         worked = sum(trial.seconds for trial in record.trials)
         self._workers = max(1, round(worked / record.seconds)) if record.seconds else 1
+        self.starts = self._proposer.starts()
 
     def next_leg(self, busy: Collection[int], seconds_left: float = math.inf) -> Trial | None:
         """The trial to train next, up to its `target`; None if there is nothing to do for now.
 
         `busy` holds the numbers of the trials in training. With none busy, None ends the sweep.
         """
+        if trial := self._pinned(busy):
+            return trial
         scores = self._scores
         scores.refresh()
         self._workers = max(self._workers, len(busy) + 1)
@@ -78,13 +81,14 @@ class Planner:
         """Whether a leg runs to its end even when the hours are up."""
         self._scores.refresh()
         leaders = self._scores.numbers[self._leaders()]
-        return trial.confirms is not None or not len(leaders) or trial.number in leaders
+        is_wanted = trial.confirms is not None or trial.number in self._record.header.pinned
+        return is_wanted or not len(leaders) or trial.number in leaders
 
     def queue(self, busy: Collection[int]) -> list[Place]:
         """The trials that wait at a rung, and whether this budget can still promote each."""
         scores = self._scores
         scores.refresh()
-        trials = self._space.trials
+        trials = self._space.trials + len(self._record.header.added)
         if self._space.budget.hours:
             # Nobody knows how many trials the hours will allow, so this looks some way ahead.
             trials = min(trials, 1.5 * len(scores.trials) + 10)
@@ -93,10 +97,25 @@ class Planner:
         over = self._record.header.finished
         return [Place(trial, in_reach and not over) for trial, in_reach in queue]
 
+    def _pinned(self, busy: Collection[int]) -> Trial | None:
+        """The baseline, or a trial that a user has asked for. No budget holds them back."""
+        record = self._record
+        if self.starts and record.baseline is None:
+            with record.together():
+                baseline = record.find(self.starts[0]) or record.add_trial(self.starts[0], 0)
+                record.pin(baseline)
+                record.update(baseline=baseline.number)
+        for trial in map(record.trial, record.header.pinned):
+            if not (
+                trial.failure or trial.ended or trial.epochs >= self._full or trial.number in busy
+            ):
+                return trial
+        return None
+
     def _search(self, idle: Mask, seconds_left: float) -> Trial | None:
         scores, leaders, time_budget = self._scores, self._leaders(), None
         if seconds_left < math.inf and not self._owes_a_result(idle):
-            time_budget = TimeBudget(self._space, scores, leaders, self._workers, seconds_left)
+            time_budget = TimeBudget(self._record, scores, leaders, self._workers, seconds_left)
         for row, target, least in self._legs(idle, leaders):
             if time_budget and not time_budget.fits(row, least):
                 continue
@@ -122,7 +141,7 @@ class Planner:
             yield int(row), int(scores.targets[row]), int(scores.epochs[row]) + 1
         # A promoted trial may take the lead, and then it has to be finished.
         yield from self._unless_given_up(self._halving.promotions(idle))
-        if len(scores.trials) < self._space.trials:
+        if len(scores.trials) - len(self._record.header.added) < self._space.trials:
             yield None, self._rungs[0], self._rungs[0]
         yield from self._unless_given_up(self._halving.last_promotions(idle, len(leaders)))
 
@@ -147,8 +166,10 @@ class Planner:
         """The finalists as `ranking.ranked` orders them, and the best on each further objective."""
         scores = self._scores
         wanted = self._space.confirm.finalists if self._space.confirm else 1
-        rows = np.flatnonzero(scores.scored)
-        allowed = scores.best[:, 1][scores.scored & (scores.best[:, 0] == 0)]
+        # One that was stopped for good cannot be finished, so another has to be.
+        able = scores.scored & ~(scores.ended & (scores.epochs < self._full))
+        rows = np.flatnonzero(able)
+        allowed = scores.best[:, 1][able & (scores.best[:, 0] == 0)]
         if len(self._space.objective) == 1 and len(allowed) > wanted:
             # Only to save sorting the trials that are out of the question.
             rows = rows[scores.best[:, 1][rows] >= np.partition(allowed, -wanted)[-wanted]]
@@ -177,7 +198,7 @@ def next_repeat(record: Record, busy: Collection[int], finishing: int) -> Trial 
     if not record.space.confirm:
         return None
     known = {(trial.confirms, trial.setting): trial for trial in record.repeats}
-    finalists = chosen_finalists(record)[: max(record.space.finalists - finishing, 0)]
+    finalists = chosen_finalists(record, finishing)
     # All finalists get the same seeds or folds, so that their scores can be compared in pairs.
     for seed, fold in _settings(record):
         for finalist in finalists:

@@ -8,9 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from trocar.search.halving import rungs
-from trocar.search.samplers import find_sampler
-from trocar.search.samplers.rank_gp import GaussianProcessSampler
+from trocar.search.samplers import Forecasting, find_sampler
 from trocar.search.scores import Floats, Observations, Scores
 from trocar.store.record import Record
 from trocar_spaces.conditions import MOST_LISTED
@@ -38,9 +36,13 @@ class Proposer:
         self._starts = self._starting_points()
         self._listed = combinations(space.tree)
 
+    def starts(self) -> list[Choices]:
+        """The starting points that may be trained. A grid has none."""
+        return [] if self._space.is_grid else list(filter(self._is_valid, self._starting_points()))
+
     def finals(self, scores: Scores) -> Floats | None:
         """The means and the deviations of the trials' final scores, if the sampler forecasts."""
-        if isinstance(self.sampler, GaussianProcessSampler):
+        if isinstance(self.sampler, Forecasting):
             return self.sampler.finals(scores.observations(scores.failed))
         return None
 
@@ -121,5 +123,5 @@ def _translate(earlier: Record, tree: Node) -> Observations:
             for trial, known in zip(earlier.searched, choices, strict=True):
                 if replace(node, step=0).holds(value := trial.choices.get(node.name)):
                     known[node.name] = node.nearest(cast(float, value))
-    scores = Scores(earlier, rungs(earlier.space))
+    scores = Scores(earlier, earlier.space.rungs)
     return replace(scores.observations(scores.failed & (scores.epochs == 0)), choices=choices)

@@ -158,7 +158,7 @@ class SimulatedSweep:
             record.add_epoch(trial, epoch, Epoch({"score": score}, seconds, 0), next(self._clock))
             may_stop = not self._pausing and epoch < record.space.budget.epochs
             if may_stop and not self._planner.goes_on(trial, math.inf):
-                record.note(trial, target=epoch, ended="stopped")
+                record.stop(trial)
         if trial.failure or trial.ended or epoch == trial.target:
             self._busy.remove(number)
         return number in self._busy

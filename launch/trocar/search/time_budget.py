@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from trocar.analysis.ranking import repeats_to_expect
 from trocar.search.scores import Indices, Scores
+from trocar.store.record import Record
 from trocar_spaces import Space
 from trocar_spaces.keywords import VARIANT
 from trocar_spaces.tree import dimensions
@@ -12,8 +14,9 @@ class TimeBudget:
     """Estimates legs' durations from those measured so far, and sets time aside to confirm."""
 
     def __init__(
-        self, space: Space, scores: Scores, leaders: Indices, workers: int, seconds_left: float
+        self, record: Record, scores: Scores, leaders: Indices, workers: int, seconds_left: float
     ) -> None:
+        space = record.space
         self._scores, self._full = scores, space.budget.epochs
         measured, setups = scores.epochs > 0, scores.setup_seconds.copy()
         if _shares_all_stages(space):
@@ -29,7 +32,7 @@ class TimeBudget:
         if space.confirm and len(leaders):
             finalists = leaders[: space.confirm.finalists]
             repeat = np.mean(setups[finalists] + self._full * scores.epoch_seconds[finalists])
-            waves = -(-space.finalists * space.confirm.repeats // workers)
+            waves = -(-repeats_to_expect(record) // workers)
             # However long confirmation takes, it would be pointless without a search before it.
             self._spare -= min(waves * float(repeat), (space.budget.hours or 0) * 3600 / 2)
         owed = [self._seconds(int(row), self._full) for row in leaders]

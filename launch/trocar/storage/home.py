@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import unicodedata
 import uuid
 from collections.abc import Iterable, Iterator
@@ -58,6 +59,11 @@ class Home:
     def __str__(self) -> str:
         """As `--home` takes it."""
         return str(self._objects.address())
+
+    def command(self, *words: str) -> str:
+        """A command that can be pasted, with `--home` unless this is the default."""
+        elsewhere = () if self == Home.at(None) else ("--home", str(self))
+        return shlex.join(["trocar", *words, *elsewhere])
 
     @property
     def is_remote(self) -> bool:

@@ -25,6 +25,10 @@ _LOCK, _MESSAGES, _TRACEBACK = "driver.lock", "driver.log", "traceback.txt"
 _SENDING_SECONDS = 10
 
 
+class RunningError(InputError):
+    """The sweep has a driver already."""
+
+
 @dataclass(frozen=True)
 class SweepStore:
     home: "Home"
@@ -64,14 +68,14 @@ class SweepStore:
 
     @contextmanager
     def driving(self) -> Iterator[None]:
-        """Be the only process that changes the sweep. Raises `InputError` if another is."""
+        """Be the only process that changes the sweep. Raises `RunningError` if another is."""
         with ExitStack() as held:
             try:
                 # Long enough for `is_running` in another process to let go.
                 held.enter_context(self.notes.lock(_LOCK, timeout=2))
             except HeldError:
                 who = (self.notes.read(DRIVER) or b"another process").decode()
-                raise InputError(
+                raise RunningError(
                     f"the sweep {self.name!r} is already running, in {who}. Wait for it, stop it, "
                     "or start another with name=..."
                 ) from None
@@ -147,6 +151,9 @@ class SweepStore:
 
     def log_file(self) -> Path | str | None:
         return self.notes.address(_MESSAGES) if _MESSAGES in self.notes.list() else None
+
+    def read_log(self, last: int | None = None) -> bytes | None:
+        return self.notes.read(_MESSAGES, last)
 
     def trial(self, name: int | str) -> Objects:
         """A trial's checkpoints and logs, by its number, or by a name if the record lacks it."""

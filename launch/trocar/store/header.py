@@ -1,7 +1,7 @@
 """A record's header: the facts about a sweep as a whole, as opposed to its trials."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from trocar_spaces.tree import Choices
 from trocar_trainables.pipeline import Fold
@@ -22,6 +22,19 @@ class Override(TypedDict):
     value: Any
     in_file: Any
     """What the space's file had in its place. Once that is edited, the override lapses."""
+    replaces: NotRequired[dict[str, Any]]
+    """Only if it came by a request: the overrides of the sweep's command that it took over from."""
+
+
+class Act(TypedDict):
+    """What a driver did about a request."""
+
+    request: int
+    by: str
+    time: str
+    """In ISO 8601 with the UTC offset."""
+    text: str
+    refused: bool
 
 
 @dataclass(frozen=True)
@@ -93,6 +106,16 @@ class Header:
     splitting: Splitting = Splitting()
     overrides: dict[str, Override] = field(default_factory=dict)
     """Those of the last run, by dotted key. They apply to the next run too."""
+    owner: str = ""
+    """The account that first ran it."""
+    baseline: int | None = None
+    """The trial of the defaults or of the first starting point, once there is one."""
+    added: list[int] = field(default_factory=list)
+    """The trials that were picked by hand. The budget does not count them."""
+    pinned: list[int] = field(default_factory=list)
+    """The trials that train to full length before any other, whatever they score."""
+    acts: list[Act] = field(default_factory=list)
+    """Oldest first."""
     kinds_by: list[str] | None = None
     """The pipeline's `ensemble_by`, in a list that is empty if it has none. None if not stored."""
     keeps_closest: bool = False

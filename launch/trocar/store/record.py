@@ -182,12 +182,33 @@ class Record:
         ]
 
     @property
+    def baseline(self) -> Trial | None:
+        return None if self.header.baseline is None else self.trials[self.header.baseline]
+
+    @property
+    def trials_left(self) -> float:
+        """How many more configurations the budget lets the search try."""
+        return max(0, self.space.trials - len(self.searched) + len(self.header.added))
+
+    def trial(self, number: int) -> Trial:
+        """Raises `InputError` if there is none of this number."""
+        if number not in range(len(self.trials)):
+            known = f"trials 0 to {len(self.trials) - 1}" if self.trials else "no trial yet"
+            raise InputError(f"{self.space.name} has {known}, not {number}.")
+        return self.trials[number]
+
+    def find(self, choices: Choices) -> Trial | None:
+        """The trial of the search that has this configuration."""
+        return next((trial for trial in self.searched if trial.choices == choices), None)
+
+    @property
     def has_trained(self) -> bool:
         return any(trial.history for trial in self.trials)
 
     @property
     def failed(self) -> list[Trial]:
-        return [trial for trial in self.trials if self.state(trial) == "failed"]
+        """The trials that the next run tries again."""
+        return [t for t in self.trials if self.state(t) == "failed" and not t.ended]
 
     @property
     def seconds(self) -> float:
@@ -361,6 +382,15 @@ class Record:
         self._open.add(trial.number)
         self.trials.append(trial)
         return trial
+
+    def pin(self, trial: Trial) -> None:
+        """Have a trial train on to full length, before any other."""
+        if trial.number in self._open and trial.ended != "completed":
+            self.note(trial, target=self.space.budget.epochs, ended=None)
+        self.update(pinned=list(dict.fromkeys([*self.header.pinned, trial.number])))
+
+    def stop(self, trial: Trial) -> None:
+        self.note(trial, target=trial.epochs, ended="stopped")
 
     def note(self, trial: Trial, **facts: Any) -> None:
         """Set plain fields of a trial, such as `target` or `setup_seconds`."""

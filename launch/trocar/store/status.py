@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypedDict
 
-from trocar.store.header import Pin
+from trocar.store.header import Act, Pin
 from trocar.store.record import State
 from trocar_spaces.tree import Choices
 
@@ -55,6 +55,45 @@ class BestStatus(TypedDict):
     """What a constant answer scores, if the pipeline reports that."""
 
 
+class BaselineStatus(TypedDict):
+    """The trial of the defaults, or else of the first starting point."""
+
+    trial: int
+    value: float | None
+    """None until it has trained to full length, as are the next two."""
+    gain: float | None
+    """How much better the winner is. It is positive for a lower loss too."""
+    exceeds_noise: bool | None
+    confirmed: bool
+    """Whether the value and the gain are those of means over fresh seeds or folds."""
+
+
+class WorkerStatus(TypedDict):
+    trial: int
+    doing: Literal["setting up", "training"]
+    epoch: int
+    until: int
+    """The epoch at which the trial pauses or ends."""
+    seconds: float
+    """Spent on the set-up or on this epoch."""
+    step: str
+    """How far it is within that, as in `Training: 40 of 85`, if the pipeline says so."""
+
+
+class ProgressStatus(TypedDict):
+    trials: int
+    """Those that the search has begun."""
+    trials_budget: int | None
+    epochs: int
+    seconds: float
+    seconds_budget: float | None
+    seconds_left: float | None
+    """An estimate of running time. None until an epoch has ended."""
+    leader: int | None
+    workers: list[WorkerStatus]
+    """Those that have a trial."""
+
+
 class FoldStatus(TypedDict):
     trial: int
     videos: list[str]
@@ -97,21 +136,30 @@ class SpaceChangeStatus(TypedDict):
 class Status(TypedDict):
     name: str
     state: Literal["running", "paused", "finished"]
+    owner: str | None
     objective: str
     direction: str
     seconds: float
     """The running time, summed over all runs of the sweep."""
+    training_seconds: float
+    """The compute spent, over all workers."""
+    progress: ProgressStatus
     run_id: str | None
     """The id of the sweep's parent run in MLflow."""
     mlflow_is_behind: bool
     """Whether `trocar sync` has something to send."""
     best: BestStatus | None
     """The trial that `promote` would register."""
+    baseline: BaselineStatus | None
+    """None for a grid, and for a space that holds neither the defaults nor a starting point."""
     finalists: list[FinalistStatus]
     pareto: list[int]
     """The numbers of the trials on the Pareto front. Empty with one objective."""
     edges: list[EdgeStatus]
     space_changes: list[SpaceChangeStatus]
+    acts: list[Act]
+    """What was done about each request to steer it, oldest first."""
+    waiting_requests: int
     accepted_changes: list[str]
     """The files whose change was accepted, whether or not a trial has trained since."""
     trials: list[TrialStatus]

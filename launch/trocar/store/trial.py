@@ -39,7 +39,7 @@ class Trial:
     """The environments that it was trained in, as indices into `Header.environments`."""
     fold: Fold | None = None
     ended: Literal["completed", "stopped"] | None = None
-    """Set once a script has come to its own end, or one that cannot pause has been stopped."""
+    """Set once a script has come to its own end, or the trial has been stopped for good."""
     checkpoints: dict[int, str] = field(default_factory=dict)
     """The names of those that count, by epoch."""
     legs: int = 0

@@ -17,6 +17,8 @@ from trocar.tracking.internals import artifact_repository, transfer_timeout
 
 MODELS_EXPERIMENT = "trocar/registered models"
 """Holds the files of registered models. No sweep can have this name."""
+INTERIM_REPORT = "interim-report"
+"""Among a sweep's artifacts, it holds a report that was made before the sweep had finished."""
 BUCKET_SCHEMES = ("trocar-s3", "trocar-gs", "trocar-az")
 """Of artifacts in a home's bucket. MLflow's own clients for buckets need other libraries."""
 

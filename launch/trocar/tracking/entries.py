@@ -55,6 +55,7 @@ def provenance(record: Record) -> dict[str, str]:
         "trocar.sweep": record.space.name,
         "trocar.sweep_id": record.header.id,
         "trocar.data_fingerprint": record.header.fingerprint or "unknown",
+        "mlflow.user": record.header.owner or "unknown",
         "mlflow.source.name": f"trocar sweep {record.space.name}",
         **{f"trocar.version.{name}": version for name, version in record.header.versions.items()},
     }
@@ -71,6 +72,8 @@ def trial_tags(record: Record, trial: Trial) -> dict[str, str]:
         tags["trocar.accepted_changes"] = ", ".join(accepted)
     if record.goal.limits and trial.scored:
         tags["trocar.broken_constraints"] = ", ".join(trial.broken(record.goal)) or "none"
+    if trial.number == record.header.baseline:
+        tags["trocar.baseline"] = "yes"
     if trial.failure:
         tags["trocar.error"] = trial.failure.cause
     return {
@@ -113,6 +116,7 @@ def sweep_row(record: Record) -> dict[str, Any]:
     """What `trocar list` shows of a record."""
     best = winner(record)
     return {
+        "owner": record.header.owner or None,
         "state": record.phase,
         "trials": len(record.searched),
         "objective": record.goal.objective,

@@ -1,7 +1,7 @@
-"""What MLflow holds for a home, for the commands that list, clean and delete."""
+"""What MLflow holds for a home, for the commands that clean and delete."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
@@ -12,6 +12,7 @@ from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.tracking.artifacts import MODELS_EXPERIMENT
 from trocar.tracking.database import own_name, sqlite_uri
+from trocar.tracking.inventory import run_ids
 from trocar.tracking.migrations import MigratedVersions
 from trocar.tracking.mirror.checkpoint_copy import CheckpointCopy
 from trocar.tracking.mirror.record_copy import later_home
@@ -22,20 +23,6 @@ from trocar.tracking.server import Server, all_pages, explain, is_missing
 
 _COMPARISONS = "comparisons"
 """The folder, among a sweep's artifacts, of the reports that it shares with other sweeps."""
-
-
-@dataclass(frozen=True)
-class ModelRow:
-    """A registered model, as `trocar list` shows it."""
-
-    name: str
-    champion: int | None
-    """The champion's version."""
-    sweep: str | None
-    scores: dict[str, float]
-    """The champion's scores, by metric."""
-    size: int
-    """The bytes of all its versions. A version and its copy count once."""
 
 
 def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
@@ -63,37 +50,6 @@ def mirrored_checkpoints(home: Home, record: Record) -> dict[int, int]:
     except Exception:
         return {}
     return held
-
-
-def run_ids(store: SweepStore) -> list[str]:
-    """Of a sweep's runs, found without asking MLflow."""
-    sync_state = SyncState.read(store)
-    return list(filter(None, [sync_state.parent, *(r.run_id for r in sync_state.runs.values())]))
-
-
-def sweep_size(store: SweepStore) -> int:
-    """The bytes of a sweep's folder, its report, and its runs' files in the home's own MLflow."""
-    return store.size(run_ids(store))
-
-
-def list_models(home: Home) -> list[ModelRow]:
-    """The registered models that trocar has promoted, by name."""
-    server = Server(home)
-    if server.is_own and not home.has_database():
-        return []
-    client, rows = server.checked_client(), []
-    with server.required():
-        versions = MigratedVersions(server, client)
-        ours = versions.distinct("tags.`trocar.sweep` LIKE '%'")
-        for name in sorted({version.name for version in ours}):
-            size = sum(sum(versions.files(v).sizes().values()) for v in ours if v.name == name)
-            if number := client.get_registered_model(name).aliases.get("champion"):
-                champion = versions.get(name, int(number))
-                sweep = champion.tags.get("trocar.sweep")
-                rows.append(ModelRow(name, champion.number, sweep, champion.scores, size))
-            else:
-                rows.append(ModelRow(name, None, None, {}, size))
-    return rows
 
 
 def remove_sweep(store: SweepStore, record: Record) -> None:

@@ -5,13 +5,16 @@ assumption. Each function imports what it needs, so that a break affects only it
 """
 
 import importlib
+import importlib.util
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -41,6 +44,14 @@ AND artifact_location != ?
 
 A row has the name, the location, and whether the experiment holds a sweep's runs.
 """
+
+LIVE_RUNS = "SELECT run_uuid, artifact_uri FROM runs WHERE lifecycle_stage = 'active'"
+VERSIONS = """
+SELECT name, version, source, run_id, description, storage_location FROM model_versions
+WHERE current_stage != 'Deleted_Internal'
+"""
+VERSION_TAGS = "SELECT name, version, key, value FROM model_version_tags"
+ALIASES = "SELECT name, version FROM registered_model_aliases WHERE alias = ?"
 
 TIMEOUT_VARIABLE = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 USUAL_TIMEOUT = 20
@@ -119,6 +130,15 @@ def known_schemas() -> list[str]:
     return [script.revision for script in scripts.walk_revisions()]
 
 
+def has_newest_schema(database: sqlite3.Connection) -> bool:
+    """As `known_schemas` would tell, without importing MLflow: its migrations' files are read."""
+    package = importlib.util.find_spec("mlflow")
+    folder = Path(str(package and package.origin)).with_name("store") / "db_migrations/versions"
+    quoted = re.compile(rf"""revision\b.*["']{schema_of(database)}["']""")
+    # The newest is named once, by itself. Each other is also named by its successor.
+    return sum(len(quoted.findall(file.read_text("utf-8"))) for file in folder.glob("*.py")) == 1
+
+
 def schema_of(database: sqlite3.Connection) -> str | None:
     """The id of a database's schema, or None if the database is empty."""
     if not database.execute(
@@ -134,6 +154,13 @@ def migrate(uri: str) -> None:
     from mlflow.db import upgrade
 
     upgrade.main([uri], standalone_mode=False)
+
+
+def start_page() -> str:
+    """MLflow's own, but a new browser gets the pages for training, and not for language models."""
+    page = (files("mlflow.server") / "js/build/index.html").read_text("utf-8")
+    script = """localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"'"""
+    return page.replace("<head>", f"<head><script>{script}</script>", 1)
 
 
 def web_application(tracking_uri: str, registry_uri: str, artifacts_uri: str) -> "ASGIApp":

@@ -44,7 +44,7 @@ def _was_own(uri: str) -> bool:
 
 
 def ranking_filter(record: Record) -> dict[str, str]:
-    """What the address of a sweep's ranked trials needs, to show no other run among them.
+    """What the view of a sweep's ranked trials needs, to show no other run among them.
 
     Format 1 gave the parent run the winner's `best/` metrics, and MLflow cannot delete a metric.
     """
@@ -54,6 +54,11 @@ def ranking_filter(record: Record) -> dict[str, str]:
 def must_stay(record: Record, artifacts: Artifacts, config: str) -> bool:
     """Whether a run's file `config` is one of format 1, with defaults that the record lacks."""
     return record.header.began_as == 1 and config in artifacts.sizes()
+
+
+def are_migrated(versions: list[Version]) -> bool:
+    """Whether none is of format 1, or a copy of one, so that they can be taken as they are."""
+    return all(PROTECTED in v.tags and _COPY_OF not in v.tags for v in versions)
 
 
 class MigratedVersions(Versions):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mlflow.entities import LoggedModel
     from mlflow.entities.model_registry import ModelVersion
 
+CHAMPION, CHALLENGER = "champion", "challenger"
 ORIGIN = "trocar.origin"
 """A tag of every version that trocar registers: a digest of the checkpoints that it came from."""
 PROTECTED = "trocar.protected"

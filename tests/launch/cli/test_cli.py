@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import trocar
+from tests.launch.tracking.mirrored import Mirrored, constant_model
 from tests.trainables.segmentation.scenes import write_scenes
 from trocar.cli import main
 from trocar.tracking.entries import legal_name
@@ -24,16 +25,36 @@ def invoke(*words, code=0, **options):
     return result.output
 
 
-def heavy_imports(*words):
+def heavy_imports(*words, code=0):
     command = [sys.executable, "-X", "importtime", "-m", "trocar", *map(str, words)]
-    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == code, done.stderr
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     return imported & {"numpy", "torch", "ray", "optuna", "mlflow"}
 
 
 def test_commands_import_only_what_they_need(lab):
     assert heavy_imports("--help") == set()
     assert heavy_imports("train", lab.file, "--home", lab.home) == {"numpy"}
+
+
+def test_quick_commands_import_neither_mlflow_nor_pytorch(lab):
+    sweep = Mirrored(lab.home, 0.5, 0.7)
+    sweep.record.update(finished=True)
+    sweep.sync()
+    sweep.promote(constant_model(lab.folder, "a"))
+    for words in (["list"], ["status", "toy"], ["report", "toy"], ["add", "toy", "x=0.1"]):
+        assert heavy_imports(*words, "--home", lab.home) == {"numpy", "optuna"}
+    for mistake in (
+        "params.learning_rat=1",
+        "params.neck.widht=8",
+        "data.rot=.",
+        "budget.trails=3",
+    ):
+        assert heavy_imports("sweep", "demo", mistake, "--home", lab.home, code=2) == {
+            "numpy",
+            "optuna",
+        }
 
 
 def test_every_command_is_a_public_function():

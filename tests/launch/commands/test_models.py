@@ -4,8 +4,10 @@ import base64
 import io
 import json
 import os
+import re
 import shutil
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ from PIL import Image
 
 import trocar
 from tests.launch.cli.test_cli import invoke
-from tests.programs import REPOSITORY, free_ports, serving
+from tests.programs import REPOSITORY, free_ports, serving, succeed
 from trocar import InputError
 from trocar.storage.home import Home
 from trocar.tracking.models.registry import Registry
@@ -93,7 +95,8 @@ def frame_of(lab, pattern):
     return next(path for path in sorted((lab.home / "cache").glob(pattern)))
 
 
-def ask_served_model(lab, name, row):
+@contextmanager
+def served_model(lab, name):
     """Through `mlflow models serve`, in processes that cannot import trocar."""
     blocked = lab.folder / "without-trocar"
     blocked.mkdir(exist_ok=True)
@@ -117,9 +120,7 @@ def ask_served_model(lab, name, row):
     ]
     url = f"http://127.0.0.1:{port}"
     with serving(command, f"{url}/ping", lab.folder / "server.log", environment, cwd=lab.folder):
-        answer = requests.post(f"{url}/invocations", json={"dataframe_records": [row]}, timeout=120)
-    assert answer.ok, answer.text
-    return answer.json()["predictions"][0]
+        yield url
 
 
 def test_a_trained_model_replaces_an_untrained_one_and_not_the_reverse(demos, segmenter):
@@ -142,9 +143,11 @@ def test_a_served_segmenter_gives_the_mask_that_predict_writes(demos, segmenter,
         Image.open(next(path for path in written if "mask" in str(path.relative_to(tmp_path))))
     )
 
-    answer = ask_served_model(
-        demos, "segmenter", {"image": base64.b64encode(frame.read_bytes()).decode()}
-    )
+    (request,) = re.findall("printf .*?@-", (REPOSITORY / "docs/promotion.md").read_text(), re.S)
+    shutil.copy(frame, tmp_path / "frame.png")
+    with served_model(demos, "segmenter") as url:
+        sent = succeed("bash", "-c", request.replace("http://127.0.0.1:5000", url), cwd=tmp_path)
+    (answer,) = json.loads(sent)["predictions"]
     served = np.array(Image.open(io.BytesIO(base64.b64decode(answer["mask"]))))
     assert len(np.unique(mask)) > 1
     assert (served == mask).mean() > 0.999
@@ -269,6 +272,23 @@ def captioner(demos):
     return best
 
 
+def test_a_card_gives_the_gain_and_no_backbone_that_is_not_used(demos, captioner):
+    version = demos.mlflow().get_model_version_by_alias("captioner", "champion")
+    assert "Baseline: trial 0" in version.description
+    assert "resnet" in version.description
+    assert "dinov2" not in version.description
+    outputs = demos.mlflow().get_run(version.run_id).outputs.model_outputs
+    assert [f"models:/{output.model_id}" for output in outputs] == [version.source]
+
+
+def test_train_repeats_a_trial_on_as_many_threads(demos):
+    short = "name=short", "budget={trials: 1, epochs: 2}"
+    value = trocar.sweep("demo", short, home=demos.home)["baseline"]["value"]
+    demos.run("train", "demo", *short, env={"OMP_NUM_THREADS": "1"})
+    # This only reads what that has stored.
+    assert trocar.train("demo", short, home=demos.home)["value"] == value
+
+
 def test_a_captioners_training_sequences_are_left_out_too(demos, captioner, tmp_path):
     source = frame_of(demos, "reports-synthetic/*/source")
     for old, new in {"1": "copy", "10": "synthetic_2", "11": "new", "3": "a", "7": "b"}.items():
@@ -294,7 +314,9 @@ def test_a_captioner_is_swept_promoted_and_served(demos, captioner, tmp_path):
         "image": base64.b64encode(frame.read_bytes()).decode(),
         "boxes": json.dumps([[0, 0, 30, 30], [5, 5, 20, 20]]),
     }
-    answer = ask_served_model(demos, "captioner", row)
+    with served_model(demos, "captioner") as url:
+        sent = requests.post(f"{url}/invocations", json={"dataframe_records": [row]}, timeout=120)
+    (answer,) = sent.json()["predictions"]
     assert " is " in answer["caption"]
     assert 0 < answer["confidence"] <= 1
     page = trocar.report("demo-reports", home=demos.home).read_text()

@@ -299,15 +299,22 @@ def test_finalists_are_confirmed_with_fresh_seeds(lab, capsys):
 
     status = lab.sweep("confirm={finalists: 2, seeds: 3}")
     repeats = [trial for trial in status["trials"] if trial["confirms"] is not None]
-    assert len(repeats) == 6
+    assert len(repeats) == 9
     assert len({trial["seed"] for trial in repeats} - {0}) == 3
-    first, second = status["finalists"]
-    assert first["mean"] >= second["mean"]
+    first, second, baseline = status["finalists"]
+    assert first["mean"] >= second["mean"] >= baseline["mean"]
+    assert status["baseline"] == {
+        "trial": 0,
+        "value": baseline["mean"],
+        "gain": first["mean"] - baseline["mean"],
+        "exceeds_noise": True,
+        "confirmed": True,
+    }
     own = sorted(trial["value"] for trial in repeats if trial["confirms"] == first["trial"])
     assert first["mean"] == pytest.approx(sum(own) / 3)
     assert status["best"]["value"] == own[1]
     output = capsys.readouterr().out
-    assert output.count("Confirming 2 finalists") == 1
+    assert output.count("Confirming 3 finalists") == 1
     assert "over 3 fresh seeds" in output
     lab.assert_mirrored()
 

@@ -97,6 +97,17 @@ def test_pruning_frees_the_disk_and_changes_no_decision(shape, tmp_path, monkeyp
     assert disk.peak <= peak <= 110
 
 
+def test_the_estimate_allows_for_the_further_trials_that_gp_finishes(tmp_path, monkeypatch):
+    """With many parameters, it keeps finding better trials."""
+    params = dict.fromkeys("abcdefgh", simulation.UNIT)
+    disk = Disk(make_record(params, budget={"trials": 60, "epochs": 9}), tmp_path, monkeypatch)
+    disk.run(lambda params, epoch: epoch - sum((x - 0.7) ** 2 for x in params.values()))
+    peak, left = checkpoint_counts(disk.record.space, 60, workers=2)
+    assert sum(trial.epochs == 9 for trial in disk.record.trials) > 2 * 60 / 9
+    assert disk.count() <= left <= 2 * disk.count()
+    assert disk.peak <= peak
+
+
 def test_a_sweep_of_the_default_size_keeps_every_best_checkpoint(tmp_path, monkeypatch):
     disk = Disk(new_record(), tmp_path, monkeypatch)
     disk.run(CURVES["noisy"])

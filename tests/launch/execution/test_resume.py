@@ -22,10 +22,10 @@ UNIT = {"uniform": [0, 1]}
 
 def resume(lab, *overrides, tell=print, file=None):
     home = Home.at(lab.home)
-    space, applied = load_as_before(file or lab.file, overrides, home, tell)
+    space, applied, _ = load_as_before(file or lab.file, overrides, home, tell)
     with (store := home.sweep("toy")).driving(), store.take_journal() as journal:
         run = Run(store, journal, space, applied, None, InputFiles(space, lab.home))
-        return run.begin(run.reconcile(Record.taken_over(journal, tell), False), Splitting())
+        return run.begin(run.reconcile(Record.taken_over(journal, tell)), Splitting())
 
 
 def search(record):

@@ -17,7 +17,8 @@ from trocar import InputError, RunError
 from trocar.analysis.retention import worth_keeping
 from trocar.promotion import promoter
 from trocar.storage.home import Home
-from trocar.tracking.models.packaging import check_loading, hash_export
+from trocar.tracking.models.folder import hash_export
+from trocar.tracking.models.packaging import check_loading
 from trocar.tracking.models.registry import Registry
 
 EXAMPLE = REPOSITORY / "examples/phase"

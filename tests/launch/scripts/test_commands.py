@@ -232,21 +232,22 @@ def test_a_script_that_cannot_resume_is_stopped_and_never_trained_twice(lab, def
 )
 def test_a_script_that_can_resume_pauses_and_repeats_no_epoch(lab, define, order, lengths):
     words = f"--epochs {{epochs}} --folder {{checkpoint}} --order '{order}'"
-    define(words=words, epochs=4, **in_order([0.9, 0.8, 0.7]))
+    # The first is the baseline, which never pauses.
+    define(words=words, epochs=4, **in_order([0.1, 0.9, 0.8, 0.7]))
     lab.sweep()
-    assert curves(lab) == [
+    assert curves(lab)[1:] == [
         [x * (1 - 0.5**epoch) for epoch in range(1, length + 1)]
         for x, length in zip([0.9, 0.8, 0.7], lengths, strict=True)
     ]
-    assert len(lab.trained()) == sum(lengths)
+    assert len(lab.trained()) == 4 + sum(lengths)
     legs = {line["pid"] for line in lab.trained() if line["x"] == 0.9}
-    assert len(legs) == (1 if "sometimes" in order else 2)
+    assert len(legs) == (2 if "sometimes" in order else 3)
 
 
 def test_a_script_that_saves_but_starts_afresh_fails(lab, define):
-    define(words="--epochs {epochs} --folder {checkpoint} --order 'save print forget'", epochs=6)
-    with pytest.raises(RunError, match="reports the same epochs after a pause"):
-        lab.sweep()
+    words = "--epochs {epochs} --folder {checkpoint} --order 'save print forget'"
+    define(words=words, epochs=6, **in_order([0.1, 0.9]))
+    assert "reports the same epochs after a pause" in lab.sweep()["trials"][1]["error"]
 
 
 def test_a_script_has_time_to_clean_up_after_ctrl_c(lab, define):

@@ -294,7 +294,7 @@ trocar.sweep(train, {"x": {"uniform": [0, 1]}}, metrics={"score": "max"}, home=s
 """
 
 
-@pytest.mark.parametrize("sampler", ["gp", "tpe"])
+@pytest.mark.parametrize("sampler", ["gp", "tpe", "random"])
 def test_without_ray_the_driver_imports_nothing_while_the_mirror_does(lab, sampler):
     printed = succeed(sys.executable, "-c", LIST_RACING_IMPORTS, lab.home, sampler)
     assert "Best: " in printed

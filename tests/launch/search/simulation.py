@@ -5,7 +5,6 @@ import math
 import optuna
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from trocar.search.halving import rungs
 from trocar.search.planner import Planner
 from trocar.search.scores import Scores
 from trocar.store.record import Record
@@ -27,10 +26,23 @@ class Params(BaseModel):
         return self
 
 
+class WithoutDefaults(Params):
+    x: float | None = None
+
+
 class Curves:
-    Params = Params
+    """No space holds its defaults, so its sweeps have no baseline."""
+
+    Params = WithoutDefaults
     metrics = {"score": "max", "latency": "min", "loss": "min"}
     stage_params = (("extractor.depth",),)
+
+
+class WithDefaults(Curves):
+    Params = Params
+
+
+WITH_DEFAULTS = f"{__name__}:WithDefaults"
 
 
 def make_space(params=None, **keys):
@@ -92,7 +104,7 @@ def run(record, curve=rising, *, workers=2, earlier=(), seconds=None, setup=None
 
 
 def scores_of(record):
-    return Scores(record, rungs(record.space))
+    return Scores(record, record.space.rungs)
 
 
 def total_epochs(record):

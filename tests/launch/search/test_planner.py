@@ -4,6 +4,7 @@ import pytest
 
 from tests.launch.search.simulation import (
     UNIT,
+    WITH_DEFAULTS,
     are_distinct,
     extend,
     make_record,
@@ -13,7 +14,6 @@ from tests.launch.search.simulation import (
     total_epochs,
 )
 from trocar.analysis.ranking import chosen_finalists, finalists, pareto_front, ranked, winner
-from trocar.search.halving import rungs
 from trocar.search.planner import Planner
 from trocar_trainables.runtime.checkpoints import Epoch
 
@@ -45,7 +45,7 @@ def paused(record, *scores):
     ],
 )
 def test_rungs(search, expected):
-    assert rungs(make_space(search=search)) == expected
+    assert make_space(search=search).rungs == expected
 
 
 def test_the_best_of_three_is_promoted():
@@ -203,7 +203,8 @@ def test_a_trial_that_diverges_is_replaced():
 
     record = make_record(budget={"trials": 12, "epochs": 9}, search=RANDOM)
     run(record, curve)
-    assert winner(record).choices["x"] == 0.5
+    tried = [trial.choices["x"] for trial in record.trials]
+    assert winner(record).choices["x"] == max(x for x in tried if x <= 0.5) < max(tried)
     assert winner(record).epochs == 9
 
 
@@ -310,7 +311,7 @@ def test_tiny_hours_still_give_one_finished_trial(search):
 
 
 def test_hours_that_ran_out_during_the_start_still_give_a_result():
-    record = make_record(budget={"hours": 1e-6, "epochs": 9})
+    record = make_record(pipeline=WITH_DEFAULTS, budget={"hours": 1e-6, "epochs": 9})
     record.update(seconds=5)
     run(record, lambda params, epoch: None if params["x"] == 0.5 else 1, workers=3)
     assert [trial.epochs for trial in record.trials] == [0, 9]

@@ -3,7 +3,15 @@ from collections import Counter
 import optuna
 import pytest
 
-from tests.launch.search.simulation import UNIT, are_distinct, extend, make_record, run, scores_of
+from tests.launch.search.simulation import (
+    UNIT,
+    WITH_DEFAULTS,
+    are_distinct,
+    extend,
+    make_record,
+    run,
+    scores_of,
+)
 from trocar.execution.plan import plan
 from trocar.search.proposals import Proposer
 from trocar.search.study import RankGPSampler
@@ -26,7 +34,9 @@ def test_the_recipe_and_then_the_starting_points_come_first():
     run(record)
     assert [trial.choices for trial in record.trials] == [*starts[:2], {"x": 0.1, "head": "fpn"}]
 
-    record = make_record(budget={"trials": 2, "epochs": 1}, search={"start": [{"x": 0.9}]})
+    record = make_record(
+        pipeline=WITH_DEFAULTS, budget={"trials": 2, "epochs": 1}, search={"start": [{"x": 0.9}]}
+    )
     run(record)
     assert [trial.choices for trial in record.trials] == [{"x": 0.5}, {"x": 0.9}]
 

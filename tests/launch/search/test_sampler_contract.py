@@ -9,7 +9,6 @@ from pydantic import ValidationError
 
 from tests.launch.search.simulation import UNIT, are_distinct, make_record, make_space, run
 from trocar.analysis.ranking import winner
-from trocar.search.halving import rungs
 from trocar.search.planner import Planner
 from trocar.search.samplers import BUILT_IN, find_sampler
 from trocar.search.scores import Scores
@@ -62,7 +61,7 @@ def test_a_space_may_name_every_built_in_sampler():
 def test_candidates_lie_in_the_space_and_follow_from_the_generator(sampler, legs):
     record = sweep(sampler, 20)
     run(record, curve, workers=3, legs=legs)
-    space, scores = record.space, Scores(record, rungs(record.space))
+    space, scores = record.space, Scores(record, record.space.rungs)
     observations = scores.observations(scores.failed)
     first, again = (
         list(islice(find_sampler(space)(space, []).propose(observations, random.Random(0)), 20))

@@ -13,5 +13,5 @@ def test_a_stage_that_all_trials_share_is_charged_once(monkeypatch, shaped_by, f
     record = memory_record({"x": {"uniform": [0, 1]}}, epochs=9)
     for x in (0.1, 0.2):
         record.note(add(record, {"x": x}, x), setup_seconds=800)
-    budget = TimeBudget(record.space, Scores(record), np.array([1]), workers=2, seconds_left=700)
+    budget = TimeBudget(record, Scores(record), np.array([1]), workers=2, seconds_left=700)
     assert (budget.fits(None, 1), budget.fits(1, 9)) == (fits, fits)

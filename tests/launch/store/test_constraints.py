@@ -8,10 +8,10 @@ import trocar
 from tests.launch.cli.test_cli import invoke
 from tests.launch.records import memory_record, start_record
 from trocar.analysis.ranking import winner
+from trocar.analysis.tables import trial_rows
 from trocar.reporting.ablation import ablation
 from trocar.reporting.effects import analyses
 from trocar.reporting.page import render
-from trocar.reporting.tables import trials_table
 from trocar.search.scores import Scores
 from trocar.storage.home import Home
 from trocar.tracking.entries import best_scores, trial_tags
@@ -55,7 +55,7 @@ def test_it_is_marked_everywhere(lab, record):
     mark = "completed, breaks the limit on val/cost"
     assert invoke("status", "toy", "--home", lab.home).count("completed, breaks") == 1
     assert render([record], Home.at(lab.home)).count(mark) == 1
-    assert trials_table([record])["broken_constraints"].to_pylist() == [None, "val/cost", None]
+    assert [row["broken_constraints"] for row in trial_rows([record])] == [None, "val/cost", None]
     tags = [trial_tags(record, trial)["trocar.broken_constraints"] for trial in record.trials]
     assert tags == ["none", "val/cost", "none"]
     assert best_scores(record, record.trials[1]) == {"val/score": 0.91, "val/cost": 8, "epoch": 3}

@@ -10,9 +10,9 @@ import requests
 import trocar
 from tests.launch.tracking.mirrored import Mirrored, constant_model, messages
 from tests.programs import wait_until
+from trocar.live import process as ui
 from trocar.storage.generations import Generations, connect
 from trocar.storage.home import Home
-from trocar.tracking import ui
 from trocar.tracking.server import Server
 
 
@@ -94,7 +94,7 @@ def test_the_interface_follows_the_bucket_and_refuses_edits(sweep, monkeypatch):
     sweep.sync()
     monkeypatch.setattr(ui, "_REFRESH_SECONDS", 0.2)
     server, run = sweep.server, sweep.run(0).info
-    with ui.serving(server, 0, {}) as interface:
+    with ui.serving(server, 0) as interface:
         browser, address = requests.Session(), f"http://127.0.0.1:{interface.port}"
         browser.get(interface.link())
         api = f"{address}/ajax-api/2.0/mlflow"

@@ -19,9 +19,9 @@ from trocar.store.header import Environment
 from trocar.tracking.housekeeping import mirrored_checkpoints
 from trocar.tracking.mirror import courier, sender
 from trocar.tracking.mirror import thread as mirror
+from trocar.tracking.mirror.pages import DESCRIPTION
 from trocar.tracking.mirror.runs import Runs
 from trocar.tracking.mirror.thread import mirroring
-from trocar.tracking.pages import DESCRIPTION
 from trocar_trainables.runtime.checkpoints import Epoch
 from trocar_trainables.runtime.failures import Failure
 from trocar_trainables.user_code.imports import as_script
@@ -186,14 +186,14 @@ def test_catching_up_shows_progress_and_sends_nothing_twice(lab, monkeypatch):
 
     def tell(line):
         told.append(line)
-        if "0 of 2 trials" in line:
+        if "up to date" in line:
             seen.set()
 
     with monkeypatch.context() as patch, messages(tell):
         patch.setattr(mirror, "PROGRESS_SECONDS", 0.05)
         patch.setattr(Runs, "update_trial", lambda *args: seen.wait(60) and update(*args))
         mirror.sync(sweep.home, "toy")
-    assert "Bringing MLflow up to date: 0 of 2 trials." in told
+    assert "Bringing MLflow up to date." in told
 
     sent, log = [], MlflowClient.log_batch
     monkeypatch.setattr(
@@ -250,7 +250,8 @@ def test_runs_last_as_long_as_they_worked_and_the_sweep_links_to_its_winner(lab)
     assert parent.data.metrics == {"winner/val/score": 0.3, "winner/epoch": 2}
     experiment = client.get_experiment(parent.info.experiment_id)
     for tags in (parent.data.tags, experiment.tags):
-        assert tags[DESCRIPTION].startswith("Winner: [trial 0]")
+        assert tags[DESCRIPTION].startswith("Best: trial 0, val/score 0.3000")
+        assert "`" not in tags[DESCRIPTION]
         assert sweep.run_id(0) in tags[DESCRIPTION]
     assert "red cross" in sweep.run(1).data.tags[DESCRIPTION]
 

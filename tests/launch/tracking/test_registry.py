@@ -8,7 +8,7 @@ from mlflow import MlflowClient
 
 import trocar
 from tests.launch.tracking.mirrored import Mirrored, constant_model
-from trocar.tracking.housekeeping import list_models
+from trocar.tracking.inventory import list_models
 from trocar.tracking.mirror.thread import catch_up
 from trocar.tracking.models.registry import Registry
 from trocar_trainables.environment import environment

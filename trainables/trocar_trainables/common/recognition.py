@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.fft import dctn
-from scipy.ndimage import gaussian_filter
 
 from trocar_trainables.media.images import hash_pixels, is_blank
 
@@ -41,8 +40,8 @@ def signature(pixels: NDArray[np.uint8]) -> str:
     middle = slice(_SIDE // 4, -_SIDE // 4)
     if np.mean(abs(np.diff(small[middle, middle])) > 0.5) < _LEAST_DETAILED:
         return ""
-    detail = (small - gaussian_filter(small, _BLUR)).clip(-_STRONGEST, _STRONGEST)
-    spectrum = dctn(detail * _WINDOW)[1:, 1:]
+    detail = (small - scipy.ndimage.gaussian_filter(small, _BLUR)).clip(-_STRONGEST, _STRONGEST)
+    spectrum = scipy.fft.dctn(detail * _WINDOW)[1:, 1:]
     low, high = spectrum[:_FREQUENCIES, :_FREQUENCIES].ravel()[: 2 * _BITS].reshape(2, _BITS)
     return "~" + np.packbits(low * high > 0).tobytes().hex()
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from trocar_trainables.errors import InputError
 
@@ -71,18 +72,19 @@ def read_table(
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a CSV file, row by row.
+    with path.open("w", encoding="utf-8", newline="") as file:
+        write_rows(file, columns, rows)
+
+
+def write_rows(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write CSV, row by row.
 
     Text that a spreadsheet would run as a formula gets a space before it, which `read_table` drops.
     """
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(
-            [
-                f" {cell}" if isinstance(cell, str) and cell.startswith(FORMULA) else cell
-                for cell in row
-            ]
-            for row in itertools.chain([columns], rows)
-        )
+    csv.writer(file, lineterminator="\n").writerows(
+        [f" {cell}" if isinstance(cell, str) and cell.startswith(FORMULA) else cell for cell in row]
+        for row in itertools.chain([columns], rows)
+    )
 
 
 def read_text(path: Path) -> str:

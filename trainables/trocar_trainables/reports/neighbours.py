@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 from torch import Tensor
 
+from trocar_trainables.progress import progress
 from trocar_trainables.reports.data.dataset import Frame, by_sequence
 from trocar_trainables.reports.portable.generator import CaptionGenerator
 from trocar_trainables.reports.portable.vocabulary import PAD, tokenize
@@ -78,7 +79,7 @@ def describe_sequence(
 ) -> list[Description]:
     """Describe frames, which are given by their regions and their times, in order."""
     own: list[tuple[str, float]] = []
-    for start in range(0, len(regions), _BATCH):
+    for start in progress(range(0, len(regions), _BATCH), "Captioning batches"):
         own += generator.describe(regions[start : start + _BATCH])
         heartbeat()
     if not (persistence.weight and own):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
 from trocar_trainables.common.snapshots import snapshot
 from trocar_trainables.pipeline import Context, DataSummary, DiskUse, Evaluation, Split, Video
@@ -86,6 +87,13 @@ class Reports:
         if self._domain == "target" and chain.params.adaptation.method == "fine_tune":
             training.generator.captioner.load_state_dict(chain.source_weights())
         return training
+
+    @classmethod
+    def unused_params(cls, params: dict[str, Any], data: dict[str, Any]) -> list[str]:
+        if params["regions"]["name"] == "patches":
+            return ["extractor"]
+        for_patches = [f"regions.{key}" for key in params["regions"] if key != "name"]
+        return for_patches + ["extractor"] * (data.get("format") == "precomputed")
 
     @classmethod
     def inspect(cls, data: ReportsData, cache: Path) -> DataSummary:

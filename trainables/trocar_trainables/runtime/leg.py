@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, cast
 from trocar_trainables.adapters.script import Workplace
 from trocar_trainables.errors import InputError
 from trocar_trainables.pipeline import Capabilities, Pipeline
+from trocar_trainables.progress import telling
 from trocar_trainables.runtime.checkpoints import Checkpoint, Checkpoints, Epoch
 from trocar_trainables.runtime.failures import DivergedError, Failure
 from trocar_trainables.runtime.recipe import Recipe
@@ -59,6 +60,8 @@ class Progress:
     has_ended: bool = False
     """The trial's script has come to its end, after however many epochs."""
     note: str = ""
+    step: str | None = None
+    """How far a long loop is, as in `Decoding frames: 40 of 85`. Empty once it has ended."""
 
 
 Report = Callable[[Progress], int]
@@ -106,6 +109,7 @@ class Leg:
             with (
                 self._in_place(),
                 watchdog(self.logs, self.timeout, partial(tell, Progress())) as beat,
+                telling(lambda step: tell(Progress(step=step))) if takes_output else nullcontext(),
             ):
                 if takes_output:
                     self.logs.take_output()

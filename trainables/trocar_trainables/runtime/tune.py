@@ -16,6 +16,7 @@ from typing import Any
 import ray
 from ray import tune
 
+from trocar_trainables.runtime.collector import collect_less_often
 from trocar_trainables.runtime.isolation import ForkedLeg, ForkServer
 from trocar_trainables.runtime.leg import Leg, Progress
 from trocar_trainables.runtime.worker import Logs, uses_cuda
@@ -44,6 +45,7 @@ class LegTrainable(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         restore_home()
+        collect_less_often()
         if folder := os.environ.pop(JOB_FOLDER, ""):
             os.chdir(folder)
         self._device = "cuda" if config["gpus"] else "cpu"

@@ -16,7 +16,7 @@ Heartbeat = Callable[[], None]
 
 DRIVER = "driver.txt"
 """Among a sweep's files, it names the driver. A worker that sees it sees the home."""
-_OUTPUT = "output.log"
+OUTPUT_LOG = "output.log"
 _SENDING_SECONDS = 60
 
 _CONTEXT = 600 << 20
@@ -36,14 +36,14 @@ class Logs:
 
         The file descriptors are redirected, to catch native code and earlier legs' log handlers.
         """
-        with suppress(OSError), self.trial.fetch(_OUTPUT).open("ab") as log:
+        with suppress(OSError), self.trial.fetch(OUTPUT_LOG).open("ab") as log:
             for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
                 stream.flush()
                 os.dup2(log.fileno(), descriptor)
 
     def send(self) -> None:
         """Call this on the leg's node."""
-        for key in (_OUTPUT, self.stacks):
+        for key in (OUTPUT_LOG, self.stacks):
             with suppress(OSError):
                 if self.trial.local(key).stat().st_size:
                     self.trial.send(key)
@@ -55,7 +55,7 @@ class Logs:
         """
         texts = [b"", b""]
         with suppress(OSError):
-            texts = [self.trial.read(self.stacks) or b"", self.trial.read(_OUTPUT, 8000) or b""]
+            texts = [self.trial.read(self.stacks) or b"", self.trial.read(OUTPUT_LOG, 8000) or b""]
             self.trial.delete(self.stacks)
         return texts[0].decode(errors="replace"), texts[1].decode(errors="replace")
 

@@ -102,7 +102,7 @@ if start_ray; then
   fi
   wait $driver
   code=$?
-  [[ $signal ]] || ((code < 128)) || { echo "Ray or the driver has failed." && code=1; }
+  [[ $signal ]] || ((code < 128 || code == 143)) || { echo "Ray or the driver has failed." && code=1; }
 elif [[ ! $signal ]]; then
   echo "Ray did not start on every node."
 fi

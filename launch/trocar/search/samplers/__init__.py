@@ -1,10 +1,11 @@
 """The samplers, which propose configurations. Each is a class that follows `Sampler`."""
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from trocar.search.scores import Observations
+from trocar.search.scores import Floats, Observations
 from trocar_spaces import Space
 from trocar_spaces.tree import Choices, count
 from trocar_trainables import InputError
@@ -41,6 +42,14 @@ class Sampler(Protocol):
             Candidates, most wanted first. The first that is valid and untried is trained, or a
             random one if there is none. Values that a candidate leaves out are drawn at random.
         """
+
+
+class Forecasting(ABC):
+    """A sampler by whose forecast trials also go on."""
+
+    @abstractmethod
+    def finals(self, observations: Observations) -> Floats | None:
+        """The means and the deviations of the trials' final scores, if it knows enough."""
 
 
 def find_sampler(space: Space) -> type[Sampler]:

@@ -6,6 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+
+# Otherwise they are first imported by a proposal, while the mirror's thread imports MLflow.
+import numpy.ma
+import numpy.random
 import optuna
 
 from trocar.search.scores import Observations, best_first

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import log_ndtr, ndtr
 
-from trocar.search.halving import rungs
+from trocar.search.samplers import Forecasting
 from trocar.search.samplers.cost import Cost
 from trocar.search.samplers.encoding import Encoding
 from trocar.search.samplers.forecast import Forecast, Forecaster, Inputs, Results
@@ -30,11 +30,11 @@ _RANDOM_TRIALS = 16
 """Where trials can be stopped early, the n-th is drawn at random with a chance of √(this / n)."""
 
 
-class GaussianProcessSampler:
+class GaussianProcessSampler(Forecasting):
     """Proposes what promises the most at full length, and says which trials do."""
 
     def __init__(self, space: Space, earlier: Sequence[Observations]) -> None:
-        self._space, self._rungs = space, len(rungs(space))
+        self._space, self._rungs = space, len(space.rungs)
         self._encoding = encoding = Encoding(space.tree)
         self._earlier = WarmStart(encoding, earlier, self._rungs)
         self._scores = Forecaster(encoding, self._rungs, self._earlier.kernel)

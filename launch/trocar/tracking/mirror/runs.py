@@ -10,15 +10,16 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunInfo, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
+from trocar.analysis.gain import gain
 from trocar.analysis.ranking import winner
 from trocar.errors import RunError
 from trocar.storage.sweep import SweepStore
 from trocar.store.record import Record
 from trocar.store.trial import Trial
-from trocar.tracking import entries, pages
-from trocar.tracking.artifacts import Artifacts
+from trocar.tracking import entries
+from trocar.tracking.artifacts import INTERIM_REPORT, Artifacts
 from trocar.tracking.logged import Logged
-from trocar.tracking.mirror import record_copy
+from trocar.tracking.mirror import pages, record_copy
 from trocar.tracking.mirror.checkpoint_copy import FOLDER
 from trocar.tracking.mirror.courier import Courier
 from trocar.tracking.mirror.script_copy import SOURCE, ScriptCopy
@@ -60,9 +61,9 @@ class Runs:
         if parent := live_run(self._client, sync_state.parent):
             if later := record_copy.later_home(parent, server.home, record):
                 raise RunError(f"it has a later state of this sweep, from {later}.")
-            self._experiment = parent.info.experiment_id
+            self._sync_state.experiment = parent.info.experiment_id
         else:
-            self._experiment = server.experiment_id(self._client, record.space.name)
+            self._sync_state.experiment = server.experiment_id(self._client, record.space.name)
             self._former_ids["sweep"] = sync_state.parent or ""
         found = self._find()
         if parent := found.pop("sweep", None):
@@ -89,22 +90,29 @@ class Runs:
         metrics, best = [], None if record.running else winner(record)
         if best:
             epochs = sum(trial.epochs for trial in record.trials)
+            scores = {f"winner/{k}": v for k, v in entries.best_scores(record, best).items()}
+            if found := gain(record):
+                scores |= {f"baseline/{record.goal.objective}": found.value, "gain": found.gain}
             ended = _milliseconds(best.history[-1].ended)
             # Not under `best/`, or the parent would tie with the winner when runs are sorted.
             metrics = [
-                Metric(entries.legal_name(f"winner/{name}"), value, ended, epochs)
-                for name, value in entries.best_scores(record, best).items()
+                Metric(entries.legal_name(name), value, ended, epochs)
+                for name, value in scores.items()
             ]
         self._set_status(run_id, entries.sweep_status(record), record.seconds)
-        best_run = self._sync_state.run_id(best) if best else None
-        description = pages.sweep_description(record, self._experiment, best, best_run)
+        description = pages.sweep_description(record, self._sync_state)
         tags = entries.provenance(record) | entries.sweep_tags(record)
         tags |= pages.description_tags(description, self._client.get_run(run_id).data.tags)
         self._log(run_id, metrics, {}, tags)
-        present = self._client.get_experiment(self._experiment).tags
-        for key, value in pages.description_tags(description, present).items():
-            self._client.set_experiment_tag(self._experiment, key, value)
-        self.artifacts(run_id).write("space.yaml", dump_yaml(record.header.space))
+        present = self._client.get_experiment(self._sync_state.experiment).tags
+        wanted = pages.description_tags(description, present) | pages.ranked_view(record)
+        for key in (key for key in wanted if wanted[key] != present.get(key)):
+            self._client.set_experiment_tag(self._sync_state.experiment, key, wanted[key])
+        (artifacts := self.artifacts(run_id)).write("space.yaml", dump_yaml(record.header.space))
+        if record.header.finished and artifacts.sizes(INTERIM_REPORT):
+            # A server may refuse. The report says when it was made.
+            with suppress(MlflowException):
+                artifacts.delete(INTERIM_REPORT)
 
     def update_record(self, store: SweepStore) -> None:
         run_id, saved = str(self._sync_state.parent), time.time()
@@ -237,7 +245,7 @@ class Runs:
     def _find(self) -> dict[str, Run]:
         """One run for each trial that has any. Deleted runs are restored, and duplicates go."""
         wanted = {run_key(trial) for trial in self._record.trials} | {"sweep"}
-        runs = runs_of(self._client, self._record, [self._experiment], ViewType.ALL)
+        runs = runs_of(self._client, self._record, [self._sync_state.experiment], ViewType.ALL)
         found: dict[str, Run] = {}
         for run in sorted(runs, key=lambda run: run.info.lifecycle_stage != "active"):
             key, run_id = run.data.tags["trocar.run"], run.info.run_id
@@ -269,7 +277,9 @@ class Runs:
         firsts = (epoch for trial in trials for epoch in trial.history[:1])
         started = min((epoch.ended - epoch.seconds for epoch in firsts), default=time.time())
         tags = entries.provenance(self._record) | tags | {"trocar.run": key}
-        info = self._client.create_run(self._experiment, _milliseconds(started), tags, name).info
+        info = self._client.create_run(
+            self._sync_state.experiment, _milliseconds(started), tags, name
+        ).info
         self._infos[info.run_id], self._tags_sent[info.run_id] = info, tags
         # If the database was lost, the former run's files may hold the only copy of a checkpoint.
         if self._server.is_own and (former := self._former_ids.pop(key, None)):
@@ -293,7 +303,7 @@ class Runs:
             "mlflow.parentRunId": str(self._sync_state.parent),
             "trocar.trial": str(trial.number),
             "trocar.seed": str(trial.seed),
-            pages.DESCRIPTION: pages.trial_description(self._record, self._experiment),
+            pages.DESCRIPTION: pages.trial_description(self._sync_state.experiment),
             # That saves a transaction. But an error's text may be refused, and the run with it.
             **({} if trial.failure else self._tags(trial, state)),
         }

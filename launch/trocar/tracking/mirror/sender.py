@@ -25,7 +25,7 @@ from trocar_trainables.hashing import digest
 BACKLOG = 40
 """With more trials than this to send during a sweep, a second process is worth its memory."""
 RECORD_SECONDS = 30.0
-"""The time between two copies of a running sweep's record."""
+"""The time between two updates of a running sweep's own run, and copies of its record."""
 _TRIES = 2
 """A first failure may be temporary, as when a checkpoint is replaced during its upload."""
 
@@ -83,8 +83,6 @@ class Sender:
         """By run whose checkpoint was checked: the trial's epochs then, and whether it was kept."""
         self.waiting = {trial.number for trial in record.trials}
         """The trials for which something may still have to be sent."""
-        if record.running:
-            self._try("run", None, self._runs.update_sweep)
 
     def send(self, is_last: bool, throttle: Throttle) -> None:
         """Send what is due. The last round tries all again, and ends the sweep's own run."""
@@ -92,25 +90,24 @@ class Sender:
         if not is_last:
             if self._record.running and time.monotonic() >= self._next_copy:
                 with throttle():
-                    self._send_record()
+                    self._send_sweep()
             self._send_trials(False, throttle)
             return
         self._refusals.failures.clear()
         for _ in range(_TRIES):
             self._send_trials(True, throttle)
-            self._send_record(is_last=True)
-            self._try("run", None, self._runs.update_sweep)
+            self._send_sweep(is_last=True)
             if all(count >= _TRIES for count in self._refusals.failures.values()):
                 return
 
-    def _send_record(self, is_last: bool = False) -> None:
-        """Only to a server, since no other MLflow's files can be read without the home."""
+    def _send_sweep(self, is_last: bool = False) -> None:
         self._next_copy = time.monotonic() + RECORD_SECONDS
-        if not self._is_served:
-            return
         version = self._store.journal_version()
         if is_last or version != self._copied_version:
-            self._try("record", None, lambda: self._runs.update_record(self._store))
+            # No other MLflow's files can be read without the home.
+            if self._is_served:
+                self._try("record", None, lambda: self._runs.update_record(self._store))
+            self._try("run", None, self._runs.update_sweep)
             self._copied_version = version
 
     def _send_trials(self, is_last: bool, throttle: Throttle) -> None:

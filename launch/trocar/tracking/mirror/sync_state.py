@@ -56,6 +56,8 @@ class SyncState:
     """The record's version when MLflow last had all of it, and no driver was running."""
     former: dict[str, str] = field(default_factory=dict)
     """The sweep's own run in each MLflow that it was sent to before this one, by URI."""
+    experiment: str = ""
+    """The id of the experiment that holds its runs."""
 
     @staticmethod
     def read(store: SweepStore) -> "SyncState":

@@ -77,7 +77,9 @@ class _Mirror:
             time_limit and time.monotonic() - began > time_limit
         ):
             done = total - len(self._sender.waiting) if self._sender else 0
-            self._tell(f"Bringing MLflow up to date: {done} of {total} trials.")
+            self._tell(
+                "Bringing MLflow up to date" + f": {done} of {total} trials" * bool(done) + "."
+            )
             self._thread.join(PROGRESS_SECONDS)
         if self._thread.is_alive() or self._sync_state.is_behind(self._store):
             self._tell("MLflow is behind. Nothing is lost: the next command brings it up to date.")

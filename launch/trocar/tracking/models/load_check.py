@@ -1,5 +1,6 @@
 """A script that loads a model without trocar, and compares its outputs with its checkpoint's."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ def main(model: str) -> None:
     import numpy as np
     import pandas as pd
 
-    loaded = mlflow.pyfunc.load_model(model)
+    loaded = mlflow.pyfunc.load_model(model, suppress_warnings=True)
     if "trocar.logged" in loaded.metadata.metadata:
         return  # A script's model has no checkpoint to be compared with.
     info = json.loads(Path(model, "artifacts", "export", "model.json").read_bytes())
@@ -28,4 +29,6 @@ def main(model: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()
     main(sys.argv[1])
+    gc.freeze()

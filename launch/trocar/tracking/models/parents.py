@@ -37,19 +37,20 @@ def fetch_parents(
 
 
 def _fetch(uri: str, home: Home) -> Pin:
-    from trocar.tracking.models.registry import Registry  # Most spaces need no MLflow.
+    # Most spaces need neither MLflow nor Optuna.
+    from trocar.tracking.models.fetching import fetched
+    from trocar.tracking.models.registry import Registry
 
-    registry = Registry(home)
-    version = registry.numbered_uri(uri)
-    with registry.fetched(version) as model:
+    version = Registry(home).numbered_uri(uri)
+    with fetched(home, version) as model:
         stage(home.cache, "models", model.content, functools.partial(_copy, model.export))
         return Pin(version=version, content=model.content)
 
 
 def _restore(pin: Pin, home: Home, folder: Path) -> None:
-    from trocar.tracking.models.registry import Registry
+    from trocar.tracking.models.fetching import fetched
 
-    with Registry(home).fetched(pin["version"]) as model:
+    with fetched(home, pin["version"]) as model:
         if model.content != pin["content"]:
             raise InputError(
                 f"{pin['version']} is no longer the model that this sweep began from. Use the "

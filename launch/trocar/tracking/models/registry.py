@@ -2,12 +2,12 @@
 
 import logging
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mlflow.artifacts import download_artifacts
+from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
 
 from trocar.errors import RunError
@@ -17,15 +17,14 @@ from trocar.tracking.entries import LONGEST_TEXT
 from trocar.tracking.internals import transfer_timeout
 from trocar.tracking.migrations import MigratedVersions
 from trocar.tracking.mirror.checkpoint_copy import FOLDER, MANIFEST
-from trocar.tracking.models.packaging import CARD, ModelFolder
+from trocar.tracking.models.folder import CARD
 from trocar.tracking.server import Server, explain, is_denied, live_run
-from trocar.tracking.versions import Version
+from trocar.tracking.versions import CHALLENGER, CHAMPION, Version
 from trocar_trainables import InputError
 from trocar_trainables.wording import suggest
 
 _log = logging.getLogger(__name__)
 
-CHAMPION, CHALLENGER = "champion", "challenger"
 _REPLACED = "trocar.replaced"
 """A champion's tag: the number of the version that was the champion before it."""
 
@@ -101,6 +100,16 @@ class Registry:
         self._versions.files(version).write(CARD, card)
         self._client.update_model_version(version.name, str(version.number), card[:LONGEST_TEXT])
 
+    def link_from_run(self, version: Version) -> None:
+        """Have its trial's run list it as a model."""
+        model_id = version.source.removeprefix("models:/")
+        run = live_run(self._client, version.run_id)
+        listed = run.outputs.model_outputs if run and run.outputs else []
+        if run and model_id not in (output.model_id for output in listed):
+            # The run may be another account's.
+            with suppress(MlflowException):
+                self._client.log_outputs(run.info.run_id, [LoggedModelOutput(model_id, 0)])
+
     def set_challenger(self, version: Version) -> None:
         self._client.set_registered_model_alias(version.name, CHALLENGER, str(version.number))
 
@@ -149,20 +158,6 @@ class Registry:
         if version is None:
             raise InputError(f"{model}: name a model as models:/NAME@ALIAS or models:/NAME/NUMBER.")
         return f"models:/{version.name}/{version.number}"
-
-    @contextmanager
-    def fetched(self, model: str) -> Iterator[ModelFolder]:
-        """As `download`, into a temporary folder, and only for a model that trocar exported."""
-        with tempfile.TemporaryDirectory() as scratch:
-            found = ModelFolder.of(self.download(model, Path(scratch, "model")))
-            if found is None:
-                raise InputError(f"{model} is not a model that trocar promoted.")
-            if found.is_logged:
-                raise InputError(
-                    f"{model} was logged by a script, so trocar cannot run it. Load it with "
-                    "mlflow.pyfunc.load_model, or with its own flavour's load_model."
-                )
-            yield found
 
     def download_checkpoint(self, run_id: str, into: Path) -> Path | None:
         """Fetch a run's copy of its trial's checkpoint. Returns None if it has none."""

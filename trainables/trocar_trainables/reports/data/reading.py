@@ -11,6 +11,7 @@ from trocar_trainables.common.recognition import frame_digest
 from trocar_trainables.errors import InputError
 from trocar_trainables.hashing import digest, hash_files
 from trocar_trainables.media.images import MOST_BYTES, hash_pixels, read_frame, read_upright
+from trocar_trainables.progress import progress
 from trocar_trainables.reports.data.cholect50 import list_cholect50
 from trocar_trainables.reports.data.dataset import Dataset, Frame, by_sequence
 from trocar_trainables.reports.data.frames import (
@@ -28,7 +29,6 @@ from trocar_trainables.reports.data.table import list_table
 from trocar_trainables.reports.data.timing import frame_times
 from trocar_trainables.reports.portable.encoders import fit_box
 from trocar_trainables.stages import stage
-from trocar_trainables.wording import progress
 
 Heartbeat = Callable[[], None]
 

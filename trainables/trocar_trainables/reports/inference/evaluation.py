@@ -8,6 +8,7 @@ from torch import Tensor
 from trocar_trainables.errors import InputError
 from trocar_trainables.media.images import read_frame
 from trocar_trainables.pipeline import Context, Evaluation, Row, Split, Table
+from trocar_trainables.progress import progress
 from trocar_trainables.reports.data.dataset import Dataset, Frame, list_digests
 from trocar_trainables.reports.data.reading import read_dataset
 from trocar_trainables.reports.inference.exporting import Model
@@ -49,7 +50,7 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
     without_video, by_video, digests, by_frame = {}, {}, {}, list[Row]()
     for domain in dataset.domains:
         frames = [frame for frame in scored if frame.domain == domain]
-        regions = list(map(regions_of, frames))
+        regions = list(map(regions_of, progress(frames, f"Reading {split} frames")))
         outcomes = run_captioner(model.generator, frames, regions, persistence, context.heartbeat)
         without = {}
         for sequence in dict.fromkeys(outcome.frame.sequence for outcome in outcomes):

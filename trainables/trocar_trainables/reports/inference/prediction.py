@@ -13,6 +13,7 @@ from trocar_trainables.errors import InputError
 from trocar_trainables.media.folders import natural_order, walk
 from trocar_trainables.media.images import is_image
 from trocar_trainables.media.video import VIDEO_SUFFIXES, images_among, open_video
+from trocar_trainables.progress import progress
 from trocar_trainables.reports.data.cholect50 import FPS, label_files
 from trocar_trainables.reports.data.frames import (
     FRAMES_FOLDER,
@@ -31,7 +32,6 @@ from trocar_trainables.reports.inference.report import (
     make_spans,
 )
 from trocar_trainables.reports.neighbours import describe_sequence
-from trocar_trainables.wording import progress
 
 _COLUMNS = ["sequence", "frame", "caption", "confidence"]
 

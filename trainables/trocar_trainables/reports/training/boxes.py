@@ -17,6 +17,7 @@ from trocar_trainables.backbones.pretrained import load_weights
 from trocar_trainables.errors import InputError
 from trocar_trainables.hashing import digest
 from trocar_trainables.media.images import read_frame
+from trocar_trainables.progress import progress
 from trocar_trainables.reports.data.precomputed import read_features
 from trocar_trainables.reports.metrics.calibration import score_calibration
 from trocar_trainables.reports.params import Extractor
@@ -118,7 +119,7 @@ class BoxFeatures:
         try:
             with (folder / _CROPS).open("wb") as file:
                 np.lib.format.write_array_header_1_0(file, header)
-                for frame in frames:
+                for frame in progress(frames, "Cutting crops from frames"):
                     file.write(cut_crops(read_frame(frame.path), frame.boxes, size).tobytes())
                     self._context.heartbeat()
         except OSError:

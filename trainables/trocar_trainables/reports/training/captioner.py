@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trocar_trainables.pipeline import Context
+from trocar_trainables.progress import progress
 from trocar_trainables.reports.data.dataset import Frame
 from trocar_trainables.reports.data.precomputed import most_regions
 from trocar_trainables.reports.params import Captioning, ReportsParams
@@ -144,7 +145,8 @@ class CaptionTraining:
         sent = zip(rows.to(device).split(size), rivals.to(device), strict=True)
 
         total = torch.zeros((), device=device)
-        for on_host, both_on_host, (batch, both) in zip(batches, rivals, sent, strict=True):
+        drawn = progress(batches, f"Training the captioner's epoch {self.epoch + 1} on batches")
+        for on_host, both_on_host, (batch, both) in zip(drawn, rivals, sent, strict=True):
             self._steps += 1
             self._optimizer.param_groups[0]["lr"] = warmup_rate(
                 self._steps, self._schedule.learning_rate, self._schedule.warmup

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from trocar_trainables.pipeline import Context
+from trocar_trainables.progress import progress
 from trocar_trainables.reports.data.dataset import Dataset
 from trocar_trainables.reports.params import Extractor
 from trocar_trainables.reports.portable.smoothing import set_sigma
@@ -148,7 +149,8 @@ class IncrementalTraining:
         batches = torch.stack([rows, self._labels[rows]]).to(self._inputs.device)
         total = torch.zeros((), device=self._inputs.device)
         self.network.train()
-        for batch, labels in batches.split(self._settings.batch_size, 1):
+        doing = f"Training the extractor's epoch {self.epoch + 1} on batches"
+        for batch, labels in progress(batches.split(self._settings.batch_size, 1), doing):
             if len(batch) > 1:  # batch norm cannot learn from a last, single crop
                 loss = self._loss(self._inputs[batch], labels, phase)
                 self._precision.optimizer_step(loss, self._optimizer)

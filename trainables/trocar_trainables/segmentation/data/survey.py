@@ -20,10 +20,10 @@ from trocar_trainables.media.images import (
     refuse_huge,
     to_8_bits,
 )
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data.listing import Catalogue, Frame
 from trocar_trainables.segmentation.data.masks import MaskValues, open_mask, usual_readings
 from trocar_trainables.stages import stage
-from trocar_trainables.wording import progress
 
 _MOST_NAMED = 3
 _DARK_BITS = 4

@@ -17,11 +17,11 @@ from trocar_trainables.media.folders import walk
 from trocar_trainables.media.images import IMAGE_SUFFIXES, is_image, read_upright
 from trocar_trainables.media.tables import write_table
 from trocar_trainables.media.video import VIDEO_SUFFIXES, images_among, open_video, write_video
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation import migrations
 from trocar_trainables.segmentation.data.listing import SemanticClass
 from trocar_trainables.segmentation.inference.overlays import class_colors, legend, overlay, stack
 from trocar_trainables.storage.files import publish
-from trocar_trainables.wording import progress
 
 _log = logging.getLogger("trocar")
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from trocar_trainables.errors import InputError
 from trocar_trainables.exports import ModelInfo, load_predictor
 from trocar_trainables.pipeline import Context, Evaluation, Row, Split, Table
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data.dataset import Dataset, load_dataset
 from trocar_trainables.segmentation.data.listing import folded
 from trocar_trainables.segmentation.metrics.frame_scores import (
@@ -47,7 +48,7 @@ def evaluate_export(export: Path, context: Context, split: Split) -> Evaluation 
 
     confusions = {frame.video: np.zeros((len(names), len(names)), np.int64) for frame in frames}
     frame_scores, by_frame = [], list[Row]()
-    for frame in frames:
+    for frame in progress(frames, f"Scoring {split} frames"):
         context.heartbeat()
         predicted = relabel[predictor.segment(dataset.read_frame(frame))].cpu()
         truth = dataset.read_mask(frame)

@@ -15,8 +15,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from trocar_trainables.segmentation.data.listing import IGNORED
 
@@ -68,7 +68,8 @@ def _outlines(labels: Labels) -> tuple[NDArray[np.intp], Labels]:
 
 def _compare(ours: NDArray[np.intp], theirs: NDArray[np.intp], limit: float) -> tuple[float, float]:
     """The NSD and the HD95 of two outlines."""
-    distances = KDTree(theirs).query(ours)[0], KDTree(ours).query(theirs)[0]
+    tree = scipy.spatial.KDTree
+    distances = tree(theirs).query(ours)[0], tree(ours).query(theirs)[0]
     within = float(np.mean(np.concatenate(distances) <= limit))
     return within, float(max(np.percentile(each, 95) for each in distances))
 

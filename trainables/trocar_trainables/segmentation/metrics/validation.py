@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from trocar_trainables.pipeline import Context
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data.dataset import Dataset
 from trocar_trainables.segmentation.inference import overlays
 from trocar_trainables.segmentation.inference.predictor import likeliest, scale_logits
@@ -52,7 +53,7 @@ def validate(segment: Segment, loss: nn.Module, dataset: Dataset, context: Conte
     loss.eval()
     losses, frame_miou, frame_scores = [], [], []
     total = torch.zeros((), dtype=torch.int64)
-    for batch, logits in segment(range(len(frames))):
+    for batch, logits in progress(segment(range(len(frames))), "Validating on batches"):
         losses.append(loss(logits, batch.labels.long()) * len(logits))
         for each, truth in zip(logits, batch.truths, strict=True):
             predicted = likeliest(scale_logits(each, truth.shape))

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from trocar_trainables.hashing import digest
 from trocar_trainables.pipeline import Context
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data.dataset import Dataset
 from trocar_trainables.segmentation.inference.predictor import scale_frame
 from trocar_trainables.segmentation.models.network import Inputs, to_images
@@ -63,7 +64,7 @@ def _write(
     try:
         # Plain writes raise OSError on a full disk, where a memory map would kill the process.
         with (folder / _FILE).open("wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
-            for frame in dataset.frames(split):
+            for frame in progress(dataset.frames(split), "Decoding frames"):
                 context.heartbeat()
                 truth = dataset.read_mask(frame)
                 row = (

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from trocar_trainables.pipeline import Context
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data.listing import IGNORED
 from trocar_trainables.segmentation.inference.predictor import likeliest
 from trocar_trainables.segmentation.metrics.iou import class_iou, confusion_matrix
@@ -119,7 +120,8 @@ class Trainer:
         self._enter_training_mode()
         values = []
         rates = self._rates(steps)
-        for step, (inputs, labels) in enumerate(batches.training(draws, varying)):
+        drawn = progress(batches.training(draws, varying), "Training on batches", steps)
+        for step, (inputs, labels) in enumerate(drawn):
             for group, factor in zip(self._optimizer.param_groups, self._factors, strict=True):
                 group["lr"] = rates[min(step, steps - 1)] * factor
             value = self._batch_loss(inputs, labels, feedback)

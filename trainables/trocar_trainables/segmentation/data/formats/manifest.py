@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.media.tables import read_table
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data.listing import (
     IGNORED,
     Catalogue,
@@ -18,7 +19,6 @@ from trocar_trainables.segmentation.data.listing import (
     folded,
 )
 from trocar_trainables.segmentation.data.settings import parse_color, parse_id
-from trocar_trainables.wording import progress
 
 SPLIT_NAMES = {
     "train": "train",

@@ -15,9 +15,10 @@ from pydantic import TypeAdapter, ValidationError
 from trocar_trainables.errors import InputError
 from trocar_trainables.media.folders import walk
 from trocar_trainables.media.images import is_image
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data.importing.class_table import ClassTable, Label
 from trocar_trainables.segmentation.data.importing.naming import named_splits
-from trocar_trainables.wording import progress, some
+from trocar_trainables.wording import some
 
 PREVIEW, DRAWN = "trocar-preview.png", "trocar-drawn"
 """What `trocar init` writes besides the manifest. It never reads them as data."""

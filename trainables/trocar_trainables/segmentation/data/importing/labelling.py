@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trocar_trainables.errors import InputError
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data import masks
 from trocar_trainables.segmentation.data.formats.manifest import label_classes
 from trocar_trainables.segmentation.data.importing.class_lists import find_class_lists
@@ -27,7 +28,7 @@ from trocar_trainables.segmentation.data.importing.output import Legend, Output
 from trocar_trainables.segmentation.data.importing.shapes import frame_size
 from trocar_trainables.segmentation.data.listing import IGNORED, folded
 from trocar_trainables.segmentation.data.masks import BLACK, WHITE, MaskValues
-from trocar_trainables.wording import counted, progress, some
+from trocar_trainables.wording import counted, some
 
 _EXPORTED_LISTS = ("labelmap.txt", "label_colors.txt", "obj_class_to_machine_color.json")
 """CVAT and Supervisely write these, and an empty mask for a frame that nobody labelled."""

@@ -14,6 +14,7 @@ from scipy.ndimage import maximum_filter, minimum_filter
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.media.images import open_image
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data import masks
 from trocar_trainables.segmentation.data.importing.class_lists import by_place
 from trocar_trainables.segmentation.data.importing.class_table import BACKGROUND, UNLABELLED, Label
@@ -22,7 +23,7 @@ from trocar_trainables.segmentation.data.importing.naming import words
 from trocar_trainables.segmentation.data.listing import IGNORED, folded, is_background
 from trocar_trainables.segmentation.data.masks import BLACK, VOC_VOID, WHITE, MaskValues, StoredMask
 from trocar_trainables.segmentation.data.survey import merge_alike
-from trocar_trainables.wording import progress, some
+from trocar_trainables.wording import some
 
 Opener = Callable[[Path], StoredMask]
 

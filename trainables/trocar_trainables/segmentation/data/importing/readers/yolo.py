@@ -6,11 +6,12 @@ from pathlib import Path
 
 from trocar_trainables.errors import InputError
 from trocar_trainables.media.tables import read_text
+from trocar_trainables.progress import progress
 from trocar_trainables.segmentation.data.importing import class_lists, shapes
 from trocar_trainables.segmentation.data.importing.class_table import Label
 from trocar_trainables.segmentation.data.importing.folder import Entry, Folder, Reading
 from trocar_trainables.segmentation.data.importing.readers import coco
-from trocar_trainables.wording import progress, some
+from trocar_trainables.wording import some
 
 
 def read(folder: Folder) -> Reading | None:

@@ -1,4 +1,4 @@
-"""The process behind `trocar ui`: MLflow's web application, for requests that hold a token."""
+"""The process behind `trocar ui`: the live pages and MLflow's, for requests that hold a token."""
 
 import json
 import os
@@ -7,15 +7,24 @@ import secrets
 import socket
 import sys
 import threading
+from typing import Any
+from urllib.parse import quote
 
 import uvicorn
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import (
+    HTMLResponse,
+    JSONResponse,
+    PlainTextResponse,
+    RedirectResponse,
+    Response,
+)
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from trocar.tracking import bucket_files
-from trocar.tracking.internals import web_application
+from trocar.live.pages import HEADERS, Pages
+from trocar.storage.home import Home
+from trocar.tracking.internals import start_page, web_application
 
 _QUERY = re.compile(r"/(graphql|search[\w-]*|get-latest-versions|batchGetInfos|traces/metrics)$")
 """The paths to which a POST changes nothing."""
@@ -25,11 +34,11 @@ class TokenCheck:
     """Refuses requests without the token.
 
     The token may come in the link, in the cookie that the link sets, or as a bearer token. A link
-    opens the one of `pages` that its parameter `open` names, or else `pages[""]`.
+    opens the live page that its parameter `open` names.
     """
 
-    def __init__(self, app: ASGIApp, token: str, port: int, pages: dict[str, str]) -> None:
-        self._app, self._token, self._pages = app, token, pages
+    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
+        self._app, self._token = app, token
         # Browsers keep one set of cookies for all ports of a host.
         self._cookie = f"trocar-token-{port}"
 
@@ -50,7 +59,7 @@ class TokenCheck:
 
     def _log_in(self, page: str) -> Response:
         """Set the cookie, and redirect so that the token leaves the address bar."""
-        response = RedirectResponse("./" + self._pages.get(page, self._pages[""]), 303)
+        response = RedirectResponse(f"./trocar/{quote(page)}", 303)
         response.set_cookie(self._cookie, self._token, httponly=True)
         return response
 
@@ -80,6 +89,22 @@ def _only_reading(app: ASGIApp) -> ASGIApp:
     return route
 
 
+def _mlflow(settings: dict[str, Any]) -> ASGIApp:
+    """In this process, since behind a proxy MLflow would have an open port of its own."""
+    from trocar.tracking import bucket_files  # It imports MLflow.
+
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    registry = os.environ.get("MLFLOW_REGISTRY_URI") or settings["uri"]
+    bucket_files.register()
+    app = web_application(settings["uri"], registry, settings["artifacts"])
+    start = HTMLResponse(start_page(), headers=HEADERS)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        await (start if scope.get("path") == "/" else app)(scope, receive, send)
+
+    return _only_reading(route) if settings["only_reads"] else route
+
+
 def _end_with_parent() -> None:
     """Exit when standard input closes, as it does when `trocar ui` ends or is killed."""
     sys.stdin.read()
@@ -90,13 +115,16 @@ def main() -> None:
     settings = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     listener = socket.socket(fileno=settings["listener"])
-    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    registry = os.environ.get("MLFLOW_REGISTRY_URI") or settings["uri"]
-    bucket_files.register()
-    # In this process, since behind a proxy MLflow would have an open port of its own.
-    mlflow = web_application(settings["uri"], registry, settings["artifacts"])
-    mlflow = _only_reading(mlflow) if settings["only_reads"] else mlflow
-    app = TokenCheck(mlflow, settings["token"], listener.getsockname()[1], settings["pages"])
+    live = Pages(Home.at(settings["home"])).application()
+    mlflow = _mlflow(settings) if settings["uri"] else live
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path", "").startswith("/trocar/"):
+            await live({**scope, "root_path": "/trocar"}, receive, send)
+        else:
+            await mlflow(scope, receive, send)
+
+    app = TokenCheck(route, settings["token"], listener.getsockname()[1])
     # An access log would hold the token.
     config = uvicorn.Config(app, log_level="warning", access_log=False)
     uvicorn.Server(config).run([listener])

@@ -1,56 +1,33 @@
 """`trocar ui` shows the home to whoever has its link, and to nobody else."""
 
 import os
-import re
-import sys
 import threading
-from types import SimpleNamespace
 
 import psutil
 import pytest
 import requests
-from PIL import Image
 
-from tests.launch.tracking.mirrored import Mirrored, constant_model
-from tests.programs import absent, background, free_ports, is_alive, program, run, wait_until
+from tests.harness import Lab
+from tests.launch.records import large_record
+from tests.programs import is_alive, run, wait_until
 from trocar import RunError
+from trocar.live.process import serving
 from trocar.storage.home import Home
 from trocar.tracking.server import Server
-from trocar.tracking.ui import serving
-
-
-@pytest.fixture(scope="module")
-def served(new_lab):
-    lab, (port,) = new_lab(), free_ports(1)
-    sweep = Mirrored(lab.home, 0.5, 0.7, 0.6)
-    sweep.record.update(finished=True)
-    sweep.sync()
-    sweep.promote(constant_model(lab.folder, "a"))
-    Image.new("RGB", (64, 48), "red").save(sweep.artifacts(0).folder / "overlay.png")
-    (lab.home / "sweeps/broken").mkdir()
-    (lab.home / "sweeps/broken/record.jsonl").write_text("not\njson\n")
-    command = [sys.executable, "-m", "trocar", "ui", "--port", port, "--home", lab.home]
-    with background(command, lab.folder / "ui.txt", dict(os.environ)) as ui:
-        ui.until(lambda: "Ctrl-C" in ui.output)
-        link, token = re.search(r"(http\S+token=(\w+))\n", ui.output).groups()
-        address = f"http://127.0.0.1:{port}"
-        frame = f"{address}/get-artifact?run_id={sweep.run_id(0)}&path=checkpoint/pictures/1.png"
-        yield SimpleNamespace(
-            sweep=sweep, ui=ui, port=port, link=link, token=token, address=address, frame=frame
-        )
 
 
 def test_no_request_is_answered_without_the_token(served):
     run_id = served.sweep.run_id(0)
     query = {"query": f'{{mlflowGetRun(input: {{runId: "{run_id}"}}) {{run {{info {{status}}}}}}}}'}
     asked = [
+        ("GET", f"{served.address}/trocar/list", None, "Best: trial 1"),
         ("GET", served.frame, None, "a patient's frame"),
         ("GET", f"{served.address}/api/2.0/mlflow/runs/get?run_id={run_id}", None, "KILLED"),
         ("GET", f"{served.address}/ajax-api/2.0/mlflow/registered-models/search", None, "tool"),
         ("POST", f"{served.address}/graphql", query, "KILLED"),
     ]
     browser = requests.Session()
-    assert browser.get(served.link).url.startswith(f"{served.address}/#/experiments/")
+    assert browser.get(served.link).url == f"{served.address}/trocar/"
     wrong = [{}, {"Authorization": "Bearer é"}, {"Cookie": f"trocar-token-{served.port}="}]
     for method, url, body, expected in asked:
         for headers in wrong:
@@ -91,42 +68,49 @@ def test_another_user_gets_no_frame(served):
     assert "a patient's frame" in as_nobody(f"{served.frame}&token={served.token}")
 
 
-@pytest.mark.slow
-def test_the_printed_links_open_the_ranked_trials_and_the_registry(served, tmp_path):
-    from playwright.sync_api import Error, sync_playwright
+def test_no_other_site_can_steer(served):
+    url, asked = (
+        f"{served.address}/trocar/sweeps/{served.sweep.folder.name}/requests",
+        {"kind": "halt"},
+    )
+    browser = requests.Session()
+    assert browser.get(served.link).headers["Content-Security-Policy"] == "frame-ancestors 'none'"
+    assert requests.post(url, json=asked).status_code == 403
+    assert (
+        browser.post(url, json=asked, headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
+    )
+    assert browser.post(url, data='{"kind": "halt"}').status_code == 400
+    assert browser.post(url, json={"kind": "add", "words": "'x"}).status_code == 400
+    assert "is not running" in browser.post(url, json=asked).text
 
-    info = served.sweep.run(0).info
-    experiment = f"{served.address}/#/experiments/{info.experiment_id}"
-    with sync_playwright() as playwright:
-        try:
-            browser = playwright.chromium.launch(executable_path=program("chromium"))
-        except Error as error:
-            absent(f"Chromium does not start: {error}")
-        page, refused = browser.new_page(viewport={"width": 1500, "height": 800}), []
-        page.set_default_timeout(60_000)
-        page.on("response", lambda got: got.status == 403 and refused.append(got.url))
-        page.goto(served.link)
-        trials = page.get_by_role("link", name=re.compile(r"^00\d x="))
-        trials.nth(2).wait_for()
-        from_the_top = sorted(trials.all(), key=lambda trial: trial.bounding_box()["y"])
-        assert [trial.inner_text()[:3] for trial in from_the_top] == ["001", "002", "000"]
-        page.screenshot(path=tmp_path / "trials.png")
-        page.goto(f"{experiment}/runs/{info.run_id}/artifacts/overlay.png")
-        page.wait_for_function(
-            "[...document.images].some(i => i.naturalWidth == 64 && i.naturalHeight == 48)"
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_a_bucket_is_shown_with_the_sweeps_that_begin_later(s3, tmp_path, is_served, monkeypatch):
+    if is_served:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:1")
+    lab = Lab(tmp_path)
+    lab.home = s3.new_url()
+    server = Server(Home.at(lab.home))
+    server.client()
+    with serving(server, 0) as interface:
+        interface.wait_until_ready()
+        browser = requests.Session()
+        first = browser.get(interface.link()).url
+        assert "There is none yet" in browser.get(f"{first}list").text
+        large_record(lab, "later é", 3)
+        assert 'href="sweeps/later%20%C3%A9/"' in browser.get(f"{first}list").text
+        assert "Leaderboard" in browser.get(f"{first}sweeps/later é/report").text
+        asked = {"kind": "add", "words": "x=0.25"}
+        assert (
+            "will carry this out"
+            in browser.post(f"{first}sweeps/later é/requests", json=asked).text
         )
-        page.screenshot(path=tmp_path / "artifact.png")
-        page.goto(re.search(r"Registered models: (\S+)", served.ui.output)[1])
-        # MLflow greets a new profile with a dialog, which would take a real click.
-        page.get_by_role("link", name="Version 1").first.dispatch_event("click")
-        page.get_by_text("The card").wait_for()
-        page.screenshot(path=tmp_path / "model.png")
-    # Browsers ask for a web app's manifest without cookies.
-    assert [url for url in refused if not url.endswith("manifest.json")] == []
+        models = browser.get(f"{first}models", allow_redirects=False).headers["Location"]
+        assert models.startswith("http://127.0.0.1:1/#/models" if is_served else "../#/models")
 
 
 def test_a_server_that_ends_before_it_answers_is_reported(tmp_path):
-    with serving(Server(Home.at(tmp_path)), 0, {}) as interface:
+    with serving(Server(Home.at(tmp_path)), 0) as interface:
         threading.Timer(0.1, interface.process.kill).start()
         with pytest.raises(RunError, match=r"has stopped.*ui\.log says why"):
             interface.wait_until_ready()

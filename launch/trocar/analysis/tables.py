@@ -1,15 +1,15 @@
-"""A record as Arrow tables, for analysis elsewhere."""
+"""A record as rows, for analysis elsewhere. All rows of a table have the same keys."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from trocar.store.record import Record
 from trocar.text import as_text, flatten
 
+Rows = list[dict[str, Any]]
 
-def trials_table(records: Sequence[Record]) -> pa.Table:
+
+def trial_rows(records: Sequence[Record]) -> Rows:
     """A row for each trial, with its parameters and the metrics of its best epoch."""
     rows = []
     for record in records:
@@ -20,6 +20,8 @@ def trials_table(records: Sequence[Record]) -> pa.Table:
                     "sweep": record.space.name,
                     "trial": trial.number,
                     "state": record.state(trial),
+                    "is_baseline": trial is record.baseline,
+                    "error": trial.failure and trial.failure.cause,
                     "broken_constraints": ", ".join(trial.broken(record.goal)) or None,
                     "seed": trial.seed,
                     "confirms": trial.confirms,
@@ -34,11 +36,11 @@ def trials_table(records: Sequence[Record]) -> pa.Table:
                     **{f"metrics.{key}": value for key, value in best.items()},
                 }
             )
-    return _arrow(rows)
+    return _aligned(rows)
 
 
-def epochs_table(records: Sequence[Record]) -> pa.Table:
-    return _arrow(
+def epoch_rows(records: Sequence[Record]) -> Rows:
+    return _aligned(
         [
             {
                 "sweep": record.space.name,
@@ -54,7 +56,7 @@ def epochs_table(records: Sequence[Record]) -> pa.Table:
     )
 
 
-def _arrow(rows: list[dict[str, Any]]) -> pa.Table:
+def _aligned(rows: Rows) -> Rows:
     """A column that mixes kinds of value, as a choice may, becomes text."""
     columns = {}
     for name in dict.fromkeys(key for row in rows for key in row):
@@ -63,4 +65,4 @@ def _arrow(rows: list[dict[str, Any]]) -> pa.Table:
         if not (kinds <= {int, float} or kinds == {bool}):
             values = [None if value is None else as_text(value) for value in values]
         columns[name] = values
-    return pa.table(columns)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

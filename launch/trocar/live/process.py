@@ -1,4 +1,4 @@
-"""Starting MLflow's web interface on a home's database, and finding the pages to link to."""
+"""Starting the process that serves the live pages and MLflow's interface."""
 
 import json
 import os
@@ -16,27 +16,12 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from trocar.errors import RunError
-from trocar.store.record import Record
-from trocar.tracking import pages
 from trocar.tracking.artifacts import artifacts_uri
-from trocar.tracking.mirror.sync_state import SyncState
-from trocar.tracking.server import Server, live_run
+from trocar.tracking.server import Server
 from trocar_trainables import InputError
 from trocar_trainables.storage.objects import StoreError
 
-MODELS = "registry/models"
-"""The name of the registry's page. No sweep can have this name."""
 _REFRESH_SECONDS = 10
-
-
-def find_pages(server: Server, records: list[Record]) -> dict[str, str]:
-    """The page of ranked trials for each sweep that MLflow has, by name, then the registry's."""
-    client, found = server.checked_client(), {}
-    for record in records:
-        sync_state = SyncState.read(server.home.sweep(record.space.name))
-        if sync_state.server == server.name and (run := live_run(client, sync_state.parent)):
-            found[record.space.name] = pages.ranked_trials(run.info.experiment_id, record)
-    return found | {MODELS: pages.MODELS}
 
 
 @dataclass(frozen=True)
@@ -49,7 +34,7 @@ class WebInterface:
     log: Path
 
     def link(self, page: str | None = None) -> str:
-        """A link that logs in and opens the page of this name, or else the first sweep's."""
+        """A link that logs in, and opens this one of the live pages or else the first."""
         query = {"token": self.token} | ({"open": page} if page else {})
         return f"http://127.0.0.1:{self.port}/?{urlencode(query, safe='/')}"
 
@@ -72,33 +57,30 @@ class WebInterface:
             raise self._stopped()
 
     def _stopped(self) -> RunError:
-        return RunError(f"MLflow's server has stopped. {self.log} says why.")
+        return RunError(f"the server has stopped. {self.log} says why.")
 
 
 @contextmanager
-def serving(server: Server, port: int, named_pages: dict[str, str]) -> Iterator[WebInterface]:
-    """Run the interface on the loopback address, for requests that hold a new token.
-
-    `named_pages` is as `find_pages` gives it.
-    """
+def serving(server: Server, port: int) -> Iterator[WebInterface]:
+    """Run the interface on the loopback address, for requests that hold a new token."""
     token, log = secrets.token_hex(24), server.home.ui_log
+    server.home.create()
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise InputError(f"port {port}: {error.strerror}. Give another with --port.") from None
     with listener, log.open("w") as output:
         port = listener.getsockname()[1]
-        sweeps = (page for name, page in named_pages.items() if name != MODELS)
         settings = {
             "token": token,
-            "uri": server.uri,
+            "home": str(server.home),
+            "uri": None if server.is_served else server.uri,
             "artifacts": artifacts_uri(server.home),
             "only_reads": server.is_in_bucket,
             "listener": listener.fileno(),
-            "pages": named_pages | {"": next(sweeps, pages.EXPERIMENTS)},
         }
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trocar.tracking.ui_server"],
+            [sys.executable, "-P", "-m", "trocar.live.server"],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

@@ -1,0 +1,1 @@
+"""What `trocar ui` serves: live pages of a home's sweeps, beside MLflow's own."""
