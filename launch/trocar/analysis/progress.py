@@ -57,11 +57,10 @@ def progress_line(record: Record, found: ProgressStatus) -> str:
 
 
 def worker_lines(record: Record, found: ProgressStatus) -> list[str]:
-    workers = found["workers"]
-    more = [f"And {counted(len(workers) - _MOST_SHOWN, 'more worker')}."]
-    return [_worker_line(record, each) for each in workers[:_MOST_SHOWN]] + more * bool(
-        workers[_MOST_SHOWN:]
-    )
+    lines = [_worker_line(record, each) for each in found["workers"][:_MOST_SHOWN]]
+    if others := found["workers"][_MOST_SHOWN:]:
+        lines.append(f"And {counted(len(others), 'more worker')}.")
+    return lines
 
 
 def _worker_line(record: Record, worker: WorkerStatus) -> str:
@@ -88,10 +87,9 @@ def seconds_left(record: Record, pulse: Pulse) -> float | None:
         return max(limit, 0) if math.isinf(space.trials) else None
     forecast = _Forecast(record, pulse)
     search = forecast.search() if math.isfinite(space.trials) else math.inf
+    confirmation = forecast.confirmation()
     # Legs that have begun and the confirmation may run over the hours.
-    return max(
-        min(search + forecast.confirmation(), limit), forecast.longest, forecast.confirmation()
-    )
+    return max(min(search + confirmation, limit), forecast.longest, confirmation)
 
 
 class _Forecast:

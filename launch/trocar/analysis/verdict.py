@@ -71,11 +71,10 @@ def headline(record: Record) -> list[str]:
             f"{number(first.spread)} over {len(first.values)} {_unit(record)}"
         )
     tie = f"Tied for best{_so_far(record)}: {trials_text([ties.leader, *ties.tied])}."
-    spent = f"The sweep has spent {duration(training_seconds(record))} of training"
+    seconds = training_seconds(record)
+    spent = f"The sweep has spent {duration(seconds)} of training"
     if (found := gain(record)) and found.baseline.total_seconds:
-        spent += (
-            f", {training_seconds(record) / found.baseline.total_seconds:.1f} times the baseline's"
-        )
+        spent += f", {seconds / found.baseline.total_seconds:.1f} times the baseline's"
     return [
         *[tie] * bool(ties.tied),
         f"{title}{_so_far(record)}: {score}.",
