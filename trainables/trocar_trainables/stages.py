@@ -57,11 +57,12 @@ def stages(
     place, began, claim = objects_at(cache).below(name), time.monotonic(), uuid.uuid4().hex
     names = [digest(_whole_key(key, build, cache)) for key, build in wanted]
     missing = dict(zip(names, (build for _, build in wanted), strict=True))
-    with meter(f"Building {name}, in parts", len(missing)) as show:
+    total = len(missing)
+    with meter(f"Building {name}, in parts", total) as show:
         while missing:
             for each, build in list(missing.items()):
-                if names[1:]:
-                    show(len({*names}) - len(missing))
+                if len(names) > 1:
+                    show(total - len(missing))
                 if place.published(each) or _build_unless_claimed(place, each, build, claim):
                     del missing[each]
             if missing:
